@@ -1,0 +1,27 @@
+"""SQLite and PostgreSQL behind one small interface, and the writer that batches commits."""
+
+from askonce.db.connection import Columns, Connection, Row
+from askonce.db.database import Database
+from askonce.db.errors import (
+    CommitUnknownError,
+    ConnectionLostError,
+    DatabaseError,
+    OverloadedError,
+    UnavailableError,
+    UniqueViolationError,
+)
+from askonce.db.writer import BatchWriter
+
+__all__ = [
+    "BatchWriter",
+    "Columns",
+    "CommitUnknownError",
+    "Connection",
+    "ConnectionLostError",
+    "Database",
+    "DatabaseError",
+    "OverloadedError",
+    "Row",
+    "UnavailableError",
+    "UniqueViolationError",
+]

@@ -1,0 +1,78 @@
+"""What differs between the engines. Queries are written once, against this interface, with `?` for values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from string import Template
+from typing import Any, ClassVar
+
+Row = tuple[Any, ...]
+
+
+class Columns:
+    """The names and types (`str`, `int` or `bytes`) of the rows given to `Connection.execute_batch`."""
+
+    def __init__(self, **types: type) -> None:
+        self.types = types
+        self.names = ", ".join(types)
+
+
+class Connection(ABC):
+    """One connection, used by one thread. Every driver error leaves it as a `DatabaseError`."""
+
+    engine: ClassVar[str]
+    #: Ends a SELECT whose rows the transaction will change.
+    for_update: ClassVar[str]
+    #: The same, for a queue that several processes take work from.
+    skip_locked: ClassVar[str]
+    #: Spellings for schema scripts: `$key` (text that sorts by bytes), `$int`, `$blob`, `$strict`.
+    schema_words: ClassVar[Mapping[str, str]]
+
+    #: Added to the database's clock, so that tests can jump in time.
+    clock_offset_ms = 0
+
+    @abstractmethod
+    def execute(self, sql: str, *values: object) -> list[Row]:
+        """Run one statement and return its rows, if it has any."""
+
+    @abstractmethod
+    def execute_batch(
+        self, sql: str, columns: Columns, rows: Sequence[Sequence[object]], *values: object
+    ) -> list[Row]:
+        """Run one statement that reads `rows` as a table named `batch`. With no rows, do nothing.
+
+        Join with `batch CROSS JOIN t WHERE …`, which makes SQLite look each row up in `t`'s index, and
+        put `WHERE true` before `ON CONFLICT`, which its parser needs.
+        """
+
+    def execute_script(self, script: str) -> None:
+        """Run schema statements inside the current transaction."""
+        self._execute_script(Template(script).substitute(self.schema_words))
+
+    def now_ms(self) -> int:
+        """The clock that every process on this database shares. Read it after taking locks."""
+        return self._now_ms() + self.clock_offset_ms
+
+    @abstractmethod
+    def lock(self, names: Iterable[str]) -> None:
+        """Hold these names until the transaction ends. Call it once, first, so that locks have one order."""
+
+    @abstractmethod
+    def notify(self, topics: Sequence[str]) -> None:
+        """When the transaction commits, tell every listener. A topic is a short word without spaces."""
+
+    @abstractmethod
+    def listen(self) -> Iterator[list[str]]:
+        """Yield the topics committed from now on: an empty list once listening, and often while idle."""
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Start a write transaction."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _execute_script(self, script: str) -> None: ...
+
+    @abstractmethod
+    def _now_ms(self) -> int: ...

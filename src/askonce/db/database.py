@@ -1,0 +1,116 @@
+"""A database named by a URL. Each thread gets its own connections, opened on first use."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+from weakref import WeakSet
+
+from askonce.db.connection import Connection
+from askonce.db.errors import CommitUnknownError, ConnectionLostError, DatabaseError, UnavailableError
+from askonce.db.sqlite import SQLiteConnection
+
+C = TypeVar("C")
+R = TypeVar("R")
+
+
+class Database:
+    """`sqlite:///relative.db`, `sqlite:////absolute.db` or `postgresql://…`."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url.strip()
+        scheme, _, rest = self.url.partition("://")
+        self._open: Callable[[bool], Connection]
+        if scheme == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
+            path = Path(rest[1:]).expanduser().absolute()
+            self.sqlite_path: Path | None = path
+            self._open = lambda writes: SQLiteConnection(path, writes=writes)
+        elif scheme in ("postgresql", "postgres"):
+            from askonce.db.postgres import PostgresConnection
+
+            self.sqlite_path = None
+            self._open = lambda writes: PostgresConnection(self.url, writes=writes)
+        else:
+            raise ValueError("A database URL is sqlite:///path/to/file or postgresql://user@host/name.")
+        #: Added to the database's clock, so that tests can jump in time.
+        self.clock_offset_ms = 0
+        self._local = threading.local()
+        self._opened: WeakSet[Connection] = WeakSet()
+
+    def connect(self, *, writes: bool) -> Connection:
+        """A connection of the caller's own, which the caller closes."""
+        return self._open(writes)
+
+    def read(self, query: Callable[[Connection], R]) -> R:
+        """Run `query` on this thread's read-only connection. Each statement sees the latest commit."""
+        return self._run(query, writes=False)
+
+    def transact(self, work: Callable[[Connection], R]) -> R:
+        """Run `work` in one durable transaction. It may run twice, so it must only touch the database."""
+
+        def in_transaction(connection: Connection) -> R:
+            connection.begin()
+            try:
+                result = work(connection)
+            except BaseException:
+                try:
+                    connection.execute("ROLLBACK")
+                except DatabaseError:
+                    self._discard(writes=True)
+                raise
+            try:
+                connection.execute("COMMIT")
+            except DatabaseError as error:
+                raise CommitUnknownError(str(error)) from error
+            return result
+
+        return self._run(in_transaction, writes=True)
+
+    def transact_batch(
+        self, commands: Sequence[C], apply: Callable[[Connection, Sequence[C]], Sequence[R | Exception]]
+    ) -> Sequence[R | Exception]:
+        """Apply the commands in one transaction or, if that is rolled back, in one each.
+
+        A faulty command then fails alone. An unavailable database, or a COMMIT whose result is unknown,
+        fails them all.
+        """
+        try:
+            return self.transact(lambda connection: apply(connection, commands))
+        except Exception as error:
+            if isinstance(error, UnavailableError) or len(commands) == 1:
+                return [error] * len(commands)
+        return [self.transact_batch([command], apply)[0] for command in commands]
+
+    def close(self) -> None:
+        """Close every thread's connections. Stop those threads first."""
+        self._local = threading.local()
+        for connection in list(self._opened):
+            connection.close()
+
+    def _run(self, work: Callable[[Connection], R], *, writes: bool) -> R:
+        # A connection that sat idle through a database restart fails once; a new one settles whether
+        # the database is really gone.
+        with suppress(ConnectionLostError):
+            return self._run_once(work, writes=writes)
+        return self._run_once(work, writes=writes)
+
+    def _run_once(self, work: Callable[[Connection], R], *, writes: bool) -> R:
+        held = vars(self._local)
+        if (connection := held.get(_slot(writes))) is None:
+            connection = held[_slot(writes)] = self._open(writes)
+            self._opened.add(connection)
+        connection.clock_offset_ms = self.clock_offset_ms
+        try:
+            return work(connection)
+        except UnavailableError:
+            self._discard(writes=writes)
+            raise
+
+    def _discard(self, *, writes: bool) -> None:
+        if connection := vars(self._local).pop(_slot(writes), None):
+            connection.close()
+
+
+def _slot(writes: bool) -> str:
+    return "writer" if writes else "reader"

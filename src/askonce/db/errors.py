@@ -1,0 +1,25 @@
+"""Driver errors, sorted by what the caller may do next."""
+
+
+class DatabaseError(Exception):
+    """A statement failed and its transaction was rolled back."""
+
+
+class UniqueViolationError(DatabaseError):
+    """A unique index refused a row."""
+
+
+class UnavailableError(DatabaseError):
+    """The database cannot serve now (down, full, locked for too long). Trying later may work."""
+
+
+class OverloadedError(UnavailableError):
+    """The writer's queue is full, or the writer has stopped. The command was not queued."""
+
+
+class ConnectionLostError(UnavailableError):
+    """An open connection broke before COMMIT, so nothing was written."""
+
+
+class CommitUnknownError(UnavailableError):
+    """COMMIT was sent and not confirmed. The work may be stored, so it must not be run again blindly."""

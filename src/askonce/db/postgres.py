@@ -1,0 +1,153 @@
+"""PostgreSQL: many writers, kept apart by advisory locks and row locks."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import count
+from types import MappingProxyType
+
+import msgspec
+
+from askonce.db.connection import Columns, Connection, Row
+from askonce.db.errors import ConnectionLostError, DatabaseError, UnavailableError, UniqueViolationError
+from askonce.extras import needs_extra
+
+with needs_extra("postgres", "PostgreSQL"):
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+
+_CHANNEL = "askonce"
+_TOPICS_PER_NOTIFY = 100  # A payload is under 8,000 bytes.
+_LISTEN_IDLE_SECONDS = 0.5
+_CONNECT_DEFAULTS = {
+    "application_name": "askonce",
+    "connect_timeout": 5,
+    # A database that vanishes without closing its sockets must not hold the writer for minutes.
+    "keepalives_idle": 10,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 15_000,
+}
+# A frozen process loses its locks (5 s) before those who wait for them give up (10 s).
+_SETTINGS = """
+    SET idle_in_transaction_session_timeout = '5s';
+    SET lock_timeout = '10s';
+    SET default_transaction_isolation = 'read committed';
+    SET jit = off;
+"""
+# Writers only look rows up by index. A plan made while a table was small would otherwise go on scanning it.
+_WRITER_SETTINGS = """
+    SET enable_seqscan = off;
+    SET enable_bitmapscan = off;
+    SET enable_hashjoin = off;
+    SET enable_mergejoin = off;
+    SET enable_material = off;
+    SET plan_cache_mode = force_generic_plan;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+"""
+# The right plan for a filtered list depends on its values.
+_READER_SETTINGS = "SET default_transaction_read_only = on; SET plan_cache_mode = force_custom_plan;"
+_FROM_JSON = {str: "r->>{}", int: "(r->>{})::bigint", bytes: "decode(r->>{}, 'base64')"}
+
+
+class PostgresConnection(Connection):
+    engine = "postgresql"
+    for_update = "FOR UPDATE"
+    skip_locked = "FOR UPDATE SKIP LOCKED"
+    schema_words = MappingProxyType(
+        {"key": 'TEXT COLLATE "C"', "int": "BIGINT", "blob": "BYTEA", "strict": ""}
+    )
+
+    def __init__(self, url: str, *, writes: bool) -> None:
+        try:
+            options = _CONNECT_DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
+        except psycopg.Error:
+            # The driver's message quotes the URL, password included.
+            raise ValueError("The PostgreSQL URL is malformed; percent-encode its password.") from None
+        try:
+            self.driver = psycopg.connect(autocommit=True, prepare_threshold=2, **options)  # type: ignore[arg-type]
+        except psycopg.Error as error:
+            raise UnavailableError(f"Cannot connect to PostgreSQL: {error}") from error
+        self._cursor = psycopg.RawCursor(self.driver)
+        self._execute_script(_SETTINGS + (_WRITER_SETTINGS if writes else _READER_SETTINGS))
+
+    def execute(self, sql: str, *values: object) -> list[Row]:
+        try:
+            self._cursor.execute(_numbered(sql), values)
+            return self._cursor.fetchall() if self._cursor.rownumber is not None else []
+        except psycopg.Error as error:
+            raise self._translate(error) from None
+
+    def execute_batch(
+        self, sql: str, columns: Columns, rows: Sequence[Sequence[object]], *values: object
+    ) -> list[Row]:
+        if not rows:
+            return []
+        # One JSON value costs far less Python time than an array for each column.
+        return self.execute(_with_batch(sql, columns), msgspec.json.encode(rows).decode(), *values)
+
+    def lock(self, names: Iterable[str]) -> None:
+        if ids := sorted({_lock_id(name) for name in names}):
+            self.execute(
+                "SELECT count(pg_advisory_xact_lock(id)) FROM unnest(?::bigint[]) AS id",
+                "{" + ",".join(map(str, ids)) + "}",
+            )
+
+    def notify(self, topics: Sequence[str]) -> None:
+        for start in range(0, len(topics), _TOPICS_PER_NOTIFY):
+            self.execute("SELECT pg_notify(?, ?)", _CHANNEL, " ".join(topics[start:][:_TOPICS_PER_NOTIFY]))
+
+    def listen(self) -> Iterator[list[str]]:
+        self.execute(f"LISTEN {_CHANNEL}")
+        yield []
+        while True:
+            try:
+                notices = list(self.driver.notifies(timeout=_LISTEN_IDLE_SECONDS, stop_after=1))
+            except psycopg.Error as error:
+                raise self._translate(error) from None
+            yield [topic for notice in notices for topic in notice.payload.split()]
+
+    def begin(self) -> None:
+        self.execute("BEGIN")
+
+    def close(self) -> None:
+        self.driver.close()
+
+    def _execute_script(self, script: str) -> None:
+        try:
+            self.driver.execute(script.encode(), prepare=False)
+        except psycopg.Error as error:
+            raise self._translate(error) from None
+
+    def _now_ms(self) -> int:
+        return int(self.execute("SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint")[0][0])
+
+    def _translate(self, error: psycopg.Error) -> DatabaseError:
+        # Only the primary message: the detail lines quote rows, which hold users' data and secrets.
+        message = f"PostgreSQL: {error.diag.message_primary or error}"
+        if self.driver.closed:
+            return ConnectionLostError(message)
+        if isinstance(error, psycopg.errors.UniqueViolation):
+            return UniqueViolationError(message)
+        if isinstance(error, psycopg.errors.DeadlockDetected | psycopg.errors.ProgramLimitExceeded):
+            return DatabaseError(message)  # A smaller batch can succeed at once.
+        if isinstance(error, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction):
+            return UnavailableError(message)
+        return DatabaseError(message)
+
+
+@lru_cache(maxsize=512)
+def _numbered(sql: str) -> bytes:
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
+
+
+@lru_cache(maxsize=512)
+def _with_batch(sql: str, columns: Columns) -> str:
+    fields = ", ".join(_FROM_JSON[kind].format(index) for index, kind in enumerate(columns.types.values()))
+    return f"WITH batch ({columns.names}) AS (SELECT {fields} FROM jsonb_array_elements(?::jsonb) AS r) {sql}"
+
+
+def _lock_id(name: str) -> int:
+    return int.from_bytes(blake2b(name.encode(), digest_size=8).digest(), signed=True)
