@@ -146,7 +146,10 @@ def _numbered(sql: str) -> bytes:
 @lru_cache(maxsize=512)
 def _with_batch(sql: str, columns: Columns) -> str:
     fields = ", ".join(_FROM_JSON[kind].format(index) for index, kind in enumerate(columns.types.values()))
-    return f"WITH batch ({columns.names}) AS (SELECT {fields} FROM jsonb_array_elements(?::jsonb) AS r) {sql}"
+    # The filter is always true. It makes the planner expect one row, and so start from the batch even
+    # while the table that it joins is nearly empty.
+    rows = "jsonb_array_elements(?::jsonb) AS r WHERE jsonb_typeof(r) = 'array'"
+    return f"WITH batch ({columns.names}) AS (SELECT {fields} FROM {rows}) {sql}"
 
 
 def _lock_id(name: str) -> int:

@@ -1,0 +1,141 @@
+"""From a caller's bytes to typed input, refusing whatever could not be stored and shown exactly as sent."""
+
+import json
+import re
+from collections.abc import Iterable
+from decimal import Decimal, InvalidOperation
+from functools import cache
+from typing import Any, NoReturn, TypeVar, cast
+
+import msgspec
+
+from askonce.protocol.errors import Refusal, invalid
+from askonce.protocol.fields import MAX_JSON_DEPTH, require_unique
+
+T = TypeVar("T")
+
+# Below these fields the JSON is the caller's own, and a null is data.
+_FREE_FORM = frozenset({"subject", "metadata", "value", "values"})
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_TOO_DEEP = f"JSON is nested more than {MAX_JSON_DEPTH} levels deep; flatten it, or send it as text."
+
+
+def decode_body(body: bytes, kind: type[T]) -> T:
+    """Read a JSON body. No body at all counts as `{}`."""
+    return convert(parse_json(body) if body.strip() else {}, kind)
+
+
+def parse_json(body: bytes) -> Any:
+    try:
+        return _parse(body.decode("utf-8-sig"))
+    except RecursionError:
+        raise invalid("body", _TOO_DEEP) from None
+    except ValueError as error:
+        raise invalid("body", f"not usable JSON: {error}.") from None
+
+
+def decode_query(pairs: Iterable[tuple[str, str]], kind: type[T]) -> T:
+    """Read a query string, whose numbers and booleans come as text."""
+    try:
+        return convert(_unique_keys(list(pairs)), kind, strict=False)
+    except ValueError as error:
+        raise invalid("query", f"{error}.") from None
+
+
+def convert(value: Any, kind: type[T], *, strict: bool = True) -> T:
+    """Check plain JSON values against `kind`. An explicit null means "not given", except in a PATCH."""
+    tidy = _tidy(value, (), free_form=False)
+    if isinstance(value, dict):
+        tidy |= {name: None for name in _clearable_fields(cast(type, kind)) if value.get(name, ...) is None}
+    try:
+        return msgspec.convert(tidy, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        raise _explain(str(error)) from None
+
+
+def require_storable(field: str, text: str) -> None:
+    """SQLite would cut text at a NUL where PostgreSQL fails, and neither can hold half a character."""
+    if ("\x00" in text or not text.isascii()) and (found := _UNSTORABLE.search(text)):
+        what = "a NUL character" if found[0] == "\x00" else "half of a surrogate pair"
+        raise invalid(field, f"holds {what} at position {found.start()}; remove it.")
+
+
+def _tidy(value: Any, path: tuple[str | int, ...], *, free_form: bool) -> Any:
+    if isinstance(value, str):
+        if "\x00" in value or not value.isascii():
+            require_storable(_spell(path), value)
+        return value
+    if not isinstance(value, dict | list):
+        return value
+    if len(path) >= MAX_JSON_DEPTH:
+        raise invalid(_spell(path[:1]), _TOO_DEEP)
+    if isinstance(value, list):
+        return [_tidy(item, (*path, index), free_form=free_form) for index, item in enumerate(value)]
+    _tidy("".join(value), path, free_form=True)
+    free_form = free_form or path[-1:] == ("items",)
+    return {
+        key: _tidy(item, (*path, key), free_form=free_form or key in _FREE_FORM)
+        for key, item in value.items()
+        if item is not None or free_form or key == "value"
+    }
+
+
+@cache
+def _clearable_fields(kind: type) -> list[str]:
+    """Fields in which null differs from absence."""
+    described = msgspec.inspect.type_info(kind)
+    if not isinstance(described, msgspec.inspect.StructType):
+        return []
+    unset = {field.name for field in msgspec.structs.fields(kind) if field.default is msgspec.UNSET}
+    return [
+        field.name
+        for field in described.fields
+        if field.name in unset and getattr(field.type, "includes_none", False)
+    ]
+
+
+def _spell(path: tuple[str | int, ...]) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in path)
+    return "".join(steps).removeprefix(".") or "body"
+
+
+def _explain(message: str) -> Refusal:
+    problem, _, path = message.partition(" - at `$")
+    field = path.removesuffix("`").removeprefix(".")
+    if named := re.match(r"Object (contains unknown|missing required) field `(.*)`", problem, re.DOTALL):
+        field = f"{field}.{named[2][:60]}".removeprefix(".")
+        problem = (
+            "is required" if named[1] == "missing required" else "is not a field that askonce has; remove it"
+        )
+    elif problem.endswith(r"matching regex '\\S'"):
+        problem = "is blank; give some text"
+    elif problem.endswith("of length <= 0"):
+        problem = "is not a feature that askonce has; remove it"
+    return invalid(field[:200] or "body", f"{problem[:300]}.")
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Readers disagree on which of two equal keys wins, so a reviewer and a worker could differ."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        require_unique("the key", (key[:60] for key, _ in pairs))
+    return fields
+
+
+def _exact_float(text: str) -> float:
+    number = float(text)
+    try:
+        if text == repr(number) or Decimal(text) in (Decimal(repr(number)), Decimal(f"{number:.17g}")):
+            return number
+    except InvalidOperation:
+        pass
+    raise ValueError(f"the number {text[:60]} would be rounded; send it as a string")
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number; send null or a string")
+
+
+_parse = json.JSONDecoder(
+    object_pairs_hook=_unique_keys, parse_float=_exact_float, parse_constant=_no_constant
+).decode

@@ -1,0 +1,69 @@
+"""The limits, and the small types that carry them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+MAX_REQUEST_BYTES = 512 * 1024
+MAX_JSON_DEPTH = 32
+MAX_CHOICES = 50
+MAX_REVIEWERS = 50
+MAX_WAIT_SECONDS = 30
+MAX_KEY_TTL_SECONDS = 90 * 24 * 3600
+MAX_DEADLINE_SECONDS = 10 * 365 * 24 * 3600
+#: Past this, JavaScript and many JSON readers round integers.
+MAX_EXACT_INTEGER = 2**53 - 1
+
+Title = Annotated[str, Meta(min_length=1, max_length=500, pattern=r"\S")]
+Label = Title
+ShortText = Annotated[str, Meta(max_length=500)]
+Description = Annotated[str, Meta(max_length=100_000)]
+Prose = Annotated[str, Meta(max_length=10_000)]
+Name = Annotated[str, Meta(min_length=1, max_length=255)]
+OptionalName = Annotated[str, Meta(max_length=255)]
+Url = Annotated[str, Meta(max_length=2048)]
+Count = Annotated[int, Meta(ge=0, le=MAX_EXACT_INTEGER)]
+Version = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]
+Fingerprint = Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}$")]
+Timestamp = Annotated[datetime, Meta(tz=True)]
+JsonObject = dict[str, Any]
+
+Environment = Literal["live", "test"]
+Status = Literal["open", "resolved", "cancelled", "expired"]
+Priority = Literal["low", "normal", "high", "urgent"]
+Visibility = Literal["workspace", "restricted"]
+ActorType = Literal["user", "source", "system"]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+class Input(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Something that a caller sends.
+
+    An unknown field is refused by name. Defaults are left out when it is encoded, so spelling one out
+    changes no fingerprint, and neither does a field that a later release adds.
+    """
+
+
+def from_ms(ms: int) -> datetime:
+    return _EPOCH + ms * _MILLISECOND
+
+
+def to_ms(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MILLISECOND
+
+
+def require_unique(what: str, names: Iterable[str]) -> None:
+    listed = list(names)
+    if len(set(listed)) < len(listed):
+        raise ValueError(f"{what} {Counter(listed).most_common(1)[0][0]!r} appears more than once")
+
+
+def require_web_url(field: str, url: str | None) -> None:
+    """Links are clicked by reviewers, so `javascript:` and its kind never get in."""
+    if url and not url.lower().startswith(("https://", "http://")):
+        raise ValueError(f"`{field}` must start with https:// or http://")

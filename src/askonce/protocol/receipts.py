@@ -1,0 +1,68 @@
+"""Decision receipts: compact JWS, signed with Ed25519, in ActionBox's format."""
+
+from base64 import urlsafe_b64encode
+from datetime import datetime
+from typing import Literal
+
+from msgspec import UNSET, Struct, UnsetType
+
+from askonce.protocol.content import ApprovalPolicy, Gate
+from askonce.protocol.fields import ActorType, Environment, JsonObject
+from askonce.protocol.interactions import Response
+from askonce.protocol.responses import ApprovalProgress
+
+KEY_SET_PATH = "/.well-known/actionbox-receipt-keys.json"
+
+
+class ReceiptHeader(Struct, kw_only=True):
+    alg: Literal["EdDSA"]
+    typ: Literal["actionbox-decision-receipt"]
+    kid: str
+    v: Literal[1, 2]
+
+
+class Receipt(Struct, kw_only=True):
+    """The signed claims. Version 2, for an Action that people voted on, adds the last three."""
+
+    iss: Literal["actionbox"]
+    receipt_version: Literal[1, 2]
+    status: Literal["resolved"]
+    action_id: str
+    source_id: str
+    environment: Environment
+    action_version: int
+    version: int
+    reviewed_version: int | None
+    fingerprint: str
+    content_fingerprint: str
+    subject: JsonObject | None
+    gate: Gate | None
+    option_id: str | None
+    response: Response | None
+    #: True if the answer is the question's "no".
+    rejected: bool
+    reason: str | None
+    resolved_at: datetime
+    resolved_by_type: ActorType
+    resolved_by: str | None
+    resolved_by_name: str | None
+    approval_policy: ApprovalPolicy | UnsetType = UNSET
+    approval_progress: ApprovalProgress | UnsetType = UNSET
+    resolution_method: Literal["approval_policy", "source", "expiry"] | UnsetType = UNSET
+
+
+class PublicKey(Struct, kw_only=True):
+    kty: Literal["OKP"] = "OKP"
+    crv: Literal["Ed25519"] = "Ed25519"
+    kid: str
+    x: str
+    use: Literal["sig"] = "sig"
+    alg: Literal["EdDSA"] = "EdDSA"
+
+
+class KeySet(Struct):
+    keys: list[PublicKey]
+
+
+def base64url(data: bytes) -> str:
+    return urlsafe_b64encode(data).rstrip(b"=").decode()

@@ -1,0 +1,191 @@
+"""The bodies and query strings of the Actions API."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, UnsetType
+
+from askonce.protocol.content import ApprovalPolicy, Gate, OnExpire, ReturnExpired
+from askonce.protocol.context import ContextBlocks, DecisionContext
+from askonce.protocol.fields import (
+    MAX_CHOICES,
+    MAX_DEADLINE_SECONDS,
+    MAX_REVIEWERS,
+    MAX_WAIT_SECONDS,
+    Count,
+    Description,
+    Environment,
+    Fingerprint,
+    Input,
+    JsonObject,
+    Name,
+    OptionalName,
+    Priority,
+    Prose,
+    ShortText,
+    Status,
+    Timestamp,
+    Title,
+    Url,
+    Version,
+    Visibility,
+    require_web_url,
+)
+from askonce.protocol.interactions import Interaction, Option, Response, arrange
+
+Seconds = Annotated[int, Meta(ge=1, le=MAX_DEADLINE_SECONDS)]
+People = Annotated[list[Name], Meta(max_length=MAX_REVIEWERS)]
+WorkerId = Annotated[str, Meta(min_length=1, max_length=255, description="A random token, shown to nobody.")]
+PageSize = Annotated[int, Meta(ge=1, le=100)]
+ExecutionState = Literal["running", "outcome_unknown", "finished"]
+OutcomeStatus = Literal["success", "failed"]
+
+
+class CreateAction(Input):
+    title: Title
+    description: Description = ""
+    priority: Priority = "normal"
+    options: Annotated[list[Option], Meta(max_length=MAX_CHOICES)] = []
+    interaction: Interaction | None = None
+    subject: JsonObject | None = None
+    context: ContextBlocks = []
+    decision_class: OptionalName | None = None
+    decision_context: DecisionContext | None = None
+    open_url: Url | None = None
+    metadata: JsonObject = {}
+    dedupe_key: OptionalName | None = None
+    callback_url: Url | None = None
+    expires_at: Timestamp | None = None
+    expires_in: Seconds | None = None
+    on_expire: OnExpire | None = None
+    visibility: Visibility = "workspace"
+    assignee_email: Name | None = None
+    assignee_user_id: Name | None = None
+    reviewer_emails: People = []
+    reviewer_user_ids: People = []
+    approval_policy: ApprovalPolicy | None = None
+    requested_by: People | Name = []
+    gate: Gate | None = None
+    # ActionBox clients spell out that they use neither feature. Any other value is refused.
+    controls: Annotated[list[Any], Meta(max_length=0)] = []
+    context_request_mode: Literal["unsupported"] = "unsupported"
+
+    def __post_init__(self) -> None:
+        _at_most_one(self, "options", "interaction")
+        _at_most_one(self, "expires_at", "expires_in")
+        _at_most_one(self, "assignee_email", "assignee_user_id")
+        _at_most_one(self, "reviewer_emails", "reviewer_user_ids")
+        require_web_url("open_url", self.open_url)
+        require_web_url("callback_url", self.callback_url)
+        arrange(self.options)
+        # Each of these has several spellings of one meaning, and a retry may use another.
+        self.dedupe_key = self.dedupe_key or None
+        self.open_url = self.open_url or None
+        self.callback_url = self.callback_url or None
+        self.decision_class = self.decision_class or None
+        if isinstance(self.on_expire, ReturnExpired):
+            self.on_expire = None
+        if isinstance(self.requested_by, str):
+            self.requested_by = [self.requested_by]
+
+
+class PatchAction(Input):
+    """Each field that is given replaces the old one whole; null clears it."""
+
+    title: Title | UnsetType = UNSET
+    description: Description | UnsetType | None = UNSET
+    priority: Priority | UnsetType = UNSET
+    subject: JsonObject | UnsetType | None = UNSET
+    context: ContextBlocks | UnsetType | None = UNSET
+    decision_class: OptionalName | UnsetType | None = UNSET
+    decision_context: DecisionContext | UnsetType | None = UNSET
+    open_url: Url | UnsetType | None = UNSET
+    metadata: JsonObject | UnsetType | None = UNSET
+    expires_at: Timestamp | UnsetType | None = UNSET
+    expires_in: Seconds | None = None
+    on_expire: OnExpire | UnsetType | None = UNSET
+    content_fingerprint: Fingerprint | None = None
+    controls: Annotated[list[Any], Meta(max_length=0)] = []
+
+    def __post_init__(self) -> None:
+        _at_most_one(self, "expires_at", "expires_in")
+        require_web_url("open_url", self.open_url or None)
+
+
+class Decide(Input):
+    """A person's answer, bound to the version that they read."""
+
+    action_version: Version
+    fingerprint: Fingerprint
+    option_id: Name | None = None
+    response: Response | None = None
+    reason: Prose = ""
+    allow_repeats: bool = False
+
+
+class Resolve(Input):
+    """A Source closes its own Action, usually with no answer."""
+
+    option_id: OptionalName | None = None
+    response: Response | None = None
+    reason: Prose = ""
+    action_version: Version | None = None
+    fingerprint: Fingerprint | None = None
+    content_fingerprint: Fingerprint | None = None
+    approval_override: bool = False
+
+
+class Cancel(Input):
+    reason: Prose = ""
+    content_fingerprint: Fingerprint | None = None
+
+
+class Claim(Input):
+    """Takes the right to act on an approval, or renews the holder's lease."""
+
+    content_fingerprint: Fingerprint
+    worker_id: WorkerId
+    option_id: Name | None = None
+    lease_seconds: Annotated[int, Meta(ge=1, le=24 * 3600)] = 60
+
+
+class ReportOutcome(Input):
+    status: OutcomeStatus
+    action_version: Version
+    fingerprint: Fingerprint
+    duration_ms: Count | None = None
+    rollback: bool = False
+    reason_code: ShortText | None = None
+    note: Prose = ""
+    worker_id: WorkerId | None = None
+
+
+class WaitQuery(Input):
+    wait_seconds: Annotated[int, Meta(ge=0, le=MAX_WAIT_SECONDS)] = 0
+    content_fingerprint: Fingerprint | None = None
+
+
+class AskedQuery(Input):
+    idempotency_key: Name
+
+
+class PageQuery(Input, kw_only=True):
+    limit: PageSize = 50
+    cursor: Name | None = None
+
+
+class ActionQuery(PageQuery):
+    status: Status | None = None
+    priority: Priority | None = None
+    execution: ExecutionState | None = None
+    dedupe_key: Name | None = None
+    search: Annotated[ShortText, Meta(description="Part of a title or dedupe key, in any case.")] = ""
+
+
+class InboxQuery(ActionQuery):
+    environment: Environment = "live"
+    source_id: Name | None = None
+
+
+def _at_most_one(request: Input, first: str, second: str) -> None:
+    if getattr(request, first) and getattr(request, second):
+        raise ValueError(f"give `{first}` or `{second}`, not both")

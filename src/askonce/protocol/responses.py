@@ -1,0 +1,177 @@
+"""What the Actions API returns inside `data`. Readers ignore fields that they do not know."""
+
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from askonce.protocol.content import ApprovalPolicy, Gate, OnExpire
+from askonce.protocol.context import ContextBlock, DecisionContext
+from askonce.protocol.fields import ActorType, Environment, JsonObject, Priority, Status, Visibility
+from askonce.protocol.interactions import Interaction, Option, Response
+from askonce.protocol.requests import ExecutionState, OutcomeStatus
+
+T = TypeVar("T")
+
+EventType = Literal[
+    "action.created",
+    "action.updated",
+    "action.approval_recorded",
+    "action.resolved",
+    "action.cancelled",
+    "action.expired",
+    "action.execution_claimed",
+    "action.execution_resumed",
+    "action.outcome_unknown",
+    "action.outcome_recorded",
+]
+
+
+class Actor(Struct, frozen=True):
+    """Who did something. `name` is a person's email address or a Source's name, as it was then."""
+
+    type: ActorType
+    id: str | None = None
+    name: str | None = None
+
+
+class Reviewer(Struct, frozen=True):
+    user_id: str
+    email: str
+    display_name: str | None = None
+
+
+class Vote(Struct, kw_only=True):
+    id: str
+    reviewer_user_id: str
+    reviewer_email: str | None
+    outcome: Literal["approve", "reject"]
+    option_id: str | None
+    response: Response | None
+    reason: str | None
+    action_version: int
+    created_at: datetime
+
+
+class ApprovalProgress(Struct, kw_only=True):
+    state: Literal["pending", "approved", "rejected", "overridden", "expired", "cancelled"]
+    required_approvals: int
+    approval_count: int
+    rejection_count: int
+    remaining_approvals: int
+    eligible_reviewer_count: int
+    votes: list[Vote]
+
+
+class Execution(Struct, kw_only=True):
+    action_id: str
+    state: ExecutionState
+    claimed_at: datetime
+    lease_expires_at: datetime
+
+
+class Outcome(Struct, kw_only=True):
+    id: str
+    action_id: str
+    status: OutcomeStatus
+    action_version: int
+    fingerprint: str
+    duration_ms: int | None
+    rollback: bool
+    reason_code: str | None
+    note: str
+    reported_by: Actor
+    created_at: datetime
+
+
+class Action(Struct, kw_only=True):
+    id: str
+    status: Status
+    source_id: str
+    environment: Environment
+    action_version: int
+    fingerprint: str
+    content_fingerprint: str
+    occurrence_count: int
+
+    title: str
+    description: str
+    priority: Priority
+    options: list[Option]
+    interaction: Interaction | None
+    subject: JsonObject | None
+    context: list[ContextBlock]
+    decision_class: str | None
+    decision_context: DecisionContext | None
+    open_url: str | None
+    on_expire: OnExpire
+    visibility: Visibility
+    assignee_user_id: str | None
+    approval_policy: ApprovalPolicy | None
+    requested_by: list[str]
+    gate: Gate | None
+
+    dedupe_key: str | None
+    callback_url: str | None
+    metadata: JsonObject
+    reviewers: list[Reviewer]
+    approval_progress: ApprovalProgress | None
+
+    response: Response | None
+    resolution_option_id: str | None
+    resolution_reason: str | None
+    resolved_by_type: ActorType | None
+    resolved_by: str | None
+    closed_by: Actor | None
+    reviewed_version: int | None
+    receipt: str | None
+    execution: Execution | None
+    outcome: Outcome | None
+
+    created_at: datetime
+    updated_at: datetime
+    expires_at: datetime | None
+    resolved_at: datetime | None
+    closed_at: datetime | None
+    review_url: str
+
+    # Features of ActionBox that askonce does not have, in the form that its clients read as "none".
+    controls: list[JsonObject] = []
+    control_requests: list[JsonObject] = []
+    context_request_mode: str = "unsupported"
+
+
+class Event(Struct, kw_only=True):
+    """One step in an Action's history. `sequence` counts from 1 with no gaps."""
+
+    id: str
+    action_id: str
+    sequence: int
+    type: EventType
+    action_version: int
+    actor: Actor
+    data: JsonObject
+    created_at: datetime
+
+
+class Page(Struct, Generic[T]):
+    """A whole response body. Pass `next_cursor` as `cursor` for the next page; null means the end."""
+
+    data: list[T]
+    next_cursor: str | None = None
+
+
+class Identity(Struct, kw_only=True):
+    """Whom a credential belongs to."""
+
+    type: Literal["user", "source"]
+    id: str
+    name: str
+    environment: Environment | None = None
+    is_admin: bool = False
+
+
+class Health(Struct):
+    status: str
+    database: str
+    version: str
