@@ -1,0 +1,1 @@
+"""Benchmarks. Each runs real servers on loopback and counts only correct answers."""

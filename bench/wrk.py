@@ -1,0 +1,135 @@
+"""Drives wrk against a loopback port and counts only the answers that are correct.
+
+load = Load("POST", "/v1/things", {"Idempotency-Key": "{n}"}, b'{"name": "{n}"}', status=201)
+print(run(load, port=8000, connections=64, seconds=3))
+"""
+
+import json
+import secrets
+import shutil
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_SCRIPT = """
+local sent, threads = 0, {}
+correct, wrong, example = 0, 0, ""
+local body_varies = BODY:find("{n}", 1, true)
+
+function setup(thread) table.insert(threads, thread) end
+
+function request()
+  sent = sent + 1
+  local n = #VALUES > 0 and VALUES[sent % #VALUES + 1] or RUN .. sent
+  local function fill(text) return (text:gsub("{n}", function() return n end)) end
+  local headers = {}
+  for name, value in pairs(HEADERS) do headers[name] = fill(value) end
+  return wrk.format(METHOD, fill(PATH), headers, body_varies and fill(BODY) or BODY ~= "" and BODY or nil)
+end
+
+function response(status, headers, body)
+  local names = {}
+  for name in pairs(headers) do names[name:lower()] = true end
+  if STATUSES[tostring(status)] and body:find(CONTAINS, 1, true)
+    and (WITH == "" or names[WITH]) and not names[WITHOUT] then
+    correct = correct + 1
+  else
+    wrong, example = wrong + 1, status .. " " .. body:sub(1, 200):gsub("[^ -~]", "?")
+  end
+end
+
+function done(summary, latency)
+  local thread, errors = threads[1], summary.errors
+  local failed = errors.connect + errors.read + errors.write + errors.timeout
+  io.write(string.format("\\nRESULT [%d, %d, %d, %d, %d] %s\\n", thread:get("correct"),
+    thread:get("wrong") + failed, summary.duration, latency:percentile(50), latency:percentile(99),
+    thread:get("example")))
+end
+"""
+
+
+@dataclass(frozen=True)
+class Load:
+    """A request and its correct answer.
+
+    `{n}` in the path, a header or the body becomes text that no other request has, in this run or another;
+    or, if `values` are given, each of them in turn.
+    """
+
+    method: str
+    path: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: bytes = b""
+    values: Sequence[str] = ()
+    status: int | Sequence[int] = 200
+    contains: str = ""
+    with_header: str = ""
+    without_header: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    """`rate` is correct answers a second. The latencies are over all answers."""
+
+    rate: float
+    median_ms: float
+    p99_ms: float
+    correct: int
+    wrong: int
+    wrong_example: str = ""
+
+    def __str__(self) -> str:
+        faults = f", {self.wrong} wrong ({self.wrong_example})" if self.wrong else ""
+        return f"{self.rate:,.0f}/s, median {self.median_ms:.2f} ms, p99 {self.p99_ms:.2f} ms{faults}"
+
+
+def run(load: Load, *, port: int, connections: int, seconds: int) -> Result:
+    if not shutil.which("wrk"):
+        raise SystemExit("The benchmark needs wrk: apt-get install wrk")
+    statuses = [load.status] if isinstance(load.status, int) else load.status
+    constants = {
+        "METHOD": load.method,
+        "PATH": load.path,
+        "HEADERS": load.headers,
+        "BODY": load.body,
+        "VALUES": load.values,
+        "RUN": secrets.token_hex(6) + "-",
+        "STATUSES": {str(status): "" for status in statuses},
+        "CONTAINS": load.contains,
+        "WITH": load.with_header.lower(),
+        "WITHOUT": load.without_header.lower(),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "load.lua")
+        script.write_text("".join(f"local {name} = {_lua(v)}\n" for name, v in constants.items()) + _SCRIPT)
+        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"--script={script}"]
+        output = subprocess.check_output(["wrk", *options, f"http://127.0.0.1:{port}"], text=True)
+    numbers, _, example = output.rpartition("RESULT ")[2].partition("] ")
+    correct, wrong, duration_us, median_us, p99_us = json.loads(numbers + "]")
+    rate = correct / duration_us * 1e6
+    return Result(rate, median_us / 1000, p99_us / 1000, correct, wrong, example.strip())
+
+
+def median(rounds: Sequence[Result]) -> Result:
+    """The median of each figure over several rounds, with their counts added up."""
+    return Result(
+        statistics.median(result.rate for result in rounds),
+        statistics.median(result.median_ms for result in rounds),
+        statistics.median(result.p99_ms for result in rounds),
+        sum(result.correct for result in rounds),
+        sum(result.wrong for result in rounds),
+        max(result.wrong_example for result in rounds),
+    )
+
+
+def _lua(value: str | bytes | Mapping[str, str] | Sequence[str]) -> str:
+    if isinstance(value, str):
+        value = value.encode()
+    if isinstance(value, bytes):
+        return '"' + "".join([f"\\{byte:03}" for byte in value]) + '"'
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"[{_lua(name)}] = {_lua(item)}" for name, item in value.items()) + "}"
+    return "{" + ", ".join(map(_lua, value)) + "}"
