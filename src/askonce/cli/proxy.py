@@ -1,0 +1,138 @@
+"""`askonce proxy`: the idempotency layer in front of any HTTP API."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+import uvicorn
+from starlette.types import ASGIApp
+
+from askonce.idempotency import routes
+from askonce.idempotency.asgi import IdempotencyMiddleware
+from askonce.idempotency.claim import DEFAULT_MAX_RESULT_BYTES, Event
+from askonce.idempotency.exchange import DEFAULT_MAX_REQUEST_BYTES
+from askonce.idempotency.ledger import ledger_for
+from askonce.idempotency.proxy import AskingScope, Proxy, Upstream
+from askonce.idempotency.rules import DEFAULT_TTL_SECONDS
+from askonce.idempotency.scopes import by_header
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DEFAULT_STORE = "sqlite:///askonce-keys.db"
+_HANDED_TO_WORKERS = "_ASKONCE_PROXY_SETTINGS"
+_MARKERS = ("data_write", "key_optional", "rerun_if_abandoned", "read_only")
+
+
+class _List(click.Option):
+    """Repeat the flag, or separate its values with commas, there or in the environment."""
+
+    def value_from_envvar(self, ctx: click.Context) -> Any:
+        value = self.resolve_envvar_value(ctx)
+        return None if value is None else [value]
+
+    def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            value = [item.strip() for text in value for item in re.split(r"[,\n]", text) if item.strip()]
+        return super().type_cast_value(ctx, value)
+
+
+def _option(name: str, text: str, **more: Any) -> Callable[[F], F]:
+    more.setdefault("envvar", "ASKONCE_PROXY_" + name.upper().replace("-", "_"))
+    return click.option(f"--{name}", help=text, show_default=True, show_envvar=True, **more)
+
+
+def _list(name: str, text: str, metavar: str = "PATTERN", **more: Any) -> Callable[[F], F]:
+    return _option(name, text, cls=_List, multiple=True, metavar=metavar, **more)
+
+
+@click.command()
+@_option("upstream", "The API to protect.", required=True, metavar="URL")
+@_list("scope-header", "The headers that name the caller, such as x-api-key.", "NAME", required=True)
+@_option("auth-url", "Ask this service who the caller is; the scope headers are its answer's.", metavar="URL")
+@_option("store", "Where keys are kept.", default=DEFAULT_STORE, envvar="ASKONCE_STORE", metavar="URL")
+@_option("host", "The address to listen on.", default="127.0.0.1")
+@_option("port", "The port to listen on.", default=8643, type=click.IntRange(0, 65535))
+@_option("workers", "The number of processes.", default=1, type=click.IntRange(1))
+@_list("read-only", "Routes that need no key, such as '/v1/reports/*'.")
+@_list("data-write", "Routes that need a key whatever their verb.")
+@_list("key-optional", "Routes that run unprotected without a key.")
+@_list("rerun-if-abandoned", "Routes that run again when their outcome is unknown.")
+@_list("release-on", "5xx statuses that mean nothing was done.", "STATUS", type=click.IntRange(500, 599))
+@_option("timeout", "Seconds that the upstream may be silent.", default=60.0, type=click.FloatRange(0.01))
+@_option("lease", "Seconds until a dead proxy's keys count as abandoned.", default=30.0)
+@_option("ttl", "Seconds for which a response is replayed.", default=float(DEFAULT_TTL_SECONDS))
+@_option("namespace", "Keeps this API's keys apart from others in the store.", default="")
+@_option("max-request-bytes", "The largest protected request.", default=DEFAULT_MAX_REQUEST_BYTES)
+@_option("max-response-bytes", "The largest response that is replayed.", default=DEFAULT_MAX_RESULT_BYTES)
+@_option("preserve-host", "Send the client's Host header, not the upstream's.", is_flag=True)
+@_option("log-outcomes", "Log a line for each protected request.", is_flag=True)
+def proxy(**settings: Any) -> None:
+    """Make every write to an API safe to retry, whatever the API is written in."""
+    try:
+        if settings["workers"] > 1 and settings["store"].strip().startswith("memory:"):
+            raise ValueError("Workers cannot share memory://. Use SQLite, PostgreSQL or Redis.")
+        _build(settings)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    try:
+        ledger_for(settings["store"]).store.apply([])
+    except Exception as error:
+        raise click.ClickException(f"Cannot use the store: {error}") from None
+    os.environ[_HANDED_TO_WORKERS] = json.dumps(settings)
+    click.echo(f"Protecting {settings['upstream']} at http://{settings['host']}:{settings['port']}", err=True)
+    uvicorn.run(
+        f"{__name__}:worker_app",
+        factory=True,
+        host=settings["host"],
+        port=settings["port"],
+        workers=settings["workers"],
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        # The upstream's own headers pass through, and the client's address is the socket's.
+        date_header=False,
+        server_header=False,
+        proxy_headers=False,
+    )
+
+
+def worker_app() -> ASGIApp:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    return _build(json.loads(os.environ[_HANDED_TO_WORKERS]))
+
+
+def _build(settings: dict[str, Any]) -> ASGIApp:
+    def server(option: str) -> Upstream:
+        try:
+            return Upstream(settings[option], settings["timeout"])
+        except ValueError as error:
+            raise ValueError(f"--{option.replace('_', '-')}: {error}") from None
+
+    patterns: dict[str, routes.Marker] = {}
+    for name in _MARKERS:
+        for pattern in settings[name]:
+            patterns[pattern] = patterns.get(pattern, routes.UNMARKED) | getattr(routes, name)
+    names = settings["scope_header"]
+    return IdempotencyMiddleware(
+        Proxy(server("upstream"), release_on=settings["release_on"], preserve_host=settings["preserve_host"]),
+        store=settings["store"],
+        scope=AskingScope(server("auth_url"), names) if settings["auth_url"] else by_header(*names),
+        routes=patterns,
+        lease=settings["lease"],
+        ttl=settings["ttl"],
+        namespace=settings["namespace"],
+        max_request_bytes=settings["max_request_bytes"],
+        max_response_bytes=settings["max_response_bytes"],
+        on_outcome=_log_outcome if settings["log_outcomes"] else None,
+    )
+
+
+def _log_outcome(event: Event) -> None:
+    logging.getLogger("askonce.proxy").info(
+        "%s %s id=%s %.0f ms", event.outcome, event.operation, event.id or "-", event.seconds * 1000
+    )

@@ -1,0 +1,133 @@
+"""Finds the markers of a Starlette or FastAPI route before the application's router has run."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from askonce.idempotency.routes import UNMARKED, Marker, marker_of
+
+#: Set on the dependency that `scoped_by` makes.
+RESERVES = "_askonce_reserves"
+
+
+class Found(NamedTuple):
+    marker: Marker = UNMARKED
+    #: A dependency of the route reserves the key, so the middleware must not.
+    deferred: bool = False
+    #: False only where it is certain that no handler will run.
+    routed: bool = True
+
+
+UNKNOWN = Found()
+_NOWHERE = Found(routed=False)
+
+
+class _Entry(NamedTuple):
+    route: Any
+    regex: re.Pattern[str] | None
+    methods: frozenset[str]
+    inner: "RouteTable | None"
+    deferred: bool
+
+
+class RouteTable:
+    """The routes in the router's own order, with included routers flattened and mounts nested."""
+
+    def __init__(self, app: Any, *, entered_by: Any) -> None:
+        self._routes: list[Any] = app.routes
+        # Other middleware may rewrite the path, or answer a path that has no route. Then assume a write.
+        self._unmatched = _NOWHERE if _only_routes(entered_by, app) else UNKNOWN
+        self._build()
+
+    def find(self, method: str, path: str, host: bytes) -> Found:
+        if len(self._routes) != self._count:
+            self._build()
+        return self._cached(method, path, host) if len(path) < 500 else self._find(method, path, host)
+
+    def mounts(self) -> Iterator[tuple[str, Any]]:
+        """The prefix and the application of each mount."""
+        for entry in self._entries:
+            if entry.inner is not None:
+                yield getattr(entry.route, "path", None) or "", entry.route.app
+
+    def by_template(self, method: str, template: str) -> Marker:
+        for entry in self._entries:
+            if method in entry.methods and entry.route.path_format == template:
+                return marker_of(entry.route.endpoint, method)
+        return UNMARKED
+
+    def _build(self) -> None:
+        self._count = len(self._routes)
+        self._entries = [_entry(route) for route in _flatten(self._routes) if not _is_websocket(route)]
+        self._cached = lru_cache(maxsize=2048)(self._find)
+
+    def _find(self, method: str, path: str, host: bytes) -> Found:
+        for route, regex, methods, inner, deferred in self._entries:
+            if regex is None:  # A Host, or a kind of route that cannot be seen into.
+                scope = {"type": "http", "method": method, "path": path, "headers": [(b"host", host)]}
+                if inner is None:
+                    return UNKNOWN
+                if route.matches(scope)[1]:
+                    return inner.find(method, path, host)
+            elif match := regex.match(path):
+                if inner is not None:
+                    return inner.find(method, "/" + match["path"], host)
+                if not methods or method in methods or (method == "HEAD" and "GET" in methods):
+                    return Found(marker_of(getattr(route, "endpoint", None), method), deferred)
+        return self._unmatched
+
+
+def routed_app(app: Any) -> Any | None:
+    """The router or application under any middleware."""
+    for _ in range(100):
+        if app is None or isinstance(getattr(app, "routes", None), list):
+            return app
+        app = getattr(app, "app", None)
+    return None
+
+
+def _only_routes(entry: Any, app: Any) -> bool:
+    """Whether nothing but the framework's own code lies between `entry` and the routes of `app`."""
+    classes = [middleware.cls for middleware in getattr(app, "user_middleware", ())]
+    while entry is not app:
+        classes.append(type(entry))
+        if (entry := getattr(entry, "app", None)) is None:
+            return False
+    router = getattr(app, "router", app)
+    return getattr(router, "default", None) == getattr(router, "not_found", False) and all(
+        cls.__module__.startswith(("starlette.", "fastapi."))
+        and cls.__module__ != "starlette.middleware.base"
+        for cls in [*classes, type(router)]
+    )
+
+
+def _flatten(routes: list[Any]) -> Iterable[Any]:
+    # Recent FastAPI keeps included routers whole; earlier versions copy their routes.
+    flatten = getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", iter)
+    return flatten(routes)
+
+
+def _is_websocket(route: Any) -> bool:
+    return "WebSocket" in type(getattr(route, "original_route", route)).__name__
+
+
+def _entry(route: Any) -> _Entry:
+    mounted = routed_app(getattr(route, "app", None)) if hasattr(route, "routes") else None
+    dependant = getattr(route, "dependant", None)
+    deferred = dependant is not None and _reserves(dependant)
+    if dependant is not None and deferred:
+        # Wherever it was declared, it runs last: every check of the route comes before any replay.
+        dependant.dependencies.sort(key=lambda dependency: hasattr(dependency.call, RESERVES))
+    return _Entry(
+        route,
+        getattr(route, "path_regex", None),
+        frozenset(getattr(route, "methods", None) or ()),
+        RouteTable(mounted, entered_by=route.app) if mounted else None,
+        deferred,
+    )
+
+
+def _reserves(dependant: Any) -> bool:
+    return hasattr(dependant.call, RESERVES) or any(map(_reserves, dependant.dependencies))

@@ -1,0 +1,86 @@
+"""For FastAPI: a scope that comes from a dependency, and the header in the generated documentation."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, HTTPException
+from starlette.requests import HTTPConnection
+
+from askonce.idempotency.asgi import EXCHANGE, IdempotencyMiddleware
+from askonce.idempotency.asgi_routes import RESERVES, RouteTable, routed_app
+from askonce.idempotency.routes import Patterns
+from askonce.idempotency.rules import MAX_KEY_LENGTH, KeyPolicy
+
+_HEADER = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A new UUID for each operation. A retry with the same one gets the first response.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_LENGTH},
+}
+_METHODS = {"get", "head", "post", "put", "patch", "delete", "options", "trace"}
+
+
+def scoped_by(caller: Callable[..., Any], identity: Callable[[Any], Any] | None = None) -> Any:
+    """A dependency that reserves the key after `caller`, and the route's other dependencies, have passed.
+
+    The scope is what `caller` returns, or `identity` of that: `scoped_by(current_user, lambda u: u.id)`.
+    Put it in the `dependencies` of an application, a router or a route.
+    """
+
+    async def reserve(connection: HTTPConnection, who: Annotated[Any, Depends(caller)]) -> None:
+        if connection.scope["type"] != "http":
+            return
+        if EXCHANGE not in connection.scope:
+            raise RuntimeError("scoped_by needs IdempotencyMiddleware: app.add_middleware(...) it.")
+        if (exchange := connection.scope[EXCHANGE]) is None:
+            return
+        if exchange.lease is not None:
+            raise RuntimeError(f"{exchange.operation} has two idempotency scopes. Keep one scoped_by(...).")
+        await exchange.areserve(identity(who) if identity else who)
+        if exchange.answer is not None:
+            # This only keeps the handler from running. The middleware sends its own answer instead.
+            raise HTTPException(exchange.answer.status)
+
+    setattr(reserve, RESERVES, True)
+    return Depends(reserve)
+
+
+def document_keys(app: FastAPI) -> None:
+    """Show the header in `app.openapi()` before the application has started, as when exporting its schema."""
+    for middleware in app.user_middleware:
+        if middleware.cls is IdempotencyMiddleware:  # type: ignore[comparison-overlap]
+            routes: Any = middleware.kwargs.get("routes", {})
+            document(app, Patterns(routes))
+
+
+def document(app: Any, patterns: Patterns, prefix: str = "") -> None:
+    """Add the header to the schemas of `app` and of the applications mounted in it."""
+    if (app := routed_app(app)) is None:
+        return
+    for path, mounted in RouteTable(app, entered_by=app).mounts():
+        document(mounted, patterns, prefix + path)
+    if not isinstance(app, FastAPI):
+        return
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        schema = generate()
+        table = RouteTable(app, entered_by=app)
+        for path, operations in schema.get("paths", {}).items():
+            for method in _METHODS.intersection(operations):
+                verb = method.upper()
+                policy = patterns.over(table.by_template(verb, path), verb, prefix + path).policy(verb)
+                if policy is not KeyPolicy.IGNORED:
+                    _add_header(operations[method], required=policy is KeyPolicy.REQUIRED)
+        return schema
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+
+def _add_header(operation: dict[str, Any], *, required: bool) -> None:
+    parameters = operation.setdefault("parameters", [])
+    for parameter in parameters:
+        if parameter.get("in") == "header" and parameter["name"].lower() == "idempotency-key":
+            parameter["required"] = required or parameter.get("required", False)
+            return
+    parameters.append(_HEADER | {"required": required})

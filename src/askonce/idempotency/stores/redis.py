@@ -1,0 +1,161 @@
+"""Redis and Valkey, alone or as a cluster. A record is a hash that Redis itself expires."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from hashlib import sha1
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from askonce.extras import needs_extra
+from askonce.idempotency.leases import Command, Read, Record, Reply, Update
+from askonce.idempotency.stores.base import Store
+
+with needs_extra("redis", "The Redis store"):
+    import redis
+    from redis.backoff import NoBackoff
+    from redis.exceptions import NoScriptError
+    from redis.retry import Retry
+
+log = logging.getLogger("askonce.idempotency")
+
+_PREFIX = "askonce:1:"  # The number is the record's format.
+# Commands and records are MessagePack arrays in the order of their fields. Results travel beside them,
+# since Redis's MessagePack has no binary type. The reply is the time, then for each command 1 (applied),
+# 0 (no record), or the record followed by its result.
+_SCRIPT = """
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local replies = {now}
+for i, c in ipairs(cmsgpack.unpack(ARGV[1])) do
+  local key = KEYS[i]
+  local packed = redis.call('HGET', key, 'record')
+  local reply = 1
+  if c[1] == 'reserve' then
+    local free, old = not packed, c[13]
+    if packed and old then
+      local r = cmsgpack.unpack(packed)
+      free = r[2] == old[1] and r[3] == old[2] and r[11] == old[3]
+      if free then redis.call('HDEL', key, 'result') end
+    end
+    if free then
+      local r = {c[2], c[3], 'running', c[4], c[5], c[6], c[7], c[8], c[9], now, now + c[10], now + c[11]}
+      redis.call('HSET', key, 'record', cmsgpack.pack(r))
+      redis.call('PEXPIRE', key, c[11])
+    else reply = packed end
+  elseif c[1] == 'update' and packed then
+    local r = cmsgpack.unpack(packed)
+    if r[2] == c[3] and r[3] == c[4] then
+      r[3], r[8], r[11], r[12] = c[5], r[8] and c[8], now + c[6], now + c[7]
+      if c[9] > 0 then
+        redis.call('HSET', key, 'record', cmsgpack.pack(r), 'result', ARGV[c[9]])
+      else
+        redis.call('HSET', key, 'record', cmsgpack.pack(r))
+        redis.call('HDEL', key, 'result')
+      end
+      redis.call('PEXPIRE', key, c[7])
+    else reply = packed end
+  else reply = packed or 0 end
+  replies[#replies + 1] = reply
+  if type(reply) == 'string' then replies[#replies + 1] = redis.call('HGET', key, 'result') or 0 end
+end
+return replies
+"""
+_SHA = sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
+_pack = msgspec.msgpack.Encoder().encode
+_unpack_record = msgspec.msgpack.Decoder(Record).decode
+
+
+class RedisStore(Store):
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._node = redis.Redis.from_url(url, **_options())
+        self._client: redis.Redis | redis.RedisCluster | None = None
+        self._lock = threading.Lock()
+
+    def apply(self, commands: Sequence[Command]) -> Sequence[Reply | Exception]:
+        client = self._client or self._connect()
+        if isinstance(client, redis.Redis):
+            return _replies(_evaluate(client, _arguments(commands)))
+        # A script may touch only one slot of a cluster, so there each command is a call of its own.
+        calls = [_arguments([command]) for command in commands]
+        pipeline = client.pipeline()
+        for call in calls:
+            pipeline.execute_command("EVALSHA", _SHA, *call)
+        replies: list[Reply | Exception] = []
+        for call, answer in zip(calls, pipeline.execute(raise_on_error=False), strict=True):
+            if isinstance(answer, NoScriptError):
+                answer = _evaluate(client, call)
+            replies += [answer] if isinstance(answer, Exception) else _replies(answer)
+        return replies
+
+    def scan(self) -> Iterator[tuple[Record, int]]:
+        names = (self._client or self._connect()).scan_iter(match=_PREFIX + "*", count=1000)
+        while page := [Read(name.decode().removeprefix(_PREFIX)) for name in islice(names, 100)]:
+            for reply in self.apply(page):
+                if isinstance(reply, Exception):
+                    raise reply
+                if reply.record:
+                    yield msgspec.structs.replace(reply.record, result=None), reply.now_ms
+
+    def purge(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        (self._client or self._node).close()
+
+    def _connect(self) -> redis.Redis | redis.RedisCluster:
+        with self._lock:
+            if self._client is None:
+                info = self._node.info()
+                if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+                    log.warning("Redis may evict idempotency keys: set maxmemory-policy to noeviction.")
+                if info.get("cluster_enabled"):
+                    self._node.close()
+                    self._client = redis.RedisCluster.from_url(self._url, **_options())
+                else:
+                    self._client = self._node
+            return self._client
+
+
+def _options() -> dict[str, Any]:
+    # The driver's own backoff would keep a whole batch waiting for a server that is down.
+    return {"socket_timeout": 5, "socket_connect_timeout": 2, "retry": Retry(NoBackoff(), 0)}
+
+
+def _evaluate(client: Any, arguments: list[Any]) -> Any:
+    try:
+        return client.execute_command("EVALSHA", _SHA, *arguments)
+    except NoScriptError:
+        return client.execute_command("EVAL", _SCRIPT, *arguments)
+
+
+def _arguments(commands: Sequence[Command]) -> list[Any]:
+    results: list[bytes] = []
+    packed: list[object] = []
+    for c in commands:
+        if isinstance(c, Update):
+            position = 0
+            if c.result is not None:
+                results.append(c.result)
+                position = len(results) + 1  # In ARGV, after the commands.
+            packed.append(("update", "", c.owner, c.was, c.state, c.lease_ms, c.keep_ms, c.rerun, position))
+        else:
+            packed.append(c)
+    return [len(commands), *[_PREFIX + command.id for command in commands], _pack(packed), *results]
+
+
+def _replies(answer: list[Any]) -> list[Reply]:
+    parts = iter(answer)
+    now_ms = next(parts)
+    applied, replies = Reply(True, now_ms), []
+    for part in parts:
+        if isinstance(part, bytes):
+            record, result = _unpack_record(part), next(parts)
+            record.result = result if isinstance(result, bytes) else None
+            replies.append(Reply(False, now_ms, record))
+        else:
+            replies.append(applied if part else Reply(False, now_ms))
+    return replies

@@ -1,0 +1,219 @@
+"""SQLite and PostgreSQL. The table can live in the application's own database.
+
+A batch first reads, outside any transaction, so replays and duplicates take no lock and cost no commit.
+What is left is written by a few set-based statements and one commit.
+
+In transactional mode a handler holds its key's row until it commits. Every statement that could meet such
+a row skips locked rows, so one slow handler never holds up other keys.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from string import Template
+from typing import TypeVar
+
+import msgspec
+
+from askonce.db import Columns, Connection, Database, DatabaseError, Row, UnavailableError
+from askonce.idempotency.leases import Command, Record, Reply, Reserve, Update
+from askonce.idempotency.stores.base import Store
+
+R = TypeVar("R")
+
+FORMAT = 1
+_PAGE = 1000
+
+# `purge_after_ms` is never later than `expires_at_ms`, and is not moved by renewing or finishing. Indexing
+# it instead spares those updates an index write.
+_SCHEMA = """
+CREATE TABLE askonce_keys (
+    id $key PRIMARY KEY,
+    owner TEXT NOT NULL,
+    state TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    key TEXT NOT NULL,
+    operation TEXT NOT NULL,
+    attempt $int NOT NULL,
+    rerun $int NOT NULL,
+    transactional $int NOT NULL,
+    started_at_ms $int NOT NULL,
+    lease_until_ms $int NOT NULL,
+    expires_at_ms $int NOT NULL,
+    purge_after_ms $int NOT NULL,
+    result $blob
+) $strict;
+CREATE INDEX askonce_keys_by_purge_time ON askonce_keys (purge_after_ms);
+"""
+# Compressing a large response takes PostgreSQL several times longer than storing it.
+_POSTGRES_TUNING = "ALTER TABLE askonce_keys ALTER result SET STORAGE EXTERNAL"
+_NOW = {
+    "sqlite": "(SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER))",
+    "postgresql": "(SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint)",
+}
+_FIELDS = ", ".join(Record.__struct_fields__[:-1])
+
+_IDS = Columns(wanted=str)
+_LOAD = f"SELECT $now, {_FIELDS}, result FROM batch CROSS JOIN askonce_keys WHERE id = wanted"
+_SCAN = f"SELECT $now, {_FIELDS} FROM askonce_keys WHERE id > ? ORDER BY id LIMIT {_PAGE}"
+
+_RESERVING = Columns(
+    id=str, owner=str, fingerprint=str, key=str, operation=str, attempt=int, rerun=int, transactional=int,
+    lease_ms=int, keep_ms=int, ttl_ms=int,
+)  # fmt: skip
+_REPLACING = Columns(**_RESERVING.types, old_owner=str, old_state=str, old_lease_until_ms=int)
+_RESERVED = """
+    b.id, b.owner, 'running', b.fingerprint, b.key, b.operation, b.attempt, b.rerun, b.transactional,
+    $now, $now + b.lease_ms, $now + b.keep_ms, $now + b.ttl_ms
+"""
+# ON CONFLICT alone would wait for a handler that holds the row. The order keeps two writers from deadlock.
+_INSERT = f"""
+    INSERT INTO askonce_keys ({_FIELDS}, purge_after_ms)
+    SELECT {_RESERVED} FROM batch AS b WHERE NOT EXISTS (SELECT 1 FROM askonce_keys AS k WHERE k.id = b.id)
+    ORDER BY b.id ON CONFLICT DO NOTHING RETURNING owner, $now
+"""
+_UNLOCKED = "(SELECT k.id FROM askonce_keys AS k WHERE k.id = b.id $skip_locked)"
+_REPLACE = f"""
+    UPDATE askonce_keys SET ({_FIELDS}, purge_after_ms, result) = ({_RESERVED}, NULL) FROM batch AS b
+    WHERE askonce_keys.id = {_UNLOCKED}
+        AND askonce_keys.owner = b.old_owner AND state = b.old_state AND lease_until_ms = b.old_lease_until_ms
+    RETURNING askonce_keys.owner, $now
+"""
+_UPDATING = Columns(id=str, owner=str, was=str, state=str, lease_ms=int, keep_ms=int, rerun=int, result=bytes)
+_UPDATE = """
+    UPDATE askonce_keys
+    SET state = b.state, rerun = askonce_keys.rerun * b.rerun, result = b.result,
+        lease_until_ms = $now + b.lease_ms, expires_at_ms = $now + b.keep_ms
+    FROM batch AS b WHERE askonce_keys.id = {} AND askonce_keys.owner = b.owner AND askonce_keys.state = b.was
+    RETURNING askonce_keys.owner, $now
+"""
+_UPDATE_WAITING, _UPDATE_UNLOCKED = _UPDATE.format("b.id"), _UPDATE.format(_UNLOCKED)
+_EXPIRED = "SELECT id FROM askonce_keys WHERE purge_after_ms <= $now AND expires_at_ms <= $now"
+_PURGE = f"DELETE FROM askonce_keys WHERE id IN ({_EXPIRED} LIMIT {_PAGE} $skip_locked) RETURNING 1"
+
+
+class _Database(Database):
+    def autocommit(self, work: Callable[[Connection], R]) -> R:
+        """Run `work` on the writing connection, with no transaction around its statements."""
+        return self._run(work, writes=True)
+
+
+class SQLStore(Store):
+    supports_transactions = True
+
+    def __init__(self, url: str) -> None:
+        self._database = _Database(url)
+        self.sqlite_path = self._database.sqlite_path
+        self._prepared = False
+
+    def apply(self, commands: Sequence[Command]) -> list[Reply | Exception]:
+        self._prepare()
+        known = self._load([c.id for c in commands if not isinstance(c, Update)])
+        writes = [c for c in commands if isinstance(c, Reserve | Update) and _may_apply(c, known.get(c.id))]
+        written = dict(zip(map(id, writes), self._write(writes), strict=True))
+        # Whoever lost a race, or met a locked row, needs the record as it is now.
+        known |= self._load([command.id for command in writes if written[id(command)] is None])
+        return [written.get(id(c)) or known.get(c.id) or Reply(False, 0) for c in commands]
+
+    def scan(self) -> Iterator[tuple[Record, int]]:
+        self._prepare()
+        after = ""
+        while rows := self._execute(_SCAN, after):
+            yield from ((_record(row), row[0]) for row in rows)
+            after = rows[-1][1]
+
+    def purge(self) -> bool:
+        self._prepare()
+        # Looking first leaves SQLite's write lock alone when there is nothing to do.
+        return bool(self._execute(_EXPIRED + " LIMIT 1")) and len(self._execute(_PURGE)) == _PAGE
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _execute(self, sql: str, *values: object) -> list[Row]:
+        return self._database.autocommit(lambda c: c.execute(_spell(sql, type(c)), *values))
+
+    def _load(self, ids: Sequence[str]) -> dict[str, Reply]:
+        if not ids:
+            return {}
+        wanted = [(record_id,) for record_id in set(ids)]
+        rows = self._database.autocommit(lambda c: c.execute_batch(_spell(_LOAD, type(c)), _IDS, wanted))
+        return {row[1]: Reply(False, row[0], _record(row)) for row in rows}
+
+    def _write(self, commands: Sequence[Reserve | Update]) -> Sequence[Reply | Exception | None]:
+        if not commands:
+            return []
+        if len(commands) == 1 and not _ids_to_lock(commands):
+            return self._database.autocommit(partial(_write, commands=commands))  # It is one statement.
+        return self._database.transact_batch(commands, _write)
+
+    def _prepare(self) -> None:
+        if self._prepared:
+            return
+        try:
+            [(version,)] = self._execute("SELECT version FROM askonce_keys_format")
+        except UnavailableError:
+            raise
+        except DatabaseError:
+            version = self._database.transact(_create_tables)
+        if version != FORMAT:
+            raise UnavailableError(f"askonce_keys has format {version}, not {FORMAT}: upgrade askonce.")
+        self._prepared = True
+
+
+def _create_tables(connection: Connection) -> int:
+    connection.lock(["askonce_keys_format"])
+    connection.execute("CREATE TABLE IF NOT EXISTS askonce_keys_format (version INTEGER PRIMARY KEY)")
+    if found := connection.execute("SELECT version FROM askonce_keys_format"):
+        return int(found[0][0])
+    connection.execute_script(_SCHEMA)
+    if connection.engine == "postgresql":
+        connection.execute(_POSTGRES_TUNING)
+    connection.execute("INSERT INTO askonce_keys_format VALUES (?)", FORMAT)
+    return FORMAT
+
+
+def _may_apply(command: Reserve | Update, found: Reply | None) -> bool:
+    if isinstance(command, Update) or found is None or found.record is None:
+        return True
+    return found.record.version == command.replacing
+
+
+def _ids_to_lock(commands: Sequence[Reserve | Update]) -> list[str]:
+    """Without a lock, another process could reserve one of these and its handler take the row, all between
+    an INSERT's look at the table and its write."""
+    return [command.id for command in commands if isinstance(command, Reserve) and command.transactional]
+
+
+def _write(connection: Connection, commands: Sequence[Reserve | Update]) -> list[Reply | None]:
+    connection.lock(_ids_to_lock(commands))
+    groups: dict[tuple[str, Columns], list[Row]] = {}
+    statements = []
+    for command in commands:
+        sql, columns, row = _statement(command)
+        groups.setdefault((sql, columns), []).append(row)
+        statements.append(sql)
+    applied = {
+        (sql, owner): Reply(True, now_ms)
+        for (sql, columns), rows in sorted(groups.items(), key=lambda group: group[0][1] is _UPDATING)
+        for owner, now_ms in connection.execute_batch(_spell(sql, type(connection)), columns, rows)
+    }
+    return [applied.get((sql, c.owner)) for sql, c in zip(statements, commands, strict=True)]
+
+
+def _statement(c: Reserve | Update) -> tuple[str, Columns, Row]:
+    row: Row
+    if isinstance(c, Update):
+        row = (c.id, c.owner, str(c.was), str(c.state), c.lease_ms, c.keep_ms, int(c.rerun), c.result)
+        return _UPDATE_WAITING if c.may_wait else _UPDATE_UNLOCKED, _UPDATING, row
+    row = (c.id, c.owner, c.fingerprint, c.key, c.operation, c.attempt, int(c.rerun), int(c.transactional))
+    row += (c.lease_ms, c.keep_ms, min(c.ttl_ms, c.keep_ms))
+    return (_REPLACE, _REPLACING, row + c.replacing) if c.replacing else (_INSERT, _RESERVING, row)
+
+
+def _record(row: Row) -> Record:
+    return msgspec.convert(row[1:], Record, strict=False)
+
+
+@cache
+def _spell(sql: str, dialect: type[Connection]) -> str:
+    return Template(sql).substitute(now=_NOW[dialect.engine], skip_locked=dialect.skip_locked)

@@ -1,0 +1,78 @@
+"""Records a response that an application gives as an iterator: WSGI, and Django's streaming responses."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+
+from askonce.idempotency.exchange import Exchange
+
+
+class _Recorded:
+    """A class, because a generator that is closed or dropped before its first step runs none of its code."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+
+    def close(self) -> None:
+        if self._exchange.running:
+            self._exchange.post(self._exchange.stopped_by(None))
+
+    def __del__(self) -> None:
+        # Dropped unclosed. Without this the lease would be renewed for as long as the process lives.
+        exchange = self._exchange
+        if exchange.running and exchange.lease:
+            exchange.stopped_by(None)
+            assert exchange.lease.ending is not None
+            exchange.lease.leave_to_keeper(exchange.lease.ending)
+
+
+class RecordedChunks(_Recorded):
+    """Passes chunks on, and ends the key before the one that completes the response."""
+
+    def __init__(self, exchange: Exchange, chunks: Iterator[bytes], then: Callable[[], object]) -> None:
+        super().__init__(exchange)
+        self._chunks, self._then = chunks, then
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self
+
+    def __next__(self) -> bytes:
+        exchange = self._exchange
+        with exchange.ending_on_error():
+            chunk = next(self._chunks, None)
+        if exchange.running and (ending := exchange.add(chunk or b"", last=chunk is None)):
+            exchange.run(ending)
+        if chunk is None:
+            raise StopIteration
+        return chunk
+
+    def close(self) -> None:
+        """If the client has gone, go on for up to one lease, so that its retry gets the whole response."""
+        exchange = self._exchange
+        give_up_at = time.monotonic() + exchange.terms.lease_ms / 1000
+        try:
+            with suppress(StopIteration):
+                while exchange.running and not exchange.overflowed and time.monotonic() < give_up_at:
+                    next(self)
+        finally:
+            super().close()
+            self._then()
+
+
+class AsyncRecordedChunks(_Recorded):
+    def __init__(self, exchange: Exchange, chunks: AsyncIterator[bytes]) -> None:
+        super().__init__(exchange)
+        self._chunks = chunks
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        exchange = self._exchange
+        async with exchange.aending_on_error():
+            chunk = await anext(self._chunks, None)
+        if exchange.running and (ending := exchange.add(chunk or b"", last=chunk is None)):
+            await exchange.arun(ending)
+        if chunk is None:
+            raise StopAsyncIteration
+        return chunk
