@@ -52,7 +52,7 @@ class Gate(Input):
     attempt: Version = 1
 
 
-class Content(Input):
+class Content(Input, frozen=True):
     """What `content_fingerprint` hashes. `options` appear here as a `single_choice` interaction."""
 
     title: str

@@ -1,0 +1,20 @@
+"""What an admin decides about a Source."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from askonce.protocol.fields import MAX_REVIEWERS, Input, Name
+
+
+class SourcePolicy(Input, omit_defaults=False):
+    """A request can tighten who reviews and how many must approve, but never weaken either."""
+
+    #: Only these people decide. Empty means every active person.
+    reviewer_user_ids: Annotated[list[Name], Meta(max_length=MAX_REVIEWERS)] = []
+    required_approvals: Annotated[int, Meta(ge=1, le=MAX_REVIEWERS)] = 1
+    #: Whether the people named in a request's `requested_by` may approve it.
+    requester_may_approve: bool = False
+    #: Whether the live key may answer its own questions. Such an answer is never recorded as a person's.
+    allow_self_resolve: bool = False
+    require_idempotency_key: bool = False
