@@ -1,0 +1,40 @@
+"""`askonce serve`."""
+
+import asyncio
+from contextlib import closing, suppress
+
+import click
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", default=8642, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one."
+)
+@click.option(
+    "--workers", default=1, show_default=True, type=click.IntRange(1), help="Processes on this port."
+)
+def serve(host: str, port: int, workers: int) -> None:
+    """Run the server.
+
+    Settings come from the environment: ASKONCE_DATA, ASKONCE_DATABASE_URL, ASKONCE_SECRET_KEY,
+    ASKONCE_PUBLIC_URL and ASKONCE_CALLBACK_ALLOW.
+    """
+    # Imported here so that `askonce --help` does not load the server.
+    from askonce.server import process
+    from askonce.server.service import Service
+    from askonce.server.settings import Settings, SetupError
+    from askonce.server.welcome import welcome
+
+    try:
+        listener, address = process.listen(host, port)
+        settings = Settings.load(listening_at=address)
+        with closing(Service(settings)) as service:
+            greeting = asyncio.run(welcome(service))
+    except SetupError as error:
+        raise click.ClickException(str(error)) from error
+    click.echo(f"askonce is listening on {address} ({service.engine})")
+    if greeting:
+        click.echo(greeting)
+    with suppress(KeyboardInterrupt):
+        process.serve(listener, settings, workers)

@@ -1,0 +1,50 @@
+"""MCP at `/mcp`, for agents that hold a Source key."""
+
+import asyncio
+from importlib import import_module
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from askonce.extras import MissingExtraError
+from askonce.protocol.errors import Code, Refusal
+from askonce.server.api.endpoint import as_refusal, authenticate, send_refusal
+from askonce.server.operations.context import Context
+from askonce.server.rules.callers import SOURCES
+from askonce.server.service import Service
+
+
+class McpEndpoint:
+    """The MCP library takes over a second to import, so it is loaded for the first agent that calls."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._wanted = asyncio.Event()
+        self._ready = asyncio.Event()
+        self._app: ASGIApp | Refusal = Refusal(
+            Code.UNAVAILABLE, "MCP did not start; the server's log says why."
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            authorization = dict(scope["headers"]).get(b"authorization", b"")
+            caller = await authenticate(self._service, authorization, SOURCES)
+        except Exception as error:
+            return await send_refusal(send, as_refusal(error))
+        self._wanted.set()
+        await self._ready.wait()
+        if isinstance(self._app, Refusal):
+            return await send_refusal(send, self._app)
+        return await self._app({**scope, "askonce": Context(self._service, caller)}, receive, send)
+
+    async def run(self) -> None:
+        """Hold the library's task group open, from the first call until this task is cancelled."""
+        await self._wanted.wait()
+        try:
+            tools = await asyncio.to_thread(import_module, f"{__name__}.tools")
+            async with tools.serving() as self._app:
+                self._ready.set()
+                await asyncio.Future()
+        except MissingExtraError as error:
+            self._app = Refusal(Code.NOT_FOUND, str(error))
+        finally:
+            self._ready.set()

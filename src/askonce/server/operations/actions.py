@@ -1,0 +1,127 @@
+"""Everything that changes an Action."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar, cast
+
+from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.requests import Cancel, Claim, CreateAction, Decide, PatchAction, ReportOutcome, Resolve
+from askonce.protocol.responses import Action, Execution, Outcome
+from askonce.server.callbacks import require_deliverable
+from askonce.server.ids import new_id
+from askonce.server.operations.context import Context, allow
+from askonce.server.rules import asking, deciding, execution
+from askonce.server.rules.callers import PEOPLE, SOURCES, Caller, Role, SourceCaller
+from askonce.server.rules.state import ActionRecord, Change, dedupe_name
+from askonce.server.rules.views import action_view, execution_view
+from askonce.server.unit import Unit
+from askonce.server.writes import Reply
+
+C = TypeVar("C", bound=Caller)
+
+
+@allow(SOURCES)
+async def create(context: Context[SourceCaller], body: CreateAction) -> Reply[Action]:
+    """Ask a question.
+
+    201 for a new Action; 200 when it merged into the open Action with the same `dedupe_key`.
+    """
+    settings = context.service.settings
+    if body.callback_url:
+        require_deliverable(body.callback_url, settings)
+    name = dedupe_name(context.caller.source.id, context.caller.environment, body.dedupe_key)
+
+    def run(unit: Unit, caller: SourceCaller) -> Reply[Action]:
+        if caller.source.policy.require_idempotency_key and context.key is None:
+            raise Refusal(Code.IDEMPOTENCY_KEY_REQUIRED, "This Source must send an Idempotency-Key header.")
+        if existing := unit.open_action(name):
+            change = asking.merge(existing, body, caller, unit.people, unit.now_ms)
+        else:
+            change = asking.open_action(new_id("act", unit.now_ms), body, caller, unit.people, unit.now_ms)
+        unit.stage(change)
+        return Reply.of(action_view(change.action, caller, settings.public_url), 200 if existing else 201)
+
+    return await context.change(run, dedupe_name=name)
+
+
+@allow(SOURCES)
+async def patch(context: Context[SourceCaller], action_id: str, body: PatchAction) -> Reply[Action]:
+    """Edit an open Action.
+
+    A change of content or deadline makes a new version and voids the votes.
+    """
+    return await _apply(
+        context,
+        action_id,
+        lambda unit, action, caller: asking.patch(action, body, caller, unit.people, unit.now_ms),
+    )
+
+
+@allow(PEOPLE | {Role.TEST_KEY})
+async def decide(context: Context[Caller], action_id: str, body: Decide) -> Reply[Action]:
+    """Answer the version that you read, or vote on it."""
+
+    def rule(unit: Unit, action: ActionRecord, caller: Caller) -> list[Change]:
+        return deciding.decide(
+            action, body, caller, unit.source(action.source_id).policy, unit.people, unit.now_ms
+        )
+
+    return await _apply(context, action_id, rule)
+
+
+@allow(SOURCES)
+async def resolve(context: Context[SourceCaller], action_id: str, body: Resolve) -> Reply[Action]:
+    """Close your own Action, because it needs no answer any more."""
+    return await _apply(
+        context, action_id, lambda unit, action, caller: [deciding.resolve(action, body, caller, unit.now_ms)]
+    )
+
+
+@allow(SOURCES)
+async def cancel(context: Context[SourceCaller], action_id: str, body: Cancel) -> Reply[Action]:
+    """Withdraw a question."""
+    return await _apply(
+        context, action_id, lambda unit, action, caller: deciding.cancel(action, body, caller, unit.now_ms)
+    )
+
+
+@allow(SOURCES)
+async def claim(context: Context[SourceCaller], action_id: str, body: Claim) -> Reply[Execution]:
+    """Take the right to act on an approval.
+
+    201 for the first worker ever; 200, and a renewed lease, for that worker again.
+    """
+
+    def run(unit: Unit, caller: SourceCaller) -> Reply[Execution]:
+        action = unit.action(action_id, caller)
+        change = execution.claim(action, body, caller, unit.now_ms)
+        unit.stage(change)
+        return Reply.of(cast(Execution, execution_view(change.action)), 200 if action.lease else 201)
+
+    return await context.change(run, action_ids=[action_id])
+
+
+@allow(SOURCES | PEOPLE)
+async def report_outcome(context: Context[Caller], action_id: str, body: ReportOutcome) -> Reply[Outcome]:
+    """Record what came of a resolved Action.
+
+    201 the first time; 200 for the same outcome again. A person may once the outcome is unknown.
+    """
+
+    def run(unit: Unit, caller: Caller) -> Reply[Outcome]:
+        action = unit.action(action_id, caller)
+        unit.stage(*execution.report(action, body, caller, unit.source(action.source_id).policy, unit.now_ms))
+        return Reply.of(cast(Outcome, unit.action(action_id, caller).outcome), 200 if action.outcome else 201)
+
+    return await context.change(run, action_ids=[action_id])
+
+
+def _apply(
+    context: Context[C], action_id: str, rule: Callable[[Unit, ActionRecord, C], Sequence[Change]]
+) -> Awaitable[Reply[Action]]:
+    def run(unit: Unit, caller: C) -> Reply[Action]:
+        unit.stage(*rule(unit, unit.action(action_id, caller), caller))
+        return Reply.of(
+            action_view(unit.action(action_id, caller), caller, context.service.settings.public_url)
+        )
+
+    return context.change(run, action_ids=[action_id])

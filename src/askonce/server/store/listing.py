@@ -1,0 +1,57 @@
+"""Finding Actions, newest first. Every list goes through `Filter`, which hides what a caller may not see."""
+
+import re
+
+from askonce.db import Connection, Row
+from askonce.protocol.fields import Environment
+from askonce.protocol.requests import ActionQuery
+from askonce.server.rules.callers import Caller, PersonCaller, SourceCaller
+from askonce.server.rules.state import dedupe_name
+from askonce.server.store import sources
+from askonce.server.store.actions import searchable
+
+
+class Filter:
+    """A WHERE clause over `actions`. The SQL is the program's own; callers' text only ever goes in values."""
+
+    def __init__(self, caller: Caller, environment: Environment, source_id: str | None = None) -> None:
+        if isinstance(caller, SourceCaller):
+            environment, source_id = caller.environment, caller.source.id
+        self._environment, self._source_id = environment, source_id
+        self.conditions = ["environment = ?"]
+        self.values: list[object] = [environment]
+        if source_id:
+            self.add("source_id = ?", source_id)
+        if isinstance(caller, PersonCaller) and not caller.person.is_admin:
+            self.add("(is_restricted = 0 OR named_people LIKE ?)", f"%{caller.person.id}%")
+
+    def add(self, condition: str, *values: object) -> None:
+        self.conditions.append(condition)
+        self.values += values
+
+    def narrow(self, db: Connection, query: ActionQuery) -> None:
+        if query.status:
+            self.add("status = ?", query.status)
+        if query.priority:
+            self.add("priority = ?", query.priority)
+            if query.priority != "normal":
+                self.add("priority <> 'normal'")  # Spelled out, to match the partial index.
+        if query.execution:
+            self.add("execution_state = ?", query.execution)
+        if query.dedupe_key:
+            source_ids = [self._source_id] if self._source_id else [source.id for source in sources.every(db)]
+            names = [dedupe_name(source_id, self._environment, query.dedupe_key) for source_id in source_ids]
+            marks = ", ".join("?" * len(names)) or "NULL"
+            self.add(f"id IN (SELECT id FROM actions WHERE dedupe_name IN ({marks}))", *names)
+        for word in searchable(query.search).split()[:8]:
+            self.add("search_text LIKE ? ESCAPE '!'", "%" + re.sub(r"[!%_]", r"!\g<0>", word) + "%")
+        if query.cursor:
+            self.add("id < ?", query.cursor)
+
+    def page(self, db: Connection, columns: str, limit: int) -> tuple[list[Row], str | None]:
+        """These columns of the newest matches, and the cursor that leads to the rest."""
+        # The inner query can stay within an index; only the page's own rows are read whole.
+        newest = f"SELECT id FROM actions WHERE {' AND '.join(self.conditions)} ORDER BY id DESC LIMIT ?"
+        sql = f"SELECT id, {columns} FROM actions WHERE id IN ({newest}) ORDER BY id DESC"
+        rows = db.execute(sql, *self.values, limit + 1)
+        return [row[1:] for row in rows[:limit]], rows[limit - 1][0] if len(rows) > limit else None

@@ -1,0 +1,149 @@
+"""The write path. Every change to the database is a `Command`, and this is the only place that runs one.
+
+For each batch, in one transaction:
+
+1. lock the idempotency keys and dedupe keys that the commands name, then their Actions;
+2. only then read the clock, the callers and the key records;
+3. run the commands in arrival order, each checked against its caller and its key;
+4. write the Actions, events, deliveries and key records, in one statement each.
+
+Callers are answered after the commit.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, Generic, Self, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from askonce.db import Connection, Database
+from askonce.idempotency.rules import Verdict, judge
+from askonce.protocol.errors import Code, Refusal
+from askonce.server.rules.callers import Caller, Role, admit
+from askonce.server.store import actions, credentials, deliveries, events, idempotency_keys
+from askonce.server.store.idempotency_keys import KeyRecord
+from askonce.server.unit import Unit
+from askonce.server.vault import Vault
+
+T = TypeVar("T")
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Reply(Struct, Generic[T], frozen=True):
+    """A write's answer, already encoded, since a replay must give the very same one."""
+
+    status: int
+    data: bytes
+    replayed: bool = False
+
+    @classmethod
+    def of(cls, value: T, status: int = 200) -> Self:
+        return cls(status, _encode(value))
+
+    def read(self, kind: type[T]) -> T:
+        return msgspec.json.decode(self.data, type=kind)
+
+
+class RequestKey(Struct, frozen=True):
+    """An idempotency key hashed with its scope, and the fingerprint of the request that carried it."""
+
+    id: str
+    fingerprint: str
+    ttl_seconds: int
+
+
+class Command(Struct, frozen=True):
+    run: Callable[[Unit, Any], Reply[Any]]
+    caller: Caller
+    roles: frozenset[Role]
+    key: RequestKey | None = None
+    action_ids: Sequence[str] = ()
+    dedupe_name: str | None = None
+    #: Set for a command that runs SQL of its own. It gets a transaction to itself, under this lock, and its
+    #: stored reply is sealed, since it may hold a secret.
+    alone_under: str | None = None
+
+
+class WritePath:
+    def __init__(self, database: Database, vault: Vault, wake: Callable[[Sequence[str]], None]) -> None:
+        self._database = database
+        self._vault = vault
+        self._wake = wake
+        self._topics: list[str] = []
+
+    def apply(self, commands: Sequence[Command]) -> list[Reply[Any] | Exception]:
+        results: list[Reply[Any] | Exception] = []
+        for batch in _transactions(commands):
+            results += self._database.transact_batch(batch, self._apply_in)
+            # After a rollback this wakes waiters for nothing, which is harmless: they only read again.
+            if self._topics:
+                self._wake(self._topics)
+                self._topics = []
+        return results
+
+    def _apply_in(self, tx: Connection, commands: Sequence[Command]) -> list[Reply[Any] | Exception]:
+        key_ids = {command.key.id for command in commands if command.key}
+        dedupe_names = {command.dedupe_name for command in commands if command.dedupe_name}
+        tx.lock([*key_ids, *dedupe_names, *filter(None, [commands[0].alone_under])])
+        named_ids = {action_id for command in commands for action_id in command.action_ids}
+        locked = actions.lock_and_load(tx, named_ids.union(actions.open_ids(tx, dedupe_names)))
+
+        unit = Unit(tx, self._vault, tx.now_ms(), locked)
+        hashes = {command.caller.credential for command in commands if command.caller.credential}
+        callers = credentials.callers(tx, hashes, unit.now_ms)
+        known = idempotency_keys.load(tx, key_ids)
+        used: list[KeyRecord] = []
+
+        results: list[Reply[Any] | Exception] = []
+        for command in commands:
+            try:
+                credential = command.caller.credential
+                caller = admit(callers.get(credential) if credential else command.caller, command.roles)
+                results.append(self._run_once(command, caller, unit, known, used))
+            except Refusal as refusal:
+                if command.alone_under:
+                    raise  # To roll back what it has written.
+                results.append(refusal.with_traceback(None))
+
+        actions.save(tx, unit.changes)
+        events.add(tx, unit.changes)
+        deliveries.enqueue(unit)
+        idempotency_keys.save(tx, used)
+        if unit.topics:
+            tx.notify(list(unit.topics))
+            self._topics += unit.topics
+        return results
+
+    def _run_once(
+        self, command: Command, caller: Caller, unit: Unit, known: dict[str, KeyRecord], used: list[KeyRecord]
+    ) -> Reply[Any]:
+        if (key := command.key) is None:
+            return command.run(unit, caller)
+        verdict = judge(known.get(key.id), key.fingerprint, unit.now_ms)
+        if verdict is Verdict.REUSED:
+            raise Refusal(
+                Code.IDEMPOTENCY_KEY_REUSED,
+                "This Idempotency-Key was first used for a different request. "
+                "Send that request unchanged, or use a new key for a new request.",
+            )
+        if verdict is Verdict.REPLAY:
+            first = known[key.id]
+            return Reply(
+                first.status, self._vault.unseal(first.data) if first.is_sealed else first.data, True
+            )
+
+        reply = command.run(unit, caller)
+        is_sealed = command.alone_under is not None
+        data = self._vault.seal(reply.data) if is_sealed else reply.data
+        expires_at_ms = unit.now_ms + key.ttl_seconds * 1000
+        known[key.id] = KeyRecord(key.id, key.fingerprint, expires_at_ms, reply.status, int(is_sealed), data)
+        used.append(known[key.id])
+        return reply
+
+
+def _transactions(commands: Sequence[Command]) -> Iterator[list[Command]]:
+    for is_alone, run in groupby(commands, key=lambda command: command.alone_under is not None):
+        together = list(run)
+        yield from ([command] for command in together) if is_alone else [together]
