@@ -24,7 +24,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_STORE = "sqlite:///askonce-keys.db"
 _HANDED_TO_WORKERS = "_ASKONCE_PROXY_SETTINGS"
-_MARKERS = ("data_write", "key_optional", "rerun_if_abandoned", "read_only")
 
 
 class _List(click.Option):
@@ -114,9 +113,9 @@ def _build(settings: dict[str, Any]) -> ASGIApp:
             raise ValueError(f"--{option.replace('_', '-')}: {error}") from None
 
     patterns: dict[str, routes.Marker] = {}
-    for name in _MARKERS:
-        for pattern in settings[name]:
-            patterns[pattern] = patterns.get(pattern, routes.UNMARKED) | getattr(routes, name)
+    for name, marker in routes.MARKERS.items():
+        for pattern in settings.get(name, ()):
+            patterns[pattern] = patterns.get(pattern, routes.UNMARKED) | marker
     names = settings["scope_header"]
     return IdempotencyMiddleware(
         Proxy(server("upstream"), release_on=settings["release_on"], preserve_host=settings["preserve_host"]),

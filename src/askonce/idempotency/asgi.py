@@ -1,7 +1,7 @@
 """The layer as ASGI middleware."""
 
 import asyncio
-import inspect
+import gc
 import sys
 import time
 import traceback
@@ -28,6 +28,7 @@ from askonce.idempotency.stores import Store
 EXCHANGE = "askonce.exchange"
 # With these, part of a response would bypass `send` and so the store.
 _UNRECORDABLE = frozenset({"http.response.pathsend", "http.response.zerocopysend", "http.response.trailers"})
+_BUSY = 16  # Writes waiting at once.
 _WANTED = frozenset({b"idempotency-key", b"content-length", b"content-type", b"accept-encoding", b"host"})
 
 
@@ -39,10 +40,17 @@ class IdempotencyMiddleware:
     """
 
     def __init__(
-        self, app: ASGIApp, *, store: str | Store, scope: Callable[[Request], Any], **options: Unpack[Options]
+        self,
+        app: ASGIApp,
+        *,
+        store: str | Store,
+        scope: Callable[[Request], Any],
+        tune_gc: bool = True,
+        **options: Unpack[Options],
     ) -> None:
         self.app = app
         self._layer = Layer(store, scope, **options)
+        self._tune_gc = tune_gc
         self._table: RouteTable | None = None
         self._introduced = False
 
@@ -64,6 +72,9 @@ class IdempotencyMiddleware:
         if outer is not None:
             raise RuntimeError(f"Two idempotency layers cover {path}. Mark it read_only in the outer one.")
 
+        if self._tune_gc and self._layer.ledger.writer.queued >= _BUSY:
+            self._tune_gc = False
+            _collect_less_often()
         raw_path = scope.get("raw_path") or quote(scope["path"]).encode()
         exchange = Exchange(self._layer, marker, method, raw_path, scope.get("query_string", b""))
         token = active.set(exchange)
@@ -79,7 +90,7 @@ class IdempotencyMiddleware:
                     await _read(body, receive)
                     if not found.deferred:
                         caller = self._layer.scope(Request(scope, _Call(exchange, receive, send).receive))
-                        await exchange.areserve(await caller if inspect.isawaitable(caller) else caller)
+                        await exchange.areserve(await caller if hasattr(caller, "__await__") else caller)
             except RefusedError as error:
                 exchange.refuse(error)
             except HTTPException as error:
@@ -195,6 +206,15 @@ class _Call:
         modules = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)}
         cut = "starlette.middleware.base" in modules and "starlette.background" not in modules
         return cut and isinstance(error, Exception) and not exchange.recorded
+
+
+def _collect_less_often() -> None:
+    """Requests that wait for one commit look like long-lived objects to a collector that runs every 700
+    allocations. It then walks the whole heap several times a second, finds nothing, and stalls every request.
+    """
+    young, *older = gc.get_threshold()
+    if young in (700, 2000):  # Python's defaults. An application's own choice stands.
+        gc.set_threshold(10_000, *older)
 
 
 async def respond(response: Response, send: Send) -> None:

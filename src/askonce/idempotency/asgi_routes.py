@@ -2,9 +2,13 @@
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
+
+from starlette.routing import Match
 
 from askonce.idempotency.routes import UNMARKED, Marker, marker_of
 
@@ -37,14 +41,24 @@ class RouteTable:
 
     def __init__(self, app: Any, *, entered_by: Any) -> None:
         self._routes: list[Any] = app.routes
-        # Other middleware may rewrite the path, or answer a path that has no route. Then assume a write.
-        self._unmatched = _NOWHERE if _only_routes(entered_by, app) else UNKNOWN
+        self._only_routes = _only_routes(entered_by, app)
         self._build()
 
     def find(self, method: str, path: str, host: bytes) -> Found:
         if len(self._routes) != self._count:
             self._build()
-        return self._cached(method, path, host) if len(path) < 500 else self._find(method, path, host)
+        found = self._cached(method, path, host) if len(path) < 500 else self._find(method, path, host)
+        if isinstance(found, Found):
+            return found
+        if found is not None:
+            return found[0].find(method, found[1], host)
+        # Only the router's own word lets a write through: a route may have joined an included router since.
+        scope = _scope(method, path, host)
+        if not any(route.matches(scope)[0] is Match.FULL for route in self._routes):
+            # Other middleware may rewrite the path, or answer one that has no route. Then assume a write.
+            return _NOWHERE if self._only_routes else UNKNOWN
+        self._build()
+        return UNKNOWN if self._find(method, path, host) is None else self.find(method, path, host)
 
     def mounts(self) -> Iterator[tuple[str, Any]]:
         """The prefix and the application of each mount."""
@@ -61,22 +75,32 @@ class RouteTable:
     def _build(self) -> None:
         self._count = len(self._routes)
         self._entries = [_entry(route) for route in _flatten(self._routes) if not _is_websocket(route)]
+        # By the folder that their path starts with, so that a request is tried against few of them.
+        self._by_folder: defaultdict[str, list[int]] = defaultdict(list)
+        for index, entry in enumerate(self._entries):
+            fixed = entry.route.path_format.partition("{")[0] if entry.regex else ""
+            self._by_folder[fixed.rpartition("/")[0]].append(index)
+        self._depth = max((folder.count("/") for folder in self._by_folder), default=0) + 1
         self._cached = lru_cache(maxsize=2048)(self._find)
 
-    def _find(self, method: str, path: str, host: bytes) -> Found:
-        for route, regex, methods, inner, deferred in self._entries:
+    def _find(self, method: str, path: str, host: bytes) -> "Found | tuple[RouteTable, str] | None":
+        """The route, or the mount to look in and the rest of the path."""
+        folders = accumulate(path.split("/", self._depth)[:-1] or [""], "{}/{}".format)
+        for index in sorted([index for folder in folders for index in self._by_folder.get(folder, ())]):
+            route, regex, methods, inner, deferred = self._entries[index]
             if regex is None:  # A Host, or a kind of route that cannot be seen into.
-                scope = {"type": "http", "method": method, "path": path, "headers": [(b"host", host)]}
-                if inner is None:
-                    return UNKNOWN
-                if route.matches(scope)[1]:
-                    return inner.find(method, path, host)
+                if not hasattr(route, "host") or route.matches(_scope(method, path, host))[0] is Match.FULL:
+                    return (inner, path) if inner else UNKNOWN
             elif match := regex.match(path):
                 if inner is not None:
-                    return inner.find(method, "/" + match["path"], host)
+                    return inner, "/" + match["path"]
                 if not methods or method in methods or (method == "HEAD" and "GET" in methods):
                     return Found(marker_of(getattr(route, "endpoint", None), method), deferred)
-        return self._unmatched
+        return None
+
+
+def _scope(method: str, path: str, host: bytes) -> dict[str, Any]:
+    return {"type": "http", "method": method, "path": path, "headers": [(b"host", host)], "query_string": b""}
 
 
 def routed_app(app: Any) -> Any | None:

@@ -58,6 +58,7 @@ class Body:
         return self._file
 
     def close(self) -> None:
+        self._chunks = []
         if self._file is not None:
             self._file.close()
 

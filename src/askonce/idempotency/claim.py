@@ -69,7 +69,8 @@ class Terms:
             raise TypeError(f"store is a URL, such as 'sqlite:///keys.db', or a Store; got {store!r}.")
         self.ledger = ledger_for(store)
         self.lease_ms, self.ttl_ms = round(lease * 1000), round(ttl * 1000)
-        self.namespace = namespace
+        # Each `memory://` starts empty, so that tests do not meet, yet all share one pair of threads.
+        self.namespace = self.ledger.new_owner() if str(store).strip().startswith("memory:") else namespace
         self.on_outcome = on_outcome
 
     def require_transactions(self) -> None:
@@ -185,7 +186,7 @@ class Claim:
     async def arun(self, command: Command) -> bytes | None:
         assert self.lease is not None
         try:
-            answer = await self.terms.ledger.writer.submit((self.lease, command))
+            answer = await self.terms.ledger.ask((self.lease, command))
         except OverloadedError:
             answer = self._overloaded(command)
         except BaseException:
@@ -195,9 +196,7 @@ class Claim:
 
     def post(self, ending: Command) -> None:
         """Send an ending without waiting, as a cancelled task must."""
-        assert self.lease is not None
-        assert self.lease.ending is not None
-        self.terms.ledger.keeper.deliver(self.lease, self.lease.ending)
+        self._leave_to_keeper()
         self.report(ENDINGS[ending.state] if isinstance(ending, Update) else Outcome.EXECUTED)
 
     def report(self, outcome: Outcome) -> None:
@@ -223,15 +222,18 @@ class Claim:
     def _overloaded(self, command: Command) -> Answer:
         if isinstance(command, Reserve):
             return Outcome.STORE_UNAVAILABLE, 0, Reply(False, 0)
-        assert self.lease is not None
-        assert self.lease.ending is not None
-        self.terms.ledger.keeper.deliver(self.lease, self.lease.ending)
+        self._leave_to_keeper()
         return Outcome.UNSAVED, 0, Reply(False, 0)
 
     def _stopped_waiting(self, command: Command) -> None:
         if isinstance(command, Reserve):  # It may yet be granted, and nothing will run under it.
-            assert self.lease is not None
-            self.terms.ledger.keeper.deliver(self.lease, self._end(_RELEASED, None))
+            self._end(_RELEASED, None)
+        self._leave_to_keeper()
+
+    def _leave_to_keeper(self) -> None:
+        assert self.lease is not None
+        assert self.lease.ending is not None
+        self.terms.ledger.keeper.deliver(self.lease, self.lease.ending)
 
     def _answered(self, command: Command, answer: Answer) -> bytes | None:
         outcome, number, reply = answer

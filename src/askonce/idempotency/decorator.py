@@ -10,8 +10,16 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast, get_type_hints
 
+import msgspec
+
 from askonce.idempotency.claim import DEFAULT_MAX_RESULT_BYTES, Claim, Event, Terms, active
-from askonce.idempotency.errors import KeyInvalidError, RefusedError, ReplayedFailureError, ScopeRequiredError
+from askonce.idempotency.errors import (
+    KeyInvalidError,
+    NotReplayableError,
+    RefusedError,
+    ReplayedFailureError,
+    ScopeRequiredError,
+)
 from askonce.idempotency.leases import Command, Reserve
 from askonce.idempotency.rules import DEFAULT_TTL_SECONDS, MAX_KEY_LENGTH, digest
 from askonce.idempotency.scopes import scope_parts
@@ -184,7 +192,10 @@ class _Call(Claim):
     def replay(self, stored: bytes) -> Any:
         if stored.startswith(_RAISED):
             raise ReplayedFailureError(stored[1:].decode())
-        return self._codec.decode(memoryview(stored)[1:])
+        try:
+            return self._codec.decode(memoryview(stored)[1:])
+        except msgspec.ValidationError as error:
+            raise NotReplayableError(f"It has run, but its result no longer fits its type: {error}") from None
 
 
 def _key_text(key: Any) -> str:

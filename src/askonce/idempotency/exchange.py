@@ -9,7 +9,7 @@ from askonce.idempotency import responses
 from askonce.idempotency.bodies import Body, parse_length
 from askonce.idempotency.claim import DEFAULT_MAX_RESULT_BYTES, Claim, Event, Terms
 from askonce.idempotency.errors import KeyInvalidError, KeyRequiredError, RefusedError
-from askonce.idempotency.leases import Command, Reserve
+from askonce.idempotency.leases import Command, Reserve, State
 from askonce.idempotency.responses import Headers, Response
 from askonce.idempotency.routes import Marker, Patterns
 from askonce.idempotency.rules import InvalidKeyError, parse_key
@@ -19,6 +19,7 @@ from askonce.idempotency.stores import Store
 log = logging.getLogger("askonce.idempotency")
 
 DEFAULT_MAX_REQUEST_BYTES = 100 * 1024 * 1024
+_ANYONE_CAN_CAUSE = (307, 308, 401, 403, 404, 405)
 _FAILED = responses.problem(
     500,
     "idempotency_failed_after_effect",
@@ -31,7 +32,7 @@ class Options(TypedDict, total=False):
 
     lease: float
     ttl: float
-    routes: Mapping[str, Marker]
+    routes: Mapping[str, Marker | str]
     namespace: str
     max_request_bytes: int
     max_response_bytes: int
@@ -171,7 +172,10 @@ class Exchange(Claim):
             )
         self._chunks = None
         if self.status >= 400 or (self.status in (307, 308) and self._only_moves_the_slash()):
-            return self.failure(result)
+            ending = self.failure(result)
+            if self.status in _ANYONE_CAN_CAUSE and ending.state is State.RELEASED:
+                ending.keep_ms = 1  # Counting such attempts would let a stranger fill the store.
+            return ending
         return self.success(result)
 
     def _only_moves_the_slash(self) -> bool:

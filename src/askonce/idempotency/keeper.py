@@ -20,6 +20,7 @@ log = logging.getLogger("askonce.idempotency")
 _RESEND_EVERY_SECONDS = 0.25
 _RESEND_FOR_SECONDS = 3600
 _PURGE_EVERY_SECONDS = 60
+_PURGE_PAUSE_SECONDS = 0.02  # Between the pages of a backlog, to let requests through.
 _BATCH = 128
 
 
@@ -106,7 +107,8 @@ class Keeper:
                 return
             tick = self._shortest_lease_ms / 8000
             if not self._closed:
-                self._wake.wait(min(tick, _RESEND_EVERY_SECONDS) if unsettled or not purge_at else tick)
+                pause = _PURGE_PAUSE_SECONDS if not purge_at else _RESEND_EVERY_SECONDS if unsettled else tick
+                self._wake.wait(min(tick, pause))
 
     def _tend(self) -> bool:
         """Send what is due. True if something is left to send again."""

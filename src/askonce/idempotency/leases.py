@@ -84,7 +84,7 @@ class Reserve(Struct, array_like=True, tag="reserve", gc=False):
     transactional: bool
     lease_ms: int
     keep_ms: int  # It expires this long from now.
-    ttl_ms: int  # A hint for purging: it will not expire sooner than this, whatever becomes of it.
+    ttl_ms: int  # A hint for purging: unless it is released, it will not expire sooner than this.
     replacing: tuple[str, State, int] | None = None
 
 

@@ -1,7 +1,6 @@
 """A store, its batching writer and its lease keeper: one set for each store in each process.
 
-Leases are taken up and put down on the writer's thread, as the store replies. A caller that is cancelled
-while it waits therefore leaves nothing half done.
+Leases are taken up and put down here, as the store replies, whether or not their caller is still waiting.
 """
 
 import atexit
@@ -42,6 +41,9 @@ _NO_REPLY = Reply(False, 0)
 
 
 class Ledger:
+    _quiet: bool  # The last batch was of one command.
+    _short_cut_taken: bool
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.keeper = Keeper(store)
@@ -50,6 +52,18 @@ class Ledger:
 
     def new_owner(self) -> str:
         return f"{self._process}{next(self._serial):x}"
+
+    async def ask(self, job: Job) -> Answer:
+        """`writer.submit`, unless nothing else is waiting and the store has a short cut."""
+        if self._quiet and not self._short_cut_taken and not self.writer.queued:
+            self._short_cut_taken, now = True, time.monotonic()
+            try:
+                reply = await self.store.apply_at_once(job[1])
+            finally:
+                self._short_cut_taken = False
+            if reply is not None and not _needs_takeover(answer := self._answer(job, reply, now)):
+                return answer
+        return await self.writer.submit(job)
 
     def close(self) -> None:
         """Finish what is queued and disconnect. Using the ledger again reconnects."""
@@ -62,26 +76,25 @@ class Ledger:
     def _start(self) -> None:
         self.writer: BatchWriter[Job, Answer] = BatchWriter(self._apply, name="askonce-keys")
         self._process, self._serial = secrets.token_hex(10), count()
+        self._quiet, self._short_cut_taken = True, False
 
     def _apply(self, jobs: Sequence[Job]) -> list[Answer]:
-        now = time.monotonic()
-        answers: list[Answer] = []
-        takeovers: dict[int, Reserve] = {}
-        for (lease, command), reply in zip(jobs, self._send([job[1] for job in jobs]), strict=True):
-            if isinstance(command, Reserve):
-                answer = self._reserved(lease, command, reply, now)
-                if answer[0] is None and not answer[1]:
-                    takeovers[len(answers)] = _takeover(command, answer[2])
-            else:
-                answer = self._ended(lease, command, reply)
-            answers.append(answer)
-        if takeovers:
-            replies = self._send(list(takeovers.values()))
-            for (index, command), reply in zip(takeovers.items(), replies, strict=True):
+        now, self._quiet = time.monotonic(), len(jobs) == 1
+        replies = self._send([command for _, command in jobs])
+        answers = [self._answer(job, reply, now) for job, reply in zip(jobs, replies, strict=True)]
+        if free := [index for index, answer in enumerate(answers) if _needs_takeover(answer)]:
+            takeovers = [_takeover(jobs[index][1], answers[index][2]) for index in free]
+            for index, command, reply in zip(free, takeovers, self._send(takeovers), strict=True):
                 answer = self._reserved(jobs[index][0], command, reply, now)
                 # Still free and still not ours: a handler's open transaction holds it.
-                answers[index] = answer if answer[0] or answer[1] else (Outcome.IN_PROGRESS, 0, answer[2])
+                answers[index] = (Outcome.IN_PROGRESS, 0, answer[2]) if _needs_takeover(answer) else answer
         return answers
+
+    def _answer(self, job: Job, reply: Reply | Exception, now: float) -> Answer:
+        lease, command = job
+        if isinstance(command, Reserve):
+            return self._reserved(lease, command, reply, now)
+        return self._ended(lease, reply)
 
     def _reserved(self, lease: Lease, command: Reserve, reply: Reply | Exception, now: float) -> Answer:
         if isinstance(reply, Exception):
@@ -99,19 +112,14 @@ class Ledger:
             self.keeper.deliver(lease, lease.ending)
         return None, command.attempt, reply
 
-    def _ended(self, lease: Lease, command: Command, reply: Reply | Exception) -> Answer:
-        if isinstance(command, Update):
-            outcome, settled = ending_of(command, reply), is_settled(command, reply)
-        else:  # A look at whether the handler's transaction committed.
-            assert lease.ending is not None
-            settled = is_settled(lease.ending, reply)
-            outcome = ending_of(lease.ending, reply)
-        if settled:
+    def _ended(self, lease: Lease, reply: Reply | Exception) -> Answer:
+        """The command was the lease's ending, or a look at whether the handler's own commit ended it."""
+        assert lease.ending is not None
+        if is_settled(lease.ending, reply):
             self.keeper.held.pop(lease.owner, None)
         else:
-            assert lease.ending is not None
             self.keeper.deliver(lease, lease.ending)
-        return outcome, 0, _NO_REPLY if isinstance(reply, Exception) else reply
+        return ending_of(lease.ending, reply), 0, _NO_REPLY if isinstance(reply, Exception) else reply
 
     def _send(self, commands: Sequence[Command]) -> list[Reply | Exception]:
         """Owner tokens make every command safe to send twice, which mends a lost reply or connection."""
@@ -134,7 +142,12 @@ class Ledger:
             return [error] * len(commands)
 
 
-def _takeover(command: Reserve, reply: Reply) -> Reserve:
+def _needs_takeover(answer: Answer) -> bool:
+    return answer[0] is None and not answer[1]
+
+
+def _takeover(command: Command, reply: Reply) -> Reserve:
+    assert isinstance(command, Reserve)
     if (record := reply.record) is None:
         return command
     return replace(
@@ -150,9 +163,7 @@ _ledgers: dict[object, Ledger] = {}
 
 
 def ledger_for(store: str | Store) -> Ledger:
-    """Everything that names one store shares its threads and connections. Each `memory://` is a new store."""
-    if isinstance(store, str) and store.strip().startswith("memory:"):
-        store = open_store(store)
+    """Everything that names one store shares its threads and connections."""
     name = (store, os.getcwd()) if isinstance(store, str) else store  # A SQLite path may be relative.
     if name not in _ledgers:
         _ledgers.setdefault(name, Ledger(open_store(store) if isinstance(store, str) else store))

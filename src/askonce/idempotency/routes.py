@@ -52,6 +52,14 @@ key_optional = Marker(optional=True)
 rerun_if_abandoned = Marker(rerun=True)
 #: It records its response in its own transaction, with `current().record`.
 transactional = Marker(transactional=True)
+#: For settings files and command lines.
+MARKERS = {
+    "data_write": data_write,
+    "key_optional": key_optional,
+    "rerun_if_abandoned": rerun_if_abandoned,
+    "transactional": transactional,
+    "read_only": read_only,
+}
 
 
 def marker_of(handler: Any, method: str) -> Marker:
@@ -77,13 +85,14 @@ class Patterns:
     `*` is any text and `{name}` is one segment. A trailing slash makes no difference.
     """
 
-    def __init__(self, patterns: Mapping[str, Marker]) -> None:
+    def __init__(self, patterns: Mapping[str, Marker | str]) -> None:
         self._entries: list[tuple[str, re.Pattern[str], Marker]] = []
-        for pattern, marker in patterns.items():
+        for pattern, given in patterns.items():
+            marker = MARKERS.get(given) if isinstance(given, str) else given
             if not (parts := _PATTERN.fullmatch(pattern.strip())):
                 raise ValueError(f"{pattern!r} is not a route pattern, such as 'POST /v1/reports/*'.")
             if not isinstance(marker, Marker):
-                raise TypeError(f"The route {pattern!r} needs a marker, such as read_only; got {marker!r}.")
+                raise TypeError(f"The route {pattern!r} needs one of {', '.join(MARKERS)}; got {given!r}.")
             pieces = re.split(r"(\*|\{[^/}]*\})", parts[2].removesuffix("/"))
             pieces[::2] = map(re.escape, pieces[::2])
             pieces[1::2] = [".*" if piece == "*" else "[^/]+" for piece in pieces[1::2]]

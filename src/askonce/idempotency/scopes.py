@@ -9,11 +9,12 @@ from askonce.idempotency.errors import ScopeRequiredError
 Part = str | int | UUID
 #: A verified, stable identity, such as a user's id or (app, tenant). None if the caller has none.
 Scope = Part | Sequence[Part | None] | None
+_SEVERAL = (tuple, list)
 
 
 def scope_parts(scope: Scope) -> list[str]:
     parts = []
-    for part in scope if isinstance(scope, tuple | list) else (scope,):
+    for part in scope if isinstance(scope, _SEVERAL) else (scope,):
         if part is None or part is False or part == "":
             raise ScopeRequiredError
         # Other objects print as an address, or as a name that two callers may share.

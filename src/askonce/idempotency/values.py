@@ -1,5 +1,7 @@
 """Arguments and results of functions as bytes: by their types, and never by pickle."""
 
+import sys
+from collections.abc import Callable
 from hashlib import sha256
 from pathlib import PurePath
 from typing import Any
@@ -15,6 +17,17 @@ def _dump(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not plain data")
 
 
+def _dump_in_order(value: Any) -> Any:
+    """Pydantic's JSON lists a set in an order that differs between processes."""
+    if not hasattr(value, "model_dump"):
+        return _dump(value)
+    return _in_order(value.model_dump(), sys.modules["pydantic_core"].to_jsonable_python)
+
+
+def _in_order(value: Any, hook: Callable[[Any], Any]) -> Any:
+    return msgspec.to_builtins(value, str_keys=True, order="sorted", enc_hook=hook, builtin_types=[bytes])
+
+
 def _load(kind: Any, value: Any) -> Any:
     if hasattr(kind, "model_validate"):
         return kind.model_validate(value, strict=False)
@@ -23,7 +36,6 @@ def _load(kind: Any, value: Any) -> Any:
     raise TypeError(f"{kind.__name__} is not plain data")
 
 
-_canonical = msgspec.json.Encoder(enc_hook=_dump, order="sorted").encode
 _pack = msgspec.msgpack.Encoder(enc_hook=_dump).encode
 
 
@@ -32,7 +44,7 @@ def fingerprint(arguments: dict[str, Any]) -> str:
     hashed = sha256()
     for name in sorted(arguments):
         try:
-            hashed.update(b"%b=%b\n" % (name.encode(), _canonical(arguments[name])))
+            hashed.update(msgspec.json.encode((name, _in_order(arguments[name], _dump_in_order))))
         except TypeError as error:
             raise TypeError(
                 f"The argument {name!r} cannot be compared between calls: {error}. "

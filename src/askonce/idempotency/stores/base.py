@@ -19,6 +19,13 @@ class Store(ABC):
         A command may arrive twice. Reservations take effect before the updates that follow them.
         """
 
+    async def apply_at_once(self, command: Command) -> Reply | None:
+        """A short cut for a lone command, if the store has one that leaves the event loop free.
+
+        None means that the command may or may not have been applied, and must go through `apply`.
+        """
+        return None
+
     @abstractmethod
     def scan(self) -> Iterator[tuple[Record, int]]:
         """Every record, without its result, and the store's time. In any order."""

@@ -1,11 +1,13 @@
 """Redis and Valkey, alone or as a cluster. A record is a hash that Redis itself expires."""
 
+import asyncio
 import logging
+import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha1
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -16,11 +18,13 @@ from askonce.idempotency.stores.base import Store
 with needs_extra("redis", "The Redis store"):
     import redis
     from redis.backoff import NoBackoff
-    from redis.exceptions import NoScriptError
+    from redis.exceptions import NoScriptError, ReadOnlyError
     from redis.retry import Retry
 
 log = logging.getLogger("askonce.idempotency")
 
+_FITS_A_SOCKET_BUFFER = 8192
+_PATIENCE_SECONDS = 0.25
 _PREFIX = "askonce:1:"  # The number is the record's format.
 # Commands and records are MessagePack arrays in the order of their fields. Results travel beside them,
 # since Redis's MessagePack has no binary type. The reply is the time, then for each command 1 (applied),
@@ -72,24 +76,45 @@ class RedisStore(Store):
     def __init__(self, url: str) -> None:
         self._url = url
         self._node = redis.Redis.from_url(url, **_options())
+        self._node.connection_pool.connection_kwargs["decode_responses"] = False  # Whatever the URL says.
         self._client: redis.Redis | redis.RedisCluster | None = None
+        self._idle: list[Any] = []
         self._lock = threading.Lock()
 
     def apply(self, commands: Sequence[Command]) -> Sequence[Reply | Exception]:
         client = self._client or self._connect()
-        if isinstance(client, redis.Redis):
-            return _replies(_evaluate(client, _arguments(commands)))
+        if client is self._node:
+            return _replies(_evaluate(self._ask_node, _arguments(commands)))
         # A script may touch only one slot of a cluster, so there each command is a call of its own.
         calls = [_arguments([command]) for command in commands]
-        pipeline = client.pipeline()
+        pipeline = cast(Any, client).pipeline()
         for call in calls:
             pipeline.execute_command("EVALSHA", _SHA, *call)
         replies: list[Reply | Exception] = []
         for call, answer in zip(calls, pipeline.execute(raise_on_error=False), strict=True):
             if isinstance(answer, NoScriptError):
-                answer = _evaluate(client, call)
+                answer = _evaluate(client.execute_command, call)
             replies += [answer] if isinstance(answer, Exception) else _replies(answer)
         return replies
+
+    async def apply_at_once(self, command: Command) -> Reply | None:
+        """Passing a command to the writer's thread and back takes as long as Redis does to answer it."""
+        large = isinstance(command, Update) and len(command.result or b"") > _FITS_A_SOCKET_BUFFER
+        if large or (connection := self._idle_connection()) is None:
+            return None
+        reply = None
+        try:
+            if (socket := getattr(connection, "_sock", None)) is not None:
+                connection.send_command("EVALSHA", _SHA, *_arguments([command]))
+                if await _readable(socket.fileno()):
+                    [reply] = _replies(connection.read_response())
+        except (redis.RedisError, NotImplementedError):  # Windows' event loop watches no sockets.
+            pass
+        finally:
+            if reply is None:
+                connection.disconnect()  # Its reply may still come.
+            self._idle.append(connection)
+        return reply
 
     def scan(self) -> Iterator[tuple[Record, int]]:
         names = (self._client or self._connect()).scan_iter(match=_PREFIX + "*", count=1000)
@@ -104,7 +129,31 @@ class RedisStore(Store):
         return False
 
     def close(self) -> None:
+        while self._idle:
+            self._idle.pop().disconnect()
         (self._client or self._node).close()
+        self._client = None
+
+    def _ask_node(self, *words: object) -> Any:
+        """On a bare connection: the client's pool and bookkeeping cost more than the round trip does."""
+        if (connection := self._idle_connection()) is None:
+            pool = self._node.connection_pool
+            connection = pool.connection_class(**pool.connection_kwargs)
+        try:
+            connection.send_command(*words)
+            return connection.read_response()
+        except ReadOnlyError:  # It has become a replica; the name may lead to the new primary by now.
+            connection.disconnect()
+            raise
+        finally:
+            self._idle.append(connection)  # After a network error it has disconnected, and will reconnect.
+
+    def _idle_connection(self) -> Any:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            return None
+        return connection if connection.pid == os.getpid() else None
 
     def _connect(self) -> redis.Redis | redis.RedisCluster:
         with self._lock:
@@ -120,16 +169,33 @@ class RedisStore(Store):
             return self._client
 
 
+async def _readable(descriptor: int) -> bool:
+    loop = asyncio.get_running_loop()
+    ready: asyncio.Future[bool] = loop.create_future()
+
+    def settle(value: bool) -> None:
+        if not ready.done():
+            ready.set_result(value)
+
+    loop.add_reader(descriptor, settle, True)
+    timer = loop.call_later(_PATIENCE_SECONDS, settle, False)
+    try:
+        return await ready
+    finally:
+        timer.cancel()
+        loop.remove_reader(descriptor)
+
+
 def _options() -> dict[str, Any]:
     # The driver's own backoff would keep a whole batch waiting for a server that is down.
     return {"socket_timeout": 5, "socket_connect_timeout": 2, "retry": Retry(NoBackoff(), 0)}
 
 
-def _evaluate(client: Any, arguments: list[Any]) -> Any:
+def _evaluate(ask: Callable[..., Any], arguments: list[Any]) -> Any:
     try:
-        return client.execute_command("EVALSHA", _SHA, *arguments)
+        return ask("EVALSHA", _SHA, *arguments)
     except NoScriptError:
-        return client.execute_command("EVAL", _SCRIPT, *arguments)
+        return ask("EVAL", _SCRIPT, *arguments)
 
 
 def _arguments(commands: Sequence[Command]) -> list[Any]:

@@ -1,32 +1,34 @@
 """SQLite and PostgreSQL. The table can live in the application's own database.
 
-A batch first reads, outside any transaction, so replays and duplicates take no lock and cost no commit.
-What is left is written by a few set-based statements and one commit.
+A batch is a few set-based statements and one commit. Replays and duplicates are answered by a read outside
+any transaction, so they take no lock and wait for no disk.
 
 In transactional mode a handler holds its key's row until it commits. Every statement that could meet such
 a row skips locked rows, so one slow handler never holds up other keys.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from string import Template
 from typing import TypeVar
 
 import msgspec
 
 from askonce.db import Columns, Connection, Database, DatabaseError, Row, UnavailableError
-from askonce.idempotency.leases import Command, Record, Reply, Reserve, Update
+from askonce.idempotency.leases import Command, Read, Record, Reply, Reserve, State, Update
 from askonce.idempotency.stores.base import Store
 
 R = TypeVar("R")
+_Statement = tuple[str, Columns, list[Row], Row]  # The arguments of `execute_batch`.
 
 FORMAT = 1
 _PAGE = 1000
+_LARGE_BYTES = 16 * 1024
 
 # `purge_after_ms` is never later than `expires_at_ms`, and is not moved by renewing or finishing. Indexing
 # it instead spares those updates an index write.
 _SCHEMA = """
-CREATE TABLE askonce_keys (
+CREATE TABLE IF NOT EXISTS askonce_keys (
     id $key PRIMARY KEY,
     owner TEXT NOT NULL,
     state TEXT NOT NULL,
@@ -42,7 +44,7 @@ CREATE TABLE askonce_keys (
     purge_after_ms $int NOT NULL,
     result $blob
 ) $strict;
-CREATE INDEX askonce_keys_by_purge_time ON askonce_keys (purge_after_ms);
+CREATE INDEX IF NOT EXISTS askonce_keys_by_purge_time ON askonce_keys (purge_after_ms);
 """
 # Compressing a large response takes PostgreSQL several times longer than storing it.
 _POSTGRES_TUNING = "ALTER TABLE askonce_keys ALTER result SET STORAGE EXTERNAL"
@@ -87,6 +89,15 @@ _UPDATE = """
     RETURNING askonce_keys.owner, $now
 """
 _UPDATE_WAITING, _UPDATE_UNLOCKED = _UPDATE.format("b.id"), _UPDATE.format(_UNLOCKED)
+_RELEASE = _UPDATE_WAITING.replace("SET ", "SET purge_after_ms = $now + b.keep_ms, ")
+# In the order in which a batch runs them.
+_COLUMNS = {
+    _INSERT: _RESERVING,
+    _REPLACE: _REPLACING,
+    _UPDATE_WAITING: _UPDATING,
+    _UPDATE_UNLOCKED: _UPDATING,
+    _RELEASE: _UPDATING,
+}
 _EXPIRED = "SELECT id FROM askonce_keys WHERE purge_after_ms <= $now AND expires_at_ms <= $now"
 _PURGE = f"DELETE FROM askonce_keys WHERE id IN ({_EXPIRED} LIMIT {_PAGE} $skip_locked) RETURNING 1"
 
@@ -103,15 +114,21 @@ class SQLStore(Store):
     def __init__(self, url: str) -> None:
         self._database = _Database(url)
         self.sqlite_path = self._database.sqlite_path
-        self._prepared = False
+        self._prepared = self._keys_recur = False
 
     def apply(self, commands: Sequence[Command]) -> list[Reply | Exception]:
         self._prepare()
-        known = self._load([c.id for c in commands if not isinstance(c, Update)])
-        writes = [c for c in commands if isinstance(c, Reserve | Update) and _may_apply(c, known.get(c.id))]
+        # Reading first spares a replay the write, and costs a new key a round trip, so follow the traffic.
+        # SQLite always reads first: there a read is cheap, and a write waits for the one lock.
+        read_first = self._keys_recur or self.sqlite_path is not None
+        wanted = (Reserve, Read) if read_first else Read
+        known = self._load([c.id for c in commands if isinstance(c, wanted)])
+        writes = [c for c in commands if not isinstance(c, Read) and _may_apply(c, known.get(c.id))]
         written = dict(zip(map(id, writes), self._write(writes), strict=True))
         # Whoever lost a race, or met a locked row, needs the record as it is now.
         known |= self._load([command.id for command in writes if written[id(command)] is None])
+        if found := [c.id in known for c in commands if isinstance(c, Reserve)]:
+            self._keys_recur = all(found)
         return [written.get(id(c)) or known.get(c.id) or Reply(False, 0) for c in commands]
 
     def scan(self) -> Iterator[tuple[Record, int]]:
@@ -142,19 +159,26 @@ class SQLStore(Store):
     def _write(self, commands: Sequence[Reserve | Update]) -> Sequence[Reply | Exception | None]:
         if not commands:
             return []
-        if len(commands) == 1 and not _ids_to_lock(commands):
-            return self._database.autocommit(partial(_write, commands=commands))  # It is one statement.
-        return self._database.transact_batch(commands, _write)
+        statements = _statements(commands)
+        if len(statements) == 1 and not _ids_to_lock(commands):
+            try:
+                return self._database.autocommit(lambda c: _write(c, commands, statements))
+            except UnavailableError:
+                raise
+            except DatabaseError:
+                pass  # Nothing was written. Find the command that is at fault.
+        return self._database.transact_batch(commands, lambda c, some: _write(c, some, _statements(some)))
 
     def _prepare(self) -> None:
         if self._prepared:
             return
         try:
-            [(version,)] = self._execute("SELECT version FROM askonce_keys_format")
+            found = self._execute("SELECT version FROM askonce_keys_format")
         except UnavailableError:
             raise
         except DatabaseError:
-            version = self._database.transact(_create_tables)
+            found = []
+        version = found[0][0] if found else self._database.transact(_create_tables)
         if version != FORMAT:
             raise UnavailableError(f"askonce_keys has format {version}, not {FORMAT}: upgrade askonce.")
         self._prepared = True
@@ -184,30 +208,35 @@ def _ids_to_lock(commands: Sequence[Reserve | Update]) -> list[str]:
     return [command.id for command in commands if isinstance(command, Reserve) and command.transactional]
 
 
-def _write(connection: Connection, commands: Sequence[Reserve | Update]) -> list[Reply | None]:
+def _write(
+    connection: Connection, commands: Sequence[Reserve | Update], statements: Sequence[_Statement]
+) -> list[Reply | None]:
     connection.lock(_ids_to_lock(commands))
-    groups: dict[tuple[str, Columns], list[Row]] = {}
-    statements = []
-    for command in commands:
-        sql, columns, row = _statement(command)
-        groups.setdefault((sql, columns), []).append(row)
-        statements.append(sql)
     applied = {
-        (sql, owner): Reply(True, now_ms)
-        for (sql, columns), rows in sorted(groups.items(), key=lambda group: group[0][1] is _UPDATING)
-        for owner, now_ms in connection.execute_batch(_spell(sql, type(connection)), columns, rows)
+        (columns is _UPDATING, owner): Reply(True, now_ms)
+        for sql, columns, rows, values in statements
+        for owner, now_ms in connection.execute_batch(_spell(sql, type(connection)), columns, rows, *values)
     }
-    return [applied.get((sql, c.owner)) for sql, c in zip(statements, commands, strict=True)]
+    return [applied.get((isinstance(command, Update), command.owner)) for command in commands]
 
 
-def _statement(c: Reserve | Update) -> tuple[str, Columns, Row]:
-    row: Row
-    if isinstance(c, Update):
-        row = (c.id, c.owner, str(c.was), str(c.state), c.lease_ms, c.keep_ms, int(c.rerun), c.result)
-        return _UPDATE_WAITING if c.may_wait else _UPDATE_UNLOCKED, _UPDATING, row
-    row = (c.id, c.owner, c.fingerprint, c.key, c.operation, c.attempt, int(c.rerun), int(c.transactional))
-    row += (c.lease_ms, c.keep_ms, min(c.ttl_ms, c.keep_ms))
-    return (_REPLACE, _REPLACING, row + c.replacing) if c.replacing else (_INSERT, _RESERVING, row)
+def _statements(commands: Sequence[Reserve | Update]) -> list[_Statement]:
+    rows: dict[str, list[Row]] = {sql: [] for sql in _COLUMNS}
+    large: list[_Statement] = []
+    for c in commands:
+        if isinstance(c, Reserve):
+            rows[_REPLACE if c.replacing else _INSERT].append((
+                c.id, c.owner, c.fingerprint, c.key, c.operation, c.attempt, int(c.rerun),
+                int(c.transactional), c.lease_ms, c.keep_ms, min(c.ttl_ms, c.keep_ms), *(c.replacing or ()),
+            ))  # fmt: skip
+            continue
+        sql = (_RELEASE if c.state is State.RELEASED else _UPDATE_WAITING) if c.may_wait else _UPDATE_UNLOCKED
+        row = (c.id, c.owner, str(c.was), str(c.state), c.lease_ms, c.keep_ms, int(c.rerun))
+        if c.result is None or len(c.result) < _LARGE_BYTES:
+            rows[sql].append((*row, c.result))
+        else:  # A batch reaches PostgreSQL as JSON, which is several times slower than a value of its own.
+            large.append((sql.replace("b.result", "?"), _UPDATING, [(*row, None)], (c.result,)))
+    return [*[(sql, columns, rows[sql], ()) for sql, columns in _COLUMNS.items() if rows[sql]], *large]
 
 
 def _record(row: Row) -> Record:
