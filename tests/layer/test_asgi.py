@@ -1,0 +1,405 @@
+"""Markers, scopes and endings under Starlette and FastAPI."""
+
+import asyncio
+import gc
+import tracemalloc
+from typing import Annotated
+
+import httpx2
+import psycopg
+import pytest
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request, WebSocket
+from fastapi.responses import FileResponse, JSONResponse, RedirectResponse, StreamingResponse
+from starlette.applications import Starlette
+from starlette.endpoints import HTTPEndpoint
+from starlette.responses import PlainTextResponse
+from starlette.routing import Host, Mount, Route, Router
+from starlette.testclient import TestClient
+
+from askonce.idempotency import (
+    IdempotencyMiddleware,
+    TransactionError,
+    by_header,
+    current,
+    data_write,
+    from_dependency,
+    key_optional,
+    read_only,
+    transactional,
+)
+from askonce.idempotency.asgi import respond
+from askonce.idempotency.fastapi import document_keys, scoped_by
+from askonce.idempotency.responses import Response
+from askonce.idempotency.stores import open_store
+from tests.support.programs import eventually
+
+LAYER = {"store": "memory://", "scope": by_header("x-user")}
+KEYED = {"x-user": "a", "idempotency-key": "k"}
+
+
+def protected(app=None, **options):
+    app = app or FastAPI()
+    app.add_middleware(IdempotencyMiddleware, **LAYER | options)
+    return app, TestClient(app)
+
+
+def handler(*markers):
+    def handle(request: Request):
+        return PlainTextResponse(str(request.url.path))
+
+    for marker in markers:
+        marker(handle)
+    return handle
+
+
+def marked_app():
+    class Things(HTTPEndpoint):
+        @read_only
+        def post(self, request):
+            return PlainTextResponse("searched")
+
+        def delete(self, request):
+            return PlainTextResponse("deleted")
+
+    app, outer, inner, mounted = FastAPI(), APIRouter(prefix="/v1"), APIRouter(prefix="/{shop}"), FastAPI()
+    for router in (app, inner, mounted):
+        router.post("/write")(handler())
+        router.post("/query")(handler(read_only))
+        router.post("/hook")(handler(key_optional))
+        router.post("/by-pattern")(handler())
+        router.get("/confirm")(handler(data_write))
+        router.get("/read")(handler())
+    app.post("/first/{anything}")(handler())
+    app.post("/first/shadowed")(handler(read_only))
+    outer.include_router(inner)
+    app.include_router(outer)
+    app.mount("/mounted", mounted)
+    app.mount("/plain", Router([Mount("/deep", routes=[Route("/things", Things)])]))
+    app.routes.append(Host("api.example.com", Router([Route("/ask", handler(read_only), methods=["POST"])])))
+    return app
+
+
+@pytest.mark.parametrize("root_path", ["", "/behind"])
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_markers_work_under_routers_mounts_and_classes(wrapped, root_path):
+    routes = {"*/by-pattern": read_only}
+    app = (
+        IdempotencyMiddleware(marked_app(), routes=routes, **LAYER)
+        if wrapped
+        else protected(marked_app(), routes=routes)[0]
+    )
+    client = TestClient(app, base_url=f"http://testserver{root_path}", root_path=root_path)
+    expected = {"POST /first/shadowed": 400, "POST /plain/deep/things": 200, "DELETE /plain/deep/things": 400}
+    for prefix in ("", "/v1/acme", "/mounted"):
+        expected |= {f"POST {prefix}/{name}": 200 for name in ("query", "query/", "hook", "by-pattern")}
+        expected |= {f"POST {prefix}/write": 400, f"GET {prefix}/confirm": 400, f"GET {prefix}/read": 200}
+        expected |= {f"POST {prefix}/read": 405, f"POST {prefix}/nowhere": 404}
+    assert {line: client.request(*line.split()).status_code for line in expected} == expected
+    assert client.post("/ask", headers={"host": "api.example.com"}).status_code == 200
+    assert [client.post("/hook", headers=KEYED).headers.get("idempotent-replayed") for _ in "12"] == [
+        None,
+        "true",
+    ]
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_the_docs_show_the_header_on_exactly_the_routes_that_need_it(started):
+    def required(schema):
+        return {
+            path: parameter["required"]
+            for path, operations in schema["paths"].items()
+            for operation in operations.values()
+            for parameter in operation.get("parameters", ())
+            if parameter["name"] == "Idempotency-Key" and "first" not in path
+        }
+
+    app, client = protected(marked_app(), routes={"*/by-pattern": read_only})
+    own = {"/write": True, "/confirm": True, "/hook": False}
+    if not started:
+        document_keys(app)
+    schema = client.get("/openapi.json").json() if started else app.openapi()
+    assert required(schema) == own | {f"/v1/{{shop}}{path}": needed for path, needed in own.items()}
+    assert required(client.get("/mounted/openapi.json").json()) == own
+    assert len(app.openapi()["paths"]["/write"]["post"]["parameters"]) == 1
+
+
+def test_routes_that_the_layer_could_not_foresee_are_protected():
+    app, client = protected()
+    app.include_router(router := APIRouter())
+    assert client.post("/late").status_code == 404
+    router.post("/late")(handler())
+    assert client.post("/late").status_code in (400, 404)  # Earlier FastAPI never sees the route.
+
+    def rewriting(inner):
+        return lambda scope, receive, send: inner(scope | {"path": "/write"}, receive, send)
+
+    app = marked_app()
+    app.add_middleware(rewriting)
+    assert protected(app)[1].post("/old-name").status_code == 400
+
+
+def test_a_redirect_to_the_slash_frees_the_key_and_a_handlers_redirect_does_not():
+    async def opaque(scope, receive, send):
+        await app(scope, receive, send)
+
+    app = FastAPI()
+    app.post("/write")(handler())
+    app.post("/moves")(lambda: RedirectResponse("/elsewhere"))
+    client = TestClient(IdempotencyMiddleware(opaque, **LAYER))
+    assert [client.post("/write/", headers=KEYED).status_code] == [200]
+    moved = [client.post("/moves", headers=KEYED | {"x-user": "b"}, follow_redirects=False) for _ in "12"]
+    assert (moved[1].status_code, moved[1].headers["idempotent-replayed"]) == (307, "true")
+
+
+def test_a_write_without_a_scope_is_refused():
+    app, client = protected()
+    app.post("/write")(handler())
+    refusal = client.post("/write", headers={"idempotency-key": "k"})
+    assert (refusal.status_code, refusal.json()["code"]) == (401, "idempotency_scope_required")
+    assert "x-user" in refusal.json()["detail"]
+
+    app, client = protected(scope=from_dependency)
+    app.post("/write")(handler())
+    with pytest.raises(RuntimeError, match="POST /write has no idempotency scope"):
+        client.post("/write", headers=KEYED)
+
+    forgot = FastAPI(dependencies=[scoped_by(lambda: "a")])
+    forgot.post("/write")(handler())
+    with pytest.raises(RuntimeError, match="needs IdempotencyMiddleware"):
+        TestClient(forgot).post("/write", headers=KEYED)
+
+
+def test_every_dependency_of_a_route_runs_before_a_replay():
+    admins = {"a"}
+
+    def user(x_user: Annotated[str, Header()]):
+        return {"id": x_user}
+
+    def admin(who: Annotated[dict, Depends(user)]):
+        if who["id"] not in admins:
+            raise HTTPException(403)
+
+    app, client = protected(
+        FastAPI(dependencies=[scoped_by(user, lambda who: who["id"])]), scope=from_dependency
+    )
+    router = APIRouter()
+    router.post("/write", dependencies=[Depends(admin)])(handler())
+    app.include_router(router)
+
+    @app.websocket("/socket")
+    async def socket(websocket: WebSocket):
+        await websocket.accept()
+        await websocket.send_text("hello")
+
+    assert [client.post("/write", headers=KEYED).status_code for _ in "12"] == [200, 200]
+    admins.clear()
+    assert client.post("/write", headers=KEYED).status_code == 403
+    with client.websocket_connect("/socket", headers=KEYED) as connection:
+        assert connection.receive_text() == "hello"
+
+
+def test_a_scope_may_read_the_body_and_use_the_applications_error_pages():
+    async def signed(request):
+        if await request.body() != b"signed":
+            raise HTTPException(403)
+        return "partner"
+
+    app, client = protected(scope=signed)
+    app.add_exception_handler(403, lambda request, error: PlainTextResponse("our page", 403))
+
+    @app.post("/hook")
+    async def hook(request: Request):
+        return PlainTextResponse(await request.body())
+
+    assert client.post("/hook", headers=KEYED, content=b"forged").text == "our page"
+    assert client.post("/hook", headers=KEYED, content=b"signed").text == "signed"
+
+
+def test_current_and_the_hook():
+    events, seen = [], []
+    app, client = protected(on_outcome=lambda event: events.append(event) or 1 / 0)
+
+    @app.post("/pay")
+    @key_optional
+    def pay():
+        attempt = current()
+        seen.append((attempt.key, attempt.number, attempt.downstream_key, attempt.derive_key("email")))
+        return JSONResponse({}, 503 if len(seen) == 1 else 201)
+
+    for headers in (KEYED, KEYED, KEYED, KEYED | {"x-user": "b"}, {}, {}):
+        client.post("/pay?token=secret", headers=headers)
+    client.post("/pay", headers=KEYED)
+    assert [entry[:2] for entry in seen] == [("k", 1), ("k", 2), ("k", 1), (None, 1), (None, 1)]
+    assert seen[0][2:] == seen[1][2:]
+    assert len({key for entry in seen for key in entry[2:]}) == 8
+    outcomes = [("released", 1), ("executed", 2), ("replayed", 0), ("executed", 1), ("key_reused", 0)]
+    assert [(event.outcome, event.attempt) for event in events] == outcomes
+    assert {event.operation for event in events} == {"POST /pay"}
+    with pytest.raises(LookupError):
+        current()
+
+
+def test_a_stranger_leaves_nothing_in_the_store():
+    store = open_store("memory://")
+    client = TestClient(IdempotencyMiddleware(PlainTextResponse("", 401), **LAYER | {"store": store}))
+    assert client.post("/", headers=KEYED).status_code == 401
+    eventually(lambda: not store.purge() and not list(store.scan()))
+
+
+def test_two_layers_on_one_route_are_an_error():
+    inner = protected(Starlette(routes=[Route("/write", handler(), methods=["POST"])]))[0]
+    with pytest.raises(RuntimeError, match="Two idempotency layers"):
+        TestClient(IdempotencyMiddleware(inner, **LAYER)).post("/write", headers=KEYED)
+
+
+async def call(app, *, chunks=(b"",), send=None, after=None, **scope):
+    """Drive an application as a server would, and return the messages that it sent."""
+    sent, chunks = [], iter(chunks)
+    pending = next(chunks)
+
+    async def receive():
+        nonlocal pending
+        if pending is None:
+            return after or await asyncio.Future()
+        body, pending = pending, next(chunks, None)
+        return {"type": "http.request", "body": body, "more_body": pending is not None}
+
+    async def keep(message):
+        sent.append(message)
+
+    headers = [(name.encode(), value.encode()) for name, value in KEYED.items()]
+    scope = {"type": "http", "method": "POST", "path": "/", "query_string": b"", "headers": headers} | scope
+    await app(scope, receive, send or keep)
+    return sent
+
+
+def test_cancellation_never_releases():
+    async def main():
+        started = asyncio.Event()
+
+        async def slow(scope, receive, send):
+            started.set()
+            await asyncio.Future()
+
+        task = asyncio.create_task(call(app := IdempotencyMiddleware(slow, **LAYER)))
+        await started.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        return app
+
+    app = asyncio.run(main())
+    eventually(lambda: b"idempotency_outcome_unknown" in asyncio.run(call(app))[1]["body"])
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_a_request_cancelled_before_its_handler_leaves_the_key_free(store, stores):
+    async def main():
+        await call(app, path="/warm-up", headers=[(b"x-user", b"b"), (b"idempotency-key", b"k")])
+        task = asyncio.create_task(call(app))
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+
+    app = IdempotencyMiddleware(
+        PlainTextResponse("ran"), **LAYER | {"store": stores[store], "namespace": "cancel"}
+    )
+    asyncio.run(main())
+    eventually(lambda: asyncio.run(call(app))[1]["body"] == b"ran")
+
+
+@pytest.mark.parametrize("headers", [[], [(b"content-length", b"4")]])
+def test_a_response_is_stored_before_its_client_has_all_of_it(headers):
+    async def chunked(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        for chunk, more in ((b"ab", True), (b"cd", True), (b"", False)):
+            await send({"type": "http.response.body", "body": chunk, "more_body": more})
+
+    app, statuses = IdempotencyMiddleware(chunked, **LAYER), []
+
+    async def retry_at_once(message):
+        statuses.append((await call(app))[0]["status"])
+
+    asyncio.run(call(app, send=retry_at_once))
+    assert statuses == [409, 409, 200 if headers else 409, 200]
+
+
+def test_an_endless_stream_stops_one_lease_after_its_client_has_gone():
+    async def events():
+        while True:
+            yield b"tick"
+            await asyncio.sleep(0.01)
+
+    app = IdempotencyMiddleware(StreamingResponse(events()), lease=0.2, **LAYER)
+    asyncio.run(call(app, after={"type": "http.disconnect"}))
+    assert b"idempotency_not_replayable" in asyncio.run(call(app))[1]["body"]
+
+
+def test_a_file_is_stored_even_where_the_server_could_send_it_itself(tmp_path):
+    (tmp_path / "report").write_bytes(b"report")
+    app = IdempotencyMiddleware(FileResponse(tmp_path / "report"), **LAYER)
+    asyncio.run(call(app, extensions={"http.response.pathsend": {}}))
+    assert asyncio.run(call(app))[1]["body"] == b"report"
+
+
+def test_a_large_upload_is_not_held_in_memory():
+    async def count(scope, receive, send):
+        size = sum([len(chunk) async for chunk in Request(scope, receive).stream()])
+        await respond(Response(200, [], b"%d" % size), send)
+
+    app = IdempotencyMiddleware(count, max_request_bytes=40_000_000, **LAYER)
+    tracemalloc.start()
+    try:
+        sent = asyncio.run(call(app, chunks=(bytes(100_000) for _ in range(400))))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (sent[1]["body"], peak < 5_000_000) == (b"40000000", True)
+    assert asyncio.run(call(app, chunks=(bytes(100_000) for _ in range(401))))[0]["status"] == 413
+
+
+@pytest.mark.parametrize(
+    ("before", "tune_gc", "after"), [(700, True, 10_000), (700, False, 700), (900, True, 900)]
+)
+def test_the_collector_is_tuned_only_from_its_default(before, tune_gc, after, monkeypatch):
+    monkeypatch.setattr("askonce.idempotency.asgi._BUSY", 0)
+    original = gc.get_threshold()
+    gc.set_threshold(before)
+    try:
+        asyncio.run(call(IdempotencyMiddleware(PlainTextResponse(""), tune_gc=tune_gc, **LAYER)))
+        assert gc.get_threshold()[0] == after
+    finally:
+        gc.set_threshold(*original)
+
+
+def test_answering_before_the_commit_fails_and_rolls_back(postgres):
+    url, failures = postgres.new_database(), []
+    app, client = protected(store=url)
+
+    def commits_after_the_response():
+        try:
+            with psycopg.connect(url) as connection:
+                yield connection
+        except TransactionError as error:
+            failures.append(error)
+            raise
+
+    @app.post("/write")
+    @transactional
+    def write(connection: Annotated[psycopg.Connection, Depends(commits_after_the_response)]):
+        current().record(connection, response := JSONResponse(current().number))
+        if failures:
+            connection.commit()
+        return response
+
+    with pytest.raises(TransactionError, match="without committing"):
+        client.post("/write", headers=KEYED)
+    assert eventually(lambda: (r := client.post("/write", headers=KEYED)).is_success and r).json() == 2
+
+
+def test_the_in_process_client_of_httpx_works():
+    async def main():
+        app = protected(marked_app())[0]
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://test") as client:
+            return [await client.post("/write", headers=KEYED) for _ in "12"]
+
+    assert asyncio.run(main())[1].headers["idempotent-replayed"] == "true"

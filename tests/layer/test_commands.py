@@ -1,0 +1,174 @@
+"""`askonce keys` and `askonce proxy`."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import uuid
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx2
+import pytest
+from click.testing import CliRunner
+
+from askonce.cli import main
+from askonce.idempotency import NotReplayableError, current, idempotent
+from tests.layer.rig import SHARED_STORES
+from tests.support.programs import eventually, free_port, is_listening
+
+
+def askonce(*arguments, **environment):
+    return CliRunner().invoke(main, arguments, env=environment)
+
+
+@pytest.mark.parametrize("store", SHARED_STORES)
+def test_an_operator_settles_abandoned_keys(store, stores):
+    def keys(*arguments):
+        return askonce("keys", *arguments, ASKONCE_STORE=stores[store])
+
+    @idempotent(store=stores[store], key="key", scope="user")
+    def refund(key, user="a") -> str:
+        if current().number == 1:
+            raise KeyboardInterrupt
+        return "private result"
+
+    undone, happened, shared = (f"{name}-{uuid.uuid4()}" for name in ("undone", "happened", "shared"))
+    for arguments in ((undone,), (happened,), (shared, "a"), (shared, "b")):
+        with pytest.raises(KeyboardInterrupt):
+            refund(*arguments)
+    [listed] = json.loads(keys("list", "--state", "Abandoned", "--key", undone, "--json").stdout)
+    assert listed["operation"].endswith(".refund")
+    assert listed["id"] in keys("list", "--state", "abandoned").stdout
+    assert "Several callers" in keys("release", shared).stderr
+
+    assert keys("release", listed["id"].upper()).exit_code == 0
+    assert refund(undone) == "private result"
+    shown = keys("show", undone).stdout
+    assert ("done" in shown.split(), "private" in shown) == (True, False)
+    assert "not abandoned" in keys("release", undone).stderr
+    assert keys("release", undone, "--force").exit_code == 0
+
+    assert [keys("done", happened).exit_code for _ in "12"] == [0, 0]
+    with pytest.raises(NotReplayableError):
+        refund(happened)
+    assert "No key 'other'" in keys("show", "other").stderr
+
+
+def test_a_mistyped_store_is_reported_and_not_created(tmp_path):
+    assert "There is no store" in askonce("keys", "list", "--store", f"sqlite:///{tmp_path}/typo.db").stderr
+    assert list(tmp_path.iterdir()) == []
+    down = askonce("keys", "list", "--store", f"redis://:secret@127.0.0.1:{free_port()}")
+    assert (down.exit_code, "Cannot use the store" in down.stderr, "secret" in down.stderr) == (
+        1,
+        True,
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ([], "--scope-header"),
+        (["--scope-header", "a", "--upstream", "localhost:3000"], "--upstream: expected http://"),
+        (["--scope-header", "a", "--read-only", "reports"], "'reports' is not a route pattern"),
+        (["--scope-header", "a", "--release-on", "200"], "500<=x<=599"),
+        (["--scope-header", "a", "--workers", "2"], "cannot share memory://"),
+    ],
+)
+def test_the_proxy_names_a_bad_setting(arguments, complaint):
+    result = askonce("proxy", "--upstream", "http://127.0.0.1:1", "--store", "memory://", *arguments)
+    assert (result.exit_code, complaint in result.stderr) == (2, True)
+
+
+class Upstream(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.server.hits[self.path] += 1
+        action = self.path.partition("?")[0].rpartition("/")[2]
+        if action == "silent":
+            self.server.finished.wait(60)
+        if action in ("silent", "hangs-up"):
+            return
+        echo = json.dumps({"path": self.path, "headers": dict(self.headers), "body": body.decode()}).encode()
+        self.send_response(int(action) if action.isdigit() else 201)
+        self.send_header("Location", f"http://{self.headers['host']}/api/orders/7")
+        self.send_header("Set-Cookie", "session=one")
+        self.send_header("Content-Length", str(len(echo)))
+        self.end_headers()
+        self.wfile.write(echo)
+
+    def log_message(self, *_):
+        pass
+
+
+class TestProxy:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def proxy(tmp_path_factory):
+        port, upstream_port, folder = free_port(), free_port(), tmp_path_factory.mktemp("proxy")
+        command = [sys.executable, "-m", "askonce", "proxy", "--port", str(port), "--release-on", "503,529"]
+        environment = {
+            "ASKONCE_PROXY_UPSTREAM": f"http://127.0.0.1:{upstream_port}/api/\n",
+            "ASKONCE_PROXY_SCOPE_HEADER": "X-API-Key, x-tenant",
+            "ASKONCE_PROXY_READ_ONLY": "POST /search, /reports/*",
+            "ASKONCE_PROXY_TIMEOUT": "3",
+        }
+        process = subprocess.Popen(command, cwd=folder, env=os.environ | environment)
+        try:
+            eventually(lambda: is_listening(port))
+
+            def post(path, key=None, **more):
+                headers = {"x-api-key": "a", "x-tenant": "t", "idempotency-key": key or path}
+                url = f"http://127.0.0.1:{port}{path}"
+                return httpx2.post(url, **{"headers": headers, "timeout": 60, "verify": False} | more)
+
+            post.unreachable = post("/early")
+            with ThreadingHTTPServer(("127.0.0.1", upstream_port), Upstream) as upstream:
+                upstream.hits, upstream.finished = Counter(), threading.Event()
+                post.hits = upstream.hits
+                threading.Thread(target=upstream.serve_forever).start()
+                yield post
+                upstream.finished.set()
+                upstream.shutdown()
+        finally:
+            process.terminate()
+            process.wait()
+
+    def test_a_request_arrives_as_it_was_sent(self, proxy):
+        proxy("/sets-a-cookie")
+        first, again = (proxy("/a%2Fb/orders?q=%C3%A9+x", content=b"order") for _ in "12")
+        seen = first.json()
+        assert (seen["path"], seen["body"]) == ("/api/a%2Fb/orders?q=%C3%A9+x", "order")
+        assert (seen["headers"]["x-forwarded-for"], "cookie" in seen["headers"]) == ("127.0.0.1", False)
+        assert (first.headers["location"], len(first.headers.get_list("date"))) == ("/orders/7", 1)
+        assert (again.content, proxy.hits[seen["path"]]) == (first.content, 1)
+
+    def test_patterns_and_scope(self, proxy):
+        statuses = [proxy(path, headers={}).status_code for path in ("/search", "/reports/a", "/orders")]
+        assert statuses == [201, 201, 400]
+        assert proxy("/orders", headers={"x-api-key": "a", "idempotency-key": "k"}).status_code == 401
+        assert proxy("/%2e%2e/admin").json()["code"] == "invalid_path"
+
+    def test_a_request_that_was_never_sent_may_be_retried(self, proxy):
+        assert (proxy.unreachable.json()["code"], proxy("/early").status_code) == (
+            "upstream_unreachable",
+            201,
+        )
+
+    @pytest.mark.parametrize(
+        ("path", "first", "second"),
+        [
+            ("/404", 404, 404),
+            ("/503", 503, 503),
+            ("/500", 500, 409),
+            ("/hangs-up", 502, 409),
+            ("/silent", 504, 409),
+        ],
+    )
+    def test_a_key_is_released_only_when_nothing_was_done(self, proxy, path, first, second):
+        assert proxy(path).status_code == first
+        retry = proxy(path)
+        assert (retry.status_code, proxy.hits[f"/api{path}"]) == (second, 1 if second == 409 else 2)
+        assert second != 409 or retry.json()["code"] == "idempotency_outcome_unknown"

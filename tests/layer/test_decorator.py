@@ -1,0 +1,286 @@
+import asyncio
+import os
+import sqlite3
+import subprocess
+import sys
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import Enum
+
+import psycopg
+import pytest
+import sqlalchemy
+from pydantic import BaseModel, ConfigDict, Field
+
+from askonce.idempotency import (
+    InProgressError,
+    KeyInvalidError,
+    KeyReusedError,
+    NotReplayableError,
+    OutcomeUnknownError,
+    RefusedError,
+    ReplayedFailureError,
+    ScopeRequiredError,
+    TransactionError,
+    current,
+    idempotent,
+)
+from tests.layer.rig import SHARED_STORES
+from tests.support.programs import eventually
+
+
+class Currency(Enum):
+    EUR = "eur"
+
+
+@dataclass
+class Receipt:
+    id: uuid.UUID
+    amount: Decimal
+    currency: Currency
+    at: datetime
+    lines: tuple[bytes, ...]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(strict=True)
+    order_id: int = Field(alias="orderId")
+    at: datetime
+    tags: set[str]
+
+
+NOW = datetime(2030, 1, 2, 3, 4, 5, 678901, UTC)
+MODEL = Model(orderId=1, at=NOW, tags={"a", "b"})
+
+
+@pytest.fixture(params=["sync", "async"])
+def protect(request):
+    """Decorates a plain function as it is or as a coroutine, and gives back something plain to call."""
+
+    def decorate(function, store="memory://", key="key", **options):
+        once = idempotent(store=store, key=key, name=uuid.uuid4().hex, **options)
+        if request.param == "sync":
+            return once(function)
+
+        async def coroutine(*args, **kwargs):
+            return function(*args, **kwargs)
+
+        coroutine.__wrapped__ = function
+        protected = once(coroutine)
+        return lambda *args, **kwargs: asyncio.run(protected(*args, **kwargs))
+
+    return decorate
+
+
+@pytest.mark.parametrize("store", ["memory", *SHARED_STORES])
+def test_the_life_of_a_key(protect, store, stores):
+    runs, holding, go = [], threading.Event(), threading.Event()
+
+    def charge(key, tenant="t", amount=5, then=None) -> list[int]:
+        runs.append(key)
+        if then:
+            then()
+        return [len(runs), current().number]
+
+    def fail():
+        raise ValueError("declined")
+
+    charge = protect(charge, stores[store], scope="tenant", ignore=["then"])
+    with pytest.raises(ValueError, match="declined"):
+        charge("a", then=fail)
+    assert charge("a") == charge(amount=5, key="a") == [2, 2]
+    assert charge("a", "other tenant") == [3, 1]
+    with pytest.raises(KeyReusedError):
+        charge("a", amount=6)
+
+    with pytest.raises(ValueError, match="declined"):
+        charge("b", then=lambda: (current().irreversible(), fail()))
+    with pytest.raises(ReplayedFailureError, match="ValueError: declined"):
+        charge("b")
+
+    with pytest.raises(ValueError, match="declined"):
+        charge("c", then=lambda: (current().outcome_unknown(), fail()))
+    with pytest.raises(OutcomeUnknownError):
+        charge("c")
+
+    with ThreadPoolExecutor(1) as thread:
+        first = thread.submit(charge, "d", then=lambda: (holding.set(), go.wait(60)))
+        holding.wait(60)
+        with pytest.raises(InProgressError):
+            charge("d")
+        go.set()
+    assert (charge("d"), runs) == (first.result(), list("aaabcd"))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (None, None),
+        (Receipt, Receipt(uuid.uuid4(), Decimal("1.10"), Currency.EUR, NOW, (b"\0",))),
+        (dict[int, set[str]], {1: {"a"}}),
+        (Model, MODEL),
+        (list[Model | None], [MODEL, None]),
+        ("tuple[Currency, float]", (Currency.EUR, float("inf"))),
+    ],
+)
+def test_results_come_back_as_their_type(protect, annotation, value):
+    runs = []
+
+    def make(key, argument):
+        runs.append(key)
+        return value
+
+    make.__annotations__["return"] = annotation
+    make = protect(make)
+    assert make(1, value) is value
+    assert (make(1, value), runs) == (value, [1])
+
+
+@pytest.mark.parametrize(
+    "value", [object(), (1, 2), MODEL, "x" * 2000, 10**30], ids=lambda v: type(v).__name__
+)
+def test_a_result_that_cannot_come_back_is_returned_once_and_not_made_again(protect, value, caplog):
+    make = protect(lambda key: value, max_result_bytes=1000)
+    assert make("k") is value
+    assert "cannot be replayed" in caplog.text
+    with pytest.raises(NotReplayableError):
+        make("k")
+
+
+def test_keys_and_arguments(protect):
+    runs = []
+    run = protect(lambda a, b, **more: runs.append(a), key=["a", "b"])
+    for arguments in (
+        ("a:b", "c"),
+        ("a", "b:c"),
+        ("x" * 300, "\0"),
+        ("x" * 300, "\0"),
+        (10**30, 1),
+        (10**30, 1),
+    ):
+        run(*arguments)
+    run(0, 1, first={"x": 1, "y": 2}, second={2: 1, 1: 2})
+    run(0, 1, second={1: 2, 2: 1}, first={"y": 2, "x": 1})
+    assert len(runs) == 5
+    for bad in (None, "", 1.5):
+        with pytest.raises(KeyInvalidError):
+            run(bad, 1)
+    with pytest.raises(TypeError, match=r"ignore=\['more'\]"):
+        run(1, 1, session=object())
+    with pytest.raises(ScopeRequiredError):
+        protect(lambda key, user: runs.append(key), scope="user")("k", None)
+    assert len(runs) == 5
+
+
+def test_a_method_with_a_key_from_its_message():
+    class Consumer:
+        @idempotent(store="memory://", key=lambda self, message: message["id"])
+        def handle(self, message: dict) -> uuid.UUID:
+            return uuid.uuid4()
+
+    assert (
+        Consumer().handle({"id": 1}) == Consumer().handle(message={"id": 1}) != Consumer().handle({"id": 2})
+    )
+
+
+def test_mistakes_are_named_at_once():
+    def generator(key):
+        yield key
+
+    with pytest.raises(TypeError, match="generator"):
+        idempotent(store="memory://", key="key")(generator)
+    with pytest.raises(ValueError, match="no parameter 'id'"):
+        idempotent(store="memory://", key="id")(lambda key: None)
+    with pytest.raises(ValueError, match="lease is a number of seconds"):
+        idempotent(store="memory://", key="key", lease=0)
+    with pytest.raises(TransactionError, match="own SQL database"):
+        idempotent(store="memory://", key="key", transactional=True)
+
+
+def test_an_interrupt_never_releases_and_an_irreversible_step_stops_a_rerun():
+    def interrupted(key, irreversible):
+        if current().number > 1:
+            return "again"
+        if irreversible:
+            current().irreversible()
+        raise KeyboardInterrupt
+
+    plain = idempotent(store="memory://", key="key")(interrupted)
+    rerun = idempotent(store="memory://", key="key", rerun_if_abandoned=True)(interrupted)
+    for function, arguments in ((plain, (1, False)), (rerun, (1, True)), (rerun, (2, False))):
+        with pytest.raises(KeyboardInterrupt):
+            function(*arguments)
+    for function, arguments in ((plain, (1, False)), (rerun, (1, True))):
+        with pytest.raises(OutcomeUnknownError):
+            function(*arguments)
+    assert rerun(2, False) == "again"
+
+
+def test_record_refuses_what_would_leave_a_gap(database_url):
+    @idempotent(store=database_url, key="key", ignore=["connection"], transactional=True)
+    def write(key, connection) -> tuple[int, str]:
+        result = current().record(connection, (current().number, key))
+        if key != "uncommitted":
+            connection.commit()
+        return result
+
+    def connect(autocommit):
+        if database_url.startswith("postgresql"):
+            return psycopg.connect(database_url, autocommit=autocommit)
+        return sqlite3.connect(
+            database_url.removeprefix("sqlite:///"), isolation_level=None if autocommit else ""
+        )
+
+    engine = sqlalchemy.create_engine(
+        database_url, isolation_level="AUTOCOMMIT", poolclass=sqlalchemy.NullPool
+    )
+    for unfit in (connect(autocommit=True), engine.connect()):
+        with closing(unfit), pytest.raises(TransactionError, match="autocommit"):
+            write("k", unfit)
+    with pytest.raises(TypeError, match="takes a connection"):
+        write("k", engine)
+    with closing(connect(autocommit=False)) as connection:
+        assert write("k", connection) == write("k", None) == (4, "k")
+        with pytest.raises(TransactionError, match="without committing"):
+            write("uncommitted", connection)
+
+
+JOB = """
+import os, signal, sys
+from askonce.idempotency import idempotent
+
+@idempotent(store=os.environ["STORE"], key="key", lease=0.5)
+def job(key: str) -> int:
+    if key == "dies":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return os.getpid()
+
+if __name__ == "__main__":
+    parent = job("before")
+    if (child := os.fork()) == 0:
+        sys.exit(0 if (job("before"), job("after")) == (parent, os.getpid()) else 1)
+    print(os.waitpid(child, 0)[1], job("after") == child, parent, flush=True)
+    job("dies")
+"""
+
+
+@pytest.mark.parametrize("store", SHARED_STORES)
+def test_a_script_that_forks_and_is_killed_and_is_then_imported(store, stores, tmp_path, monkeypatch):
+    monkeypatch.setitem(os.environ, "STORE", stores[store])
+    (tmp_path / "nightly.py").write_text(JOB)
+    script = subprocess.run([sys.executable, tmp_path / "nightly.py"], stdout=subprocess.PIPE, text=True)
+    exec(JOB, imported := {"__name__": "nightly"})
+    assert (script.returncode, script.stdout) == (-9, f"0 True {imported['job']('before')}\n")
+
+    def refusal():
+        with pytest.raises(RefusedError) as raised:
+            imported["job"]("dies")
+        return raised.type
+
+    monkeypatch.setattr(os, "kill", lambda *_: pytest.fail("it ran again"))
+    eventually(lambda: refusal() is OutcomeUnknownError)

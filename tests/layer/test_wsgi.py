@@ -1,0 +1,114 @@
+"""Markers and scopes under Flask, and the corners of WSGI itself."""
+
+import gc
+import io
+
+import pytest
+from flask import Blueprint, Flask, abort, g, request
+from flask.views import MethodView
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
+from werkzeug.middleware.proxy_fix import ProxyFix
+from werkzeug.test import Client, create_environ
+
+from askonce.idempotency import WSGIIdempotencyMiddleware, by_header, current, data_write, read_only
+from tests.support.programs import eventually
+
+LAYER = {"store": "memory://", "scope": by_header("X-User")}
+KEYED = {"x-user": "a", "idempotency-key": "k"}
+
+
+def marked_app():
+    class Things(MethodView):
+        @read_only
+        def post(self):
+            return "searched"
+
+        def delete(self):
+            return "deleted"
+
+    app, shop = Flask(__name__), Blueprint("shop", __name__, url_prefix="/<int:shop>")
+    shop.post("/write", endpoint="write")(lambda shop: "written")
+    shop.post("/query", endpoint="query")(read_only(lambda shop: "found"))
+    shop.get("/confirm", endpoint="confirm")(data_write(lambda shop: "confirmed"))
+    app.register_blueprint(shop)
+    app.add_url_rule("/things", view_func=Things.as_view("things"))
+    return app
+
+
+@pytest.mark.parametrize("prefix", ["", "/mounted"])
+def test_markers_work_under_blueprints_classes_and_mounts(prefix):
+    stack = ProxyFix(DispatcherMiddleware(marked_app(), {"/mounted": marked_app()}))
+    client = Client(WSGIIdempotencyMiddleware(stack, **LAYER))
+    expected = {"POST /7/write": 400, "POST /7/query": 200, "GET /7/confirm": 400, "HEAD /7/confirm": 400}
+    expected |= {"OPTIONS /7/confirm": 200, "POST /things": 200, "DELETE /things": 400, "POST /nowhere": 404}
+    statuses = {
+        line: client.open(prefix + line.split()[1], method=line.split()[0]).status_code for line in expected
+    }
+    assert statuses == expected
+    answers = [client.post(f"{prefix}/7/write", headers=KEYED) for _ in "12"]
+    assert [answer.headers.get("idempotent-replayed") for answer in answers] == [None, "true"]
+
+
+def test_a_blueprints_authentication_comes_before_a_replay():
+    app, api, users = Flask(__name__), Blueprint("api", __name__), {"a"}
+
+    @api.before_request
+    def authenticate():
+        g.user = request.headers["x-user"] if request.headers["x-user"] in users else abort(401)
+        request.get_data()  # As a check of a signature would.
+
+    @api.post("/upload")
+    def upload():
+        return {"size": len(request.files["file"].read()), "attempt": current().number}
+
+    app.wsgi_app = WSGIIdempotencyMiddleware(app.wsgi_app, store="memory://", scope=lambda _: g.user)
+    app.register_blueprint(api)
+
+    def send():
+        return app.test_client().post(
+            "/upload", headers=KEYED, data={"file": (io.BytesIO(bytes(2_000_000)), "a")}
+        )
+
+    assert send().json == {"size": 2_000_000, "attempt": 1}
+    assert send().headers["idempotent-replayed"] == "true"
+    users.clear()
+    assert send().status_code == 401
+
+
+def test_a_plain_application_may_start_late_and_use_write():
+    closed = []
+
+    def app(environ, start_response):
+        try:
+            start_response("201 Created", [("X-A", "1"), ("X-A", "2")])(b"written ")
+            yield environ["wsgi.input"].read()
+            yield current().key.encode()
+        finally:
+            closed.append(True)
+
+    client = Client(WSGIIdempotencyMiddleware(app, **LAYER))
+    answers = [client.post("/é", headers=KEYED, data=b"body ", buffered=True) for _ in "12"]
+    assert [(a.status_code, a.data, a.headers.getlist("x-a")) for a in answers] == [
+        (201, b"written body k", ["1", "2"])
+    ] * 2
+    assert closed == [True]
+    assert client.post("/", headers={"idempotency-key": "k"}).json["code"] == "idempotency_scope_required"
+
+
+def streaming(environ, start_response):
+    start_response("200 OK", [])
+    return [b"a", b"b"]
+
+
+def test_a_body_that_ends_early_runs_nothing():
+    client = Client(WSGIIdempotencyMiddleware(streaming, **LAYER))
+    cut = client.post("/", headers=KEYED, data=b"ab", environ_overrides={"CONTENT_LENGTH": "5"})
+    assert (cut.status_code, cut.json["code"]) == (400, "idempotency_request_incomplete")
+    assert client.post("/", headers=KEYED, data=b"abcde").data == b"ab"
+
+
+def test_a_response_that_is_dropped_unclosed_does_not_hold_its_key_for_ever():
+    app = WSGIIdempotencyMiddleware(streaming, lease=0.4, **LAYER)
+    app(create_environ(method="POST", headers=KEYED), lambda *_: None)
+    gc.collect()
+    eventually(lambda: Client(app).post("/", headers=KEYED).json["code"] == "idempotency_not_replayable")
