@@ -1,0 +1,41 @@
+// What every page gains from a script: local times, copy buttons and confirmations. None of it is needed.
+"use strict";
+
+const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
+const RELATIVE_FOR_SECONDS = 30 * 86400;
+const localTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const fullTime = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
+const relativeTime = new Intl.RelativeTimeFormat("en", { style: "short" });
+
+function relative(moment) {
+  const seconds = (moment - Date.now()) / 1000;
+  if (Math.abs(seconds) > RELATIVE_FOR_SECONDS) return localTime.format(moment);
+  const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? [];
+  if (!unit) return seconds > 5 ? "in under a minute" : "just now";
+  return relativeTime.format(Math.trunc(seconds / size), unit).replace(".", "");
+}
+
+function enhance(root) {
+  for (const time of root.querySelectorAll("time[data-style]")) {
+    const moment = new Date(time.dateTime);
+    const text = time.dataset.style === "relative" ? relative(moment) : localTime.format(moment);
+    if (time.textContent !== text) time.textContent = text;
+    time.title = fullTime.format(moment);
+  }
+  for (const button of root.querySelectorAll("[data-copy]")) button.hidden = !navigator.clipboard;
+}
+
+document.addEventListener("click", async ({ target }) => {
+  if (!target.matches("[data-copy]")) return;
+  await navigator.clipboard.writeText(target.parentElement.querySelector("code").textContent);
+  target.textContent = "Copied";
+  setTimeout(() => (target.textContent = "Copy"), 2000);
+});
+
+document.addEventListener("submit", (event) => {
+  const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+enhance(document);
+setInterval(() => enhance(document), 15000);
