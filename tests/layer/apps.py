@@ -130,6 +130,7 @@ def django_rows(request):
 
 urlpatterns = [path("work/<kind>", django_work), path("rows", django_rows)]
 settings.configure(
+    SECRET_KEY="for tests",
     ROOT_URLCONF=__name__,
     ALLOWED_HOSTS=["127.0.0.1"],
     MIDDLEWARE=[f"{__name__}.django_authentication", "askonce.idempotency.django.IdempotencyMiddleware"],

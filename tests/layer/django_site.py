@@ -4,8 +4,10 @@
 import asyncio
 import io
 import sys
+import threading
 
 import django
+from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.core.management import call_command
 from django.db import connection
@@ -106,3 +108,24 @@ async def on_asgi():
 
 first, again = asyncio.run(on_asgi())
 assert (first.json(), again.json(), again["idempotent-replayed"]) == ({"attempt": 1}, {"attempt": 1}, "true")
+
+
+async def cancelled_while_reserving():
+    """As when a client hangs up under ASGI: `process_view` goes on, on its thread."""
+    reserving, cancelled, outcomes = threading.Event(), threading.Event(), []
+    settings.MIDDLEWARE = settings.MIDDLEWARE[-1:]
+    settings.ASKONCE_IDEMPOTENCY = {
+        "store": "memory://",
+        "scope": lambda request: (reserving.set(), cancelled.wait(60)) and "d",
+        "on_outcome": lambda event: outcomes.append(event.outcome),
+    }
+    request = asyncio.create_task(AsyncClient().delete("/v1/things", headers=KEYED))
+    await asyncio.to_thread(reserving.wait, 60)
+    request.cancel()
+    await asyncio.wait([request])
+    cancelled.set()
+    await sync_to_async(lambda: None)()  # Queued behind `process_view`.
+    return outcomes
+
+
+assert asyncio.run(cancelled_while_reserving()) == ["released"]

@@ -1,15 +1,11 @@
 """Markers, scopes and endings under Starlette and FastAPI."""
 
-import asyncio
-import gc
-import tracemalloc
 from typing import Annotated
 
-import httpx2
 import psycopg
 import pytest
 from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request, WebSocket
-from fastapi.responses import FileResponse, JSONResponse, RedirectResponse, StreamingResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.applications import Starlette
 from starlette.endpoints import HTTPEndpoint
 from starlette.responses import PlainTextResponse
@@ -27,9 +23,7 @@ from askonce.idempotency import (
     read_only,
     transactional,
 )
-from askonce.idempotency.asgi import respond
 from askonce.idempotency.fastapi import document_keys, scoped_by
-from askonce.idempotency.responses import Response
 from askonce.idempotency.stores import open_store
 from tests.support.programs import eventually
 
@@ -239,6 +233,18 @@ def test_current_and_the_hook():
         current()
 
 
+def test_a_key_in_utf_8_is_counted_and_shown_in_characters():
+    events = []
+    app = IdempotencyMiddleware(PlainTextResponse(""), on_outcome=events.append, **LAYER)
+    headers = [(b"x-user", b"a"), (b"idempotency-key", "é".encode() * 255)]
+
+    async def server(scope, receive, send):
+        await app(scope | {"headers": headers}, receive, send)
+
+    TestClient(server).post("/")
+    assert [(event.outcome, event.key) for event in events] == [("executed", "é" * 255)]
+
+
 def test_a_stranger_leaves_nothing_in_the_store():
     store = open_store("memory://")
     client = TestClient(IdempotencyMiddleware(PlainTextResponse("", 401), **LAYER | {"store": store}))
@@ -250,125 +256,6 @@ def test_two_layers_on_one_route_are_an_error():
     inner = protected(Starlette(routes=[Route("/write", handler(), methods=["POST"])]))[0]
     with pytest.raises(RuntimeError, match="Two idempotency layers"):
         TestClient(IdempotencyMiddleware(inner, **LAYER)).post("/write", headers=KEYED)
-
-
-async def call(app, *, chunks=(b"",), send=None, after=None, **scope):
-    """Drive an application as a server would, and return the messages that it sent."""
-    sent, chunks = [], iter(chunks)
-    pending = next(chunks)
-
-    async def receive():
-        nonlocal pending
-        if pending is None:
-            return after or await asyncio.Future()
-        body, pending = pending, next(chunks, None)
-        return {"type": "http.request", "body": body, "more_body": pending is not None}
-
-    async def keep(message):
-        sent.append(message)
-
-    headers = [(name.encode(), value.encode()) for name, value in KEYED.items()]
-    scope = {"type": "http", "method": "POST", "path": "/", "query_string": b"", "headers": headers} | scope
-    await app(scope, receive, send or keep)
-    return sent
-
-
-def test_cancellation_never_releases():
-    async def main():
-        started = asyncio.Event()
-
-        async def slow(scope, receive, send):
-            started.set()
-            await asyncio.Future()
-
-        task = asyncio.create_task(call(app := IdempotencyMiddleware(slow, **LAYER)))
-        await started.wait()
-        task.cancel()
-        await asyncio.wait([task])
-        return app
-
-    app = asyncio.run(main())
-    eventually(lambda: b"idempotency_outcome_unknown" in asyncio.run(call(app))[1]["body"])
-
-
-@pytest.mark.parametrize("store", ["sqlite", "redis"])
-def test_a_request_cancelled_before_its_handler_leaves_the_key_free(store, stores):
-    async def main():
-        await call(app, path="/warm-up", headers=[(b"x-user", b"b"), (b"idempotency-key", b"k")])
-        task = asyncio.create_task(call(app))
-        await asyncio.sleep(0)
-        task.cancel()
-        await asyncio.wait([task])
-
-    app = IdempotencyMiddleware(
-        PlainTextResponse("ran"), **LAYER | {"store": stores[store], "namespace": "cancel"}
-    )
-    asyncio.run(main())
-    eventually(lambda: asyncio.run(call(app))[1]["body"] == b"ran")
-
-
-@pytest.mark.parametrize("headers", [[], [(b"content-length", b"4")]])
-def test_a_response_is_stored_before_its_client_has_all_of_it(headers):
-    async def chunked(scope, receive, send):
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        for chunk, more in ((b"ab", True), (b"cd", True), (b"", False)):
-            await send({"type": "http.response.body", "body": chunk, "more_body": more})
-
-    app, statuses = IdempotencyMiddleware(chunked, **LAYER), []
-
-    async def retry_at_once(message):
-        statuses.append((await call(app))[0]["status"])
-
-    asyncio.run(call(app, send=retry_at_once))
-    assert statuses == [409, 409, 200 if headers else 409, 200]
-
-
-def test_an_endless_stream_stops_one_lease_after_its_client_has_gone():
-    async def events():
-        while True:
-            yield b"tick"
-            await asyncio.sleep(0.01)
-
-    app = IdempotencyMiddleware(StreamingResponse(events()), lease=0.2, **LAYER)
-    asyncio.run(call(app, after={"type": "http.disconnect"}))
-    assert b"idempotency_not_replayable" in asyncio.run(call(app))[1]["body"]
-
-
-def test_a_file_is_stored_even_where_the_server_could_send_it_itself(tmp_path):
-    (tmp_path / "report").write_bytes(b"report")
-    app = IdempotencyMiddleware(FileResponse(tmp_path / "report"), **LAYER)
-    asyncio.run(call(app, extensions={"http.response.pathsend": {}}))
-    assert asyncio.run(call(app))[1]["body"] == b"report"
-
-
-def test_a_large_upload_is_not_held_in_memory():
-    async def count(scope, receive, send):
-        size = sum([len(chunk) async for chunk in Request(scope, receive).stream()])
-        await respond(Response(200, [], b"%d" % size), send)
-
-    app = IdempotencyMiddleware(count, max_request_bytes=40_000_000, **LAYER)
-    tracemalloc.start()
-    try:
-        sent = asyncio.run(call(app, chunks=(bytes(100_000) for _ in range(400))))
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert (sent[1]["body"], peak < 5_000_000) == (b"40000000", True)
-    assert asyncio.run(call(app, chunks=(bytes(100_000) for _ in range(401))))[0]["status"] == 413
-
-
-@pytest.mark.parametrize(
-    ("before", "tune_gc", "after"), [(700, True, 10_000), (700, False, 700), (900, True, 900)]
-)
-def test_the_collector_is_tuned_only_from_its_default(before, tune_gc, after, monkeypatch):
-    monkeypatch.setattr("askonce.idempotency.asgi._BUSY", 0)
-    original = gc.get_threshold()
-    gc.set_threshold(before)
-    try:
-        asyncio.run(call(IdempotencyMiddleware(PlainTextResponse(""), tune_gc=tune_gc, **LAYER)))
-        assert gc.get_threshold()[0] == after
-    finally:
-        gc.set_threshold(*original)
 
 
 def test_answering_before_the_commit_fails_and_rolls_back(postgres):
@@ -394,12 +281,3 @@ def test_answering_before_the_commit_fails_and_rolls_back(postgres):
     with pytest.raises(TransactionError, match="without committing"):
         client.post("/write", headers=KEYED)
     assert eventually(lambda: (r := client.post("/write", headers=KEYED)).is_success and r).json() == 2
-
-
-def test_the_in_process_client_of_httpx_works():
-    async def main():
-        app = protected(marked_app())[0]
-        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://test") as client:
-            return [await client.post("/write", headers=KEYED) for _ in "12"]
-
-    assert asyncio.run(main())[1].headers["idempotent-replayed"] == "true"

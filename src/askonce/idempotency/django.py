@@ -77,11 +77,13 @@ class IdempotencyMiddleware:
                 exchange.reserve(self._layer.scope(request))
             except RefusedError as error:
                 exchange.refuse(error)
+        if request._askonce_cancelled and exchange.running:  # While this thread was reserving.
+            exchange.post(exchange.failure(None))
         return exchange.answer and _to_django(exchange.answer)
 
     @contextmanager
     def _serving(self, request: Any) -> Iterator[None]:
-        request._askonce = None
+        request._askonce, request._askonce_cancelled = None, False
         # The CSRF check consumes an upload before `process_view`, so that must be kept now.
         if request.content_type.startswith("multipart/") and "HTTP_IDEMPOTENCY_KEY" in request.META:
             with suppress(Resolver404):
@@ -90,6 +92,7 @@ class IdempotencyMiddleware:
         try:
             yield
         except BaseException as error:  # Django has already turned the view's exceptions into responses.
+            request._askonce_cancelled = True
             if (exchange := request._askonce) and exchange.running:
                 exchange.post(exchange.stopped_by(error))
             raise

@@ -80,6 +80,8 @@ class Exchange(Claim):
         self, key: str | None, length: str | bytes | None, content_type: str, accepts: str
     ) -> Body | None:
         """Take the request's headers. Return the body to fill, or None if it runs unprotected."""
+        if key and not key.isascii():  # Servers give headers as Latin-1; clients send UTF-8.
+            key = key.encode("latin-1", "backslashreplace").decode(errors="backslashreplace")
         try:
             self.key = parse_key(key)
         except InvalidKeyError as error:
@@ -152,6 +154,13 @@ class Exchange(Claim):
     def close(self) -> None:
         if self.body is not None:
             self.body.close()
+
+    def __del__(self) -> None:
+        # A response was dropped unclosed. Without this its lease would be renewed while the process lives.
+        if self.running and self.lease:
+            self.stopped_by(None)
+            assert self.lease.ending is not None
+            self.lease.leave_to_keeper(self.lease.ending)
 
     def _reservation(self, scope: Scope) -> Reserve:
         assert self.body is not None

@@ -17,14 +17,6 @@ class _Recorded:
         if self._exchange.running:
             self._exchange.post(self._exchange.stopped_by(None))
 
-    def __del__(self) -> None:
-        # Dropped unclosed. Without this the lease would be renewed for as long as the process lives.
-        exchange = self._exchange
-        if exchange.running and exchange.lease:
-            exchange.stopped_by(None)
-            assert exchange.lease.ending is not None
-            exchange.lease.leave_to_keeper(exchange.lease.ending)
-
 
 class RecordedChunks(_Recorded):
     """Passes chunks on, and ends the key before the one that completes the response."""

@@ -46,8 +46,9 @@ CREATE TABLE IF NOT EXISTS askonce_keys (
 ) $strict;
 CREATE INDEX IF NOT EXISTS askonce_keys_by_purge_time ON askonce_keys (purge_after_ms);
 """
-# Compressing a large response takes PostgreSQL several times longer than storing it.
-_POSTGRES_TUNING = "ALTER TABLE askonce_keys ALTER result SET STORAGE EXTERNAL"
+# Room on each page lets a row be finished in place, with no index write. Compressing a large response takes
+# PostgreSQL several times longer than storing it.
+_POSTGRES_TUNING = "ALTER TABLE askonce_keys SET (fillfactor = 40), ALTER result SET STORAGE EXTERNAL"
 _NOW = {
     "sqlite": "(SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER))",
     "postgresql": "(SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint)",
