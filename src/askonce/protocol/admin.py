@@ -1,9 +1,19 @@
 """The bodies and responses of the admin API."""
 
-from msgspec import Struct, field
+from datetime import date, datetime
+from typing import Annotated, Literal
 
-from askonce.protocol.fields import Input, Name
-from askonce.protocol.sources import SourcePolicy
+from msgspec import UNSET, Meta, Struct, UnsetType, field
+
+from askonce.protocol.content import Content
+from askonce.protocol.fields import Environment, Input, JsonObject, Name, OptionalName
+from askonce.protocol.responses import Actor, Reviewer
+from askonce.protocol.sources import PolicyChange, SourcePolicy
+
+DAY_SECONDS = 24 * 3600
+MAX_OVERLAP_SECONDS = 90 * DAY_SECONDS
+
+Moment = Annotated[str, Meta(max_length=64, description="An ISO 8601 date or time; UTC unless it says.")]
 
 
 class AddSource(Input):
@@ -20,13 +30,146 @@ class NewSource(Struct):
     webhook_secret: str
 
 
+class UpdateSource(Input):
+    """What is left out stays as it is."""
+
+    name: Name | UnsetType = UNSET
+    policy: PolicyChange = field(default_factory=PolicyChange)
+
+
+class Credential(Struct, kw_only=True):
+    """A Source's key or a person's token, without its secret."""
+
+    id: str
+    kind: Literal["live", "test", "token"]
+    label: str
+    last_four: str
+    created_at: datetime
+    expires_at: datetime | None
+
+
+class WebhookSecret(Struct, kw_only=True):
+    id: str
+    created_at: datetime
+    expires_at: datetime | None
+
+
+class SourceDetails(Struct, kw_only=True):
+    id: str
+    name: str
+    policy: SourcePolicy
+    reviewers: list[Reviewer]
+    #: How many active people the policy lets decide.
+    eligible_reviewer_count: int
+    keys: list[Credential]
+    webhook_secrets: list[WebhookSecret]
+
+
+class Rotate(Input, kw_only=True):
+    overlap_seconds: Annotated[
+        int, Meta(ge=0, le=MAX_OVERLAP_SECONDS, description="How long the old secret goes on working.")
+    ] = DAY_SECONDS
+
+
+class RotateKey(Rotate):
+    environment: Environment
+
+
+class NewSecret(Struct):
+    """The only time that this secret is shown."""
+
+    id: str
+    secret: str
+
+
+class ActivityQuery(Input):
+    days: Annotated[int, Meta(ge=1, le=90)] = 30
+    environment: Environment = "live"
+
+
+class Day(Struct, kw_only=True):
+    """The questions that were first asked on one day (UTC), and what has become of them."""
+
+    date: date
+    questions: int
+    #: How many of those questions, the latest, the next three figures cover.
+    examined: int
+    merges: int
+    decided: int
+    median_seconds_to_decide: float | None
+
+
+class Activity(Struct):
+    days: list[Day]
+    median_seconds_to_decide: float | None
+
+
 class AddUser(Input):
     email: Name
     is_admin: bool = False
     with_token: bool = False
+    display_name: OptionalName = ""
 
 
 class NewUser(Struct, omit_defaults=True):
     id: str
     invite_url: str
     token: str | None = None
+
+
+class UpdateUser(Input):
+    """What is left out stays as it is."""
+
+    display_name: OptionalName | UnsetType = UNSET
+    is_admin: bool | UnsetType = UNSET
+    is_active: bool | UnsetType = UNSET
+
+
+class User(Struct, kw_only=True):
+    id: str
+    email: str
+    display_name: str | None
+    is_admin: bool
+    is_active: bool
+    has_password: bool
+    has_single_sign_on: bool
+    created_at: datetime
+    signed_in_at: datetime | None
+
+
+class Link(Struct):
+    """The only time that this link is shown."""
+
+    url: str
+    expires_at: datetime
+
+
+class AddToken(Input):
+    label: OptionalName = ""
+    expires_in: Annotated[int, Meta(ge=1, le=3650 * DAY_SECONDS)] | None = None
+
+
+class AuditQuery(Input):
+    format: Literal["jsonl", "csv"] = "jsonl"
+    since: Moment | None = None
+    until: Moment | None = None
+    source_id: Name | None = None
+    environment: Environment = "live"
+
+
+class AuditEntry(Struct, kw_only=True, omit_defaults=True):
+    """A step in an Action's history with the content as it then stood, or an admin's change."""
+
+    id: str
+    at: datetime
+    type: str
+    actor: Actor
+    data: JsonObject
+    source_id: str | None = None
+    source_name: str | None = None
+    environment: Environment | None = None
+    action_id: str | None = None
+    action_version: int | None = None
+    content_fingerprint: str | None = None
+    content: Content | None = None
+    receipt: str | None = None

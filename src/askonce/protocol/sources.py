@@ -2,19 +2,34 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from askonce.protocol.fields import MAX_REVIEWERS, Input, Name
+
+Reviewers = Annotated[
+    list[Name], Meta(max_length=MAX_REVIEWERS, description="Send user ids or email addresses.")
+]
+Approvals = Annotated[int, Meta(ge=1, le=MAX_REVIEWERS)]
 
 
 class SourcePolicy(Input, omit_defaults=False):
     """A request can tighten who reviews and how many must approve, but never weaken either."""
 
     #: Only these people decide. Empty means every active person.
-    reviewer_user_ids: Annotated[list[Name], Meta(max_length=MAX_REVIEWERS)] = []
-    required_approvals: Annotated[int, Meta(ge=1, le=MAX_REVIEWERS)] = 1
+    reviewer_user_ids: Reviewers = []
+    required_approvals: Approvals = 1
     #: Whether the people named in a request's `requested_by` may approve it.
     requester_may_approve: bool = False
     #: Whether the live key may answer its own questions. Such an answer is never recorded as a person's.
     allow_self_resolve: bool = False
     require_idempotency_key: bool = False
+
+
+class PolicyChange(Input):
+    """What is left out stays as it is."""
+
+    reviewer_user_ids: Reviewers | UnsetType = UNSET
+    required_approvals: Approvals | UnsetType = UNSET
+    requester_may_approve: bool | UnsetType = UNSET
+    allow_self_resolve: bool | UnsetType = UNSET
+    require_idempotency_key: bool | UnsetType = UNSET

@@ -1,7 +1,72 @@
 """What a server that has not been set up yet tells the person who started it."""
 
+import json
+from shlex import quote
+
+from msgspec import Struct
+
+from askonce.protocol.admin import DAY_SECONDS, AddSource, NewSource
+from askonce.server import oidc
+from askonce.server.operations.context import Context
+from askonce.server.operations.sources import create
+from askonce.server.rules.accounts import an_admin_can_sign_in
+from askonce.server.rules.callers import OPERATOR, Caller
 from askonce.server.service import Service
+from askonce.server.store import credentials, people, sources
+from askonce.server.unit import Unit
+from askonce.server.writes import Reply
+
+_FIRST_SOURCE = "first-source"
+_EXAMPLE = {
+    "title": "Ship build 42?",
+    "dedupe_key": "prod-build-42",
+    "options": [{"id": "approve", "label": "Approve"}, {"id": "reject", "label": "Reject"}],
+}
+
+
+class _Start(Struct):
+    setup_secret: str | None = None
+    source: NewSource | None = None
 
 
 async def welcome(service: Service) -> str:
-    return ""
+    """Of several servers that start together, one makes the first Source, and each one's link works."""
+    settings = service.settings
+    oidc.check(settings)
+
+    def run(unit: Unit, caller: Caller) -> Reply[_Start]:
+        if an_admin_can_sign_in(people.accounts(unit.db), oidc.issuer(settings)):
+            return Reply.of(_Start())
+        until_ms = unit.now_ms + DAY_SECONDS * 1000
+        secret = credentials.issue(unit.db, "setup", None, unit.now_ms, expires_at_ms=until_ms)
+        source = None if sources.every(unit.db) else create(unit, caller, AddSource(_FIRST_SOURCE))
+        return Reply.of(_Start(secret, source))
+
+    start = (await Context(service, OPERATOR).transact(run)).read(_Start)
+    if start.setup_secret is None:
+        return ""
+    greeting = f"""
+Set up the first admin with this link. It works once, within a day:
+
+  {settings.public_url}/setup/{start.setup_secret}
+"""
+    if source := start.source:
+        greeting += f"""
+These are the secrets of a first Source, {_FIRST_SOURCE}. They are shown only now:
+
+  Live key        {source.live_key}
+  Test key        {source.test_key}
+  Webhook secret  {source.webhook_secret}
+
+Ask a first question. Sent again, it replays; with a new Idempotency-Key, it merges:
+
+  {first_curl(settings.public_url, source.live_key)}
+"""
+    return greeting
+
+
+def first_curl(public_url: str, key: str) -> str:
+    """On one line, which survives being copied out of a log."""
+    headers = (f"Authorization: Bearer {key}", "Idempotency-Key: run-1", "Content-Type: application/json")
+    options = " ".join(f"-H {quote(header)}" for header in headers)
+    return f"curl {quote(public_url + '/v1/actions')} {options} -d {quote(json.dumps(_EXAMPLE))}"

@@ -1,9 +1,30 @@
 """The routes that manage Sources and people."""
 
 from askonce.server.api.route import Route
-from askonce.server.operations import people, sources
+from askonce.server.operations import audit, people, sources, tokens
+
+_SOURCE = "/v1/admin/sources/{source_id}"
+_USER = "/v1/admin/users/{user_id}"
+_CREATED = (201,)
 
 ROUTES = [
-    Route("POST", "/v1/admin/sources", sources.add, statuses=(201,)),
-    Route("POST", "/v1/admin/users", people.add, statuses=(201,)),
+    Route("GET", "/v1/me", people.get_own),
+    Route("GET", "/v1/me/tokens", tokens.list_own),
+    Route("DELETE", "/v1/me/tokens/{token_id}", tokens.revoke_own),
+    Route("GET", "/v1/admin/sources", sources.list_all),
+    Route("POST", "/v1/admin/sources", sources.add, statuses=_CREATED),
+    Route("GET", _SOURCE, sources.get),
+    Route("PATCH", _SOURCE, sources.update),
+    Route("GET", f"{_SOURCE}/activity", sources.activity),
+    Route("POST", f"{_SOURCE}/keys", sources.rotate_key, statuses=_CREATED),
+    Route("DELETE", f"{_SOURCE}/keys/{{key_id}}", sources.revoke_key),
+    Route("POST", f"{_SOURCE}/webhook-secrets", sources.rotate_webhook_secret, statuses=_CREATED),
+    Route("GET", "/v1/admin/users", people.list_all),
+    Route("POST", "/v1/admin/users", people.add, statuses=_CREATED),
+    Route("GET", _USER, people.get),
+    Route("PATCH", _USER, people.update),
+    Route("POST", f"{_USER}/links", people.make_link, statuses=_CREATED),
+    Route("GET", f"{_USER}/tokens", tokens.list_for),
+    Route("DELETE", f"{_USER}/tokens/{{token_id}}", tokens.revoke_for),
+    Route("GET", "/v1/admin/audit", audit.export),
 ]

@@ -1,16 +1,33 @@
-"""Managing people."""
+"""Managing people. Wherever one takes a `user_id`, an email address will do."""
 
-from askonce.protocol.admin import AddUser, NewUser
+from msgspec.structs import replace
+
+from askonce.db import Connection
+from askonce.protocol.admin import DAY_SECONDS, AddUser, Link, NewUser, UpdateUser, User
 from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.fields import from_ms
+from askonce.protocol.responses import Page
+from askonce.protocol.text import reveal
+from askonce.server import oidc
 from askonce.server.ids import new_id
 from askonce.server.operations.context import Context, allow
-from askonce.server.rules.callers import ADMINS, Caller, Person
+from askonce.server.rules.accounts import (
+    Account,
+    clean_email,
+    clean_name,
+    differences,
+    patched,
+    require_an_admin_left,
+)
+from askonce.server.rules.callers import ADMINS, PEOPLE, Caller, Person, PersonCaller
 from askonce.server.rules.reviewers import normal_name
+from askonce.server.settings import Settings
 from askonce.server.store import credentials, people
 from askonce.server.unit import Unit
 from askonce.server.writes import Reply
 
-_INVITE_MS = 7 * 24 * 3600 * 1000
+_INVITE_MS = 7 * DAY_SECONDS * 1000
+_RESET_MS = DAY_SECONDS * 1000
 
 
 @allow(ADMINS)
@@ -18,19 +35,124 @@ async def add(context: Context[Caller], body: AddUser) -> Reply[NewUser]:
     """Add a person, and make the link with which they choose a password."""
 
     def run(unit: Unit, caller: Caller) -> Reply[NewUser]:
-        person = Person(new_id("usr", unit.now_ms), normal_name(body.email), None, body.is_admin, True)
-        if people.by_email(unit.db, person.email):
-            raise Refusal(Code.ALREADY_EXISTS, f"{person.email} already has an account.")
-        people.add(unit.db, person, unit.now_ms)
-        invite = credentials.issue(
-            unit.db, "invite", person.id, unit.now_ms, expires_at_ms=unit.now_ms + _INVITE_MS
-        )
-        token = credentials.issue(unit.db, "token", person.id, unit.now_ms) if body.with_token else None
-        unit.log(
-            caller, "user.created", {"user_id": person.id, "email": person.email, "is_admin": person.is_admin}
-        )
-        return Reply.of(
-            NewUser(person.id, f"{context.service.settings.public_url}/invite/{invite}", token), 201
-        )
+        account = create(unit, caller, body)
+        link = _issue_link(unit, caller, account, context.service.settings)
+        person_id = account.person.id
+        token = credentials.issue(unit.db, "token", person_id, unit.now_ms) if body.with_token else None
+        return Reply.of(NewUser(person_id, link.url, token), 201)
 
     return await context.transact(run)
+
+
+def create(unit: Unit, caller: Caller, body: AddUser) -> Account:
+    email = clean_email(body.email)
+    if known := people.account(unit.db, email):
+        advice = "make a new link for them" if known.person.is_active else "reactivate it"
+        raise Refusal(Code.ALREADY_EXISTS, f"{email} already has an account; you can {advice}.")
+    person = Person(new_id("usr", unit.now_ms), email, _display_name(body.display_name), body.is_admin, True)
+    people.add(unit.db, person, unit.now_ms)
+    log(unit, caller, "user.created", person, is_admin=person.is_admin, with_token=body.with_token)
+    return require(unit.db, person.id)
+
+
+@allow(ADMINS)
+async def list_all(context: Context[Caller]) -> Page[User]:
+    """List everyone, by email address."""
+    accounts = await context.read(lambda db, _: people.accounts(db))
+    return Page([_view(account, context.service.settings) for account in accounts])
+
+
+@allow(ADMINS)
+async def get(context: Context[Caller], user_id: str) -> User:
+    """Read a person's role, and how they sign in."""
+    return _view(await context.read(lambda db, _: require(db, user_id)), context.service.settings)
+
+
+@allow(PEOPLE)
+async def get_own(context: Context[PersonCaller]) -> User:
+    """Read your own account."""
+    account = await context.read(lambda db, caller: require(db, caller.person.id))
+    return _view(account, context.service.settings)
+
+
+@allow(ADMINS)
+async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Reply[User]:
+    """Change a person's name or role, or deactivate or reactivate them.
+
+    Deactivation ends their sessions, tokens and links at once, and reactivation brings none back.
+    """
+    settings = context.service.settings
+
+    def run(unit: Unit, caller: Caller) -> Reply[User]:
+        old = require(unit.db, user_id)
+        person = patched(old.person, body)
+        person = replace(person, display_name=_display_name(person.display_name or ""))
+        new = replace(old, person=person)
+        if changed := differences(old.person, person):
+            require_an_admin_left(people.accounts(unit.db), new, oidc.issuer(settings))
+            people.save(unit.db, new)
+            if not person.is_active:
+                credentials.revoke_all(unit.db, person.id, "session", "token", "invite")
+            if not (person.is_active and person.is_admin):
+                # A former admin has seen these links, and could come back through one.
+                credentials.revoke_issued_by(unit.db, person.id)
+            log(unit, caller, "user.updated", person, changed=changed)
+        return Reply.of(_view(new, settings))
+
+    return await context.transact(run)
+
+
+@allow(ADMINS)
+async def make_link(context: Context[Caller], user_id: str) -> Reply[Link]:
+    """Make a link with which a person chooses a new password. Their earlier link stops working."""
+
+    def run(unit: Unit, caller: Caller) -> Reply[Link]:
+        account = require_active(unit.db, user_id)
+        credentials.revoke_all(unit.db, account.person.id, "invite")
+        log(unit, caller, "user.link_made", account.person)
+        return Reply.of(_issue_link(unit, caller, account, context.service.settings), 201)
+
+    return await context.transact(run)
+
+
+def require(db: Connection, id_or_email: str) -> Account:
+    if account := people.account(db, normal_name(id_or_email)):
+        return account
+    raise Refusal(Code.NOT_FOUND, f"Nobody has the id or email address `{reveal(id_or_email)[:100]}`.")
+
+
+def require_active(db: Connection, id_or_email: str) -> Account:
+    if (account := require(db, id_or_email)).person.is_active:
+        return account
+    raise Refusal(Code.INVALID_STATE, f"{account.person.email} is deactivated; reactivate them first.")
+
+
+def log(unit: Unit, caller: Caller, kind: str, person: Person, **facts: object) -> None:
+    unit.log(caller, kind, {"user_id": person.id, "email": person.email, **facts})
+
+
+def _issue_link(unit: Unit, caller: Caller, account: Account, settings: Settings) -> Link:
+    until_ms = unit.now_ms + (_INVITE_MS if account.is_new else _RESET_MS)
+    secret = credentials.issue(
+        unit.db, "invite", account.person.id, unit.now_ms, expires_at_ms=until_ms, issuer_id=caller.actor.id
+    )
+    return Link(f"{settings.public_url}/invite/{secret}", from_ms(until_ms))
+
+
+def _display_name(text: str) -> str | None:
+    return clean_name("display_name", text, required=False) or None
+
+
+def _view(account: Account, settings: Settings) -> User:
+    person = account.person
+    return User(
+        id=person.id,
+        email=person.email,
+        display_name=person.display_name,
+        is_admin=person.is_admin,
+        is_active=person.is_active,
+        has_password=account.password_hash is not None,
+        has_single_sign_on=account.uses(oidc.issuer(settings)),
+        created_at=from_ms(account.created_at_ms),
+        signed_in_at=from_ms(account.signed_in_at_ms) if account.signed_in_at_ms else None,
+    )

@@ -1,0 +1,92 @@
+"""The audit export. It is for admins, who may see every Action, and each page checks the caller again."""
+
+from collections.abc import AsyncIterator
+from datetime import UTC, date, datetime
+from functools import partial
+
+from starlette.responses import StreamingResponse
+
+from askonce.db import Connection
+from askonce.protocol.admin import DAY_SECONDS, AuditQuery
+from askonce.protocol.errors import invalid
+from askonce.protocol.fields import to_ms
+from askonce.protocol.responses import Event
+from askonce.server.operations import sources
+from askonce.server.operations.context import Context, allow
+from askonce.server.rules import audit_formats
+from askonce.server.rules.callers import ADMINS, Caller
+from askonce.server.store import audit
+
+# Each entry may hold half a megabyte of content, so this is what bounds the memory.
+_PAGE = 100
+_MEDIA_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv"}
+
+
+@allow(ADMINS)
+async def export(context: Context[Caller], query: AuditQuery) -> StreamingResponse:
+    """Download admins' changes, then every vote, decision, execution and outcome with its content.
+
+    `since` is included and `until` is not, except that a bare date as `until` includes that day.
+    """
+
+    def read_scope(db: Connection, caller: Caller) -> audit.Scope:
+        since_ms = _to_ms("since", query.since) if query.since else 0
+        until_ms = db.now_ms() + 1
+        if query.until:
+            asked_ms = _to_ms("until", query.until) + _is_date(query.until) * DAY_SECONDS * 1000
+            if asked_ms <= since_ms:
+                raise invalid("until", "must be later than `since`.")
+            until_ms = min(until_ms, asked_ms)
+        source_id = sources.require(db, query.source_id).id if query.source_id else ""
+        return audit.Scope(since_ms, until_ms, query.environment, source_id)
+
+    return StreamingResponse(
+        _chunks(context, await context.read(read_scope), query.format == "csv"),
+        media_type=_MEDIA_TYPES[query.format],
+        headers={
+            "content-disposition": f'attachment; filename="askonce-audit.{query.format}"',
+            "cache-control": "no-store",
+            "x-content-type-options": "nosniff",
+        },
+    )
+
+
+async def _chunks(context: Context[Caller], scope: audit.Scope, as_csv: bool) -> AsyncIterator[bytes]:
+    """A failure breaks the download off, so a client never takes a part for the whole."""
+    write = audit_formats.csv_rows if as_csv else audit_formats.json_lines
+
+    def changes(last_id: str, db: Connection, caller: Caller) -> tuple[bytes, str | None]:
+        found = audit.changes_after(db, scope, last_id, _PAGE)
+        return write(found), found[-1].id if len(found) == _PAGE else None
+
+    def steps(last: Event | None, db: Connection, caller: Caller) -> tuple[bytes, Event | None]:
+        found = audit.steps_after(db, scope, last, _PAGE)
+        return write(audit.with_content(db, found)), found[-1] if len(found) == _PAGE else None
+
+    if as_csv:
+        yield audit_formats.csv_header()
+    last_id: str | None = ""
+    while last_id is not None:
+        chunk, last_id = await context.read(partial(changes, last_id))
+        yield chunk
+    last = None
+    while True:
+        chunk, last = await context.read(partial(steps, last))
+        yield chunk
+        if last is None:
+            return
+
+
+def _to_ms(field: str, text: str) -> int:
+    try:
+        moment = datetime.fromisoformat(text.strip())
+        return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    except ValueError:
+        raise invalid(field, "must be a date or time such as 2027-01-31 or 2027-01-31T09:00Z.") from None
+
+
+def _is_date(text: str) -> bool:
+    try:
+        return bool(date.fromisoformat(text.strip()))
+    except ValueError:
+        return False

@@ -1,0 +1,27 @@
+"""What a Source asked in a span of time. An id starts with its time, so a span is a range of an index."""
+
+from askonce.db import Connection
+from askonce.protocol.fields import Environment
+
+_ASKED = "FROM actions WHERE source_id = ? AND environment = ? AND id >= ? AND id < ?"
+_LATEST = f"""
+    SELECT occurrence_count - 1,
+           CASE WHEN status = 'resolved' AND state LIKE '%"by":{{"type":"user"%'
+                THEN closed_at_ms - created_at_ms END
+    {_ASKED} ORDER BY id DESC LIMIT ?
+"""
+
+
+def first_id_at(prefix: str, ms: int) -> str:
+    """Sorts after every id made before this time, and before all others."""
+    return f"{prefix}_{max(ms, 0):012x}"
+
+
+def asked_between(
+    db: Connection, source_id: str, environment: Environment, start_ms: int, end_ms: int, limit: int
+) -> tuple[int, list[tuple[int, int | None]]]:
+    """How many Actions, and for each of the latest: its merges, and how long people took to decide it."""
+    span = (source_id, environment, first_id_at("act", start_ms), first_id_at("act", end_ms))
+    latest = db.execute(_LATEST, *span, limit)
+    count = len(latest) if len(latest) < limit else db.execute(f"SELECT count(*) {_ASKED}", *span)[0][0]
+    return count, latest
