@@ -3,11 +3,13 @@
 import asyncio
 from importlib import import_module
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from askonce.extras import MissingExtraError
+from askonce.protocol.decoding import parse_json
 from askonce.protocol.errors import Code, Refusal
-from askonce.server.api.endpoint import as_refusal, authenticate, send_refusal
+from askonce.protocol.fields import MAX_REQUEST_BYTES
+from askonce.server.api.endpoint import as_refusal, authenticate, read_body, send_refusal
 from askonce.server.operations.context import Context
 from askonce.server.rules.callers import SOURCES
 from askonce.server.service import Service
@@ -26,22 +28,29 @@ class McpEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            authorization = dict(scope["headers"]).get(b"authorization", b"")
-            caller = await authenticate(self._service, authorization, SOURCES)
+            headers = dict(scope["headers"])
+            caller = await authenticate(self._service, headers.get(b"authorization", b""), SOURCES)
+            body = await read_body(receive, headers.get(b"content-length"), MAX_REQUEST_BYTES)
+            parse_json(body)  # The library's own parser would round a number, or drop a repeated key.
         except Exception as error:
             return await send_refusal(send, as_refusal(error))
         self._wanted.set()
         await self._ready.wait()
         if isinstance(self._app, Refusal):
             return await send_refusal(send, self._app)
-        return await self._app({**scope, "askonce": Context(self._service, caller)}, receive, send)
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app({**scope, "askonce": Context(self._service, caller)}, receive_again, send)
 
     async def run(self) -> None:
         """Hold the library's task group open, from the first call until this task is cancelled."""
         await self._wanted.wait()
         try:
-            tools = await asyncio.to_thread(import_module, f"{__name__}.tools")
-            async with tools.serving() as self._app:
+            transport = await asyncio.to_thread(import_module, f"{__name__}.transport")
+            async with transport.serving() as self._app:
                 self._ready.set()
                 await asyncio.Future()
         except MissingExtraError as error:
