@@ -30,6 +30,9 @@ bench-server: .venv/.dev
 bench-layer: .venv/.dev
 	$(BIN)/python -m bench.layer $(ARGS)
 
+chaos: .venv/.dev
+	$(BIN)/python -m chaos $(ARGS)
+
 # Record the installed versions as the ones that `make` installs.
 pin: .venv/.dev
 	$(BIN)/pip list --format=freeze --exclude askonce --exclude pip --exclude setuptools > constraints.txt

@@ -150,8 +150,10 @@ def _primary_code(error: sqlite3.Error) -> int:
 
 
 def _translate(error: sqlite3.Error) -> DatabaseError:
-    if _primary_code(error) in _OUT_OF_SERVICE:
+    name = getattr(error, "sqlite_errorname", "")
+    # A database that has been moved elsewhere is sealed with triggers.
+    if _primary_code(error) in _OUT_OF_SERVICE or name == "SQLITE_CONSTRAINT_TRIGGER":
         return UnavailableError(f"SQLite: {error}")
-    if getattr(error, "sqlite_errorname", "") in ("SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"):
+    if name in ("SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"):
         return UniqueViolationError(str(error))
     return DatabaseError(f"SQLite: {error}")

@@ -1,5 +1,6 @@
 """The bodies and query strings of the Actions API."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType
@@ -82,6 +83,7 @@ class CreateAction(Input):
         self.open_url = self.open_url or None
         self.callback_url = self.callback_url or None
         self.decision_class = self.decision_class or None
+        self.expires_at = self.expires_at and _in_utc(self.expires_at)
         if isinstance(self.on_expire, ReturnExpired):
             self.on_expire = None
         if isinstance(self.requested_by, str):
@@ -109,6 +111,8 @@ class PatchAction(Input):
     def __post_init__(self) -> None:
         _at_most_one(self, "expires_at", "expires_in")
         require_web_url("open_url", self.open_url or None)
+        if self.expires_at:
+            self.expires_at = _in_utc(self.expires_at)
 
 
 class Decide(Input):
@@ -184,6 +188,13 @@ class ActionQuery(PageQuery):
 class InboxQuery(ActionQuery):
     environment: Environment = "live"
     source_id: Name | None = None
+
+
+def _in_utc(deadline: datetime) -> datetime:
+    try:
+        return deadline.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("`expires_at` is out of range") from None
 
 
 def _at_most_one(request: Input, first: str, second: str) -> None:

@@ -2,7 +2,7 @@
 
 from askonce.idempotency.rules import KeyPolicy
 from askonce.protocol.receipts import KEY_SET_PATH
-from askonce.server.api import accounts, integrations
+from askonce.server.api import accounts, integrations, monitoring
 from askonce.server.api.route import Route
 from askonce.server.operations import actions, reading, receipts, status
 from askonce.server.rules.callers import PEOPLE, SOURCES
@@ -34,6 +34,7 @@ ROUTES = [
     Route("GET", KEY_SET_PATH, receipts.public_keys, wrapped=False),
     Route("POST", "/v1/admin/receipt-keys", receipts.rotate_key),
     Route("DELETE", "/v1/admin/receipt-keys/{kid}", receipts.withdraw_key),
+    *monitoring.ROUTES,
     *accounts.ROUTES,
     *integrations.ROUTES,
 ]

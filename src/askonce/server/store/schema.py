@@ -12,7 +12,8 @@ def migrations() -> list[str]:
     return [script.read_text(encoding="utf-8") for script in scripts if script.name.endswith(".sql")]
 
 
-def migrate(tx: Connection) -> None:
+def migrate(tx: Connection, up_to: int | None = None) -> None:
+    """Bring the schema up to date or, for restoring an older backup, up to that version."""
     tx.lock(["schema"])
     tx.execute_script(
         "CREATE TABLE IF NOT EXISTS schema_migrations (version $int PRIMARY KEY, applied_at_ms $int NOT NULL)"
@@ -24,6 +25,6 @@ def migrate(tx: Connection) -> None:
             f"The database is at schema version {applied}, and this askonce knows only {len(scripts)}. "
             "Upgrade askonce, or restore a backup from before the upgrade."
         )
-    for version, script in enumerate(scripts[applied:], start=applied + 1):
+    for version, script in enumerate(scripts[applied:up_to], start=applied + 1):
         tx.execute_script(script)
         tx.execute("INSERT INTO schema_migrations VALUES (?, ?)", version, tx.now_ms())
