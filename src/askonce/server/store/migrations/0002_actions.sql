@@ -17,6 +17,9 @@ CREATE TABLE actions (
     is_restricted $int NOT NULL,
     -- The ids of the reviewers and the assignee, with spaces between.
     named_people TEXT NOT NULL,
+    -- Who has voted, with spaces between; and a question's `requested_by`, each name between line breaks.
+    voters TEXT NOT NULL,
+    requesters TEXT NOT NULL,
     title TEXT NOT NULL,
     search_text $key NOT NULL,
     state TEXT NOT NULL,
@@ -27,7 +30,7 @@ CREATE TABLE actions (
 ) $strict;
 
 CREATE UNIQUE INDEX actions_by_dedupe_name ON actions (dedupe_name, dedupe_slot) WHERE dedupe_name IS NOT NULL;
-CREATE INDEX actions_by_status ON actions (environment, status, id);
+CREATE INDEX actions_by_status ON actions (environment, status, id, priority, source_id, is_restricted, named_people);
 CREATE INDEX actions_by_source ON actions (source_id, environment, id, status);
 CREATE INDEX actions_by_text ON actions (environment, id, status, is_restricted, search_text);
 CREATE INDEX actions_by_priority ON actions (environment, priority, id, status) WHERE priority <> 'normal';
