@@ -1,8 +1,9 @@
-"""Redis and Valkey, alone or as a cluster. A record is a hash that Redis itself expires."""
+"""Redis and Valkey, alone or as a cluster. A record is one string, which Redis itself expires."""
 
 import asyncio
 import logging
 import os
+import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha1
@@ -26,44 +27,42 @@ log = logging.getLogger("askonce.idempotency")
 _FITS_A_SOCKET_BUFFER = 8192
 _PATIENCE_SECONDS = 0.25
 _PREFIX = "askonce:1:"  # The number is the record's format.
-# Commands and records are MessagePack arrays in the order of their fields. Results travel beside them,
-# since Redis's MessagePack has no binary type. The reply is the time, then for each command 1 (applied),
-# 0 (no record), or the record followed by its result.
+# Commands and records are MessagePack arrays in the order of their fields. Redis's MessagePack has no binary
+# type, so results travel beside them, and a value is: the record's length, whether there is a result, the
+# record, the result. The reply is the time, then for each command 1 (applied), 0 (no record), or the value.
+_HEAD = struct.Struct(">IB")
 _SCRIPT = """
+local function read(value) return cmsgpack.unpack(value:sub(6, 5 + struct.unpack('>I4', value))) end
+local function write(key, r, result, keep_ms)
+  local packed = cmsgpack.pack(r)
+  local value = struct.pack('>I4B', #packed, result and 1 or 0) .. packed .. (result or '')
+  redis.call('SET', key, value, 'PX', keep_ms)
+end
+
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local replies = {now}
 for i, c in ipairs(cmsgpack.unpack(ARGV[1])) do
   local key = KEYS[i]
-  local packed = redis.call('HGET', key, 'record')
-  local reply = 1
+  local value = redis.call('GET', key)
+  local reply = value or 0
   if c[1] == 'reserve' then
-    local free, old = not packed, c[13]
-    if packed and old then
-      local r = cmsgpack.unpack(packed)
-      free = r[2] == old[1] and r[3] == old[2] and r[11] == old[3]
-      if free then redis.call('HDEL', key, 'result') end
+    local old = c[13]
+    local r = value and old and read(value)
+    if not value or (r and r[2] == old[1] and r[3] == old[2] and r[11] == old[3]) then
+      r = {c[2], c[3], 'running', c[4], c[5], c[6], c[7], c[8], c[9], now, now + c[10], now + c[11]}
+      write(key, r, nil, c[11])
+      reply = 1
     end
-    if free then
-      local r = {c[2], c[3], 'running', c[4], c[5], c[6], c[7], c[8], c[9], now, now + c[10], now + c[11]}
-      redis.call('HSET', key, 'record', cmsgpack.pack(r))
-      redis.call('PEXPIRE', key, c[11])
-    else reply = packed end
-  elseif c[1] == 'update' and packed then
-    local r = cmsgpack.unpack(packed)
+  elseif c[1] == 'update' and value then
+    local r = read(value)
     if r[2] == c[3] and r[3] == c[4] then
       r[3], r[8], r[11], r[12] = c[5], r[8] and c[8], now + c[6], now + c[7]
-      if c[9] > 0 then
-        redis.call('HSET', key, 'record', cmsgpack.pack(r), 'result', ARGV[c[9]])
-      else
-        redis.call('HSET', key, 'record', cmsgpack.pack(r))
-        redis.call('HDEL', key, 'result')
-      end
-      redis.call('PEXPIRE', key, c[7])
-    else reply = packed end
-  else reply = packed or 0 end
-  replies[#replies + 1] = reply
-  if type(reply) == 'string' then replies[#replies + 1] = redis.call('HGET', key, 'result') or 0 end
+      write(key, r, ARGV[c[9]], c[7])
+      reply = 1
+    end
+  end
+  replies[i + 1] = reply
 end
 return replies
 """
@@ -214,13 +213,14 @@ def _arguments(commands: Sequence[Command]) -> list[Any]:
 
 
 def _replies(answer: list[Any]) -> list[Reply]:
-    parts = iter(answer)
-    now_ms = next(parts)
+    now_ms, *parts = answer
     applied, replies = Reply(True, now_ms), []
     for part in parts:
         if isinstance(part, bytes):
-            record, result = _unpack_record(part), next(parts)
-            record.result = result if isinstance(result, bytes) else None
+            length, has_result = _HEAD.unpack_from(part)
+            end = _HEAD.size + length
+            record = _unpack_record(part[_HEAD.size : end])
+            record.result = part[end:] if has_result else None
             replies.append(Reply(False, now_ms, record))
         else:
             replies.append(applied if part else Reply(False, now_ms))
