@@ -2,9 +2,9 @@
 
 from importlib import import_module
 
-from askonce.server.inbox.page import PageRoute
+from askonce.server.inbox import action_page, list_page
 
-PAGES: list[PageRoute] = []
+PAGES = [*list_page.PAGES, *action_page.PAGES]
 for _name in ("account", "admin", "delivery"):
     try:
         PAGES += getattr(import_module(f"askonce.server.inbox.{_name}"), "PAGES", [])

@@ -50,6 +50,6 @@ templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.globals["static_url"] = static_url
+templates.globals.update(static_url=static_url, zip=zip)
 # `exact` is for a form's values, which must come back as they went out.
 templates.filters.update(time=time_tag, duration=duration, number="{:,}".format, exact=escape)

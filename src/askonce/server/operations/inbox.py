@@ -1,0 +1,147 @@
+"""What the inbox shows a person. Nothing here changes an Action."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from askonce.db import Connection
+from askonce.protocol.content import Content
+from askonce.protocol.fields import Environment, Input, Name, Priority, ShortText
+from askonce.protocol.requests import ActionQuery
+from askonce.protocol.responses import Event
+from askonce.server.operations.context import Context, allow
+from askonce.server.rules.callers import PEOPLE, Person, PersonCaller, Source
+from askonce.server.rules.reviewers import named_people, require_visible
+from askonce.server.rules.state import ActionRecord
+from askonce.server.store import actions, events, inbox, people, sources
+from askonce.server.store.inbox import Entry
+from askonce.server.store.listing import Filter
+
+View = Literal["mine", "open", "unknown", "history"]
+
+PAGE_SIZE = 50
+#: Counting stops here.
+MANY = 100
+_COUNTED: tuple[View, ...] = ("mine", "open", "unknown")
+_TIMELINE_STEPS = 100
+
+
+class ListQuery(Input):
+    view: View = "mine"
+    environment: Environment = "live"
+    search: ShortText = ""
+    source: Name | None = None
+    priority: Priority | None = None
+    #: For the history.
+    status: Literal["resolved", "cancelled", "expired"] | None = None
+    #: The id and the priority of the last entry on the page before.
+    after: Name | None = None
+    after_priority: Priority | None = None
+
+
+class Listing(Struct, frozen=True):
+    entries: list[Entry]
+    has_more: bool
+    counts: dict[View, int]
+    sources: dict[str, Source]
+    #: Whether the person can see no Action at all in this environment.
+    is_unused: bool
+
+
+class Reading(Struct, frozen=True):
+    """An Action, with what it takes to read it."""
+
+    action: ActionRecord
+    source: Source
+    #: The latest, without identical repeats.
+    events: list[Event]
+    named: list[Person]
+    #: What the reader saw before, if the Action has been revised since.
+    earlier: Content | None
+
+
+@allow(PEOPLE)
+async def list_entries(context: Context[PersonCaller], query: ListQuery) -> Listing:
+    """Open Actions come most urgent first, and otherwise all come newest first."""
+
+    def read(db: Connection, caller: PersonCaller) -> Listing:
+        known = sources.every(db)
+
+        def in_view(view: View, source_id: str | None = None) -> Filter:
+            matching = Filter(caller, query.environment, source_id)
+            if view == "unknown":
+                matching.add("execution_state = 'outcome_unknown'")
+            else:
+                matching.add("status <> 'open'" if view == "history" else "status = 'open'")
+            if view == "mine":
+                inbox.keep_waiting_for(matching, caller.person, known)
+            return matching
+
+        found: list[Entry] = []
+        for part in _parts(query):
+            if len(found) <= PAGE_SIZE:
+                matching = in_view(query.view, query.source)
+                matching.narrow(db, part)
+                found += inbox.entries(db, matching, PAGE_SIZE + 1 - len(found))
+        return Listing(
+            entries=found[:PAGE_SIZE],
+            has_more=len(found) > PAGE_SIZE,
+            counts={view: inbox.count(db, in_view(view), MANY) for view in _COUNTED},
+            sources={source.id: source for source in known},
+            is_unused=not (found or inbox.count(db, Filter(caller, query.environment), 1)),
+        )
+
+    return await context.read(read)
+
+
+@allow(PEOPLE)
+async def read_action(context: Context[PersonCaller], action_id: str, since: int | None = None) -> Reading:
+    """`since` is the version that the person was reading."""
+
+    def read(db: Connection, caller: PersonCaller) -> Reading:
+        action = require_visible(caller, actions.get(db, action_id))
+        source = sources.get(db, action.source_id)
+        assert source is not None
+        named = named_people(action)
+        steps = events.latest_without_repeats(db, action_id, _TIMELINE_STEPS)
+        return Reading(
+            action=replace(action, callback_urls=()),
+            source=source,
+            # A commit may have come between the two reads.
+            events=[event for event in steps if event.sequence <= action.event_count],
+            named=[person for person in people.every(db) if person.id in named] if named else [],
+            earlier=(
+                actions.content_at(db, action, since)
+                if since and since < action.unchanged_since_version
+                else None
+            ),
+        )
+
+    return await context.read(read)
+
+
+@allow(PEOPLE)
+async def has_moved_on(context: Context[PersonCaller], action_id: str, event_count: int, wait: float) -> bool:
+    """Whether anything has happened since that event. If not, wait up to `wait` seconds for it."""
+    signals = context.service.signals
+
+    def read(db: Connection, caller: PersonCaller) -> bool:
+        return require_visible(caller, actions.get(db, action_id)).event_count != event_count
+
+    with signals.watch(action_id) as watch:
+        if (moved := await context.read(read)) or not wait or signals.draining:
+            return moved
+        await watch.wait(wait)
+        return await context.read(read)
+
+
+def _parts(query: ListQuery) -> list[ActionQuery]:
+    """The searches whose results, one after another, make the list. Each can follow an index."""
+    whole = ActionQuery(search=query.search, priority=query.priority, cursor=query.after)
+    if query.view == "history":
+        return [replace(whole, status=query.status)]
+    if query.view == "unknown" or query.priority:
+        return [whole]
+    first, *rest = inbox.MOST_URGENT_FIRST[inbox.MOST_URGENT_FIRST.index(query.after_priority or "urgent") :]
+    return [replace(whole, priority=first), *(replace(whole, priority=one, cursor=None) for one in rest)]
