@@ -18,18 +18,25 @@ def serve(host: str, port: int, workers: int) -> None:
     """Run the server.
 
     Settings come from the environment: ASKONCE_DATA, ASKONCE_DATABASE_URL, ASKONCE_SECRET_KEY,
-    ASKONCE_PUBLIC_URL and ASKONCE_CALLBACK_ALLOW.
+    ASKONCE_PUBLIC_URL, ASKONCE_CALLBACK_ALLOW, and the others in docs/deployment.md.
     """
     # Imported here so that `askonce --help` does not load the server.
     from askonce.server import process
+    from askonce.server.callbacks import guard_of
+    from askonce.server.runtime import Runtime
     from askonce.server.service import Service
     from askonce.server.settings import Settings, SetupError
+    from askonce.server.store import moved
     from askonce.server.welcome import welcome
 
     try:
         listener, address = process.listen(host, port)
         settings = Settings.load(listening_at=address)
+        Runtime.parse(settings.variables)
+        guard_of(settings)
         with closing(Service(settings)) as service:
+            if service.database.read(moved.is_sealed):
+                raise SetupError(moved.NOTICE)
             greeting = asyncio.run(welcome(service))
     except SetupError as error:
         raise click.ClickException(str(error)) from error

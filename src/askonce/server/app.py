@@ -1,9 +1,10 @@
 """The ASGI application: the API, the pages and the workers around one `Service`."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 
 import msgspec
 from starlette.responses import Response
@@ -16,16 +17,27 @@ from askonce.server.api import openapi
 from askonce.server.api.endpoint import Endpoint, send_json, send_refusal
 from askonce.server.api.table import ROUTES
 from askonce.server.mcp import McpEndpoint
+from askonce.server.monitoring.logs import Log
+from askonce.server.monitoring.scrape import ScrapeEndpoint
+from askonce.server.monitoring.traffic import Traffic
+from askonce.server.runtime import Runtime
 from askonce.server.service import Service
 from askonce.server.workers import outbox, purge, timers
 from askonce.server.workers.loop import keep_running
 
 _WORKER_GRACE_SECONDS = 5
+_SHARE_METRICS_SECONDS = 1.0
 
 
-def create_app(service: Service) -> ASGIApp:
-    """The application closes the service when it shuts down."""
+def create_app(service: Service, log: Log | None = None, metrics_folder: Path | None = None) -> ASGIApp:
+    """The application closes the service when it shuts down. Workers on one port share a `metrics_folder`."""
+    runtime = Runtime.parse(service.settings.variables)
+    traffic = Traffic(service, runtime.max_connections, log, metrics_folder)
     mcp = McpEndpoint(service)
+
+    async def share_metrics(service: Service) -> float:
+        traffic.metrics.share()
+        return _SHARE_METRICS_SECONDS
 
     @asynccontextmanager
     async def lifespan(app: object) -> AsyncIterator[None]:
@@ -35,6 +47,10 @@ def create_app(service: Service) -> ASGIApp:
             keep_running(purge.purge, service),
             outbox.run(service),
         ]
+        if runtime.retention_days:
+            jobs.append(keep_running(partial(purge.apply_retention, days=runtime.retention_days), service))
+        if metrics_folder:
+            jobs.append(keep_running(share_metrics, service))
         workers = [asyncio.create_task(job) for job in jobs]
         mcp_task = asyncio.create_task(mcp.run())
         try:
@@ -47,39 +63,46 @@ def create_app(service: Service) -> ASGIApp:
                 worker.cancel()
             await asyncio.gather(*workers, mcp_task, return_exceptions=True)
             service.close()
+            traffic.metrics.share()
+            if log:
+                log.close()
 
     routes = [
         *(Route(route.path, Endpoint(route, service), methods=[route.method]) for route in ROUTES),
         Route("/openapi.json", lambda request: Response(_openapi_json(), media_type="application/json")),
         Route("/mcp", mcp, methods=["POST"]),
+        Route("/metrics", ScrapeEndpoint(service, traffic.metrics, runtime.metrics_token), methods=["GET"]),
         *inbox.routes(service),
     ]
-    return _Router(routes, lifespan=lifespan)
+    router = Router(routes, lifespan=lifespan)
+    dispatch = partial(_dispatch, router)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await traffic.serve(dispatch, scope, receive, send)
+        else:
+            await router(scope, receive, send)
+
+    return app
 
 
-class _Router(Router):
-    """Forgives a stray slash without a redirect, which clients would not follow, and refuses in JSON."""
-
-    async def app(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await super().app(scope, receive, send)
-        scope["router"] = self
-        scope["path"] = "/" + scope["path"].strip("/")
-        allowed: set[str] = set()
-        for route in self.routes:
-            match, found = route.matches(scope)
-            if match is Match.FULL:
-                scope.update(found, route=route)
-                return await route.handle(scope, receive, send)
-            if match is Match.PARTIAL:
-                allowed |= getattr(route, "methods", set())
-        if not allowed:
-            return await send_refusal(
-                send, Refusal(Code.NOT_FOUND, "There is no such route; see /openapi.json.")
-            )
-        methods = ", ".join(sorted(allowed))
-        refusal = Refusal(Code.METHOD_NOT_ALLOWED, f"This route takes {methods}.")
-        return await send_json(send, 405, msgspec.json.encode(refusal.body()), [(b"allow", methods.encode())])
+def _dispatch(router: Router, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+    """Forgive a stray slash without a redirect, which clients would not follow, and refuse in JSON."""
+    scope["router"] = router
+    scope["path"] = "/" + scope["path"].strip("/")
+    allowed: set[str] = set()
+    for route in router.routes:
+        match, found = route.matches(scope)
+        if match is Match.FULL:
+            scope.update(found, route=route)
+            return route.handle(scope, receive, send)
+        if match is Match.PARTIAL:
+            allowed |= getattr(route, "methods", set())
+    if not allowed:
+        return send_refusal(send, Refusal(Code.NOT_FOUND, "There is no such route; see /openapi.json."))
+    methods = ", ".join(sorted(allowed))
+    refusal = Refusal(Code.METHOD_NOT_ALLOWED, f"This route takes {methods}.")
+    return send_json(send, 405, msgspec.json.encode(refusal.body()), [(b"allow", methods.encode())])
 
 
 @cache

@@ -2,17 +2,29 @@
 
 import gc
 import logging
+import multiprocessing
 import os
 import signal
 import socket
+import sys
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import FrameType
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from askonce.db import UnavailableError
 from askonce.server.app import create_app
+from askonce.server.connections import BoundedProtocol
+from askonce.server.monitoring import logs
+from askonce.server.runtime import Runtime
 from askonce.server.service import Service
 from askonce.server.settings import Settings, SetupError
 
@@ -20,6 +32,10 @@ _BACKLOG = 4096
 _SHUTDOWN_SECONDS = 15
 # Longer than a reverse proxy's usual 60 s, so that it never reuses a connection just as we close it.
 _KEEP_ALIVE_SECONDS = 75
+_HUNG_WORKER_SECONDS = 30  # Starting takes a good part of this on a loaded machine.
+_OTHER_FILES = 512  # The database, outgoing deliveries, and connections accepted only to be refused.
+
+log = logging.getLogger(__name__)
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
@@ -35,36 +51,75 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
 
 
 def serve(listener: socket.socket, settings: Settings, workers: int) -> None:
-    os.environ["ASKONCE_PUBLIC_URL"] = settings.public_url  # Worker processes read their settings afresh.
-    config = uvicorn.Config(
-        f"{__name__}:{worker_app.__name__}",
-        factory=True,
-        workers=workers,
-        lifespan="on",
-        ws="none",
-        log_config=None,
-        access_log=False,  # It would show the secrets in one-time links.
-        server_header=False,
-        backlog=_BACKLOG,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-    )
-    if workers > 1:
-        Multiprocess(config, sockets=[listener]).run()
-    else:
-        uvicorn.Server(config).run(sockets=[listener])
+    """Run until SIGTERM or SIGINT, then finish what is in hand and return."""
+    runtime = Runtime.parse(settings.variables)
+    # Worker processes read their settings afresh.
+    os.environ["ASKONCE_PUBLIC_URL"] = settings.public_url
+    os.environ["ASKONCE_MAX_CONNECTIONS"] = str(_room_for(runtime.max_connections))
+    with TemporaryDirectory(prefix="askonce-metrics-") if workers > 1 else nullcontext() as shared_folder:
+        config = uvicorn.Config(
+            partial(_worker_app, Path(shared_folder) if shared_folder else None),
+            factory=True,
+            workers=workers,
+            http=BoundedProtocol,
+            lifespan="on",
+            ws="none",
+            log_config=None,
+            access_log=False,  # It would show the secrets in one-time links.
+            server_header=False,
+            forwarded_allow_ips=runtime.proxy_networks(),
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            timeout_worker_healthcheck=_HUNG_WORKER_SECONDS,
+        )
+        if workers == 1:
+            # uvicorn raises the signal again once it has stopped, which would end the process as if killed.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            uvicorn.Server(config).run(sockets=[listener])
+            return
+        logs.start(runtime)
+        supervisor = _Supervisor(config, sockets=[listener])
+        supervisor.run()
+        if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+            sys.exit(STARTUP_FAILURE)
 
 
-def worker_app() -> ASGIApp:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    service = Service(Settings.load())
-    app = create_app(service)
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        # While any process has the port open, the system accepts connections that nobody will serve.
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
+
+
+def _worker_app(shared_folder: Path | None) -> ASGIApp:
+    settings = Settings.load()
+    runtime = Runtime.parse(settings.variables)
+    output = logs.start(runtime)
+    try:
+        service = Service(settings)
+    except SetupError as error:
+        log.error("%s", error)
+        output.close()
+        # The supervisor replaces a worker that found the database away, and stops for any other reason.
+        sys.exit(1 if isinstance(error.__cause__, UnavailableError) else STARTUP_FAILURE)
+    BoundedProtocol.max_connections = runtime.max_connections
+    app = create_app(service, output, shared_folder)
     # uvicorn waits for requests to end before it tells the application, and held polls would not end.
     _also_on_exit_signal(service.signals.drain)
+    if supervisor := multiprocessing.parent_process():
+        threading.Thread(target=_stop_after, args=(supervisor,), name="askonce-orphan", daemon=True).start()
     # What start-up made lives for good. Left in, it makes each full collection pause every request.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
     return app
+
+
+def _stop_after(supervisor: multiprocessing.process.BaseProcess) -> None:
+    """A killed supervisor's workers would otherwise keep the port from the next server."""
+    supervisor.join()
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _also_on_exit_signal(action: Callable[[], None]) -> None:
@@ -77,3 +132,20 @@ def _also_on_exit_signal(action: Callable[[], None]) -> None:
 
     signal.signal(signal.SIGTERM, handle)
     signal.signal(signal.SIGINT, handle)
+
+
+def _room_for(connections: int) -> int:
+    """Raise the limit on open files, often 1,024, as far as allowed. Say how many connections fit."""
+    if sys.platform == "win32":
+        return connections
+    import resource
+
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = connections + _OTHER_FILES
+    if allowed == resource.RLIM_INFINITY or allowed >= wanted:
+        return connections
+    with suppress(ValueError, OSError):
+        raised = wanted if most == resource.RLIM_INFINITY else min(wanted, most)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, most))
+        allowed = raised
+    return min(connections, max(allowed - _OTHER_FILES, allowed // 2))
