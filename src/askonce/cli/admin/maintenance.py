@@ -1,0 +1,110 @@
+"""`askonce admin backup`, `restore` and `move`."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from askonce.db import DatabaseError
+from askonce.server.maintenance import backups, moving
+from askonce.server.maintenance.copying import Progress
+from askonce.server.settings import SECRET_KEY_FILE, SetupError
+
+if TYPE_CHECKING:
+    from rich.progress import TaskID
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--without-key", is_flag=True, help="Leave the secret key out; restoring will need it.")
+@_json_option
+def backup(file: Path, without_key: bool, as_json: bool) -> None:
+    """Save the database and the secret key in one file.
+
+    The server can go on serving. If FILE is a folder, the file in it is named after the time.
+    """
+    if file.is_dir():
+        file /= f"askonce-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.backup"
+    if file.exists():
+        raise click.ClickException(f"{file} exists, and a backup never replaces a file. Give another name.")
+    if not file.parent.is_dir():
+        raise click.ClickException(f"There is no folder {file.parent}.")
+    with _working() as progress:
+        rows = backups.back_up(backups.existing_settings(), file, progress, with_key=not without_key).rows
+    key = "The secret key is not in it." if without_key else "It holds the secret key: keep it private."
+    _say(as_json, f"Saved {rows:,} rows in {file}. {key}", file=str(file), rows=rows)
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@_json_option
+def restore(file: Path, as_json: bool) -> None:
+    """Fill a new, empty database from a backup.
+
+    It goes where the server's settings say, on either engine. Restore before starting the server.
+    """
+    with _working() as progress:
+        manifest = backups.restore(file, progress)
+    text = f"Restored {manifest.rows:,} rows, as of {manifest.made_at:%Y-%m-%d %H:%M:%S} UTC."
+    _say(as_json, text, rows=manifest.rows, made_at=manifest.made_at.isoformat())
+
+
+@click.command()
+@click.argument("url")
+@_json_option
+def move(url: str, as_json: bool) -> None:
+    """Move from SQLite to the empty PostgreSQL database at URL.
+
+    A running server answers writes with 503 from the start of the move until it is restarted on PostgreSQL.
+    The password can go in PGPASSWORD instead of the URL.
+    """
+    with _working() as progress:
+        settings = backups.existing_settings()
+        rows = moving.move(settings, url, progress)
+    key = (
+        "as it is" if "ASKONCE_SECRET_KEY" in settings.variables else f"in {settings.data / SECRET_KEY_FILE}"
+    )
+    text = (
+        f"Moved and verified {rows:,} rows. The SQLite file takes no more writes.\n"
+        f"Now set ASKONCE_DATABASE_URL to the new database and restart the server. Keep the secret key {key}."
+    )
+    _say(as_json, text, rows=rows)
+
+
+@contextmanager
+def _working() -> Iterator[Progress]:
+    """Show a bar for each stage on standard error, and turn failures into messages."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (*bars.Progress.get_default_columns(), bars.MofNCompleteColumn())
+    display = bars.Progress(*columns, console=Console(stderr=True))
+    stages: dict[str, TaskID] = {}
+
+    def show(stage: str, done: int, total: int) -> None:
+        if stage not in stages:
+            stages[stage] = display.add_task(stage, total=total)
+            display.start()
+        display.update(stages[stage], completed=done)
+
+    try:
+        yield show
+    except (SetupError, DatabaseError, sqlite3.Error, ValueError, OSError) as error:
+        raise click.ClickException(str(error)) from error
+    finally:
+        if stages:
+            display.stop()
+
+
+def _say(as_json: bool, text: str, **result: object) -> None:
+    click.echo(json.dumps(result) if as_json else text)
+
+
+COMMANDS = [backup, restore, move]
