@@ -1,0 +1,79 @@
+"""Servers that are broken on purpose, to show that the checker notices. The product has no such switch.
+
+python -m chaos.broken NAME serve --port 8642
+"""
+
+import random
+import sys
+from itertools import cycle
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from askonce.cli import main
+from askonce.server.rules import deciding, execution, state
+from askonce.server.store import actions, deliveries, events, idempotency_keys
+from chaos import checker
+
+
+def _loses_commits():
+    """Now and then a batch is acknowledged and not stored."""
+    add, luck = events.add, random.Random(0)
+
+    def add_and_lose(tx, changes):
+        add(tx, changes)
+        if changes and luck.random() < 0.2:
+            tx.execute("ROLLBACK")
+            tx.begin()
+
+    return patch.object(events, "add", add_and_lose)
+
+
+def _miscounts():
+    save = actions.save
+
+    def save_without_counting(tx, changes):
+        save(tx, [replace(change, action=replace(change.action, occurrence_count=1)) for change in changes])
+
+    return patch.object(actions, "save", save_without_counting)
+
+
+def _drops_webhooks():
+    enqueue, turns = deliveries.enqueue, cycle([True, False])
+    return patch.object(deliveries, "enqueue", lambda unit: next(turns) and enqueue(unit))
+
+
+def _nothing(*arguments, **named):
+    return None
+
+
+#: Each gives a context manager that breaks this process, and the promise that must then fail.
+BREAKAGES = {
+    "loses-commits": (_loses_commits, checker.every_acknowledged_write_is_there),
+    "forgets-keys": (
+        lambda: patch.object(idempotency_keys, "save", _nothing),
+        checker.one_action_for_each_key,
+    ),
+    "never-merges": (
+        lambda: patch.object(state, "dedupe_name", _nothing),
+        checker.one_open_action_for_each_dedupe_key_with_an_exact_count,
+    ),
+    "miscounts": (_miscounts, checker.one_open_action_for_each_dedupe_key_with_an_exact_count),
+    "ignores-versions": (
+        lambda: patch.object(deciding, "require_unchanged", _nothing),
+        checker.no_decision_on_unseen_content,
+    ),
+    "shares-executions": (
+        lambda: patch.object(execution, "_holds", lambda *_: True),
+        checker.at_most_one_execution,
+    ),
+    "runs-rejections": (
+        lambda: patch.object(execution, "_why_not_approved", _nothing),
+        checker.at_most_one_execution,
+    ),
+    "drops-webhooks": (_drops_webhooks, checker.every_terminal_webhook_is_delivered),
+}
+
+if __name__ == "__main__":
+    with BREAKAGES[sys.argv[1]][0]():
+        main(sys.argv[2:])
