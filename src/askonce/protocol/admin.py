@@ -136,6 +136,16 @@ class User(Struct, kw_only=True):
     created_at: datetime
     signed_in_at: datetime | None
 
+    @property
+    def role(self) -> str:
+        return "admin" if self.is_admin else "reviewer"
+
+    @property
+    def state(self) -> str:
+        if not self.is_active:
+            return "deactivated"
+        return "active" if self.signed_in_at else "invited"
+
 
 class Link(Struct):
     """The only time that this link is shown."""

@@ -1,50 +1,31 @@
 """`askonce admin`: commands for the server's own machine. They work whether or not it is running."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import closing
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from importlib import import_module
 
 import click
 
-from askonce.protocol.admin import AddSource, AddUser
-from askonce.protocol.errors import Refusal
-from askonce.server.operations import people, sources
-from askonce.server.operations.context import Context
-from askonce.server.rules.callers import OPERATOR
-from askonce.server.service import Service
-from askonce.server.settings import Settings, SetupError
-
-T = TypeVar("T")
+# Each exports `COMMANDS`. They load the server, so they are imported only once `admin` itself is run.
+_MODULES = ("sources", "people", "records", "maintenance")
 
 
-def operate(operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-    async def run() -> T:
-        with closing(Service(Settings.load())) as service:
-            return await operation(Context(service, OPERATOR), *arguments)
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(command.name or "" for command in _commands())
 
-    try:
-        return asyncio.run(run())
-    except (Refusal, SetupError) as error:
-        raise click.ClickException(str(error)) from error
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return next((command for command in _commands() if command.name == cmd_name), None)
 
 
-@click.group()
+def _commands() -> Iterator[click.Command]:
+    for module in _MODULES:
+        yield from import_module(f"{__name__}.{module}").COMMANDS
+
+
+@click.group(cls=_LazyGroup)
 def admin() -> None:
-    """Manage the server from its own machine."""
+    """Manage the server from its own machine.
 
-
-@admin.command("add-source")
-@click.argument("name")
-@click.option("--json", "as_json", is_flag=True)
-def add_source(name: str, as_json: bool) -> None:
-    click.echo(operate(sources.add, AddSource(name)).data)
-
-
-@admin.command("add-user")
-@click.argument("email")
-@click.option("--admin", "is_admin", is_flag=True)
-@click.option("--token", "with_token", is_flag=True)
-@click.option("--json", "as_json", is_flag=True)
-def add_user(email: str, is_admin: bool, with_token: bool, as_json: bool) -> None:
-    click.echo(operate(people.add, AddUser(email, is_admin, with_token)).data)
+    These commands open the database itself, so they need the server's settings: ASKONCE_DATA, or
+    ASKONCE_DATABASE_URL and ASKONCE_SECRET_KEY. The server may be running or not.
+    """

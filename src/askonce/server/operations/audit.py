@@ -28,6 +28,17 @@ async def export(context: Context[Caller], query: AuditQuery) -> StreamingRespon
 
     `since` is included and `until` is not, except that a bare date as `until` includes that day.
     """
+    headers = {
+        "content-disposition": f'attachment; filename="askonce-audit.{query.format}"',
+        "cache-control": "no-store",
+        "x-content-type-options": "nosniff",
+    }
+    return StreamingResponse(await chunks(context, query), 200, headers, _MEDIA_TYPES[query.format])
+
+
+@allow(ADMINS)
+async def chunks(context: Context[Caller], query: AuditQuery) -> AsyncIterator[bytes]:
+    """Refuses a bad query at once, before the first byte."""
 
     def read_scope(db: Connection, caller: Caller) -> audit.Scope:
         since_ms = _to_ms("since", query.since) if query.since else 0
@@ -40,18 +51,10 @@ async def export(context: Context[Caller], query: AuditQuery) -> StreamingRespon
         source_id = sources.require(db, query.source_id).id if query.source_id else ""
         return audit.Scope(since_ms, until_ms, query.environment, source_id)
 
-    return StreamingResponse(
-        _chunks(context, await context.read(read_scope), query.format == "csv"),
-        media_type=_MEDIA_TYPES[query.format],
-        headers={
-            "content-disposition": f'attachment; filename="askonce-audit.{query.format}"',
-            "cache-control": "no-store",
-            "x-content-type-options": "nosniff",
-        },
-    )
+    return _pages(context, await context.read(read_scope), query.format == "csv")
 
 
-async def _chunks(context: Context[Caller], scope: audit.Scope, as_csv: bool) -> AsyncIterator[bytes]:
+async def _pages(context: Context[Caller], scope: audit.Scope, as_csv: bool) -> AsyncIterator[bytes]:
     """A failure breaks the download off, so a client never takes a part for the whole."""
     write = audit_formats.csv_rows if as_csv else audit_formats.json_lines
 

@@ -32,6 +32,7 @@ from askonce.server.writes import Reply
 _SESSION_SECONDS = 14 * DAY_SECONDS
 # Short, so that someone whom the provider has removed does not stay in for long.
 _PROVIDER_SESSION_SECONDS = DAY_SECONDS
+_PROVIDER = replace(OPERATOR, actor=replace(OPERATOR.actor, name="single sign-on"))
 
 
 class Session(Struct, frozen=True):
@@ -88,9 +89,6 @@ async def sign_in_by_provider(context: Context[Caller], provider: oidc.Provider,
         return _start_session(unit, account, _PROVIDER_SESSION_SECONDS)
 
     return (await context.transact(run)).read(Session)
-
-
-_PROVIDER = replace(OPERATOR, actor=replace(OPERATOR.actor, name="single sign-on"))
 
 
 @allow(PEOPLE)
@@ -214,7 +212,7 @@ def _require_setup_link(db: Connection, secret: str, settings: Settings) -> None
 
 
 def _take_over(unit: Unit, account: Account, hashed: str) -> Reply[Session]:
-    """Give the account to whoever holds the link. A reset may follow a theft, so it ends every other way in."""
+    """Give the account to the link's holder. A reset may follow a theft, so it ends every other way in."""
     person = account.person
     credentials.revoke_all(unit.db, person.id, "session", "invite")
     if not account.is_new:

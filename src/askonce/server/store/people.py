@@ -33,11 +33,6 @@ def save(tx: Connection, account: Account) -> None:
     )
 
 
-def by_email(db: Connection, email: str) -> Person | None:
-    rows = db.execute(f"{_SELECT} WHERE email = ?", email)
-    return from_row(*rows[0]) if rows else None
-
-
 def every(db: Connection) -> list[Person]:
     return [from_row(*row) for row in db.execute(f"{_SELECT} ORDER BY email")]
 

@@ -1,0 +1,116 @@
+"""The admin commands for people and their tokens."""
+
+import click
+
+from askonce.cli.admin.running import build, json_option, operate, show, table
+from askonce.protocol.admin import (
+    DAY_SECONDS,
+    AddToken,
+    AddUser,
+    Credential,
+    Link,
+    NewSecret,
+    NewUser,
+    UpdateUser,
+    User,
+)
+from askonce.server.operations import people, tokens
+
+_email_argument = click.argument("email")
+_name_option = click.option("--name", help="The name shown beside the address.")
+
+
+@click.command()
+@_email_argument
+@click.option("--admin", "is_admin", is_flag=True, help="An admin, not only a reviewer.")
+@click.option("--token", "with_token", is_flag=True, help="Also make a token for the API and the CLI.")
+@_name_option
+@json_option
+def add_user(email: str, is_admin: bool, with_token: bool, name: str | None, as_json: bool) -> None:
+    """Add a person, and print their invite link."""
+    body = build(AddUser, email=email, is_admin=is_admin, with_token=with_token, display_name=name)
+    added = operate(people.add, body).read(NewUser)
+    role = "admin" if is_admin else "reviewer"
+    lines = [f"Added the {role} {added.id}. Send them this link; it works once, within 7 days:\n"]
+    lines.append(added.invite_url)
+    if added.token:
+        lines += ["\nTheir token is shown only now:\n", added.token]
+    show(as_json, added, *lines)
+
+
+@click.command()
+@json_option
+def list_users(as_json: bool) -> None:
+    """List the people."""
+    found = operate(people.list_all).data
+    show(as_json, found, _table(found))
+
+
+@click.command()
+@_email_argument
+@_name_option
+@click.option("--admin/--reviewer", "is_admin", default=None, help="The person's role.")
+@click.option("--activate/--deactivate", "is_active", default=None, help="Whether they can get in.")
+@json_option
+def update_user(
+    email: str, name: str | None, is_admin: bool | None, is_active: bool | None, as_json: bool
+) -> None:
+    """Change a person's name or role, or deactivate them.
+
+    Deactivation ends their sessions, tokens and links at once.
+    """
+    body = build(UpdateUser, display_name=name, is_admin=is_admin, is_active=is_active)
+    user = operate(people.update, email, body).read(User)
+    show(as_json, user, _table([user]))
+
+
+@click.command()
+@_email_argument
+@json_option
+def reset_password(email: str, as_json: bool) -> None:
+    """Print a link with which a person chooses a new password.
+
+    It also replaces an invite link. Nothing else changes until it is used.
+    """
+    link = operate(people.make_link, email).read(Link)
+    show(as_json, link, f"This link works once, until {link.expires_at:%Y-%m-%d %H:%M} UTC:\n", link.url)
+
+
+@click.command()
+@_email_argument
+@click.option("--label", help="What it is for.")
+@click.option("--days", type=click.IntRange(1, 3650), help="How long it works.  [default: until revoked]")
+@json_option
+def add_token(email: str, label: str | None, days: int | None, as_json: bool) -> None:
+    """Make a personal token."""
+    body = build(AddToken, label=label, expires_in=days and days * DAY_SECONDS)
+    token = operate(tokens.add_for, email, body).read(NewSecret)
+    show(as_json, token, f"Made the token {token.id}. It is shown only now:\n", token.secret)
+
+
+@click.command()
+@_email_argument
+@json_option
+def list_tokens(email: str, as_json: bool) -> None:
+    """List a person's tokens."""
+    found = operate(tokens.list_for, email).data
+    rows = [(one.id, one.last_four, one.created_at, one.expires_at, one.label) for one in found]
+    show(as_json, found, table([("ID", "ENDS IN", "CREATED", "WORKS UNTIL", "LABEL"), *rows]))
+
+
+@click.command()
+@_email_argument
+@click.argument("token_id")
+@json_option
+def revoke_token(email: str, token_id: str, as_json: bool) -> None:
+    """Stop one of a person's tokens at once."""
+    token = operate(tokens.revoke_for, email, token_id).read(Credential)
+    show(as_json, token, f"Revoked the token that ends in {token.last_four}.")
+
+
+def _table(users: list[User]) -> str:
+    rows = [(one.id, one.email, one.display_name, one.role, one.state, one.signed_in_at) for one in users]
+    return table([("ID", "EMAIL", "NAME", "ROLE", "STATE", "LAST SIGN-IN"), *rows])
+
+
+COMMANDS = [add_user, list_users, update_user, reset_password, add_token, list_tokens, revoke_token]

@@ -1,0 +1,80 @@
+"""What every admin command shares: running an operation, checking its input, and printing its result."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import closing
+from datetime import datetime
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from askonce.db import DatabaseError
+from askonce.protocol.decoding import convert, require_storable
+from askonce.protocol.errors import Refusal
+from askonce.protocol.text import defuse
+from askonce.server.operations.context import Context
+from askonce.server.rules.callers import OPERATOR
+from askonce.server.service import Service
+from askonce.server.settings import DATABASE_FILE, Settings, SetupError, data_folder
+
+T = TypeVar("T")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def operate(operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
+    """Run `operation(context, *arguments)` as the operator. A failure becomes a message and exit code 1."""
+
+    async def run() -> T:
+        for argument in arguments:
+            if isinstance(argument, str):
+                require_storable("argument", argument)
+        with closing(Service(_load_settings())) as service:
+            return await operation(Context(service, OPERATOR), *arguments)
+
+    try:
+        return asyncio.run(run())
+    except (Refusal, SetupError, DatabaseError) as error:
+        raise click.ClickException(defuse(str(error))) from error
+
+
+def build(kind: type[T], **fields: object) -> T:
+    """A request's body, checked as the API checks it. A field that is `None` is left out."""
+    try:
+        return convert({name: value for name, value in fields.items() if value is not None}, kind)
+    except Refusal as refusal:
+        raise click.ClickException(defuse(refusal.message)) from refusal
+
+
+def show(as_json: bool, result: object, *lines: str) -> None:
+    click.echo(msgspec.json.encode(result).decode() if as_json else defuse("\n".join(lines)))
+
+
+def table(rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns. No cell is cut or wrapped, so ids and keys can be copied."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M} UTC"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "-" if value is None else defuse(" ".join(str(value).split()))
+
+
+def _load_settings() -> Settings:
+    folder = data_folder()
+    had_folder, had_database = folder.exists(), (folder / DATABASE_FILE).exists()
+    settings = Settings.load()
+    if not had_folder and folder.exists():
+        made = f"a new data folder, {folder}"
+    elif not had_database and "ASKONCE_DATABASE_URL" not in settings.variables:
+        made = f"a new database in {folder}"
+    else:
+        return settings
+    click.echo(f"Note: created {made}. If the server's data is elsewhere, set ASKONCE_DATA.", err=True)
+    return settings

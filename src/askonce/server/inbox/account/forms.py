@@ -1,0 +1,41 @@
+"""What the account and admin forms share."""
+
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from typing import Any
+
+from starlette.responses import Response
+
+from askonce.protocol.errors import Code, Refusal
+from askonce.server.inbox.visit import Visit
+
+Handler = Callable[..., Awaitable[Response]]
+
+_MENDABLE = {Code.VALIDATION_ERROR, Code.ALREADY_EXISTS, Code.INVALID_STATE, Code.RATE_LIMITED}
+
+
+def refused_on(page: Handler) -> Callable[[Handler], Handler]:
+    """Show a refusal that the person can mend on the form's own page, with what they typed still in it.
+
+    `page` takes the path's parameters, and passes the rest of its named arguments to `Visit.render`.
+    """
+
+    def decorate(handler: Handler) -> Handler:
+        @wraps(handler)
+        async def handle(visit: Visit, **path: Any) -> Response:
+            try:
+                return await handler(visit, **path)
+            except Refusal as refusal:
+                if refusal.code not in _MENDABLE:
+                    raise
+                return await page(visit, **path, status=refusal.code.status, error=in_words(refusal))
+
+        return handle
+
+    return decorate
+
+
+def in_words(refusal: Refusal) -> str:
+    """`policy.required_approvals: …` becomes `Required approvals: …`."""
+    field: str = refusal.details.get("field", "")
+    return field.rpartition(".")[2].replace("_", " ").capitalize() + refusal.message.removeprefix(field)
