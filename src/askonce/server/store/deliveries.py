@@ -1,7 +1,136 @@
-"""The outbox: what must be sent because of a change, written in the same commit as the change."""
+"""Filling the outbox: what must be sent because of a change is written in the same commit as the change."""
 
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from askonce.db import Columns, Connection
+from askonce.protocol.notifications import NoticeKind
+from askonce.server.callbacks import parse_callback
+from askonce.server.ids import new_id
+from askonce.server.rules.pacing import RETRY_FOR_MS
+from askonce.server.rules.state import ActionRecord, Change
+from askonce.server.rules.telling import Audience, notice_of, remind_at_ms, tell_at_ms, why_not_tell
+from askonce.server.store import destinations, outbox
 from askonce.server.unit import Unit
+
+_KEPT_MS = 30 * 24 * 3600 * 1000
+_ROW = Columns(
+    id=str,
+    lane=str,
+    kind=str,
+    due_at_ms=int,
+    action_id=str,
+    destination_id=str,
+    event_id=str,
+    callback_index=int,
+)
+_ADD = f"""
+    INSERT INTO deliveries ({_ROW.names}, status, attempts, retry_until_ms, created_at_ms, updated_at_ms)
+    SELECT *, 'pending', 0, due_at_ms + ?, ?, ? FROM batch
+"""
+_REMINDER = Columns(action_id=str, due_at_ms=int)
+_REMIND = """
+    INSERT INTO reminders SELECT * FROM batch WHERE true
+    ON CONFLICT (action_id) DO UPDATE SET due_at_ms = excluded.due_at_ms
+"""
+_ACTION_ID = Columns(wanted=str)
+_FORGET = "DELETE FROM reminders WHERE action_id IN (SELECT wanted FROM batch)"
+
+
+class _Queued(NamedTuple):
+    id: str
+    lane: str
+    kind: str
+    due_at_ms: int
+    action_id: str | None = None
+    destination_id: str | None = None
+    event_id: str | None = None
+    callback_index: int | None = None
 
 
 def enqueue(unit: Unit) -> None:
-    """Queue the webhooks and notifications that `unit.changes` call for."""
+    """Queue the webhooks and notifications that `unit.changes` call for.
+
+    This runs in every batch. It reads the destinations only if there is news, and writes only if there is a
+    recipient.
+    """
+    queued: list[_Queued] = []
+    news: list[tuple[NoticeKind, Change]] = []
+    for change in unit.changes:
+        if kind := notice_of(change):
+            news.append((kind, change))
+        elif change.action.callback_urls:
+            queued += _webhooks(unit, change)
+    if news and (audiences := destinations.audiences(unit.db)):
+        for kind, change in news:
+            queued += _notices(unit, kind, change.action, audiences, tell_at_ms(change))
+        _plan_reminders(unit.db, [change for kind, change in news if kind != "outcome_unknown"])
+    _add(unit, queued)
+
+
+def enqueue_test(unit: Unit, destination_id: str) -> str:
+    """A test has a lane of its own, so that it waits for no digest, and one attempt."""
+    delivery_id = new_id("dlv", unit.now_ms)
+    lane = outbox.TEST_LANE + destination_id
+    _add(unit, [_Queued(delivery_id, lane, "test", unit.now_ms, None, destination_id)], retry_for_ms=0)
+    return delivery_id
+
+
+def enqueue_reminders(unit: Unit, limit: int) -> None:
+    """Turn the reminders that are due into deliveries, for the Actions that are still open."""
+    tx = unit.db
+    sql = f"SELECT action_id FROM reminders WHERE due_at_ms <= ? ORDER BY due_at_ms LIMIT ? {tx.skip_locked}"
+    due = tx.execute(sql, unit.now_ms, limit)
+    tx.execute_batch(_FORGET, _ACTION_ID, due)
+    audiences = destinations.audiences(tx)
+    actions = outbox.whole_actions(tx, [action_id for (action_id,) in due])
+    _add(
+        unit,
+        [one for action in actions for one in _notices(unit, "reminder", action, audiences, unit.now_ms)],
+    )
+
+
+def next_reminder_at_ms(db: Connection) -> int | None:
+    due_at_ms: int | None = db.execute("SELECT min(due_at_ms) FROM reminders")[0][0]
+    return due_at_ms
+
+
+def purge(tx: Connection, now_ms: int, limit: int) -> int:
+    """Delete finished deliveries once they are 30 days old. Ids sort by age."""
+    old = f"SELECT id FROM deliveries WHERE id < ? AND due_at_ms IS NULL LIMIT ? {tx.skip_locked}"
+    cutoff = new_id("dlv", now_ms - _KEPT_MS)
+    return len(tx.execute(f"DELETE FROM deliveries WHERE id IN ({old}) RETURNING 1", cutoff, limit))
+
+
+def _webhooks(unit: Unit, change: Change) -> Iterator[_Queued]:
+    action, before, event = change.action, change.before, change.event
+    if not (event and before and before.status != action.status):
+        return
+    for index, url in enumerate(action.callback_urls):
+        # By host, not by URL: many receivers hand out a new URL for every question.
+        callback = parse_callback(url)
+        receiver = f"{action.source_id} {action.environment} {callback.scheme} {callback.authority}"
+        lane = outbox.WEBHOOK_LANE + unit.vault.sign("receiver", receiver.encode())[:16]
+        yield _Queued(
+            new_id("dlv", unit.now_ms), lane, event.type, unit.now_ms, action.id, None, event.id, index
+        )
+
+
+def _notices(
+    unit: Unit, kind: NoticeKind, action: ActionRecord, audiences: Sequence[Audience], due_at_ms: int
+) -> list[_Queued]:
+    policy = unit.source(action.source_id).policy
+    told = (one.destination_id for one in audiences if why_not_tell(kind, action, policy, one) is None)
+    return [_Queued(new_id("dlv", unit.now_ms), lane, kind, due_at_ms, action.id, lane) for lane in told]
+
+
+def _plan_reminders(tx: Connection, changes: Sequence[Change]) -> None:
+    planned = {change.action.id: remind_at_ms(change.action, tell_at_ms(change)) for change in changes}
+    tx.execute_batch(_REMIND, _REMINDER, [(id, at_ms) for id, at_ms in planned.items() if at_ms])
+    tx.execute_batch(_FORGET, _ACTION_ID, [(id,) for id, at_ms in planned.items() if not at_ms])
+
+
+def _add(unit: Unit, queued: Sequence[_Queued], retry_for_ms: int = RETRY_FOR_MS) -> None:
+    if queued:
+        unit.db.execute_batch(_ADD, _ROW, queued, retry_for_ms, unit.now_ms, unit.now_ms)
+        unit.topics.add(outbox.TOPIC)

@@ -1,7 +1,214 @@
-"""Sending what the outbox holds."""
+"""Sending what the outbox holds.
 
+Deliveries are sorted into lanes, one for each receiver. A round records the attempts that have ended and
+leases new ones, in one commit, and only for lanes that have room. So a receiver that hangs fills its own
+lane, and its backlog is never even read.
+"""
+
+import asyncio
+import logging
+import os
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from askonce.db import Connection, UnavailableError
+from askonce.server.callbacks import guard_of
+from askonce.server.operations.context import Context
+from askonce.server.rules.callers import OPERATOR, Caller
+from askonce.server.rules.pacing import Result, messages_allowed
+from askonce.server.rules.state import ActionRecord
+from askonce.server.rules.webhooks import webhook_body
+from askonce.server.sending.notifications import notify
 from askonce.server.service import Service
+from askonce.server.store import deliveries, destinations, outbox, sources
+from askonce.server.store.outbox import TEST_LANE, WEBHOOK_LANE, Attempt, Parcel
+from askonce.server.unit import Unit
+from askonce.server.workers.loop import keep_running
+from askonce.server.writes import Reply
+
+if TYPE_CHECKING:
+    from askonce.server.sending.webhooks import Receiver
+
+# Longer than any attempt may take.
+_LEASE_MS = 30_000
+_PER_RECEIVER = 16
+# Past this many attempts in all, each receiver gets only one at a time, which leaves room for many more.
+_CROWDED = 256
+_MOST_ATTEMPTS = 512
+_LANES_PER_ROUND = 32
+_DIGEST_SIZE = 2000
+_REMINDERS_PER_ROUND = 50
+# A commit wakes the worker. This is for a wake-up that was lost.
+_IDLE_SECONDS = 5.0
+_GRACE_SECONDS = 2.0
+
+log = logging.getLogger(__name__)
 
 
 async def run(service: Service) -> None:
     """Runs until the server drains."""
+    courier = Courier(service)
+    try:
+        await keep_running(lambda _: courier.round(), service, outbox.TOPIC)
+    finally:
+        await courier.stop(_GRACE_SECONDS)
+
+
+class Courier:
+    """One process's attempts. With `only`, it serves that lane alone."""
+
+    def __init__(self, service: Service, only: str | None = None) -> None:
+        self._service = service
+        self._only = only
+        # SKIP LOCKED keeps servers apart, so they need no lock in common.
+        self._lock = f"outbox {os.urandom(8).hex()}"
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._running: Counter[str] = Counter()
+        self._ended: list[Attempt] = []
+        self._receivers: dict[str, Receiver] = {}
+
+    async def round(self) -> float:
+        """Returns the seconds until there may be more to do."""
+        lanes, remind_at_ms, now_ms = await self._service.read(
+            lambda db: (outbox.lanes(db), deliveries.next_reminder_at_ms(db), db.now_ms())
+        )
+        for lane in (
+            self._receivers.keys() - self._running.keys() - {lane for at, lane in lanes if at <= now_ms}
+        ):
+            await self._receivers.pop(lane).close()
+        wanted = self._share_out([lane for at_ms, lane in lanes if at_ms <= now_ms])
+        reminds = remind_at_ms is not None and remind_at_ms <= now_ms
+        if not (wanted or reminds or self._ended):
+            later = [at_ms for at_ms in (remind_at_ms, *(at for at, _ in lanes)) if at_ms and at_ms > now_ms]
+            return min([_IDLE_SECONDS, *((at_ms - now_ms) / 1000 for at_ms in later)])
+        parcels = await self._commit(wanted, reminds)
+        await self._start(parcels)
+        # Coming away with nothing means that another server holds those rows; it needs a moment.
+        return 0 if parcels else 0.02
+
+    async def stop(self, grace_seconds: float) -> None:
+        """Let attempts end, and hand back those that don't, so that they need not wait out their leases."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=grace_seconds)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for receiver in self._receivers.values():
+            await receiver.close()
+        if self._ended:
+            with suppress(UnavailableError):
+                await self._commit({}, reminds=False)
+
+    def _share_out(self, due_lanes: Sequence[str]) -> dict[str, int]:
+        """How many attempts to begin in each lane."""
+        wanted: dict[str, int] = {}
+        total = len(self._tasks)
+        for lane in due_lanes:
+            if total >= _MOST_ATTEMPTS or len(wanted) == _LANES_PER_ROUND:
+                break
+            width = _PER_RECEIVER if lane.startswith(WEBHOOK_LANE) and total < _CROWDED else 1
+            if (room := width - self._running[lane]) > 0 and self._only in (None, lane):
+                wanted[lane] = room
+                total += room
+        return wanted
+
+    async def _commit(self, wanted: dict[str, int], reminds: bool) -> list[Parcel]:
+        ended = self._ended.copy()
+
+        def run(unit: Unit, caller: Caller) -> Reply[list[Parcel]]:
+            outbox.settle(unit.db, ended, unit.now_ms)
+            for lane in sorted(_lanes_written_to(ended)):
+                destinations.count_message(unit.db, lane, unit.now_ms)
+            if reminds:
+                deliveries.enqueue_reminders(unit, _REMINDERS_PER_ROUND)
+            return Reply.of([one for lane, room in wanted.items() for one in _lease(unit, lane, room)])
+
+        reply = await Context(self._service, OPERATOR).transact(run, lock=self._lock)
+        del self._ended[: len(ended)]
+        return reply.read(list[Parcel])
+
+    async def _start(self, parcels: Sequence[Parcel]) -> None:
+        webhooks = [parcel for parcel in parcels if parcel.lane.startswith(WEBHOOK_LANE)]
+        for parcel in parcels:
+            if not parcel.lane.startswith(WEBHOOK_LANE):
+                self._begin(parcel, partial(notify, self._service, parcel))
+        if not webhooks:
+            return
+
+        def load(db: Connection) -> tuple[dict[str, ActionRecord], dict[str, list[str]]]:
+            closed = outbox.action_states(db, {parcel.deliveries[0].action_id or "" for parcel in webhooks})
+            vault, now_ms = self._service.vault, db.now_ms()
+            source_ids = {action.source_id for action in closed.values()}
+            return closed, {one: sources.webhook_secrets(db, vault, one, now_ms) for one in source_ids}
+
+        closed, secrets = await self._service.read(load)
+        for parcel in webhooks:
+            action = closed.get(parcel.deliveries[0].action_id or "")
+            self._begin(
+                parcel, partial(self._post, parcel, action, secrets[action.source_id] if action else [])
+            )
+
+    async def _post(self, parcel: Parcel, action: ActionRecord | None, secrets: list[str]) -> list[Result]:
+        from askonce.server.sending.webhooks import Receiver  # Most servers never need the HTTP client.
+
+        [due] = parcel.deliveries
+        if not (action and action.closing and due.event_id and secrets):
+            return [Result("skipped", "The Action or its Source has been removed.")]
+        if parcel.lane not in self._receivers:
+            self._receivers[parcel.lane] = Receiver(guard_of(self._service.settings))
+        url = action.callback_urls[due.callback_index or 0]
+        body = webhook_body(due.event_id, action, action.closing)
+        return [await self._receivers[parcel.lane].post(url, due.event_id, body, secrets)]
+
+    def _begin(self, parcel: Parcel, send: Callable[[], Awaitable[list[Result]]]) -> None:
+        self._running[parcel.lane] += 1
+        task = asyncio.create_task(self._attempt(parcel, send))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _attempt(self, parcel: Parcel, send: Callable[[], Awaitable[list[Result]]]) -> None:
+        first = parcel.deliveries[0]
+        results = [Result("failed", "The server stopped during the attempt.")] * len(parcel.deliveries)
+        try:
+            results = await send()
+        except Exception as error:
+            # Only the type: the message could quote the URL.
+            results = [Result("failed", f"The server failed ({type(error).__name__}).")] * len(results)
+        finally:
+            self._running[parcel.lane] -= 1
+            if not self._running[parcel.lane]:
+                del self._running[parcel.lane]
+            self._ended.append((parcel, results))
+            self._service.signals.publish([outbox.TOPIC])
+        if failure := next((result for result in results if result.status == "failed"), None):
+            log.warning("Delivery %s, attempt %d: %s", first.id, first.attempts, failure.detail)
+
+
+def _lease(unit: Unit, lane: str, room: int) -> list[Parcel]:
+    until_ms = unit.now_ms + _LEASE_MS
+    if lane.startswith((WEBHOOK_LANE, TEST_LANE)):
+        due = outbox.lock_due(unit.db, lane, unit.now_ms, room)
+        outbox.lease(unit.db, due, until_ms)
+        return [Parcel(lane, until_ms, [one]) for one in due]
+    allowed = messages_allowed(destinations.busy_until_ms(unit.db, lane), unit.now_ms)
+    due = outbox.lock_due(unit.db, lane, unit.now_ms, _DIGEST_SIZE) if allowed else []
+    # If each Action can have a message of its own, take the first. Otherwise they all go in a digest.
+    if len({one.action_id for one in due}) <= allowed:
+        due = [one for one in due if one.action_id == due[0].action_id]
+    # A message tells of the Action as it is now, so it also covers what was held back about it.
+    due += outbox.lock_held(unit.db, lane, unit.now_ms, {one.action_id for one in due})
+    outbox.lease(unit.db, due, until_ms)
+    return [Parcel(lane, until_ms, due)] if due else []
+
+
+def _lanes_written_to(ended: Sequence[Attempt]) -> set[str]:
+    """The destinations that were sent a message. A failed one counts: a part of it may have arrived."""
+    return {
+        parcel.lane
+        for parcel, results in ended
+        if not parcel.lane.startswith((WEBHOOK_LANE, TEST_LANE))
+        and any(result.status != "skipped" for result in results)
+    }

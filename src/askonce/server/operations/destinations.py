@@ -1,0 +1,194 @@
+"""Managing where notifications go. Admins manage all destinations, and each person their own."""
+
+import asyncio
+from importlib import import_module
+from typing import cast
+
+from msgspec.structs import replace
+
+from askonce.db import Connection
+from askonce.extras import MissingExtraError
+from askonce.protocol.errors import Code, Refusal, invalid
+from askonce.protocol.fields import from_ms
+from askonce.protocol.notifications import (
+    AddDestination,
+    AddOwnDestination,
+    Delivery,
+    DeliveryQuery,
+    Destination,
+    PersonalServices,
+)
+from askonce.protocol.responses import Page
+from askonce.server.ids import new_id
+from askonce.server.operations.context import Context, allow
+from askonce.server.rules.callers import ADMINS, PEOPLE, Caller, Role, admit
+from askonce.server.store import deliveries, delivery_log, destinations, people, sources
+from askonce.server.unit import Unit
+from askonce.server.writes import Reply
+
+_MOST_PER_PERSON = 10
+_MOST_TESTS = 10
+_TESTS_WINDOW_MS = 10 * 60_000
+
+
+@allow(ADMINS)
+async def list_all(context: Context[Caller]) -> Page[Destination]:
+    """List every destination."""
+    return await context.read(lambda db, caller: _with_last_delivery(db, caller, destinations.every(db)))
+
+
+@allow(PEOPLE)
+async def list_own(context: Context[Caller]) -> Page[Destination]:
+    """List your own destinations."""
+    return await context.read(
+        lambda db, caller: _with_last_delivery(db, caller, destinations.of_person(db, caller.actor.id or ""))
+    )
+
+
+@allow(ADMINS)
+async def add(context: Context[Caller], body: AddDestination) -> Reply[Destination]:
+    """Add a destination for a Source, for a person, or for every Source."""
+    return await _add(context, body)
+
+
+@allow(PEOPLE)
+async def add_own(context: Context[Caller], body: AddOwnDestination) -> Reply[Destination]:
+    """Add a destination of your own, on a service that admins have allowed."""
+    return await _add(context, AddDestination(body.url, body.name, user_id=context.caller.actor.id))
+
+
+@allow(PEOPLE)
+async def remove(context: Context[Caller], destination_id: str) -> Reply[Destination]:
+    """Remove a destination. What is still queued for it is not sent."""
+
+    def run(unit: Unit, caller: Caller) -> Reply[Destination]:
+        removed = _require_managed(unit.db, caller, destination_id)
+        destinations.remove(unit.db, destination_id)
+        _log(unit, caller, "destination.removed", removed)
+        return Reply.of(removed)
+
+    return await context.transact(run)
+
+
+@allow(PEOPLE)
+async def send_test(context: Context[Caller], destination_id: str) -> Reply[Delivery]:
+    """Queue a test message. Read the delivery to learn whether it arrived."""
+
+    def run(unit: Unit, caller: Caller) -> Reply[Delivery]:
+        _require_managed(unit.db, caller, destination_id)
+        since = new_id("dlv", unit.now_ms - _TESTS_WINDOW_MS)
+        if delivery_log.count_tests_after(unit.db, destination_id, since) >= _MOST_TESTS:
+            raise Refusal(Code.RATE_LIMITED, f"That is {_MOST_TESTS} tests in ten minutes; wait a little.")
+        queued = delivery_log.get(unit.db, deliveries.enqueue_test(unit, destination_id))
+        return Reply.of(cast(Delivery, queued), 202)
+
+    return await context.transact(run)
+
+
+@allow(PEOPLE)
+async def get_personal_services(context: Context[Caller]) -> PersonalServices:
+    """Read which services people may use for destinations of their own."""
+    return await context.read(lambda db, _: PersonalServices(destinations.personal_services(db)))
+
+
+@allow(ADMINS)
+async def set_personal_services(context: Context[Caller], body: PersonalServices) -> Reply[PersonalServices]:
+    """Say which services people may use. One that is taken off the list stops working at once."""
+    await _load_apprise()
+    from askonce.server.sending.services import normal_entry
+
+    allowed = sorted(set(map(normal_entry, body.allowed)))
+
+    def run(unit: Unit, caller: Caller) -> Reply[PersonalServices]:
+        destinations.set_personal_services(unit.db, allowed)
+        unit.log(caller, "personal_services.set", {"allowed": allowed})
+        return Reply.of(PersonalServices(allowed))
+
+    return await context.transact(run)
+
+
+def _require_managed(db: Connection, caller: Caller, destination_id: str) -> Destination:
+    found = destinations.get(db, destination_id)
+    if found is None or not (caller.role is Role.ADMIN or found.user_id == caller.actor.id):
+        raise Refusal(Code.NOT_FOUND, "There is no such destination.")
+    return found
+
+
+def as_seen_by(caller: Caller, delivery: Delivery) -> Delivery:
+    """The Action may have been restricted since, so only an admin is told which one it was."""
+    return delivery if caller.role is Role.ADMIN else replace(delivery, action_id=None, action_title=None)
+
+
+async def _add(context: Context[Caller], body: AddDestination) -> Reply[Destination]:
+    await _load_apprise()
+    from askonce.server.sending.services import service_name
+
+    url = body.url.strip()
+    is_self_added = context.caller.role is not Role.ADMIN
+    allowed = (await get_personal_services(context)).allowed if is_self_added else None
+    service = await asyncio.to_thread(service_name, url, allowed)
+
+    def run(unit: Unit, caller: Caller) -> Reply[Destination]:
+        if not is_self_added:
+            admit(caller, ADMINS)
+        added = Destination(
+            id=new_id("dst", unit.now_ms),
+            name=body.name.strip() or service,
+            service=service,
+            source_id=body.source_id,
+            user_id=body.user_id,
+            audience=_audience(unit.db, body),
+            created_at=from_ms(unit.now_ms),
+        )
+        _require_room(unit, added, url)
+        destinations.add(unit.db, added, unit.vault.seal(url.encode()), is_self_added, unit.now_ms)
+        _log(unit, caller, "destination.added", added)
+        return Reply.of(added, 201)
+
+    return await context.transact(run)
+
+
+async def _load_apprise() -> None:
+    """It takes a second, which the event loop cannot spare."""
+    try:
+        await asyncio.to_thread(import_module, "askonce.server.sending.services")
+    except MissingExtraError as error:
+        raise Refusal(Code.INVALID_STATE, str(error)) from None
+
+
+def _audience(db: Connection, body: AddDestination) -> str | None:
+    if body.source_id:
+        if (source := sources.get(db, body.source_id)) is None:
+            raise invalid("source_id", "there is no such Source.")
+        return source.name
+    if body.user_id:
+        if (person := next((one for one in people.every(db) if one.id == body.user_id), None)) is None:
+            raise invalid("user_id", "there is no such person.")
+        return person.email
+    return None
+
+
+def _require_room(unit: Unit, added: Destination, url: str) -> None:
+    siblings = [
+        one
+        for one in destinations.every(unit.db)
+        if (one.source_id, one.user_id) == (added.source_id, added.user_id)
+    ]
+    for sibling in siblings:
+        address = destinations.address(unit.db, sibling.id)
+        if address and unit.vault.unseal(address.sealed_url).decode() == url:
+            raise Refusal(Code.ALREADY_EXISTS, f"This URL is already added, as “{sibling.name}”.")
+    if added.user_id and len(siblings) >= _MOST_PER_PERSON:
+        raise invalid("url", f"a person has at most {_MOST_PER_PERSON} destinations; remove one first.")
+
+
+def _with_last_delivery(db: Connection, caller: Caller, found: list[Destination]) -> Page[Destination]:
+    for destination in found:
+        latest = delivery_log.newest(db, DeliveryQuery(destination_id=destination.id), 1)
+        destination.last_delivery = as_seen_by(caller, latest[0]) if latest else None
+    return Page(found)
+
+
+def _log(unit: Unit, caller: Caller, kind: str, destination: Destination) -> None:
+    facts = {name: getattr(destination, name) for name in ("name", "service", "source_id", "user_id")}
+    unit.log(caller, kind, {"destination_id": destination.id, **facts})

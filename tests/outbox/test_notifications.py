@@ -1,0 +1,231 @@
+import re
+
+import pytest
+
+from tests.support.programs import eventually, free_port
+from tests.support.receiver import Receiver
+from tests.support.server import data, http, message, new_person, new_source, refusal
+
+DAY = 24 * 3600
+
+
+@pytest.fixture
+def channel(admin, source, receiver):
+    return admin.listen(receiver, source_id=source.id)
+
+
+def titles(receiver):
+    return [request.json["title"] for request in receiver.received]
+
+
+def test_a_new_action_is_one_message_with_a_link(source, admin, channel, receiver):
+    asked = source.ask(priority="urgent", expires_in=7200, description="confidential")
+    assert admin.settled(channel) == [("new", "sent")]
+    [told] = [request.json for request in receiver.received]
+    assert told["title"] == "Ship build 42?"
+    assert (
+        told["message"] == f"From {source.name}. Priority: urgent. Expires in 2 hours.\n{asked['review_url']}"
+    )
+
+
+def test_repeats_replays_readings_and_tests_tell_nobody(server, source, person, admin, channel, receiver):
+    month = {"Idempotency-Key-TTL": str(30 * DAY)}
+    body = {"title": "Disk full", "dedupe_key": "disk"}
+    asked = data(source.post("/v1/actions", body, key="run-1", headers=month))
+    for reading in range(40):
+        data(source.post("/v1/actions", body | {"metadata": {"used": reading}}))
+    data(source.patch(asked, metadata={"used": 99}))
+    source.test.ask()
+    new_source(server).ask()
+    assert admin.settled(channel) == [("new", "sent")]
+
+    data(person.decide(asked, allow_repeats=True))
+    server.advance_clock(3 * DAY)
+    assert data(source.post("/v1/actions", body, key="run-1", headers=month))["id"] == asked["id"]
+    assert admin.settled(channel) == [("new", "sent")]
+    assert titles(receiver) == ["Disk full"]
+
+
+def test_a_change_and_an_unknown_outcome_are_one_message_each(
+    server, source, person, admin, channel, receiver
+):
+    source.ask(dedupe_key="ship")
+    admin.settled(channel)
+    changed = source.ask(dedupe_key="ship", title="Ship build 43?")
+    admin.settled(channel)
+    data(source.claim(data(person.decide(changed, "approve"))))
+    server.advance_clock(61)
+    admin.settled(channel, 3)
+    assert titles(receiver) == [
+        "Ship build 42?",
+        "Changed: Ship build 43?",
+        "Outcome unknown: Ship build 43?",
+    ]
+
+
+@pytest.mark.parametrize(("expires_in", "reminded_after"), [(3600, 2700), (None, DAY), (7 * DAY, DAY)])
+def test_an_unanswered_action_gets_one_reminder(
+    server, source, admin, channel, receiver, expires_in, reminded_after
+):
+    source.ask(expires_in=expires_in)
+    admin.settled(channel)
+    server.advance_clock(reminded_after - 200)
+    assert admin.settled(channel) == [("new", "sent")]
+    server.advance_clock(201)
+    admin.settled(channel, 2)
+    server.advance_clock(7 * DAY)
+    assert admin.settled(channel) == [("new", "sent"), ("reminder", "sent")]
+    assert titles(receiver)[1] == "Reminder: Ship build 42?"
+
+
+def test_a_flood_becomes_a_digest_that_misses_nothing(server, source, admin, channel, receiver):
+    for number in range(5):
+        source.ask(title=f"Refund {number}")
+        admin.settled(channel)
+    flood = [source.ask(title=f"Refund {number}") for number in range(5, 30)]
+    source.ask(title="The big one", priority="urgent")
+    data(source.act(flood[0], "cancel"))
+    server.advance_clock(60)
+
+    assert sorted(admin.settled(channel)) == [("new", "sent")] * 30 + [("new", "skipped")]
+    assert titles(receiver)[5:] == ["25 Actions need attention"]
+    lines = receiver.received[-1].json["message"].splitlines()
+    assert (lines[:2], lines[-2:]) == (["25 new.", "• The big one"], ["…and 17 more.", server.url])
+
+
+def test_people_hear_only_of_what_they_may_decide(server, source, admin, channel, receiver):
+    named, requester, other = (new_person(server) for _ in range(3))
+    own = [admin.listen(receiver, user_id=person.id) for person in (named, requester, other)]
+    everything = admin.listen(receiver)
+
+    def told(**fields):
+        log = admin.log(source.ask(**fields))
+        return {delivery["destination_id"] for delivery in log}
+
+    assert told(requested_by=requester.email) == {one["id"] for one in (channel, everything, own[0], own[2])}
+    assert told(reviewer_emails=[named.email], visibility="restricted") == {own[0]["id"]}
+
+
+def test_visibility_is_checked_again_when_sending(server, source, person, admin, channel, receiver):
+    receiver.hang()
+    source.ask(title="In the way")
+    receiver.wait_for()
+    source.ask(dedupe_key="pay", title="Pay")
+    source.ask(dedupe_key="pay", title="Salaries", visibility="restricted", reviewer_emails=[person.email])
+    receiver.release()
+    assert admin.settled(channel) == [("new", "sent"), ("new", "skipped")]
+    assert titles(receiver) == ["In the way"]
+
+
+def test_a_failed_message_is_retried(source, admin):
+    with Receiver(500) as receiver:
+        channel = admin.listen(receiver, source_id=source.id)
+        source.ask()
+        assert admin.settled(channel) == [("new", "sent")]
+        assert titles(receiver) == ["Ship build 42?"] * 2
+
+
+def test_mail_keeps_the_title_as_text_and_its_link_changes_nothing(source, person, admin, mail):
+    admin.add(mail.url(person.email), user_id=person.id)
+    asked = source.ask(title="Déploy\r\nBcc: thief@example.com\x1b[2J\u202e <b>now</b>")
+    [letter] = mail.wait_for()
+    assert (letter.recipients, letter["Bcc"], letter.get_content_type()) == (
+        [person.email],
+        None,
+        "text/plain",
+    )
+    subject = letter["Subject"].replace("\u200b", "")
+    assert subject == "Déploy Bcc: thief@example.com<U+001B>[2J<U+202E> <b>now</b>"
+
+    [link] = re.findall(r"http://\S+", letter.get_content())
+    for method in ("HEAD", "GET"):
+        scanned = http().request(method, link)
+    assert (scanned.status_code, asked["id"] in scanned.headers["Location"]) == (303, True)
+    assert len(source.events(asked)) == 1
+
+
+def test_a_test_message_reports_what_happened_and_never_the_url(server, admin, receiver, caplog):
+    def send_test(destination):
+        queued = data(admin.write("POST", f"/v1/admin/destinations/{destination['id']}/test"), 202)
+        done = data(admin.get(f"/v1/admin/deliveries/{queued['id']}", wait_seconds=30))
+        return done["status"], done["detail"]
+
+    working, dead = (
+        admin.add(f"json://{receiver.address}/s3cret"),
+        admin.add(f"json://127.0.0.1:{free_port()}/s3cret"),
+    )
+    assert send_test(working) == ("sent", None)
+    assert send_test(dead)[1].startswith("Could not connect")
+    with Receiver() as elsewhere:
+        receiver.answers.append((307, {"Location": elsewhere.url}))
+        assert send_test(working) == ("failed", "The service answered HTTP 307.")
+    assert elsewhere.received == []
+    assert titles(receiver) == ["A test from askonce"] * 2
+
+    def stored(db):
+        return [db.execute(f"SELECT * FROM {table}") for table in ("destinations", "deliveries", "admin_log")]
+
+    assert "s3cret" not in f"{admin.destinations()} {server.service.database.read(stored)} {caplog.text}"
+
+
+def test_bad_destinations_are_refused_by_name(admin, source, channel, receiver):
+    def add(**body):
+        response = admin.write("POST", "/v1/admin/destinations", body)
+        return response.status_code, message(response).partition(":")[0]
+
+    url = f"json://{receiver.address}/"
+    for broken in ("nonsense", "nope://host", "slack://short", f"http://{receiver.address}", "json://[", " "):
+        assert add(url=broken) == (422, "url")
+    assert add(url=url, source_id="src_none") == (422, "source_id")
+    assert add(url=url, user_id="usr_none") == (422, "user_id")
+    admin.add(url + "\n")
+    assert add(url=url)[0] == 409
+
+
+def test_own_destinations_keep_to_the_admins_list(source, person, admin, receiver, mail):
+    def add(url):
+        return person.post("/v1/me/destinations", {"url": url})
+
+    data(admin.allow())
+    assert refusal(add(f"json://{receiver.address}/me")) == (403, "FORBIDDEN")
+    assert refusal(admin.allow("json")) == (422, "VALIDATION_ERROR")
+    data(admin.allow(f"JSON://{receiver.address}/", f"mailto://{mail.address}"))
+    for url in (
+        f"json://127.0.0.1:{free_port()}/me",
+        f"json://{receiver.address}@127.0.0.2/me",
+        f"json://{receiver.address}/me?redirect=yes",
+        f"json://{receiver.address}/me?+Host=other",
+        mail.url(person.email) + "&SMTP=127.0.0.2",
+        "syslog://",
+    ):
+        assert refusal(add(url)) == (403, "FORBIDDEN"), url
+    mine = data(add(f"json://{receiver.address}/me"), 201)
+    data(add(mail.url(person.email)), 201)
+    source.ask()
+    assert admin.settled(mine) == [("new", "sent")]
+    mail.wait_for()
+
+    data(admin.allow())
+    source.ask()
+    eventually(lambda: "allowed no service" in (admin.log(mine)[1]["detail"] or ""))
+    assert len(receiver.received) == 1
+
+
+def test_people_manage_only_their_own_destinations(server, source, person, admin, channel, receiver):
+    mine, stranger = admin.listen(receiver, user_id=person.id), new_person(server)
+    source.ask()
+    [delivery] = admin.log(mine)
+    assert [one["id"] for one in data(person.get("/v1/me/destinations"))] == [mine["id"]]
+    assert data(person.get(f"/v1/me/deliveries/{delivery['id']}"))["action_title"] is None
+    assert refusal(stranger.get(f"/v1/me/deliveries/{delivery['id']}")) == (404, "NOT_FOUND")
+    for caller, destination in ((stranger, mine), (person, channel)):
+        path = f"/v1/me/destinations/{destination['id']}"
+        assert (
+            refusal(caller.post(f"{path}/test"))
+            == refusal(caller.request("DELETE", path))
+            == (404, "NOT_FOUND")
+        )
+    statuses = [person.post(f"/v1/me/destinations/{mine['id']}/test").status_code for _ in range(11)]
+    assert statuses == [202] * 10 + [429]
+    data(person.request("DELETE", f"/v1/me/destinations/{mine['id']}"))
+    assert data(person.get("/v1/me/destinations")) == []
