@@ -245,6 +245,12 @@ def test_a_key_in_utf_8_is_counted_and_shown_in_characters():
     assert [(event.outcome, event.key) for event in events] == [("executed", "é" * 255)]
 
 
+def test_a_repeated_scope_header_counts_whole():
+    client = TestClient(IdempotencyMiddleware(PlainTextResponse(""), **LAYER))
+    client.post("/", headers=KEYED)
+    assert "idempotent-replayed" not in client.post("/", headers=[*KEYED.items(), ("x-user", "b")]).headers
+
+
 def test_a_stranger_leaves_nothing_in_the_store():
     store = open_store("memory://")
     client = TestClient(IdempotencyMiddleware(PlainTextResponse("", 401), **LAYER | {"store": store}))

@@ -8,7 +8,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from itertools import count
 
 from msgspec.structs import replace
@@ -53,16 +53,20 @@ class Ledger:
     def new_owner(self) -> str:
         return f"{self._process}{next(self._serial):x}"
 
-    async def ask(self, job: Job) -> Answer:
-        """`writer.submit`, unless nothing else is waiting and the store has a short cut."""
+    def ask(self, job: Job) -> Awaitable[Answer]:
+        """`writer.submit`, unless nothing else is waiting and the store may have a short cut."""
         if self._quiet and not self._short_cut_taken and not self.writer.queued:
-            self._short_cut_taken, now = True, time.monotonic()
-            try:
-                reply = await self.store.apply_at_once(job[1])
-            finally:
-                self._short_cut_taken = False
-            if reply is not None and not _needs_takeover(answer := self._answer(job, reply, now)):
-                return answer
+            return self._ask_at_once(job)
+        return self.writer.submit(job)
+
+    async def _ask_at_once(self, job: Job) -> Answer:
+        self._short_cut_taken, now = True, time.monotonic()
+        try:
+            reply = await self.store.apply_at_once(job[1])
+        finally:
+            self._short_cut_taken = False
+        if reply is not None and not _needs_takeover(answer := self._answer(job, reply, now)):
+            return answer
         return await self.writer.submit(job)
 
     def close(self) -> None:

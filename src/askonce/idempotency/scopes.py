@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from uuid import UUID
 
+from starlette.requests import Request
+
 from askonce.idempotency.errors import ScopeRequiredError
 
 Part = str | int | UUID
@@ -34,14 +36,18 @@ def by_header(*names: str) -> Callable[[Any], Scope]:
     if not names or not all(isinstance(name, str) and name.strip() for name in names):
         raise ValueError("by_header needs the name of at least one header.")
     wanted = [name.strip().lower() for name in names]
+    raw_names = [name.encode() for name in wanted]
 
     def scope(request: Any) -> Scope:
-        headers = request.headers
-        # A repeated header counts whole, whichever of its values the application reads.
-        if hasattr(headers, "getlist"):
-            values = [",".join(headers.getlist(name)) for name in wanted]
+        # A repeated header counts whole, whichever of its values the application reads. WSGI joins them.
+        if type(request) is Request:
+            found = dict.fromkeys(raw_names, "")
+            for name, value in request.scope["headers"]:
+                if name in found:
+                    found[name] += ("," if found[name] else "") + value.decode("latin-1")
+            values = list(found.values())
         else:
-            values = [headers.get(name) for name in wanted]
+            values = [request.headers.get(name) for name in wanted]
         if not all(values):
             raise ScopeRequiredError(f"Send {' and '.join(names)}: an idempotency key belongs to one caller.")
         return values
