@@ -1,0 +1,104 @@
+"""`askonce ask` and `askonce wait`."""
+
+from typing import Any, NoReturn
+
+import click
+import msgspec
+
+from askonce.cli.common import action_argument, choice, output, pin_option, tell
+from askonce.cli.question import question_fields, question_options, read_text, timeout_option
+from askonce.cli.waiting import WaitingCommand, WaitingLine, finish, stop
+from askonce.client.admission import answer_of
+from askonce.client.clients import Client
+from askonce.client.errors import DoNotRun
+from askonce.client.fields import option
+from askonce.client.verdicts import decider, require_yes
+from askonce.protocol.approval import APPROVE, REJECT
+from askonce.protocol.fields import MAX_KEY_TTL_SECONDS
+from askonce.protocol.responses import Action
+from askonce.protocol.text import defuse
+
+
+@click.command(cls=WaitingCommand)
+@question_options
+@click.option(
+    "--option", "options", metavar="ID[=LABEL]", multiple=True, help="Instead of approve and reject."
+)
+@click.option(
+    "--type",
+    "answer_type",
+    type=choice("boolean", "text", "integer", "number", "rating", "notice"),
+    help="Ask for a value instead of a choice. A notice takes no answer.",
+)
+@click.option(
+    "--interaction",
+    type=click.Path(dir_okay=False, exists=True),
+    help="A JSON file with any interaction, such as a form.",
+)
+@click.option("--key", metavar="KEY", help="For 90 days, the same command with this key asks nobody again.")
+@click.option("--wait", "waits", is_flag=True, help="Wait for the answer, and print it.")
+@timeout_option
+@click.pass_obj
+def ask(
+    client: Client, /, title: str, key: str | None, waits: bool, timeout: float | None, **given: Any
+) -> None:
+    """Ask a person, and print the Action's id.
+
+    With --wait, print the answer instead, and exit as `gate` does: 0 only if a person answered, and not no.
+    """
+    if timeout is not None and not waits:
+        raise click.UsageError(
+            "--timeout goes with --wait. To give the question a deadline, use --expires-in."
+        )
+    if key is not None and not key.strip():
+        raise click.UsageError("--key is empty. Is a variable unset?")
+    if sum(bool(given[name]) for name in ("options", "answer_type", "interaction")) > 1:
+        raise click.UsageError("Give only one of --option, --type and --interaction.")
+    given["interaction"] = _interaction(title, given["answer_type"], given["interaction"])
+    fields = question_fields(given)
+    if given["interaction"]:
+        fields["interaction"] = given["interaction"]
+    elif not given["answer_type"]:
+        fields["options"] = [option(*text.split("=", 1)) for text in given["options"] or (APPROVE, REJECT)]
+
+    action = client.create(title, idempotency_key=key, key_ttl=MAX_KEY_TTL_SECONDS if key else None, **fields)
+    if waits:
+        _await_answer(client, action, timeout, None)
+    tell(f"{'Asked before' if action.idempotent_replay else 'Asked'}: {action.review_url}")
+    output(action, lambda: action.id)
+
+
+@click.command(cls=WaitingCommand)
+@action_argument
+@pin_option
+@timeout_option
+@click.pass_obj
+def wait(client: Client, /, action_id: str, content_fingerprint: str | None, timeout: float | None) -> None:
+    """Wait for an Action's answer, and print it.
+
+    Exits as `gate` does: 0 only if a person answered, and not no.
+    """
+    _await_answer(client, action_id, timeout, content_fingerprint)
+
+
+def _await_answer(client: Client, asked: Action | str, timeout: float | None, pin: str | None) -> NoReturn:
+    try:
+        with WaitingLine() as line:
+            action = client.wait(asked, timeout=timeout, content_fingerprint=pin, on_wait=line)
+        require_yes(action)
+    except DoNotRun as verdict:
+        stop(verdict)
+    answer = answer_of(action)
+    text = (
+        answer if isinstance(answer, str) else "" if answer is None else msgspec.json.encode(answer).decode()
+    )
+    finish("answered", 0, f"Answered by {decider(action)}.", action, text=defuse(text))
+
+
+def _interaction(title: str, answer_type: str | None, path: str | None) -> dict[str, Any] | None:
+    if path:
+        try:
+            return msgspec.json.decode(read_text(path), type=dict[str, Any]) or {"type": None}
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise click.UsageError(f"{click.format_filename(path)} is not a JSON object: {error}.") from None
+    return {"type": answer_type, "label": title} if answer_type not in (None, "notice") else None

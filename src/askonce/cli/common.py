@@ -1,0 +1,155 @@
+"""What the client commands share: the connection, `--json`, errors, and safe output."""
+
+import logging
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import click
+import msgspec
+from click.shell_completion import CompletionItem
+
+from askonce.client.clients import Client
+from askonce.client.errors import AskonceError
+from askonce.client.retry import Retry
+from askonce.protocol.text import defuse
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+class ClientCommand(click.Command):
+    """Adds `--url` and `--json`, and hands the command a `Client` as its context's object."""
+
+    error_exit_code = 1
+    usage_exit_code = 2
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params += [
+            click.Option(["--url"], metavar="URL", help="The server. [default: $ASKONCE_URL]"),
+            click.Option(
+                ["--json", "as_json"], is_flag=True, help="Print the result, or the error, as JSON."
+            ),
+        ]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        as_json = "--json" in (args[: args.index("--")] if "--" in args else args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            self._refuse(error, as_json)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        as_json = ctx.meta["as_json"] = ctx.params.pop("as_json")
+        warnings = _Warnings()
+        logging.getLogger("askonce.client").addHandler(warnings)
+        try:
+            with Client(ctx.params.pop("url")) as ctx.obj:
+                return super().invoke(ctx)
+        except click.UsageError as error:
+            self._refuse(error, as_json)
+        except AskonceError as error:
+            if as_json:
+                code = getattr(error, "code", None) or snake_case(type(error).__name__).upper()
+                _print_error(code, str(error), getattr(error, "details", {}))
+            tell(f"Error: {error}")
+            ctx.exit(self.error_exit_code)
+        except KeyboardInterrupt:
+            tell("Interrupted.")
+            ctx.exit(130)
+        finally:
+            logging.getLogger("askonce.client").removeHandler(warnings)
+
+    def _refuse(self, error: click.UsageError, as_json: bool) -> NoReturn:
+        if as_json:
+            _print_error("USAGE", error.format_message(), {})
+        error.exit_code = self.usage_exit_code  # type: ignore[misc]
+        raise error
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(f"Warning: {record.getMessage()}")
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip().lower()
+        number = r"\d{1,10}(?:\.\d+)?"
+        if re.fullmatch(number, text):
+            return float(text)
+        if not re.fullmatch(rf"(?:{number} ?[smhdw] ?)+", text):
+            self.fail(f"{value!r} is not a duration such as 90s, 15m, 1h30m or 7d.", param, ctx)
+        parts = re.findall(rf"({number}) ?([smhdw])", text)
+        return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
+
+
+def choice(*values: str) -> click.Choice[str]:
+    return click.Choice(values, case_sensitive=False)
+
+
+def action_argument(command: F) -> F:
+    return click.argument("action_id", metavar="ACTION", shell_complete=_complete_action)(command)
+
+
+def pin_option(command: F) -> F:
+    return click.option(
+        "--content-fingerprint", metavar="SHA256", help="Only if the Action's content is still this."
+    )(command)
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta["as_json"])
+
+
+def output(value: object, text: Callable[[], str]) -> None:
+    """The command's result, on standard output. `text` must have defused what it shows."""
+    if wants_json():
+        _print_json(value)
+    elif shown := text():
+        click.echo(shown)
+
+
+def tell(message: str) -> None:
+    """One line for the person at the terminal, on standard error. It takes the waiting line's place."""
+    clear = "\r\x1b[K" if sys.stderr.isatty() else ""
+    click.echo(clear + one_line(message), err=True)
+
+
+def one_line(text: str) -> str:
+    """Others' text cannot start a line, where it could pass for ours or for a CI runner's command."""
+    return re.sub(r"[\r\n\t]+", " ", defuse(text)).replace("##[", "## [")
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+def _print_error(code: str, message: str, details: dict[str, Any]) -> None:
+    _print_json({"error": {"code": code, "message": message, "details": details}})
+
+
+def _print_json(value: object) -> None:
+    text = msgspec.json.encode(value).decode()
+    # JSON escapes the C0 controls only, and a terminal obeys more than those.
+    unsafe = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+    click.echo(re.sub(unsafe, lambda found: f"\\u{ord(found[0]):04x}", text).encode())
+
+
+def _complete_action(ctx: click.Context, _param: click.Parameter, prefix: str) -> list[CompletionItem]:
+    only_open = ctx.command.name in ("cancel", "decide", "wait")
+    try:
+        with Client(ctx.params.get("url"), timeout=2, retry=Retry(attempts=1)) as client:
+            page = client.list(status="open" if only_open else None)
+    except AskonceError:
+        return []
+    return [
+        CompletionItem(action.id, help=one_line(action.title))
+        for action in page.data
+        if action.id.startswith(prefix)
+    ]

@@ -1,0 +1,160 @@
+"""An Action as terminal text. All that an asker wrote is defused, and kept behind a margin that is ours."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+
+import click
+import msgspec
+
+from askonce.cli.common import one_line
+from askonce.client.admission import answer_of
+from askonce.protocol.approval import is_rejection
+from askonce.protocol.context import (
+    CommandBlock,
+    ContextBlock,
+    DiffBlock,
+    JsonBlock,
+    KeyValueBlock,
+    LinksBlock,
+    MetricsBlock,
+    TextBlock,
+)
+from askonce.protocol.interactions import Form, Interaction, MultiChoice, SingleChoice
+from askonce.protocol.responses import Action, Event
+from askonce.protocol.text import defuse, reveal
+
+_MARGIN = click.style("  | ", dim=True)
+_DIFF_STYLES = {
+    "+": click.style("{}", fg="green"),
+    "-": click.style("{}", fg="red"),
+    "@": click.style("{}", fg="cyan"),
+}
+
+
+def describe(action: Action) -> str:
+    """Everything that a decision is about."""
+    lines = [click.style(one_line(action.title), bold=True), *_rows(_facts(action))]
+    sections: list[tuple[str, Iterable[str]]] = [
+        ("Description", defuse(action.description).splitlines()),
+        ("Decision context", _pairs(msgspec.to_builtins(action.decision_context) or {})),
+        *(
+            (block.title or block.type.replace("_", " ").capitalize(), _block(block))
+            for block in action.context
+        ),
+        ("Metadata (not part of the decision)", _pairs(action.metadata)),
+        # Last, so that a long diff cannot push them off the screen.
+        ("Subject", reveal(_json(action.subject)).splitlines() if action.subject else []),
+        ("Question", _question(action.interaction)),
+    ]
+    for heading, content in sections:
+        if body := [_MARGIN + line for line in content]:
+            lines += ["", click.style(f"== {one_line(heading)}", bold=True), *body]
+    return "\n".join(lines)
+
+
+def table(actions: Sequence[Action]) -> str:
+    rows = [(a.id, state(a), a.priority, _time(a.created_at), one_line(a.title)) for a in actions]
+    return "\n".join(_rows([("ID", "STATE", "PRIORITY", "ASKED", "TITLE"), *rows]))
+
+
+def history(events: Sequence[Event]) -> str:
+    rows = [(_time(e.created_at), e.type, one_line(e.actor.name or e.actor.type)) for e in events]
+    return "\n".join([click.style("== History", bold=True), *_rows(rows)])
+
+
+def state(action: Action) -> str:
+    """The furthest that it has come, in a word or two."""
+    if action.outcome:
+        word = "done" if action.outcome.status == "success" else "failed"
+    elif action.execution:
+        word = action.execution.state.replace("_", " ")
+    elif is_rejection(action.interaction, action.approval_policy, action.response):
+        word = "rejected"
+    else:
+        word = action.status
+    return f"{word} (test)" if action.environment == "test" else word
+
+
+def _facts(action: Action) -> Iterator[tuple[str, str]]:
+    progress, outcome, answer = action.approval_progress, action.outcome, answer_of(action)
+    fallback = getattr(action.on_expire, "response", None)
+    facts = {
+        "Action": action.id,
+        "State": state(action),
+        "Priority": action.priority,
+        "Class": action.decision_class,
+        "Gate": action.gate and f"{action.gate.key}, attempt {action.gate.attempt}",
+        "Asked": _time(action.created_at) + (f", {n} times" if (n := action.occurrence_count) > 1 else ""),
+        "Asked by": ", ".join(action.requested_by),
+        "Expires": action.status == "open" and action.expires_at and _time(action.expires_at),
+        "At expiry": fallback and _json(msgspec.to_builtins(fallback), indent=None),
+        "Reviewers": ", ".join(reviewer.email for reviewer in action.reviewers),
+        "Approvals": progress and f"{progress.approval_count} of {progress.required_approvals}",
+        "Answer": answer is not None and _json(answer, indent=None),
+        "Closed by": action.closed_by and (action.closed_by.name or action.closed_by.type),
+        "Reason": action.resolution_reason,
+        "Outcome": outcome and " ".join(filter(None, [outcome.status, outcome.reason_code, outcome.note])),
+        "Link": action.open_url,
+        "Review at": action.review_url,
+        "Fingerprint": action.fingerprint,
+    }
+    return ((name, one_line(str(value))) for name, value in facts.items() if value)
+
+
+def _block(block: ContextBlock) -> Iterable[str]:
+    match block:
+        case DiffBlock():
+            lines = defuse(block.content or "(empty)").splitlines()
+            return [_DIFF_STYLES.get(line[:1], "{}").format(line) for line in lines]
+        case CommandBlock():
+            return reveal(block.content).splitlines()
+        case TextBlock():
+            return defuse(block.content or "(empty)").splitlines()
+        case JsonBlock():
+            return defuse(_json(block.value)).splitlines()
+        case KeyValueBlock():
+            return _pairs(block.items)
+        case MetricsBlock():
+            return _rows((one_line(m.label), one_line(f"{m.value} {m.unit or ''}")) for m in block.items)
+        case LinksBlock():
+            return _rows((one_line(link.label), one_line(link.url)) for link in block.items)
+
+
+def _question(question: Interaction | None) -> Iterator[str]:
+    if question is None:
+        return
+    limits = {
+        name: value
+        for name, value in msgspec.to_builtins(question).items()
+        if name not in ("type", "label", "options", "fields", "id")
+    }
+    hints = [question.type.replace("_", " "), *(f"{name} {value}" for name, value in limits.items())]
+    yield one_line(f"{question.label} ({', '.join(hints)})")
+    if isinstance(question, SingleChoice | MultiChoice):
+        yield from _rows((f"  {one_line(reveal(o.id))}", one_line(o.label)) for o in question.options)
+    if isinstance(question, Form):
+        for field in question.fields:
+            first, *rest = _question(field)
+            yield from [f"  {one_line(field.id)}: {first}", *(f"  {line}" for line in rest)]
+
+
+def _pairs(values: Mapping[str, object]) -> list[str]:
+    return _rows(
+        (one_line(name), one_line(value if isinstance(value, str) else _json(value, indent=None)))
+        for name, value in values.items()
+    )
+
+
+def _rows(cells: Iterable[Sequence[str]]) -> list[str]:
+    rows = list(cells)
+    widths = [min(40, max(map(len, column))) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _json(value: object, indent: int | None = 2) -> str:
+    return json.dumps(value, indent=indent, ensure_ascii=False)
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}"

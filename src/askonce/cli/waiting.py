@@ -1,0 +1,111 @@
+"""Commands that wait for a person: the waiting line, and the exit codes that say how it ended."""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from datetime import timedelta
+from itertools import cycle
+from typing import NoReturn, Self
+
+import click
+
+from askonce.cli.common import ClientCommand, output, snake_case, tell
+from askonce.client.admission import answer_of
+from askonce.client.errors import (
+    AlreadyDone,
+    DoNotRun,
+    FailedEarlier,
+    NotAnswered,
+    OutcomeUnknown,
+    Rejected,
+    RunningElsewhere,
+    StillOpen,
+    Superseded,
+)
+from askonce.protocol.responses import Action
+
+EXIT_CODES: dict[type[DoNotRun], int] = {
+    AlreadyDone: 0,
+    Rejected: 120,
+    NotAnswered: 121,
+    Superseded: 122,
+    RunningElsewhere: 123,
+    OutcomeUnknown: 123,
+    FailedEarlier: 123,
+    StillOpen: 124,
+}
+COULD_NOT_ASK = 125
+OUR_EXIT_CODES = range(120, 126)
+
+
+class WaitingCommand(ClientCommand):
+    """Low exit codes belong to the gated command, so even a mistyped option is "could not ask"."""
+
+    error_exit_code = usage_exit_code = COULD_NOT_ASK
+
+    def invoke(self, ctx: click.Context) -> object:
+        # As a container's first process, we would otherwise ignore it.
+        before = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+        try:
+            return super().invoke(ctx)
+        finally:
+            signal.signal(signal.SIGTERM, before)
+
+
+def stop(verdict: DoNotRun) -> NoReturn:
+    finish(snake_case(type(verdict).__name__), EXIT_CODES[type(verdict)], str(verdict), verdict.action)
+
+
+def finish(result: str, exit_code: int, message: str, action: Action, *, text: str = "") -> NoReturn:
+    tell(message)
+    report = {
+        "result": result,
+        "exit_code": exit_code,
+        "message": message,
+        # A superseded Action's answer is to another question.
+        "answer": None if result == "superseded" else answer_of(action),
+        "action": action,
+    }
+    output(report, lambda: text)
+    raise click.exceptions.Exit(exit_code)
+
+
+class WaitingLine:
+    """An `on_wait` hook. Prints the review link once and then, on a terminal, keeps one line up to date."""
+
+    def __init__(self) -> None:
+        self._action: Action | None = None
+        self._over = threading.Event()
+        self._ticker = threading.Thread(target=self._tick, daemon=True)
+
+    def __call__(self, action: Action) -> None:
+        first, self._action = self._action is None, action
+        if first:
+            tell(f"Waiting for a decision: {action.review_url}")
+            if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+                self._ticker.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+        if self._ticker.is_alive():
+            self._ticker.join()
+            self._draw("")
+
+    def _tick(self) -> None:
+        started = time.monotonic()
+        for frame in cycle("|/-\\"):
+            line = f"{frame} {timedelta(seconds=int(time.monotonic() - started))}"
+            if progress := self._action and self._action.approval_progress:
+                line += f"  {progress.approval_count} of {progress.required_approvals} approvals"
+            self._draw(f"{line}  Ctrl-C stops waiting and leaves the question open")
+            if self._over.wait(0.25):
+                return
+
+    def _draw(self, line: str) -> None:
+        click.echo(f"\r\x1b[K{line[: shutil.get_terminal_size().columns - 1]}", err=True, nl=False)

@@ -1,0 +1,178 @@
+"""`Client` and `AsyncClient`: the same operations, driven two ways."""
+
+import inspect
+import ssl
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+import httpx2
+
+from askonce.client import operations
+from askonce.client.decorator import GatedCalls, Template
+from askonce.client.endpoint import Endpoint
+from askonce.client.fields import GateFields
+from askonce.client.flow import Flow, arun, run
+from askonce.client.gate import AsyncGate, Gate
+from askonce.client.retry import Retry
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Operation = Callable[Concatenate[Endpoint, P], Flow[T]]
+AsyncFunction = Callable[P, Coroutine[Any, Any, T]]
+
+_DEFAULT_RETRY = Retry()
+# Each wait holds a connection, and must never keep a claim or a report from getting one.
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+
+
+def _sync(operation: Operation[P, T]) -> Callable[Concatenate["Client", P], T]:
+    @wraps(operation)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return run(operation(self._api, *args, **kwargs), self._http.send)
+
+    return method
+
+
+def _async(operation: Operation[P, T]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @wraps(operation)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await arun(operation(self._api, *args, **kwargs), self._http.send)
+
+    return method
+
+
+class _BaseClient:
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        timeout: float = 15,
+        retry: Retry = _DEFAULT_RETRY,
+        verify: ssl.SSLContext | None = None,
+    ) -> None:
+        """`url` and `key` default to ASKONCE_URL and ASKONCE_KEY. `timeout` is for one try, in seconds."""
+        self._api = Endpoint.configure(url, key, timeout, retry, verify)
+        self._open()
+
+    def _open(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def url(self) -> str:
+        return self._api.url
+
+
+class Client(_BaseClient):
+    """Asks people, and acts on their answers once. Threads can share one."""
+
+    def _open(self) -> None:
+        self._http = httpx2.Client(verify=self._api.tls, limits=_LIMITS)
+
+    create = _sync(operations.create)
+    get = _sync(operations.get)
+    list = _sync(operations.list_actions)
+    events = _sync(operations.events)
+    update = _sync(operations.update)
+    cancel = _sync(operations.cancel)
+    resolve = _sync(operations.resolve)
+    decide = _sync(operations.decide)
+    wait = _sync(operations.wait)
+    ask = _sync(operations.ask)
+    claim = _sync(operations.claim)
+    report_outcome = _sync(operations.report_outcome)
+    whoami = _sync(operations.whoami)
+    health = _sync(operations.health)
+    receipt_keys = _sync(operations.receipt_keys)
+
+    def gate(self, title: str, *, key: str, **fields: Unpack[GateFields]) -> Gate:
+        """A `with` block that runs once for its key, after a person approves. Otherwise entering raises."""
+        return Gate(self._api, self._http.send, title, key, fields)
+
+    def gated(
+        self, title: Template, *, key: Template, ignore: tuple[str, ...] = (), **fields: Unpack[GateFields]
+    ) -> Callable[[Callable[P, T]], Callable[P, T]]:
+        """Put each call of a function in a gate. Its arguments, less those in `ignore`, are the subject."""
+
+        def decorate(function: Callable[P, T]) -> Callable[P, T]:
+            calls = GatedCalls(function, title, key, ignore, fields, is_async=False)
+
+            @wraps(function)
+            def gated_function(*args: P.args, **kwargs: P.kwargs) -> T:
+                call_title, call_key, call_fields = calls.question(args, kwargs)
+                with self.gate(call_title, key=call_key, **call_fields):
+                    calls.require_unchanged(call_fields, args, kwargs)
+                    result = function(*args, **kwargs)
+                    if inspect.iscoroutine(result):  # An `async def` behind another decorator.
+                        result.close()
+                        raise TypeError("The function returned a coroutine; gate it with AsyncClient.")
+                    return result
+
+            return gated_function
+
+        return decorate
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_BaseClient):
+    """`Client` for async code."""
+
+    def _open(self) -> None:
+        self._http = httpx2.AsyncClient(verify=self._api.tls, limits=_LIMITS)
+
+    create = _async(operations.create)
+    get = _async(operations.get)
+    list = _async(operations.list_actions)
+    events = _async(operations.events)
+    update = _async(operations.update)
+    cancel = _async(operations.cancel)
+    resolve = _async(operations.resolve)
+    decide = _async(operations.decide)
+    wait = _async(operations.wait)
+    ask = _async(operations.ask)
+    claim = _async(operations.claim)
+    report_outcome = _async(operations.report_outcome)
+    whoami = _async(operations.whoami)
+    health = _async(operations.health)
+    receipt_keys = _async(operations.receipt_keys)
+
+    def gate(self, title: str, *, key: str, **fields: Unpack[GateFields]) -> AsyncGate:
+        """`Client.gate`, for `async with`."""
+        return AsyncGate(self._api, self._http.send, title, key, fields)
+
+    def gated(
+        self, title: Template, *, key: Template, ignore: tuple[str, ...] = (), **fields: Unpack[GateFields]
+    ) -> Callable[[AsyncFunction[P, T]], AsyncFunction[P, T]]:
+        """`Client.gated`, for an `async def` function."""
+
+        def decorate(function: AsyncFunction[P, T]) -> AsyncFunction[P, T]:
+            calls = GatedCalls(function, title, key, ignore, fields, is_async=True)
+
+            @wraps(function)
+            async def gated_function(*args: P.args, **kwargs: P.kwargs) -> T:
+                call_title, call_key, call_fields = calls.question(args, kwargs)
+                async with self.gate(call_title, key=call_key, **call_fields):
+                    calls.require_unchanged(call_fields, args, kwargs)
+                    return await function(*args, **kwargs)
+
+            return gated_function
+
+        return decorate
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,57 @@
+"""The gate as a decorator: how a function call becomes a question."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from askonce.client.endpoint import plain
+from askonce.client.errors import invalid
+from askonce.client.fields import GateFields
+
+#: A `str.format` template over the function's parameters, or a function that takes the same arguments.
+Template = str | Callable[..., str]
+
+
+class GatedCalls:
+    def __init__(
+        self,
+        function: Callable[..., object],
+        title: Template,
+        key: Template,
+        ignore: tuple[str, ...],
+        fields: GateFields,
+        *,
+        is_async: bool,
+    ) -> None:
+        # Either kind would return before doing anything, and be reported as done.
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("A generator cannot be gated; use `with client.gate(...)` inside it.")
+        if inspect.iscoroutinefunction(function) != is_async:
+            raise TypeError("Gate an `async def` function with AsyncClient, and any other with Client.")
+        self._signature = inspect.signature(function)
+        if unknown := set(ignore) - set(self._signature.parameters):
+            raise TypeError(f"`ignore` names {sorted(unknown)}, which the function does not take.")
+        self._title, self._key, self._fields = title, key, fields
+        self._ignored = {"self", "cls", *ignore}
+
+    def question(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, str, GateFields]:
+        """The title, key and fields of one call's gate. Its arguments are the subject."""
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+
+        def fill(template: Template) -> str:
+            return (
+                template.format(**bound.arguments) if isinstance(template, str) else template(*args, **kwargs)
+            )
+
+        arguments = {name: value for name, value in bound.arguments.items() if name not in self._ignored}
+        fields = self._fields.copy()
+        fields["subject"] = plain({**(fields.get("subject") or {}), **arguments})
+        return fill(self._title), fill(self._key), fields
+
+    def require_unchanged(self, fields: GateFields, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Hours may pass before the answer, and a list or dict can change meanwhile."""
+        if self.question(args, kwargs)[2]["subject"] != fields["subject"]:
+            raise invalid(
+                "The arguments changed while the approval was awaited, so the function did not run."
+            )

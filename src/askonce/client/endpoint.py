@@ -1,0 +1,163 @@
+"""One call to the server: from arguments to a request, and from its response to a value or an exception."""
+
+import json
+import os
+import ssl
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+from httpx2 import URL, InvalidURL, LocalProtocolError, Request, Response, Timeout, TransportError
+
+from askonce.client.errors import ConfigurationError, Unavailable, api_error, invalid
+from askonce.client.flow import Flow
+from askonce.client.retry import KEY_HEADER, Retry, retrying
+from askonce.protocol.errors import Code, ErrorBody
+from askonce.protocol.fields import MAX_REQUEST_BYTES
+
+T = TypeVar("T")
+
+DEFAULT_URL = "http://127.0.0.1:8642"
+
+
+class Data(msgspec.Struct, Generic[T]):
+    data: T
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A server, and the credential and patience with which to call it."""
+
+    url: str
+    key: str = field(repr=False)
+    timeout: float
+    retry: Retry
+    verify: ssl.SSLContext | None
+
+    @classmethod
+    def configure(
+        cls, url: str | None, key: str | None, timeout: float, retry: Retry, verify: ssl.SSLContext | None
+    ) -> Self:
+        url = (url or os.environ.get("ASKONCE_URL") or DEFAULT_URL).strip().rstrip("/")
+        # An empty argument never falls back to the environment's key, which may be another Source's.
+        key = (os.environ.get("ASKONCE_KEY", "") if key is None else key).strip()
+        try:
+            parts = URL(url)
+            usable = parts.scheme in ("http", "https") and parts.host and not (parts.userinfo or parts.query)
+        except InvalidURL:
+            usable = False
+        if not usable or "#" in url:  # Not echoed: it may be a key in the wrong place.
+            raise ConfigurationError(
+                "The server's URL (ASKONCE_URL) must look like https://askonce.example.com."
+            )
+        if not (key.isascii() and key.isprintable()):
+            raise ConfigurationError("The key (ASKONCE_KEY) holds characters that no key has; copy it again.")
+        return cls(url, key, timeout, retry, verify)
+
+    @property
+    def is_person(self) -> bool:
+        return self.key.startswith("ask_usr_")
+
+    @property
+    def tls(self) -> ssl.SSLContext | bool:
+        """Loading the system's certificates is slow, so plain HTTP gets a context that trusts nothing."""
+        return self.verify or not self.url.startswith("http:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        returns: type[T],
+        *,
+        body: object = None,
+        query: dict[str, Any] | None = None,
+        idempotency_key: str | None = None,
+        key_ttl: int | None = None,
+        retry: Retry | None = None,
+    ) -> Flow[T]:
+        headers = {"User-Agent": "askonce-python", "Accept-Encoding": "gzip"}
+        if path.startswith("/v1/"):
+            if not self.key:
+                raise ConfigurationError(
+                    "There is no key: set ASKONCE_KEY. `askonce admin add-source NAME` makes one."
+                )
+            headers["Authorization"] = f"Bearer {self.key}"
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+        if idempotency_key:
+            headers[KEY_HEADER] = idempotency_key.strip()
+        if key_ttl:
+            headers["Idempotency-Key-TTL"] = str(key_ttl)
+        query = given(query or {})
+        request = Request(
+            method,
+            self.url + path + (f"?{urlencode(query, errors='backslashreplace')}" if query else ""),
+            headers=[(name.encode(), _utf8(value)) for name, value in headers.items()],
+            content=None if body is None else _encode(body),
+            extensions={"timeout": self._timeouts(query.get("wait_seconds", 0))},
+        )
+        try:
+            return self._decode((yield from retrying(request, retry or self.retry)), returns)
+        except LocalProtocolError:
+            raise invalid("idempotency_key: holds a line break or a control character; remove it.") from None
+        except TransportError as error:
+            reason = str(error).rstrip(".") or type(error).__name__
+            failure = Unavailable(f"No answer from {self.url}: {reason}.", Code.UNAVAILABLE.value)
+            failure.idempotency_key = request.headers.get(KEY_HEADER)
+            raise failure from error
+        except Unavailable as failure:
+            failure.idempotency_key = request.headers.get(KEY_HEADER)
+            raise
+
+    def _timeouts(self, held_seconds: int) -> dict[str, float | None]:
+        return Timeout(self.timeout, read=self.timeout + held_seconds).as_dict()
+
+    def _decode(self, response: Response, returns: type[T]) -> T:
+        try:
+            if response.is_success:
+                return msgspec.json.decode(response.content, type=returns)
+            error = msgspec.json.decode(response.content, type=ErrorBody).error
+        except (msgspec.DecodeError, UnicodeDecodeError) as problem:
+            # A gateway's page while the server restarts, or the wrong address altogether.
+            moved = (
+                f", a redirect to {response.headers['Location']}" if response.has_redirect_location else ""
+            )
+            raise api_error(
+                Code.UNAVAILABLE,
+                f"{self.url} did not answer as an askonce server does (HTTP {response.status_code}{moved}).",
+            ) from problem
+        raise api_error(error.code, error.message, error.details)
+
+
+def given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def plain(value: object) -> Any:
+    """As JSON values, which is what a reviewer sees: a `Decimal`, `UUID` or `datetime` becomes a string."""
+    try:
+        return msgspec.to_builtins(value, str_keys=True)
+    except (TypeError, RecursionError) as error:
+        raise invalid(f"The request cannot be sent as JSON: {error}.") from None
+
+
+def _encode(body: object) -> bytes:
+    try:  # msgspec would quietly write NaN as null.
+        content = _utf8(json.dumps(plain(body), allow_nan=False, ensure_ascii=False, separators=(",", ":")))
+    except ValueError:
+        raise invalid(
+            "The request holds NaN or infinity, which JSON cannot; send null or a string."
+        ) from None
+    if len(content) > MAX_REQUEST_BYTES:
+        raise api_error(
+            Code.PAYLOAD_TOO_LARGE,
+            f"The request is {len(content):,} bytes and the limit is {MAX_REQUEST_BYTES:,}; "
+            "shorten the context, or link to it.",
+        )
+    return content
+
+
+def _utf8(text: str) -> bytes:
+    """Half of a surrogate pair goes as its JSON escape, for the server to refuse by field name."""
+    return text.encode(errors="backslashreplace")

@@ -1,0 +1,164 @@
+"""Everything that the SDK raises.
+
+`ApiError` is a request that was refused or got no answer. `DoNotRun` is an answer that does not clear the
+work. Neither ever means "go ahead".
+"""
+
+from typing import Any
+
+from askonce.protocol.errors import Code
+from askonce.protocol.responses import Action
+
+
+class AskonceError(Exception):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class ConfigurationError(AskonceError):
+    """The URL or the key is missing, malformed, or of the wrong kind."""
+
+
+class InvalidReceipt(AskonceError):
+    """The receipt is not genuine, or not for the decision that the caller requires."""
+
+
+class InvalidWebhook(AskonceError):
+    """The request was not signed with this secret in the last five minutes."""
+
+
+class AttemptRefused(AskonceError):
+    """A gate's `attempt=N`, when attempt N - 1 was never made or could still run."""
+
+
+class ApiError(AskonceError):
+    """`code` is the server's error code, and `details` what came with it."""
+
+    def __init__(self, message: str, code: str, details: dict[str, Any] | None = None) -> None:
+        super().__init__(message, code)
+        self.code = code
+        self.details = details or {}
+
+
+class Unavailable(ApiError):
+    """No usable answer, even after retries. A write may have happened: repeat it with `idempotency_key`."""
+
+    idempotency_key: str | None = None
+
+
+class Unauthorized(ApiError):
+    """The key is unknown or revoked."""
+
+
+class Forbidden(ApiError):
+    """This caller may not do that."""
+
+
+class NotFound(ApiError):
+    """There is no such Action in this Source and environment."""
+
+
+class ValidationError(ApiError):
+    """The request is malformed or too large. The message names the field."""
+
+
+class IdempotencyKeyReused(ApiError):
+    """The key was used before, for a different request."""
+
+
+class ActionChanged(ApiError):
+    """The Action is no longer the one that the caller saw."""
+
+
+class ActionNotOpen(ApiError):
+    """The Action is already resolved, cancelled or expired."""
+
+
+class AlreadyVoted(ApiError):
+    """This person's vote is already counted."""
+
+
+class NotApproved(ApiError):
+    """People have not approved this content."""
+
+
+class AlreadyClaimed(ApiError):
+    """Another worker took the execution, or it has an outcome."""
+
+
+class OutcomeConflict(ApiError):
+    """A different outcome is already recorded."""
+
+
+class InvalidState(ApiError):
+    """The Action is not at the stage that this request needs."""
+
+
+class DoNotRun(AskonceError):
+    """The work is not cleared to run here and now. `action` is the Action that says so."""
+
+    def __init__(self, message: str, action: Action) -> None:
+        super().__init__(message, action)
+        self.action = action
+
+
+class AlreadyDone(DoNotRun):
+    """An earlier run did the work."""
+
+
+class Rejected(DoNotRun):
+    """A person said no, or chose another option than the one that clears the work."""
+
+
+class Superseded(DoNotRun):
+    """The Action now asks something else, so its answer is not for this caller."""
+
+
+class NotAnswered(DoNotRun):
+    """No person answered: the Action expired, was cancelled, was closed by a machine, or is still open."""
+
+
+class StillOpen(NotAnswered):
+    """The wait timed out. The Action stays open, and a later run picks up the decision."""
+
+
+class RunningElsewhere(DoNotRun):
+    """Another worker holds the execution."""
+
+
+class OutcomeUnknown(DoNotRun):
+    """A worker took the execution and went silent. A person has to record what happened."""
+
+
+class FailedEarlier(DoNotRun):
+    """An earlier run failed. The next `attempt` asks afresh."""
+
+
+_BY_CODE: dict[str, type[ApiError]] = {
+    Code.INVALID_IDEMPOTENCY_KEY: ValidationError,
+    Code.IDEMPOTENCY_KEY_REQUIRED: ValidationError,
+    Code.PAYLOAD_TOO_LARGE: ValidationError,
+    Code.VALIDATION_ERROR: ValidationError,
+    Code.UNAUTHORIZED: Unauthorized,
+    Code.FORBIDDEN: Forbidden,
+    Code.NOT_FOUND: NotFound,
+    Code.IDEMPOTENCY_KEY_REUSED: IdempotencyKeyReused,
+    Code.ACTION_CHANGED: ActionChanged,
+    Code.ACTION_NOT_OPEN: ActionNotOpen,
+    Code.ALREADY_VOTED: AlreadyVoted,
+    Code.NOT_APPROVED: NotApproved,
+    Code.ALREADY_CLAIMED: AlreadyClaimed,
+    Code.OUTCOME_CONFLICT: OutcomeConflict,
+    Code.INVALID_STATE: InvalidState,
+    Code.RATE_LIMITED: Unavailable,
+    Code.INTERNAL_ERROR: Unavailable,
+    Code.UNAVAILABLE: Unavailable,
+}
+
+
+def api_error(code: str, message: str, details: dict[str, Any] | None = None) -> ApiError:
+    return _BY_CODE.get(code, ApiError)(message, str(code), details)
+
+
+def invalid(message: str) -> ApiError:
+    return api_error(Code.VALIDATION_ERROR, message)

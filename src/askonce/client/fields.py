@@ -1,0 +1,96 @@
+"""The keyword arguments that describe an Action. Nested values are dicts, or `askonce.protocol` structs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, TypedDict
+
+from askonce.client.endpoint import plain
+from askonce.client.errors import invalid
+from askonce.protocol.approval import APPROVE, REJECT
+from askonce.protocol.content import ApprovalPolicy, OnExpire
+from askonce.protocol.context import ContextBlock, DecisionContext
+from askonce.protocol.fields import Priority, Visibility
+from askonce.protocol.interactions import Interaction, Option
+from askonce.protocol.responses import Action
+
+Json = Mapping[str, Any]
+Duration = float | timedelta
+
+_STYLES = {APPROVE: "primary", REJECT: "destructive"}
+
+
+class _Changeable(TypedDict, total=False):
+    description: str | None
+    priority: Priority
+    subject: Json | None
+    context: Sequence[ContextBlock | Json] | None
+    decision_class: str | None
+    decision_context: DecisionContext | Json | None
+    open_url: str | None
+    metadata: Json | None
+    expires_at: datetime | None
+    expires_in: Duration | None
+    on_expire: OnExpire | Json | None
+
+
+class UpdateFields(_Changeable, total=False):
+    title: str
+
+
+class ActionFields(_Changeable, total=False):
+    #: A string is an option's id, from which its label is made.
+    options: Sequence[str | Option | Json]
+    interaction: Interaction | Json | None
+    dedupe_key: str | None
+    callback_url: str | None
+    visibility: Visibility
+    assignee_email: str | None
+    assignee_user_id: str | None
+    reviewer_emails: Sequence[str]
+    reviewer_user_ids: Sequence[str]
+    approval_policy: ApprovalPolicy | Json | None
+    requested_by: str | Sequence[str]
+
+
+class AskFields(ActionFields, total=False):
+    #: How long to wait. By default, until the Action closes.
+    timeout: Duration | None
+    #: Called with the Action whenever it is found still open: the place to show `review_url`.
+    on_wait: Callable[[Action], object] | None
+    #: The option that clears the work, if it is not `approve`.
+    option_id: str | None
+
+
+class GateFields(AskFields, total=False):
+    attempt: int
+    allow_test: bool
+    lease_seconds: int
+
+
+def seconds(duration: Duration) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def spell_out(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A request body, with the SDK's shorthands expanded."""
+    body = dict(fields)
+    if body.get("expires_in") is not None:
+        body["expires_in"] = round(seconds(body["expires_in"]))
+    if isinstance(body.get("options"), str):
+        raise invalid("options: give a list of options, not one string.")
+    if body.get("options"):
+        body["options"] = [option(item) if isinstance(item, str) else item for item in body["options"]]
+    spelled: dict[str, Any] = plain(body)
+    return spelled
+
+
+def option(option_id: str, label: str = "") -> dict[str, str]:
+    label = label or (option_id[:1].upper() + option_id[1:]).replace("_", " ")
+    return {"id": option_id, "label": label, "style": _STYLES.get(option_id, "default")}
+
+
+def as_question(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A body that can be answered: approve or reject, unless the caller asks something else."""
+    if fields.get("options") or fields.get("interaction"):
+        return spell_out(fields)
+    return spell_out({**fields, "options": [APPROVE, REJECT]})

@@ -1,0 +1,122 @@
+"""The gate as a `with` block: admission before it, a lease during it, and a report after it."""
+
+import signal
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
+
+import httpx2
+
+from askonce.client.admission import Approval, admit, hold, report
+from askonce.client.endpoint import Endpoint
+from askonce.client.errors import ApiError, Unavailable
+from askonce.client.fields import GateFields
+from askonce.client.flow import Flow, arun, run
+from askonce.client.operations import logger
+
+_current: ContextVar[Approval | None] = ContextVar("askonce.approval", default=None)
+
+
+def current_approval() -> Approval:
+    """The approval of the innermost gate that this code is running in."""
+    if approval := _current.get():
+        return approval
+    raise LookupError("current_approval() was called outside a gate.")
+
+
+class _BaseGate:
+    def __init__(self, api: Endpoint, title: str, key: str, fields: GateFields) -> None:
+        self._api = api
+        self._admit = partial(admit, api, title, key, **fields)
+
+    def _begin(self, approval: Approval) -> Approval:
+        """Reached once at most, whoever shares this object: the server admits one worker."""
+        self._approval, self._outer = approval, _current.get()
+        self._started = time.monotonic()
+        self._finished = threading.Event()
+        _start_deaf(lambda: _keep_lease(self._api, approval, self._finished))
+        _current.set(approval)
+        return approval
+
+    def _end(self, error: BaseException | None) -> Flow[None]:
+        _current.set(self._outer)
+        return report(self._api, self._approval, error, time.monotonic() - self._started)
+
+
+class Gate(_BaseGate):
+    def __init__(
+        self,
+        api: Endpoint,
+        send: Callable[[httpx2.Request], httpx2.Response],
+        title: str,
+        key: str,
+        fields: GateFields,
+    ) -> None:
+        super().__init__(api, title, key, fields)
+        self._send = send
+
+    def __enter__(self) -> Approval:
+        return self._begin(run(self._admit(), self._send))
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            run(self._end(error), self._send)
+        finally:
+            self._finished.set()
+
+
+class AsyncGate(_BaseGate):
+    def __init__(
+        self,
+        api: Endpoint,
+        send: Callable[[httpx2.Request], Awaitable[httpx2.Response]],
+        title: str,
+        key: str,
+        fields: GateFields,
+    ) -> None:
+        super().__init__(api, title, key, fields)
+        self._send = send
+
+    async def __aenter__(self) -> Approval:
+        return self._begin(await arun(self._admit(), self._send))
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            await arun(self._end(error), self._send)
+        finally:
+            self._finished.set()
+
+
+def _keep_lease(api: Endpoint, approval: Approval, finished: threading.Event) -> None:
+    """On a thread with its own connection, so that work which blocks an event loop keeps its lease.
+
+    Losing the lease never stops the work: nobody else is given it, and a late report still counts.
+    """
+    interval = approval.lease_seconds / 4
+    api = replace(api, timeout=max(interval, 5), retry=replace(api.retry, max_seconds=interval))
+    if finished.wait(interval):
+        return
+    with httpx2.Client(verify=api.tls) as http:
+        while not finished.is_set():
+            try:
+                run(hold(api, approval), http.send)
+            except Unavailable as error:
+                logger.warning(
+                    "The lease on %s was not renewed; the work goes on. %s", approval.action.id, error
+                )
+            except ApiError:
+                return  # There is an outcome, or the key is revoked. The report will say so.
+            finished.wait(interval)
+
+
+def _start_deaf(target: Callable[[], None]) -> None:
+    """Start a thread that takes none of the process's signals: they are the application's."""
+    with ExitStack() as restore:
+        if hasattr(signal, "pthread_sigmask"):
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        threading.Thread(target=target, name="askonce-lease", daemon=True).start()

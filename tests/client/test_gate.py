@@ -1,0 +1,266 @@
+import asyncio
+import math
+import pickle
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+
+import askonce
+from askonce import AsyncClient, Client, Retry, current_approval
+from tests.support.lossy_proxy import Fault
+from tests.support.programs import eventually
+
+DAY = 86400
+
+
+def refund(client, *, raising=None, **fields):
+    """The approval, if the block ran."""
+    fields = {"key": "refund-1841", "subject": {"order": 1841, "cents": 2500}} | fields
+    with client.gate("Refund order 1841?", **fields) as approval:
+        if raising:
+            raise raising
+    return approval
+
+
+def stopped(kind, client, **fields):
+    with pytest.raises(kind) as raised:
+        refund(client, raising=AssertionError("the block ran"), **fields)
+    assert raised.type is kind
+    return raised.value
+
+
+def test_a_gate_runs_once_and_asks_nobody_again_three_weeks_later(box, client):
+    box.reviewer.approves()
+    approval = refund(client)
+    assert (approval.subject, approval.answer) == ({"order": 1841, "cents": 2500}, "approve")
+    assert approval.outcome.status == "success"
+    assert (approval.action.expires_at - approval.action.created_at).days == 7
+    history = client.events(approval.action)
+
+    box.advance_clock(21 * DAY)
+    done = stopped(askonce.AlreadyDone, client, key="refund-1841\n")
+    assert pickle.loads(pickle.dumps(done)).action.id == approval.action.id
+    assert (len(box.actions()), client.events(approval.action)) == (1, history)
+
+
+def test_a_rerun_three_days_later_picks_up_the_decision(box, client):
+    asked = stopped(askonce.StillOpen, client, timeout=0).action
+    box.reviewer.client.decide(asked, "approve")
+    box.advance_clock(3 * DAY)
+    assert refund(client).action.id == asked.id
+
+
+def test_of_ten_workers_one_acts(box):
+    waiting = set()
+
+    def work(number):
+        try:
+            return refund(box.client, on_wait=lambda _: waiting.add(number))
+        except (askonce.AlreadyDone, askonce.RunningElsewhere):
+            return None
+
+    with ThreadPoolExecutor(10) as pool:
+        results = pool.map(work, range(10))
+        eventually(lambda: len(waiting) == 10)
+        box.reviewer.approves()
+    assert (sum(map(bool, results)), len(box.actions())) == (1, 1)
+
+
+@pytest.mark.parametrize("fault", Fault)
+def test_every_step_survives_losing_its_answer(box, proxy, client, fault):
+    box.reviewer.approves()
+    for method, path in [("POST", "actions$"), ("GET", ""), ("POST", "execution$"), ("POST", "outcome$")]:
+        proxy.inject(fault, method, path, times=2)
+    approval = refund(client)
+    assert sum(request.fault is fault for request in proxy.seen) == 8
+    assert [event.type.removeprefix("action.") for event in client.events(approval.action)] == [
+        "created",
+        "resolved",
+        "execution_claimed",
+        "outcome_recorded",
+    ]
+    keys = {request.headers["Idempotency-Key"] for request in proxy.requests("POST", "outcome$")}
+    assert keys == {f"outcome-{approval.action.id}"}
+
+
+def test_a_claim_that_is_never_confirmed_does_not_run_and_goes_to_people(box, proxy):
+    box.reviewer.approves()
+    proxy.inject(Fault.DROP_RESPONSE, "POST", "execution$", times=math.inf)
+    with Client(proxy.url, retry=Retry(max_seconds=0)) as client:
+        stopped(askonce.Unavailable, client)
+    box.advance_clock(61)
+    stopped(askonce.OutcomeUnknown, box.client)
+
+
+def test_work_that_cannot_be_reported_is_not_repeated(box, proxy, caplog):
+    box.reviewer.approves()
+    proxy.inject(Fault.DROP_REQUEST, "POST", "outcome$", times=math.inf)
+    with Client(proxy.url, retry=Retry(max_seconds=0)) as client:
+        assert refund(client).outcome is None
+    assert "(success) was not recorded" in caplog.text
+    stopped(askonce.RunningElsewhere, box.client)
+
+
+def test_the_run_whose_question_was_replaced_is_superseded(box, client):
+    first = {"key": "deploy-a", "dedupe_key": "prod", "subject": {"digest": 1}}
+    second = {"key": "deploy-b", "dedupe_key": "prod", "subject": {"digest": 2}}
+
+    def second_run_asks(_):
+        stopped(askonce.StillOpen, box.client, **second, timeout=0)
+
+    stopped(askonce.Superseded, client, **first, on_wait=second_run_asks)
+    box.reviewer.approves()
+    assert refund(client, **second).subject == {"digest": 2}
+    stopped(askonce.Superseded, client, **first)
+    assert refund(client, **first, attempt=2).subject == {"digest": 1}
+
+
+def test_reworded_arguments_under_the_same_key_are_refused_by_name(box, client):
+    box.reviewer.approves()
+    refund(client)
+    error = stopped(askonce.IdempotencyKeyReused, client, subject={"order": 1841, "cents": 9900})
+    assert "'refund-1841'" in str(error)
+    assert error.details == {"action_id": box.actions()[0].id, "fields": ["subject"]}
+
+
+def test_only_a_persons_yes_clears_the_work(box, client):
+    box.reviewer.rejects("Refund", reason="Too much")
+    assert "Too much" in str(stopped(askonce.Rejected, client))
+    box.reviewer.answers("hold")
+    stopped(askonce.Rejected, client, key="held", options=["approve", "hold", "reject"])
+    assert refund(client, key="hold-it", options=["hold", "reject"], option_id="hold").answer == "hold"
+    box.reviewer.rejects()
+    stopped(askonce.Rejected, client, key="false", interaction={"type": "boolean", "label": "Sure?"})
+
+
+def test_a_question_that_no_person_answered_clears_nothing(box, client):
+    fallback = {"type": "resolve", "response": {"type": "single_choice", "value": "reject"}}
+    stopped(askonce.NotAnswered, client, key="cancelled", on_wait=box.client.cancel)
+    stopped(askonce.NotAnswered, client, key="resolved", on_wait=box.client.resolve)
+    stopped(askonce.NotAnswered, client, key="expired", on_wait=lambda _: box.advance_clock(8 * DAY))
+    stopped(askonce.NotAnswered, client, on_expire=fallback, on_wait=lambda _: box.advance_clock(8 * DAY))
+
+
+def test_a_failure_needs_a_new_attempt_which_keeps_the_downstream_key(box, client):
+    box.reviewer.approves()
+    with pytest.raises(KeyError), client.gate("Refund order 1841?", key="k") as failed:
+        failed.note = "card \0 declined"
+        raise KeyError("sk_live_secret")
+    assert (failed.outcome.status, failed.outcome.reason_code) == ("failed", "KeyError")
+    assert "sk_live" not in repr(client.get(failed.action))
+    stopped(askonce.FailedEarlier, client, key="k", subject=None)
+    stopped(askonce.AttemptRefused, client, key="k", attempt=3)
+    assert refund(client, key="k", attempt=2).downstream_key == failed.downstream_key
+    stopped(askonce.AlreadyDone, client, key="k", attempt=3)
+    assert refund(client, key="clé 2").downstream_key != failed.downstream_key
+
+
+def test_no_new_attempt_while_the_last_could_still_run(box, client):
+    asked = stopped(askonce.StillOpen, client, timeout=0).action
+    stopped(askonce.AttemptRefused, client, attempt=2)
+    box.reviewer.client.decide(asked, "approve")
+    stopped(askonce.AttemptRefused, client, attempt=2)
+    with pytest.raises(KeyboardInterrupt):
+        refund(client, raising=KeyboardInterrupt())
+    stopped(askonce.RunningElsewhere, client, attempt=2)
+    box.advance_clock(61)
+    stopped(askonce.OutcomeUnknown, client, attempt=2)
+    assert len(box.actions()) == 1
+
+    box.reviewer.client.report_outcome(client.get(asked), "failed", note="Nothing was refunded.")
+    box.reviewer.approves()
+    assert refund(client, attempt=2).outcome.status == "success"
+
+
+def test_mistakes_are_refused_before_anybody_is_asked(box):
+    stopped(askonce.ValidationError, box.client, key=" ")
+    stopped(askonce.ValidationError, box.client, options=["ship", "hold"])
+    stopped(askonce.ValidationError, box.client, lease_seconds=0)
+    assert box.actions() == []
+    with Client(key=box.test_key) as client:
+        stopped(askonce.ConfigurationError, client)
+        assert refund(
+            client, allow_test=True, on_wait=lambda action: client.decide(action, "approve")
+        ).outcome
+
+
+def test_the_lease_is_renewed_while_the_event_loop_is_blocked(box, proxy):
+    async def work():
+        async with (
+            AsyncClient(proxy.url) as client,
+            client.gate("Slow?", key="k", lease_seconds=1) as approval,
+        ):
+            eventually(
+                lambda: [r.status for r in proxy.requests("POST", "execution$")][:3] == [201, 200, 200]
+            )
+        return approval
+
+    box.reviewer.approves()
+    assert asyncio.run(work()).outcome.status == "success"
+    eventually(lambda: "askonce-lease" not in [thread.name for thread in threading.enumerate()])
+
+
+def test_losing_the_lease_neither_stops_the_work_nor_frees_it(box, client):
+    box.reviewer.approves()
+    with client.gate("Refund order 1841?", key="k") as approval:
+        box.advance_clock(61)
+        stopped(askonce.OutcomeUnknown, box.client, key="k", subject=None)
+    assert approval.outcome.status == "success"
+
+
+def test_a_cancelled_task_reports_nothing(box):
+    async def work():
+        async with AsyncClient() as client, client.gate("Refund?", key="k"):
+            asyncio.current_task().cancel()
+            await asyncio.sleep(60)
+
+    box.reviewer.approves()
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(work())
+    assert (box.actions()[0].execution.state, box.actions()[0].outcome) == ("running", None)
+
+
+def test_a_decorated_function_runs_once_per_key_with_its_arguments_as_the_subject(box):
+    @box.client.gated("Refund {amount} on order {order}?", key="refund-{order}", ignore=("clock",))
+    def pay(order, amount, currency="EUR", *, clock):
+        return amount, current_approval().subject
+
+    box.reviewer.approves("Refund 25.00 on order 7?")
+    subject = {"order": 7, "amount": "25.00", "currency": "EUR"}
+    assert pay(7, Decimal("25.00"), clock=time) == (Decimal("25.00"), subject)
+    with pytest.raises(askonce.AlreadyDone):
+        pay(amount=Decimal("25.00"), order=7, currency="EUR", clock=None)
+    with pytest.raises(LookupError):
+        current_approval()
+
+
+def test_an_async_method_can_be_decorated(box):
+    client = AsyncClient()
+
+    class Tools:
+        @client.gated("Delete {path}?", key=lambda self, path: f"delete:{path}")
+        async def delete(self, path):
+            return current_approval().subject
+
+    async def work():
+        async with client:
+            return await Tools().delete("a.txt")
+
+    box.reviewer.approves()
+    assert asyncio.run(work()) == {"path": "a.txt"}
+
+
+def test_the_decorator_never_runs_other_work_than_was_approved(box):
+    orders, refunded = [1], []
+    gated = box.client.gated(
+        "Refund?", key="k", on_wait=lambda _: (orders.append(2), box.reviewer.approves())
+    )
+    with pytest.raises(askonce.ValidationError, match="changed"):
+        gated(lambda orders: refunded.extend(orders))(orders)
+    assert refunded == []
+    for lazy in [asyncio.sleep, lambda: (yield)]:
+        with pytest.raises(TypeError):
+            gated(lazy)

@@ -1,0 +1,77 @@
+import json
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from askonce import Client, InvalidReceipt, InvalidWebhook, verify_receipt, verify_webhook
+from askonce.testing import Sandbox
+from tests.support.programs import eventually
+
+OPTIONS = ["approve", "reject"]
+
+
+@pytest.fixture(scope="module")
+def approved(embedded):
+    with Sandbox(embedded) as box:
+        action = box.client.create("Ship?", options=OPTIONS, subject={"build": 1})
+        return box.reviewer.client.decide(action, "approve"), box.client.receipt_keys()
+
+
+def test_a_receipt_proves_who_approved_what(approved):
+    action, keys = approved
+    claims = verify_receipt(
+        action.receipt + "\n", json.loads(msgspec.json.encode(keys)), subject={"build": 1}
+    )
+    assert (claims.action_id, claims.resolved_by_name) == (action.id, "reviewer@example.com")
+    for other in [
+        {"subject": {"build": True}},
+        {"subject": {}},
+        {"action_id": "act_1"},
+        {"option_id": "hold"},
+    ]:
+        with pytest.raises(InvalidReceipt):
+            verify_receipt(action.receipt, keys, **other)
+    with pytest.raises(InvalidReceipt, match="key set"):
+        verify_receipt(action.receipt, {"keys": []})
+
+
+@given(position=st.integers(-2000, 2000), text=st.text(max_size=3))
+def test_any_change_to_a_receipt_is_refused(approved, position, text):
+    action, keys = approved
+    position %= len(action.receipt)
+    changed = action.receipt[:position] + text + action.receipt[position + 1 :]
+    if changed.strip() != action.receipt:
+        with pytest.raises(InvalidReceipt):
+            verify_receipt(changed, keys)
+
+
+def test_by_default_only_a_persons_live_yes_passes(box):
+    with Client(key=box.test_key) as tester:
+        played = tester.decide(tester.create("Ship?", options=OPTIONS), "approve")
+    rejected = box.reviewer.client.decide(box.client.create("Ship?", options=OPTIONS), "reject")
+    cleared = box.client.resolve(box.client.create("Disk full"))
+    keys = box.client.receipt_keys()
+    for action, allowance in [
+        (played, {"environment": "test"}),
+        (rejected, {"allow_rejection": True}),
+        (cleared, {"allow_machine": True}),
+    ]:
+        with pytest.raises(InvalidReceipt):
+            verify_receipt(action.receipt, keys)
+        assert verify_receipt(action.receipt, keys, **allowance).action_id == action.id
+
+
+def test_a_real_webhook_verifies_and_an_altered_one_does_not(box, proxy):
+    action = box.client.cancel(box.client.create("Ship?", callback_url=f"{proxy.url}/hook"))
+    delivery = eventually(lambda: proxy.requests("POST", "/hook"))[0]
+    event = verify_webhook(delivery.body, delivery.headers, box.webhook_secret)
+    assert (event.type, event.data.action_id) == ("action.cancelled", action.id)
+    for body, headers, secret in [
+        (delivery.body + b" ", delivery.headers, box.webhook_secret),
+        (delivery.body, {}, box.webhook_secret),
+        (delivery.body, delivery.headers, "whsec_b3RoZXI="),
+    ]:
+        with pytest.raises(InvalidWebhook):
+            verify_webhook(body, headers, secret)
