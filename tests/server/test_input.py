@@ -1,13 +1,14 @@
 """Input is stored exactly as sent, or refused with its cause."""
 
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.server import data, message, new_source, refusal
+from tests.support.server import data, message, new_person, new_source, refusal
 
 CONTEXT = [
     {
@@ -95,6 +96,13 @@ def test_input_at_the_limits_is_kept_whole(source):
     action = source.read(source.ask(**fields, options=options(50)))
     assert {name: action[name] for name in fields} == fields
     data(source.post("/v1/actions", nested(32)), 201)
+
+
+def test_the_most_reviewers_and_the_longest_title_fit_the_indexes(server, source):
+    incompressible = "".join(map(chr, random.Random(1).sample(range(0x20000, 0x2A000), 500)))
+    assignee, *reviewers = (new_person(server).id for _ in range(51))
+    action = source.ask(title=incompressible, reviewer_user_ids=reviewers, assignee_user_id=assignee)
+    assert data(source.get("/v1/source/actions", search=incompressible[:9]))[0]["id"] == action["id"]
 
 
 def test_context_comes_back_as_sent(source):

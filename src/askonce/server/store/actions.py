@@ -10,7 +10,7 @@ from askonce.protocol.content import Content
 from askonce.server.rules.reviewers import named_people
 from askonce.server.rules.state import NO_CONTENT, ActionRecord, Change
 
-_MAX_SEARCH_TEXT = 600  # At four bytes a character, this fits a PostgreSQL index entry.
+_MAX_SEARCH_BYTES = 1000  # With the most `named_people`, this still fits a PostgreSQL index entry.
 
 _NAME = Columns(name=str)
 _ROW = Columns(
@@ -97,7 +97,7 @@ def soonest_due(db: Connection, limit: int) -> list[tuple[str, int]]:
 
 
 def searchable(text: str) -> str:
-    return text.casefold()[:_MAX_SEARCH_TEXT]
+    return text.casefold().encode()[:_MAX_SEARCH_BYTES].decode(errors="ignore")
 
 
 def _brings_content(change: Change) -> bool:

@@ -1,9 +1,10 @@
 """Finding Actions, newest first. Every list goes through `Filter`, which hides what a caller may not see."""
 
 import re
+from typing import get_args
 
 from askonce.db import Connection, Row
-from askonce.protocol.fields import Environment
+from askonce.protocol.fields import Environment, Status
 from askonce.protocol.requests import ActionQuery
 from askonce.server.rules.callers import Caller, PersonCaller, SourceCaller
 from askonce.server.rules.state import dedupe_name
@@ -18,6 +19,9 @@ class Filter:
         if isinstance(caller, SourceCaller):
             environment, source_id = caller.environment, caller.source.id
         self._environment, self._source_id = environment, source_id
+        #: Every index for lists is ordered by id within one status, so each of these is searched apart.
+        self.statuses: tuple[Status, ...] = get_args(Status)
+        self._has_own_index = False
         self.conditions = ["environment = ?"]
         self.values: list[object] = [environment]
         if source_id:
@@ -31,18 +35,20 @@ class Filter:
 
     def narrow(self, db: Connection, query: ActionQuery) -> None:
         if query.status:
-            self.add("status = ?", query.status)
+            self.statuses = (query.status,)
         if query.priority:
             self.add("priority = ?", query.priority)
             if query.priority != "normal":
                 self.add("priority <> 'normal'")  # Spelled out, to match the partial index.
         if query.execution:
             self.add("execution_state = ?", query.execution)
+            self._has_own_index = True
         if query.dedupe_key:
             source_ids = [self._source_id] if self._source_id else [source.id for source in sources.every(db)]
             names = [dedupe_name(source_id, self._environment, query.dedupe_key) for source_id in source_ids]
             marks = ", ".join("?" * len(names)) or "NULL"
             self.add(f"id IN (SELECT id FROM actions WHERE dedupe_name IN ({marks}))", *names)
+            self._has_own_index = True
         for word in searchable(query.search).split()[:8]:
             self.add("search_text LIKE ? ESCAPE '!'", "%" + re.sub(r"[!%_]", r"!\g<0>", word) + "%")
         if query.cursor:
@@ -50,8 +56,26 @@ class Filter:
 
     def page(self, db: Connection, columns: str, limit: int) -> tuple[list[Row], str | None]:
         """These columns of the newest matches, and the cursor that leads to the rest."""
-        # The inner query can stay within an index; only the page's own rows are read whole.
-        newest = f"SELECT id FROM actions WHERE {' AND '.join(self.conditions)} ORDER BY id DESC LIMIT ?"
-        sql = f"SELECT id, {columns} FROM actions WHERE id IN ({newest}) ORDER BY id DESC"
-        rows = db.execute(sql, *self.values, limit + 1)
+        # The inner query stays within an index; only the page's own rows are read whole.
+        newest, values = self._newest_ids(limit + 1)
+        rows = db.execute(
+            f"SELECT id, {columns} FROM actions WHERE id IN ({newest}) ORDER BY id DESC", *values
+        )
         return [row[1:] for row in rows[:limit]], rows[limit - 1][0] if len(rows) > limit else None
+
+    def count(self, db: Connection, at_most: int) -> int:
+        newest, values = self._newest_ids(at_most)
+        return int(db.execute(f"SELECT count(*) FROM ({newest}) AS found", *values)[0][0])
+
+    def _newest_ids(self, limit: int) -> tuple[str, list[object]]:
+        by_status = [f"status = '{status}'" for status in self.statuses]
+        if self._has_own_index:
+            # In a form that no index fits, so that the narrower one is used.
+            by_status = [f"status || '' IN ({', '.join(map(repr, self.statuses))})"]
+        newest_first = f"ORDER BY id DESC LIMIT {limit:d}"
+        parts = (
+            f"SELECT id FROM (SELECT id FROM actions WHERE {' AND '.join([status, *self.conditions])}"
+            f" {newest_first}) AS part"
+            for status in by_status
+        )
+        return f"{' UNION ALL '.join(parts)} {newest_first}", self.values * len(by_status)

@@ -30,10 +30,12 @@ CREATE TABLE actions (
 ) $strict;
 
 CREATE UNIQUE INDEX actions_by_dedupe_name ON actions (dedupe_name, dedupe_slot) WHERE dedupe_name IS NOT NULL;
-CREATE INDEX actions_by_status ON actions (environment, status, id, priority, source_id, is_restricted, named_people);
-CREATE INDEX actions_by_source ON actions (source_id, environment, id, status);
-CREATE INDEX actions_by_text ON actions (environment, id, status, is_restricted, search_text);
-CREATE INDEX actions_by_priority ON actions (environment, priority, id, status) WHERE priority <> 'normal';
+-- After `id` comes what lists filter on, so that even a search that finds nothing reads only the index.
+CREATE INDEX actions_by_status
+    ON actions (environment, status, id, priority, is_restricted, named_people, search_text);
+CREATE INDEX actions_by_source
+    ON actions (source_id, environment, status, id, priority, is_restricted, named_people, search_text);
+CREATE INDEX actions_by_priority ON actions (environment, priority, status, id) WHERE priority <> 'normal';
 CREATE INDEX actions_by_execution ON actions (environment, execution_state, id) WHERE execution_state IS NOT NULL;
 CREATE INDEX actions_by_due_time ON actions (due_at_ms) WHERE due_at_ms IS NOT NULL;
 
