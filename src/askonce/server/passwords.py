@@ -11,6 +11,7 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
 
 from askonce.protocol.errors import Code, Refusal
+from askonce.server.rules.accounts import MAX_PASSWORD_LENGTH
 
 T = TypeVar("T")
 
@@ -40,7 +41,8 @@ async def matches(password: str, hashed: str | None) -> bool:
 
 def _normal(password: str) -> str:
     """Keyboards differ in how they compose an accented letter."""
-    return unicodedata.normalize("NFKC", password)
+    # A text that is too long to be a password stays too long, and cannot make normalising slow.
+    return unicodedata.normalize("NFKC", password[: 4 * MAX_PASSWORD_LENGTH])
 
 
 async def _in_turn(work: Callable[[], T]) -> T:

@@ -6,7 +6,7 @@ from importlib import import_module
 import click
 
 # Each exports `COMMANDS`. They load the server, so they are imported only once `admin` itself is run.
-_MODULES = ("sources", "people", "records", "maintenance")
+_MODULES = ("sources", "people", "records", "delivery", "maintenance")
 
 
 class _LazyGroup(click.Group):

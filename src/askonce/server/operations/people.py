@@ -37,8 +37,9 @@ async def add(context: Context[Caller], body: AddUser) -> Reply[NewUser]:
     def run(unit: Unit, caller: Caller) -> Reply[NewUser]:
         account = create(unit, caller, body)
         link = _issue_link(unit, caller, account, context.service.settings)
-        person_id = account.person.id
-        token = credentials.issue(unit.db, "token", person_id, unit.now_ms) if body.with_token else None
+        person_id, token = account.person.id, None
+        if body.with_token:
+            token = credentials.issue(unit.db, "token", person_id, unit.now_ms, issuer_id=caller.actor.id)
         return Reply.of(NewUser(person_id, link.url, token), 201)
 
     return await context.transact(run)
@@ -94,7 +95,7 @@ async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Re
             if not person.is_active:
                 credentials.revoke_all(unit.db, person.id, "session", "token", "invite")
             if not (person.is_active and person.is_admin):
-                # A former admin has seen these links, and could come back through one.
+                # A former admin has seen these links and tokens, and could come back through one.
                 credentials.revoke_issued_by(unit.db, person.id)
             log(unit, caller, "user.updated", person, changed=changed)
         return Reply.of(_view(new, settings))

@@ -217,6 +217,7 @@ def _take_over(unit: Unit, account: Account, hashed: str) -> Reply[Session]:
     credentials.revoke_all(unit.db, person.id, "session", "invite")
     if not account.is_new:
         credentials.revoke_all(unit.db, person.id, "token")
+        credentials.revoke_issued_by(unit.db, person.id)
     log(unit, as_person(person, None), "user.joined" if account.is_new else "user.password_reset", person)
     return _start_session(unit, replace(account, password_hash=hashed, oidc_issuer=None, oidc_subject=None))
 

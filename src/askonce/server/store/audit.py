@@ -69,7 +69,8 @@ def with_content(db: Connection, steps: Sequence[Event]) -> list[AuditEntry]:
     for *row, source_name in db.execute_batch(_ACTIONS, _ID, list({(step.action_id,) for step in steps})):
         action = actions.from_row(*row)
         found[action.id] = action, source_name
-    return [_entry(db, step, *found[step.action_id]) for step in steps]
+    # Retention may have deleted an Action since its steps were read.
+    return [_entry(db, step, *found[step.action_id]) for step in steps if step.action_id in found]
 
 
 def _entry(db: Connection, step: Event, action: ActionRecord, source_name: str) -> AuditEntry:

@@ -58,7 +58,7 @@ async def revoke_token(visit: Visit) -> Response:
 
 PAGES = [
     PageRoute("GET", "/account", account_page, PEOPLE),
-    PageRoute("POST", "/account/password", change_password, PEOPLE),
+    PageRoute("POST", "/account", change_password, PEOPLE),
     PageRoute("POST", "/account/sign-out-elsewhere", sign_out_elsewhere, PEOPLE),
     PageRoute("GET", "/account/tokens", tokens_page, PEOPLE),
     PageRoute("POST", "/account/tokens", add_token, PEOPLE),

@@ -37,7 +37,6 @@ async def rotate_receipt_key(visit: Visit) -> Response:
     return visit.redirect(_PATH, notice="A new key signs receipts from now on. Older receipts still verify.")
 
 
-@refused_on(audit_page)
 async def withdraw_receipt_key(visit: Visit) -> Response:
     await receipts.withdraw_key(visit.context, visit.form.text("kid"))
     return visit.redirect(_PATH, notice="The key is withdrawn.")

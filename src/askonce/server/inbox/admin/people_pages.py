@@ -61,6 +61,7 @@ PAGES = [
     PageRoute("POST", _LIST, invite, ADMINS),
     PageRoute("GET", _ONE, person_page, ADMINS),
     PageRoute("POST", _ONE, update_person, ADMINS),
+    PageRoute("GET", f"{_ONE}/link", person_page, ADMINS),  # The form's answer leaves the browser here.
     PageRoute("POST", f"{_ONE}/link", make_link, ADMINS),
     PageRoute("POST", f"{_ONE}/revoke", revoke_token, ADMINS),
 ]

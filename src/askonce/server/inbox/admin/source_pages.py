@@ -107,6 +107,7 @@ PAGES = [
     PageRoute("POST", _LIST, add_source, ADMINS),
     PageRoute("GET", _ONE, source_page, ADMINS),
     PageRoute("POST", _ONE, update_source, ADMINS),
+    PageRoute("GET", f"{_ONE}/rotate", source_page, ADMINS),  # The form's answer leaves the browser here.
     PageRoute("POST", f"{_ONE}/rotate", rotate, ADMINS),
     PageRoute("POST", f"{_ONE}/revoke", revoke_key, ADMINS),
 ]
