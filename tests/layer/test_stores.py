@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -7,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from askonce.db import Database, UnavailableError
-from askonce.idempotency import StoreUnavailableError, idempotent
+from askonce.idempotency import InProgressError, StoreUnavailableError, idempotent
 from askonce.idempotency.leases import Read, Reserve
 from askonce.idempotency.stores import open_store
 from askonce.idempotency.stores.contract import StoreContract
@@ -67,6 +68,28 @@ def test_a_reservation_that_was_never_confirmed_is_released(store, monkeypatch):
     assert runs == []
     eventually(lambda: [record.state for record, _ in store.scan() if record.key == key] == ["released"])
     assert run(key) == 1
+
+
+def test_a_lease_holds_if_the_event_loop_blocks_before_it_hears_of_its_reservation(stores):
+    once = idempotent(
+        store=stores["redis"], key="key", name=uuid.uuid4().hex, lease=1, rerun_if_abandoned=True
+    )
+    duplicate = once(lambda key: "duplicate")
+
+    @once
+    async def first(key):
+        return "first"
+
+    async def main():
+        await first("connects")
+        task = asyncio.create_task(first("k"))
+        await asyncio.sleep(0)
+        time.sleep(2)  # noqa: ASYNC251
+        with pytest.raises(InProgressError):
+            duplicate("k")
+        return await task
+
+    assert asyncio.run(main()) == "first"
 
 
 def test_a_key_is_new_again_once_it_has_expired(store):

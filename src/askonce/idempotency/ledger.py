@@ -60,11 +60,17 @@ class Ledger:
         return self.writer.submit(job)
 
     async def _ask_at_once(self, job: Job) -> Answer:
+        lease, command = job
         self._short_cut_taken, now = True, time.monotonic()
+        if isinstance(command, Reserve):  # The event loop may block before it reads the reply.
+            lease.renewed(now)
+            self.keeper.hold(lease)
         try:
-            reply = await self.store.apply_at_once(job[1])
+            reply = await self.store.apply_at_once(command)
         finally:
             self._short_cut_taken = False
+        if isinstance(command, Reserve):
+            self.keeper.held.pop(lease.owner, None)
         if reply is not None and not _needs_takeover(answer := self._answer(job, reply, now)):
             return answer
         return await self.writer.submit(job)
