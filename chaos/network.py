@@ -74,6 +74,9 @@ def receiver(history, secret):
             with suppress(OSError):  # Its sender may be killed at any moment.
                 super().handle()
 
+        def log_message(self, *_):
+            pass
+
         def do_POST(self):
             body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
             if not body or len(body) < length:

@@ -1,6 +1,7 @@
 import pytest
 
 from askonce.server.embedded import EmbeddedServer
+from tests.support.postgres import Postgres
 from tests.support.server import ServerProcess, new_person, new_source
 
 
@@ -20,3 +21,10 @@ def prepare():
         return process
 
     return prepare
+
+
+@pytest.fixture
+def own_postgres():
+    """One that the test may stop."""
+    with Postgres() as server:
+        yield server

@@ -4,7 +4,6 @@ import resource
 from itertools import count
 
 from tests.ops.support import METRICS_TOKEN, log_entries, metric, poll, rest_of
-from tests.support.postgres import Postgres
 from tests.support.programs import eventually
 from tests.support.server import data, http, refusal
 
@@ -37,27 +36,26 @@ def test_a_full_disk(prepare, tmp_path):
         assert [action["id"] for action in data(server.live.get("/v1/source/actions"))] == stored[::-1]
 
 
-def test_a_lost_database(prepare, tmp_path):
-    with Postgres() as postgres:
-        settings = {"ASKONCE_DATABASE_URL": postgres.new_database(), "ASKONCE_METRICS_TOKEN": METRICS_TOKEN}
-        with prepare(tmp_path, **settings) as server:
-            action = server.live.ask()
+def test_a_lost_database(prepare, own_postgres, tmp_path):
+    settings = {"ASKONCE_DATABASE_URL": own_postgres.new_database(), "ASKONCE_METRICS_TOKEN": METRICS_TOKEN}
+    with prepare(tmp_path, **settings) as server:
+        action = server.live.ask()
 
-            postgres.stop("immediate")
-            refused = server.live.create(key="during")
-            assert refusal(refused) == UNAVAILABLE
-            assert refusal(server.live.get(f"/v1/source/actions/{action['id']}")) == UNAVAILABLE
-            assert refusal(http().get(f"{server.url}/ready")) == UNAVAILABLE
-            assert http().get(f"{server.url}/health").status_code == 200
-            assert metric(server.url, "database_up") == 0
+        own_postgres.stop("immediate")
+        refused = server.live.create(key="during")
+        assert refusal(refused) == UNAVAILABLE
+        assert refusal(server.live.get(f"/v1/source/actions/{action['id']}")) == UNAVAILABLE
+        assert refusal(http().get(f"{server.url}/ready")) == UNAVAILABLE
+        assert http().get(f"{server.url}/health").status_code == 200
+        assert metric(server.url, "database_up") == 0
 
-            postgres.start()
-            assert http().get(f"{server.url}/ready").status_code == 200
-            assert data(server.live.create(key="during"), 201)["idempotent_replay"] is False
-            waiting = poll(server.port, server.live, action)
-            eventually(lambda: metric(server.url, "long_polls") == 1)
-            data(server.reviewer.decide(action, "approve"))
-            assert b'"status":"resolved"' in rest_of(waiting)
+        own_postgres.start()
+        assert http().get(f"{server.url}/ready").status_code == 200
+        assert data(server.live.create(key="during"), 201)["idempotent_replay"] is False
+        waiting = poll(server.port, server.live, action)
+        eventually(lambda: metric(server.url, "long_polls") == 1)
+        data(server.reviewer.decide(action, "approve"))
+        assert b'"status":"resolved"' in rest_of(waiting)
     entries = log_entries(server)
     about_it = [
         entry["level"] for entry in entries if entry.get("request_id") == refused.headers["X-Request-Id"]

@@ -1,6 +1,5 @@
 """`askonce admin backup`, `restore` and `move`."""
 
-import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from askonce.cli.admin.running import json_option, show
 from askonce.db import DatabaseError
 from askonce.server.maintenance import backups, moving
 from askonce.server.maintenance.copying import Progress
@@ -18,13 +18,11 @@ from askonce.server.settings import SECRET_KEY_FILE, SetupError
 if TYPE_CHECKING:
     from rich.progress import TaskID
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--without-key", is_flag=True, help="Leave the secret key out; restoring will need it.")
-@_json_option
+@json_option
 def backup(file: Path, without_key: bool, as_json: bool) -> None:
     """Save the database and the secret key in one file.
 
@@ -39,12 +37,12 @@ def backup(file: Path, without_key: bool, as_json: bool) -> None:
     with _working() as progress:
         rows = backups.back_up(backups.existing_settings(), file, progress, with_key=not without_key).rows
     key = "The secret key is not in it." if without_key else "It holds the secret key: keep it private."
-    _say(as_json, f"Saved {rows:,} rows in {file}. {key}", file=str(file), rows=rows)
+    show(as_json, {"file": str(file), "rows": rows}, f"Saved {rows:,} rows in {file}.", key)
 
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@_json_option
+@json_option
 def restore(file: Path, as_json: bool) -> None:
     """Fill a new, empty database from a backup.
 
@@ -53,12 +51,12 @@ def restore(file: Path, as_json: bool) -> None:
     with _working() as progress:
         manifest = backups.restore(file, progress)
     text = f"Restored {manifest.rows:,} rows, as of {manifest.made_at:%Y-%m-%d %H:%M:%S} UTC."
-    _say(as_json, text, rows=manifest.rows, made_at=manifest.made_at.isoformat())
+    show(as_json, {"rows": manifest.rows, "made_at": manifest.made_at}, text)
 
 
 @click.command()
 @click.argument("url")
-@_json_option
+@json_option
 def move(url: str, as_json: bool) -> None:
     """Move from SQLite to the empty PostgreSQL database at URL.
 
@@ -75,7 +73,7 @@ def move(url: str, as_json: bool) -> None:
         f"Moved and verified {rows:,} rows. The SQLite file takes no more writes.\n"
         f"Now set ASKONCE_DATABASE_URL to the new database and restart the server. Keep the secret key {key}."
     )
-    _say(as_json, text, rows=rows)
+    show(as_json, {"rows": rows}, text)
 
 
 @contextmanager
@@ -88,23 +86,19 @@ def _working() -> Iterator[Progress]:
     display = bars.Progress(*columns, console=Console(stderr=True))
     stages: dict[str, TaskID] = {}
 
-    def show(stage: str, done: int, total: int) -> None:
+    def advance(stage: str, done: int, total: int) -> None:
         if stage not in stages:
             stages[stage] = display.add_task(stage, total=total)
             display.start()
         display.update(stages[stage], completed=done)
 
     try:
-        yield show
+        yield advance
     except (SetupError, DatabaseError, sqlite3.Error, ValueError, OSError) as error:
         raise click.ClickException(str(error)) from error
     finally:
         if stages:
             display.stop()
-
-
-def _say(as_json: bool, text: str, **result: object) -> None:
-    click.echo(json.dumps(result) if as_json else text)
 
 
 COMMANDS = [backup, restore, move]

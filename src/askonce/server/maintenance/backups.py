@@ -99,6 +99,7 @@ def restore(path: Path, progress: Progress, environ: Mapping[str, str] = os.envi
             if {name: str(digest) for name, digest in copied.items()} != manifest.digests:
                 raise SetupError(f"{path} has been damaged since it was made. Nothing was restored.")
             if not in_place:
+                data_folder(environ).mkdir(mode=0o700, parents=True, exist_ok=True)
                 with _new_private_file(data_folder(environ) / SECRET_KEY_FILE) as draft:
                     draft.write_text(f"{secret_key}\n", encoding="utf-8")
     return manifest
