@@ -125,6 +125,17 @@ def test_a_failed_message_is_retried(source, admin):
         assert titles(receiver) == ["Ship build 42?"] * 2
 
 
+def test_a_message_that_never_arrived_stays_a_failure(server, source, admin):
+    with Receiver(*[500] * 10) as receiver:
+        channel = admin.listen(receiver, source_id=source.id)
+        asked = source.ask()
+        admin.failure(channel)
+        data(source.act(asked, "cancel"))
+        server.advance_clock(60)
+        assert admin.settled(channel) == [("new", "failed")]
+    assert admin.destinations()[0]["last_delivery"]["detail"] == "The service answered HTTP 500."
+
+
 def test_mail_keeps_the_title_as_text_and_its_link_changes_nothing(source, person, admin, mail):
     admin.add(mail.url(person.email), user_id=person.id)
     asked = source.ask(title="Déploy\r\nBcc: thief@example.com\x1b[2J\u202e <b>now</b>")
@@ -176,8 +187,7 @@ def test_bad_destinations_are_refused_by_name(admin, source, channel, receiver):
     url = f"json://{receiver.address}/"
     for broken in ("nonsense", "nope://host", "slack://short", f"http://{receiver.address}", "json://[", " "):
         assert add(url=broken) == (422, "url")
-    assert add(url=url, source_id="src_none") == (422, "source_id")
-    assert add(url=url, user_id="usr_none") == (422, "user_id")
+    assert add(url=url, source_id="src_none")[0] == add(url=url, user_id="usr_none")[0] == 404
     admin.add(url + "\n")
     assert add(url=url)[0] == 409
 
@@ -187,7 +197,7 @@ def test_own_destinations_keep_to_the_admins_list(source, person, admin, receive
         return person.post("/v1/me/destinations", {"url": url})
 
     data(admin.allow())
-    assert refusal(add(f"json://{receiver.address}/me")) == (403, "FORBIDDEN")
+    assert refusal(add(f"json://{receiver.address}/me")) == (422, "VALIDATION_ERROR")
     assert refusal(admin.allow("json")) == (422, "VALIDATION_ERROR")
     data(admin.allow(f"JSON://{receiver.address}/", f"mailto://{mail.address}"))
     for url in (
@@ -198,7 +208,7 @@ def test_own_destinations_keep_to_the_admins_list(source, person, admin, receive
         mail.url(person.email) + "&SMTP=127.0.0.2",
         "syslog://",
     ):
-        assert refusal(add(url)) == (403, "FORBIDDEN"), url
+        assert "admin" in message(add(url)), url
     mine = data(add(f"json://{receiver.address}/me"), 201)
     data(add(mail.url(person.email)), 201)
     source.ask()

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import standardwebhooks
 
+from askonce.client.webhooks import verify_webhook
 from askonce.protocol.webhooks import MAX_WEBHOOK_BYTES
 from askonce.server.store import deliveries
 from tests.support.programs import eventually, free_port
@@ -35,6 +36,14 @@ def test_a_decision_is_posted_and_signed_both_ways(source, person, receiver, adm
     assert told == {name: decided[name] for name in told}
     assert told["receipt"]
     assert admin.settled(asked) == [("action.resolved", "sent")]
+
+
+def test_during_a_rotation_both_secrets_verify(source, receiver, admin):
+    rotated = data(admin.write("POST", f"/v1/admin/sources/{source.id}/webhook-secrets", {}))
+    cancelled(source, receiver.url)
+    [request] = receiver.wait_for()
+    for secret in (source.webhook_secret, rotated["secret"]):
+        assert verify_webhook(request.body, request.headers, secret).data.status == "cancelled"
 
 
 def test_cancelling_and_expiring_are_posted_with_no_answer(server, source, receiver):

@@ -24,7 +24,7 @@ class AddOwnDestination(Input):
 
 
 class AddDestination(AddOwnDestination):
-    """For one Source, for one person or, with neither, for every Source."""
+    """For one Source (by id or name), for one person (by id or email) or, with neither, for every Source."""
 
     source_id: Name | None = None
     user_id: Name | None = None

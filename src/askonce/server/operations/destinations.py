@@ -14,15 +14,15 @@ from askonce.protocol.notifications import (
     AddDestination,
     AddOwnDestination,
     Delivery,
-    DeliveryQuery,
     Destination,
     PersonalServices,
 )
 from askonce.protocol.responses import Page
 from askonce.server.ids import new_id
+from askonce.server.operations import people, sources
 from askonce.server.operations.context import Context, allow
 from askonce.server.rules.callers import ADMINS, PEOPLE, Caller, Role, admit
-from askonce.server.store import deliveries, delivery_log, destinations, people, sources
+from askonce.server.store import deliveries, delivery_log, destinations
 from askonce.server.unit import Unit
 from askonce.server.writes import Reply
 
@@ -131,13 +131,15 @@ async def _add(context: Context[Caller], body: AddDestination) -> Reply[Destinat
     def run(unit: Unit, caller: Caller) -> Reply[Destination]:
         if not is_self_added:
             admit(caller, ADMINS)
+        source = sources.require(unit.db, body.source_id) if body.source_id else None
+        person = people.require(unit.db, body.user_id).person if body.user_id else None
         added = Destination(
             id=new_id("dst", unit.now_ms),
             name=body.name.strip() or service,
             service=service,
-            source_id=body.source_id,
-            user_id=body.user_id,
-            audience=_audience(unit.db, body),
+            source_id=source.id if source else None,
+            user_id=person.id if person else None,
+            audience=source.name if source else person.email if person else None,
             created_at=from_ms(unit.now_ms),
         )
         _require_room(unit, added, url)
@@ -156,18 +158,6 @@ async def _load_apprise() -> None:
         raise Refusal(Code.INVALID_STATE, str(error)) from None
 
 
-def _audience(db: Connection, body: AddDestination) -> str | None:
-    if body.source_id:
-        if (source := sources.get(db, body.source_id)) is None:
-            raise invalid("source_id", "there is no such Source.")
-        return source.name
-    if body.user_id:
-        if (person := next((one for one in people.every(db) if one.id == body.user_id), None)) is None:
-            raise invalid("user_id", "there is no such person.")
-        return person.email
-    return None
-
-
 def _require_room(unit: Unit, added: Destination, url: str) -> None:
     siblings = [
         one
@@ -184,8 +174,8 @@ def _require_room(unit: Unit, added: Destination, url: str) -> None:
 
 def _with_last_delivery(db: Connection, caller: Caller, found: list[Destination]) -> Page[Destination]:
     for destination in found:
-        latest = delivery_log.newest(db, DeliveryQuery(destination_id=destination.id), 1)
-        destination.last_delivery = as_seen_by(caller, latest[0]) if latest else None
+        latest = delivery_log.last_tried(db, destination.id)
+        destination.last_delivery = as_seen_by(caller, latest) if latest else None
     return Page(found)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from typing import Any
 
 from askonce.extras import needs_extra
-from askonce.protocol.errors import Code, Refusal, invalid
+from askonce.protocol.errors import Refusal, invalid
 from askonce.server.rules.messages import Message
 from askonce.server.rules.pacing import SENT, Result
 
@@ -83,7 +83,7 @@ def _open(url: str, allowed: Collection[str] | None) -> apprise.NotifyBase:
     except ValueError:
         parsed = None
     if parsed and allowed is not None and (extra := sorted(parsed.get("qsd", {}).keys() - _PERSONAL_OPTIONS)):
-        raise Refusal(Code.FORBIDDEN, f"Only an admin may add a URL with the option `{extra[0][:30]}`.")
+        raise invalid("url", f"only an admin may add one with the option `{extra[0][:30]}`.")
     if not parsed or (plugin := apprise.Apprise.instantiate(url, asset=_ASSET)) is None:
         raise invalid(
             "url",
@@ -92,7 +92,7 @@ def _open(url: str, allowed: Collection[str] | None) -> apprise.NotifyBase:
         )
     if allowed is not None and _entry_for(parsed["schema"], plugin) not in allowed:
         choices = f"only {', '.join(allowed)}" if allowed else "no service yet"
-        raise Refusal(Code.FORBIDDEN, f"For a destination of your own, admins have allowed {choices}.")
+        raise invalid("url", f"for a destination of your own, admins have allowed {choices}.")
     return plugin
 
 

@@ -32,6 +32,15 @@ def newest(db: Connection, query: DeliveryQuery, limit: int) -> list[Delivery]:
     return [_from_row(row) for row in db.execute(sql, *given.values(), limit)]
 
 
+def last_tried(db: Connection, destination_id: str) -> Delivery | None:
+    """What shows whether a destination works."""
+    tried = "status <> 'skipped' AND attempts > 0"
+    rows = db.execute(
+        f"{_SELECT} WHERE destination_id = ? AND {tried} ORDER BY id DESC LIMIT 1", destination_id
+    )
+    return _from_row(rows[0]) if rows else None
+
+
 def count_tests_after(db: Connection, destination_id: str, delivery_id: str) -> int:
     sql = "SELECT count(*) FROM deliveries WHERE destination_id = ? AND id > ? AND kind = 'test'"
     return int(db.execute(sql, destination_id, delivery_id)[0][0])

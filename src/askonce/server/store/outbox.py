@@ -43,8 +43,13 @@ _PENDING = """
 _LEASE = "UPDATE deliveries SET due_at_ms = ?, attempts = attempts + 1 WHERE id IN (SELECT wanted FROM batch)"
 _SETTLED = Columns(wanted=str, leased_until_ms=int, new_status=str, new_detail=str, retry_at_ms=int)
 # An attempt that outlived its lease may still report a success, but must not disturb its successor.
+# One that never arrived stays a failure when it is no longer news, or a broken destination would look well.
 _SETTLE = """
-    UPDATE deliveries SET status = new_status, detail = new_detail, due_at_ms = retry_at_ms, updated_at_ms = ?
+    UPDATE deliveries SET
+        status = CASE WHEN new_status = 'skipped' AND detail IS NOT NULL THEN 'failed' ELSE new_status END,
+        detail = CASE WHEN new_status = 'skipped' THEN coalesce(detail, new_detail) ELSE new_detail END,
+        due_at_ms = retry_at_ms,
+        updated_at_ms = ?
     FROM batch WHERE id = wanted AND (due_at_ms = leased_until_ms OR new_status = 'sent')
 """
 

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from traceback import format_tb
 from typing import TYPE_CHECKING
 
 from askonce.db import Connection, UnavailableError
@@ -33,13 +34,13 @@ if TYPE_CHECKING:
     from askonce.server.sending.webhooks import Receiver
 
 # Longer than any attempt may take.
-_LEASE_MS = 30_000
+LEASE_SECONDS = 30
 _PER_RECEIVER = 16
 # Past this many attempts in all, each receiver gets only one at a time, which leaves room for many more.
 _CROWDED = 256
 _MOST_ATTEMPTS = 512
 _LANES_PER_ROUND = 32
-_DIGEST_SIZE = 2000
+_DIGEST_SIZE = 5000
 _REMINDERS_PER_ROUND = 50
 # A commit wakes the worker. This is for a wake-up that was lost.
 _IDLE_SECONDS = 5.0
@@ -175,7 +176,8 @@ class Courier:
         try:
             results = await send()
         except Exception as error:
-            # Only the type: the message could quote the URL.
+            # Without its message, which could quote the URL.
+            log.error("%s while sending:\n%s", type(error).__name__, "".join(format_tb(error.__traceback__)))
             results = [Result("failed", f"The server failed ({type(error).__name__}).")] * len(results)
         finally:
             self._running[parcel.lane] -= 1
@@ -188,7 +190,7 @@ class Courier:
 
 
 def _lease(unit: Unit, lane: str, room: int) -> list[Parcel]:
-    until_ms = unit.now_ms + _LEASE_MS
+    until_ms = unit.now_ms + LEASE_SECONDS * 1000
     if lane.startswith((WEBHOOK_LANE, TEST_LANE)):
         due = outbox.lock_due(unit.db, lane, unit.now_ms, room)
         outbox.lease(unit.db, due, until_ms)
@@ -205,10 +207,15 @@ def _lease(unit: Unit, lane: str, room: int) -> list[Parcel]:
 
 
 def _lanes_written_to(ended: Sequence[Attempt]) -> set[str]:
-    """The destinations that were sent a message. A failed one counts: a part of it may have arrived."""
+    """The destinations that were sent a message which counts against their rate.
+
+    A failed one counts, since a part of it may have arrived. A full digest does not, or a backlog could grow
+    without end.
+    """
     return {
         parcel.lane
         for parcel, results in ended
         if not parcel.lane.startswith((WEBHOOK_LANE, TEST_LANE))
+        and len(results) < _DIGEST_SIZE
         and any(result.status != "skipped" for result in results)
     }
