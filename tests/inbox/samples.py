@@ -61,8 +61,8 @@ DEPLOY = {
 }
 
 EVERYTHING = DEPLOY | {
-    "description": DEPLOY["description"]
-    + "\n\n## Checks\n- `pytest`: passed\n- migrations: *none*\n\n| Suite | Time |\n|---|--:|\n| unit | 41 s |\n"
+    "description": DEPLOY["description"] + "\n\n## Checks\n- `pytest`: passed\n- migrations: *none*\n"
+    "\n| Suite | Time |\n|---|--:|\n| unit | 41 s |\n"
     "\n> Frozen from Friday.\n\n```sql\nSELECT count(*) FROM payments; -- before\n```",
     "open_url": "https://ci.example.com/runs/8841",
     "decision_class": "production-deploy",
@@ -85,7 +85,7 @@ EVERYTHING = DEPLOY | {
         {
             "type": "code",
             "language": "python",
-            "content": 'def charge(order, tries=3):\n    # One key for every try.\n    return pay(f"o-{order}")',
+            "content": 'def charge(order, tries=3):\n    # One key for all.\n    return pay(f"o-{order}")',
         },
         {"type": "logs", "content": "12:01:07 canary started\n12:31:07 canary healthy\n"},
         {"type": "json", "title": "Flags", "value": {"retry_payments": True, "limit": 3}},
@@ -94,3 +94,7 @@ EVERYTHING = DEPLOY | {
     ],
     "metadata": {"run": "https://ci.example.com/runs/8841", "queue_seconds": 12},
 }
+
+
+def path_of(action):
+    return f"/actions/{action['id']}"

@@ -65,3 +65,7 @@ class Visitor(httpx2.Client):
         return self.post(
             action, data=hidden_fields(page, action) | fields, headers={"Referer": str(page.url)}
         )
+
+
+def end_sessions(server, person):
+    server.service.database.transact(lambda tx: credentials.revoke_all(tx, person.id, "session"))

@@ -39,7 +39,7 @@ class ActionView:
             return action.execution_state or ("finished" if action.outcome else action.status)
         if self.has_voted:
             return "voted"
-        can_say_no = self.may_reject and any(button["rejects"] for button in self.buttons)
+        can_say_no = self.may_reject and answers.has_rejection(action.content)
         return "asking" if self.obstacle is None or can_say_no else "watching"
 
     @property

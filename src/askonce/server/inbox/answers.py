@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import quote, unquote
 
-from askonce.protocol.approval import approval_option_id, is_rejection
+from askonce.protocol.approval import approval_option_id, is_rejection, rejection_option_id
 from askonce.protocol.content import Content
 from askonce.protocol.decoding import parse_json
 from askonce.protocol.errors import Code, Refusal, invalid
@@ -61,6 +61,13 @@ def buttons(content: Content) -> list[dict[str, Any]]:
         }
         for (value, label), (answer, style) in zip(choices(question), answers, strict=True)
     ]
+
+
+def has_rejection(content: Content) -> bool:
+    question = content.interaction
+    if isinstance(question, SingleChoice):
+        return rejection_option_id(question, content.approval_policy) is not None
+    return isinstance(question, Boolean)
 
 
 def read_answer(question: Interaction | None, form: Fields) -> Response | None:

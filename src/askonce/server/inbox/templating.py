@@ -24,7 +24,8 @@ def time_tag(moment: datetime | int, style: str = "local") -> Markup:
 
 def duration(seconds: float) -> str:
     """The two largest units, such as `3 h 20 min`."""
-    left, parts = round(seconds), []
+    left = round(seconds)
+    parts: list[str] = []
     for size, unit in _UNITS:
         count, left = divmod(left, size)
         if count or parts:
@@ -50,6 +51,6 @@ templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.globals.update(static_url=static_url, zip=zip)
+templates.globals.update(static_url=static_url, zip=zip, notice=None, error=None)
 # `exact` is for a form's values, which must come back as they went out.
 templates.filters.update(time=time_tag, duration=duration, number="{:,}".format, exact=escape)

@@ -60,7 +60,7 @@ class Visit:
         self.cookies.clear(SESSION)
 
     def render(self, template: str, /, *, status: int = 200, **values: Any) -> Response:
-        values = {"notice": self._take_notice(), "error": None, **values}
+        values = {"notice": self._take_notice(), **values}
         return HTMLResponse(self.html(template, **values), status)
 
     def refuse(self, refusal: Refusal, template: str, /, **values: Any) -> Response:

@@ -2,9 +2,9 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
-from os.path import commonprefix
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from operator import eq
 
 import msgspec
 from markupsafe import Markup
@@ -13,7 +13,8 @@ from askonce.protocol.content import Content
 from askonce.server.inbox.rendering.verbatim import json_text, source_text
 
 _CONTEXT_LINES = 2
-_MAX_MARKED_LINES = 200
+#: Changes within lines are picked out in this many runs, of up to this many lines.
+_MAX_MARKED = 50
 _LABELS = {
     "interaction": "question",
     "open_url": "link",
@@ -76,10 +77,10 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
     return series[::-1]
 
 
-def _common_ends(old: Any, new: Any) -> tuple[int, int]:
+def _common_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
     """How many items two sequences share at their start and, of the rest, at their end."""
-    start = len(commonprefix([old, new]))
-    return start, len(commonprefix([old[start:][::-1], new[start:][::-1]]))
+    start = sum(takewhile(bool, map(eq, old, new)))
+    return start, sum(takewhile(bool, map(eq, reversed(old[start:]), reversed(new[start:]))))
 
 
 def _as_html(runs: list[_Run]) -> Markup:
@@ -92,7 +93,7 @@ def _as_html(runs: list[_Run]) -> Markup:
             html += [_lines("same", " ", same[:head]), note, _lines("same", " ", same[head + skipped :])]
         else:
             html.append(_lines("same", " ", same))
-        if 0 < len(went) == len(came) and number * len(went) < _MAX_MARKED_LINES > len(went):
+        if len(went) == len(came) and max(number, len(went)) < _MAX_MARKED:
             html += [*_marked("removed", "-", went, came), *_marked("added", "+", came, went)]
         else:
             html += [_lines("removed", "-", went), _lines("added", "+", came)]

@@ -27,7 +27,7 @@ function restore(draft, part) {
   if (byId("unsent")?.value) byId("unsent").closest(".unsent").hidden = false;
 }
 
-keepLive({
+const pollAfresh = keepLive({
   holds: true,
   address: (hold) =>
     `${shown().address}/live?seen=${shown().seen}&shown=${shown().revision}&since=${read.version}${hold ? "&hold" : ""}`,
@@ -44,6 +44,7 @@ document.addEventListener("click", ({ target }) => {
   if (target.id !== "accept") return;
   read = { ...shown() };
   bindForm();
+  pollAfresh(); // The poll under way would compare the next change with the old version.
   for (const id of ["just-changed", "unread"]) byId(id)?.setAttribute("hidden", "");
   byId("changes").classList.add("is-read");
   byId("changes").focus({ preventScroll: true });
