@@ -38,7 +38,7 @@ CREATE TABLE credentials (
     kind TEXT NOT NULL,
     source_id $key REFERENCES sources (id),
     person_id $key REFERENCES people (id),
-    -- The admin who made a link for someone else, and so has seen it.
+    -- The admin who made a link or a token for someone else, and so has seen it.
     issuer_id $key,
     label TEXT NOT NULL,
     last_four TEXT NOT NULL,
