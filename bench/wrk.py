@@ -17,14 +17,15 @@ from pathlib import Path
 _SCRIPT = """
 local sent, threads = 0, {}
 correct, wrong, example = 0, 0, ""
-local body_varies = BODY:find("{n}", 1, true)
+local body_varies = BODY:find("{[nm]}")
 
 function setup(thread) table.insert(threads, thread) end
 
 function request()
   sent = sent + 1
   local n = #VALUES > 0 and VALUES[sent % #VALUES + 1] or RUN .. sent
-  local function fill(text) return (text:gsub("{n}", function() return n end)) end
+  local words = {["{n}"] = n, ["{m}"] = SECOND_VALUES[sent % math.max(#VALUES, 1) + 1]}
+  local function fill(text) return (text:gsub("{[nm]}", words)) end
   local headers = {}
   for name, value in pairs(HEADERS) do headers[name] = fill(value) end
   return wrk.format(METHOD, fill(PATH), headers, body_varies and fill(BODY) or BODY ~= "" and BODY or nil)
@@ -56,7 +57,8 @@ class Load:
     """A request and its correct answer.
 
     `{n}` in the path, a header or the body becomes text that no other request has, in this run or another;
-    or, if `values` are given, each of them in turn.
+    or, if `values` are given, each of them in turn. `{m}` then becomes the matching one of
+    `second_values`.
     """
 
     method: str
@@ -68,6 +70,7 @@ class Load:
     contains: str = ""
     with_header: str = ""
     without_header: str = ""
+    second_values: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,7 @@ def run(load: Load, *, port: int, connections: int, seconds: int) -> Result:
         "HEADERS": load.headers,
         "BODY": load.body,
         "VALUES": load.values,
+        "SECOND_VALUES": load.second_values,
         "RUN": secrets.token_hex(6) + "-",
         "STATUSES": {str(status): "" for status in statuses},
         "CONTAINS": load.contains,
@@ -111,6 +115,17 @@ def run(load: Load, *, port: int, connections: int, seconds: int) -> Result:
     correct, wrong, duration_us, median_us, p99_us = json.loads(numbers + "]")
     rate = correct / duration_us * 1e6
     return Result(rate, median_us / 1000, p99_us / 1000, correct, wrong, example.strip())
+
+
+def interleaved(
+    runs: Mapping[str, tuple[Load, int]], *, connections: int, seconds: int, rounds: int
+) -> dict[str, Result]:
+    """Each of `{name: (load, port)}` in turn, round after round, so that drift falls on all alike."""
+    results: dict[str, list[Result]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, (load, port) in runs.items():
+            results[name].append(run(load, port=port, connections=connections, seconds=seconds))
+    return {name: median(measured) for name, measured in results.items()}
 
 
 def median(rounds: Sequence[Result]) -> Result:

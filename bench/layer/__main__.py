@@ -8,7 +8,8 @@ import uuid
 from dataclasses import replace
 
 from askonce.idempotency import close_stores, idempotent
-from bench.layer.rig import STORES, Rig, first_time, install, interleaved, replays
+from bench.layer.rig import STORES, Rig, first_time, replays
+from bench.wrk import interleaved
 
 # Each peer with the stores that it has, and its header for a replay.
 PEERS = {
@@ -134,7 +135,6 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
-    install()
     for part in options.parts or parts:
         for store in options.store or STORES:
             parts[part](

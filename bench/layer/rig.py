@@ -1,8 +1,5 @@
-"""The stores and servers under test, and the interleaved rounds that compare them."""
+"""The stores and servers under test, and the loads put on them."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import uuid
 from contextlib import ExitStack
@@ -12,24 +9,11 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 from bench import wrk
+from bench.environment import ROOT, install, serving
 from tests.support.postgres import Postgres
-from tests.support.programs import eventually, free_port, is_listening
 from tests.support.redis import Redis
 
-ROOT = Path(__file__).parents[2]
-ENVIRONMENT = ROOT / ".venv-bench-layer"
 STORES = ("redis", "postgresql", "sqlite")
-
-
-def install():
-    """The peers never enter the project's own environment."""
-    requirements, constraints = Path(__file__).with_name("requirements.txt"), ROOT / "constraints.txt"
-    stamp, wanted = ENVIRONMENT / "installed", requirements.read_text() + constraints.read_text()
-    if not stamp.exists() or stamp.read_text() != wanted:
-        subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
-        packages = ["-c", constraints, "-r", requirements, "-e", f"{ROOT}[postgres,redis]"]
-        subprocess.run([ENVIRONMENT / "bin/pip", "install", "--quiet", *packages], check=True)
-        stamp.write_text(wanted)
 
 
 class Rig(ExitStack):
@@ -63,24 +47,13 @@ class Rig(ExitStack):
     def _postgres(self):
         return self.enter_context(Postgres(durable=True))
 
+    @cached_property
+    def _environment(self):
+        ours = ["-c", ROOT / "constraints.txt", "-e", f"{ROOT}[postgres,redis]"]
+        return install("layer", Path(__file__).with_name("requirements.txt"), *ours)
+
     def _serve(self, command, **settings):
-        port = free_port()
-        program, *arguments = command.format(port).split()
-        process = subprocess.Popen(
-            [ENVIRONMENT / "bin" / program, *arguments], cwd=ROOT, env=os.environ | settings
-        )
-        self.callback(_stop, process)
-        eventually(lambda: is_listening(port))
-        return port
-
-
-def _stop(process):
-    process.terminate()
-    try:
-        process.wait(2)
-    except subprocess.TimeoutExpired:  # Some peers leave a thread that never ends.
-        process.kill()
-        process.wait()
+        return self.enter_context(serving(self._environment, command, **settings))
 
 
 def first_time(path="/orders", body=b'{"item": "book"}', contains="created", replayed="idempotent-replayed"):
@@ -98,12 +71,3 @@ def replays(load, port, *, keys=256):
         connection.getresponse().read()
     connection.close()
     return replace(load, values=values, with_header=load.without_header, without_header="")
-
-
-def interleaved(runs, *, connections, seconds, rounds):
-    """Each of `{name: (load, port)}` in turn, round after round, so that drift falls on all alike."""
-    results = {name: [] for name in runs}
-    for _ in range(rounds):
-        for name, (load, port) in runs.items():
-            results[name].append(wrk.run(load, port=port, connections=connections, seconds=seconds))
-    return {name: wrk.median(measured) for name, measured in results.items()}
