@@ -1,7 +1,9 @@
 import re
 
 import pytest
+from click.testing import CliRunner
 
+from askonce.cli import main
 from askonce.server.operations import sources as operations
 from askonce.server.store import catalog, sources
 from tests.accounts.support import DAY, PASSWORD, update_user, use_link, works, write
@@ -159,3 +161,22 @@ def test_a_flooded_day_is_counted_whole_and_says_what_was_examined(server, admin
     [day] = data(admin.get(f"/v1/admin/sources/{source.id}/activity", days=1))["days"]
     assert (day["questions"], day["examined"], day["merges"]) == (3, 2, 1)
     assert "1 or more" in text_of(Visitor(server, admin).get(f"/admin/sources/{source.id}"))
+
+
+def test_page_api_and_command_line_give_a_requester_one_refusal_until_the_policy_changes(
+    server, admin, source, person
+):
+    action, browser = source.ask(requested_by=person.email.upper()), Visitor(server, person)
+    path = f"/actions/{action['id']}"
+    refused = message(person.decide(action, "approve"))
+    assert refused == "You asked for this, so someone else must approve it."
+    page = browser.submit(path, path, answer="approve")
+    assert (page.status_code, refused in text_of(page)) == (403, True)
+
+    command = ["decide", action["id"], "approve", "--fingerprint", action["fingerprint"]]
+    shell = CliRunner(env={"ASKONCE_URL": server.url, "ASKONCE_KEY": person.secret})
+    assert refused in shell.invoke(main, command).stderr
+    assert source.read(action)["status"] == "open"
+    data(set_policy(admin, source, requester_may_approve=True))
+    shell.invoke(main, command)
+    assert source.read(action)["resolved_by"] == person.id
