@@ -1,0 +1,17 @@
+import argparse
+from importlib import import_module
+
+from bench.server.rig import ENGINES
+
+PARTS = ("writes", "peers", "polls", "webhooks", "interfaces", "scale")
+
+parser = argparse.ArgumentParser(prog="python -m bench.server", description="Run it on an idle machine.")
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+parser.add_argument("--seconds", type=int, default=2, help="of each run")
+parser.add_argument("--rounds", type=int, default=3, help="figures are the median of these")
+options = parser.parse_args()
+if unknown := set(options.parts) - set(PARTS):
+    parser.error(f"there is no part named {min(unknown)}")
+for part in options.parts or PARTS:
+    import_module(f"bench.server.{part}").main(options)

@@ -1,0 +1,37 @@
+"""New Actions, replays, merges into one hot key and decisions, beside the route that stores nothing."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from bench import wrk
+from bench.server.rig import Rig
+
+
+def main(options):
+    for engine in options.engines:
+        with Rig() as rig:
+            askonce, yardstick = rig.askonce(rig.database_url(engine)), rig.no_storage()
+            for connections in (64, 1):
+                print(f"\n{engine}, {connections} connection(s)")
+                results = _rounds(askonce, yardstick, connections, options)
+                for name, result in results.items():
+                    share = result.rate / results["no storage"].rate
+                    print(
+                        f"  {name:12} {share:5.0%}  {result}, p99/median {result.p99_ms / result.median_ms:.1f}"
+                    )
+
+
+def _rounds(askonce, yardstick, connections, options):
+    results = defaultdict(list)
+
+    def run(name, load, port=askonce.port):
+        results[name].append(wrk.run(load, port=port, connections=connections, seconds=options.seconds))
+
+    replays = askonce.replays()
+    for _ in range(options.rounds):
+        run("no storage", replace(askonce.creates(), contains='"open"'), yardstick)
+        run("new Actions", askonce.creates())
+        run("replays", replays)
+        run("merges", askonce.merges())
+        run("decisions", askonce.decisions(2 * results["new Actions"][-1].correct))
+    return {name: wrk.median(measured) for name, measured in results.items()}
