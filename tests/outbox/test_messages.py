@@ -88,6 +88,8 @@ def test_the_longest_digest_fits_the_smallest_service():
         ("slack://", URLS["slack"]),
         ("slack", "https://hooks.slack.com/services/T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ"),
         ("telegram", URLS["telegram"]),
+        ("workflows://teams.example.com", "workflows://teams.example.com:443/workflow/signature"),
+        ("mailtos://smtp.example.com:587", "mailtos://me:pw@smtp.example.com?to=me@example.com"),
         ("ntfys://ntfy.sh", "ntfy://topic"),
         ("mailtos://smtp.example.com", "mailtos://me:pw@smtp.example.com?to=me@example.com"),
     ],

@@ -67,7 +67,7 @@ def test_a_change_and_an_unknown_outcome_are_one_message_each(
 def test_an_unanswered_action_gets_one_reminder(
     server, source, admin, channel, receiver, expires_in, reminded_after
 ):
-    source.ask(expires_in=expires_in)
+    asked = source.ask(expires_in=expires_in)
     admin.settled(channel)
     server.advance_clock(reminded_after - 200)
     assert admin.settled(channel) == [("new", "sent")]
@@ -76,6 +76,7 @@ def test_an_unanswered_action_gets_one_reminder(
     server.advance_clock(7 * DAY)
     assert admin.settled(channel) == [("new", "sent"), ("reminder", "sent")]
     assert titles(receiver)[1] == "Reminder: Ship build 42?"
+    assert source.read(asked)["status"] == ("expired" if expires_in else "open")
 
 
 def test_a_flood_becomes_a_digest_that_misses_nothing(server, source, admin, channel, receiver):

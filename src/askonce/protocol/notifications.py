@@ -66,10 +66,14 @@ class Destination(Struct, kw_only=True):
     last_delivery: Delivery | None = None
 
 
-class PersonalServices(Input, omit_defaults=False):
+class SetPersonalServices(Input):
     """What people may use for destinations of their own, such as `slack` or `ntfys://ntfy.example.com`."""
 
     allowed: Annotated[list[Name], Meta(max_length=100)]
+
+
+class PersonalServices(Struct):
+    allowed: list[str]
 
 
 class DeliveryQuery(PageQuery):

@@ -13,6 +13,7 @@ from askonce.protocol.notifications import (
     DeliveryWait,
     Destination,
     PersonalServices,
+    SetPersonalServices,
 )
 from askonce.server.operations import deliveries, destinations
 from askonce.server.operations.context import Context
@@ -99,7 +100,7 @@ def personal_services(entries: tuple[str, ...], clears: bool, as_json: bool) -> 
     if entries and clears:
         raise click.UsageError("Give entries or --none, not both.")
     if entries or clears:
-        body = build(PersonalServices, allowed=list(entries))
+        body = build(SetPersonalServices, allowed=list(entries))
         services = operate(destinations.set_personal_services, body).read(PersonalServices)
     else:
         services = operate(destinations.get_personal_services)

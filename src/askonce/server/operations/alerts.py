@@ -1,5 +1,7 @@
 """Alertmanager's webhook."""
 
+import asyncio
+
 from msgspec.structs import replace
 
 from askonce.protocol.alertmanager import AlertGroup, AlertQuery, AlertResult
@@ -34,7 +36,7 @@ async def receive(context: Context[SourceCaller], body: AlertGroup, query: Alert
 
     if body.status == "resolved":
         return await context.change(recover, dedupe_name=name)
-    question = alerts.question(body)
+    question = await asyncio.to_thread(alerts.question, body)  # A huge group takes a good part of a second.
 
     def fire(unit: Unit, caller: SourceCaller) -> Reply[AlertResult]:
         existing, now_ms = unit.open_action(name), unit.now_ms

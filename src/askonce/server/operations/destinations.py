@@ -16,6 +16,7 @@ from askonce.protocol.notifications import (
     Delivery,
     Destination,
     PersonalServices,
+    SetPersonalServices,
 )
 from askonce.protocol.responses import Page
 from askonce.server.ids import new_id
@@ -92,7 +93,9 @@ async def get_personal_services(context: Context[Caller]) -> PersonalServices:
 
 
 @allow(ADMINS)
-async def set_personal_services(context: Context[Caller], body: PersonalServices) -> Reply[PersonalServices]:
+async def set_personal_services(
+    context: Context[Caller], body: SetPersonalServices
+) -> Reply[PersonalServices]:
     """Say which services people may use. One that is taken off the list stops working at once."""
     await _load_apprise()
     from askonce.server.sending.services import normal_entry

@@ -34,7 +34,7 @@ _PERSONAL_OPTIONS = {
 }
 # Apprise takes these for plain text, and escapes nothing, but they render Markdown.
 _RENDER_MARKDOWN = ("Discord", "Mattermost", "Zulip")
-_ENTRY = re.compile(r"([a-z0-9]+)(?:://([a-z0-9_.-]+|\[[0-9a-f:]+\])?(:\d{1,5})?/?)?")
+_ENTRY = re.compile(r"([a-z0-9]+)(?:://([a-z0-9_.-]+|\[[0-9a-f:]+\])?(?::(\d{1,5}))?/?)?")
 
 
 def service_name(url: str, allowed: Collection[str] | None = None) -> str:
@@ -47,12 +47,12 @@ def normal_entry(entry: str) -> str:
     found = _ENTRY.fullmatch(entry.strip().lower())
     if not found or found[1] not in N_MGR:
         raise invalid("allowed", "each entry is an Apprise scheme, or a scheme with a host, and has no path.")
-    scheme, host, port = _main_scheme(found[1]), found[2], found[3] or ""
+    scheme, host, port = _main_scheme(found[1]), found[2], found[3]
     if scheme in _HOSTED:
         return scheme
     if not host:
         raise invalid("allowed", f"{scheme} can reach any host, so name one: {scheme}://host.example.com.")
-    return f"{scheme}://{host}{port}"
+    return _spell(scheme, host, int(port) if port else None)
 
 
 def send(url: str, message: Message, allowed: Collection[str] | None = None) -> Result:
@@ -102,9 +102,12 @@ def _entry_for(scheme: str, plugin: apprise.NotifyBase) -> str:
         return scheme
     if scheme in ("ntfy", "ntfys") and getattr(plugin, "mode", None) == "cloud":
         return "ntfys://ntfy.sh"
-    host = getattr(plugin, "smtp_host", None) or plugin.host
-    is_usual_port = plugin.port is None or (scheme, plugin.port) in (("mailto", 25), ("mailtos", 587))
-    return f"{scheme}://{host.lower()}" + ("" if is_usual_port else f":{plugin.port}")
+    return _spell(scheme, getattr(plugin, "smtp_host", None) or plugin.host, plugin.port)
+
+
+def _spell(scheme: str, host: str, port: int | None) -> str:
+    usual = {"mailto": 25, "mailtos": 587}.get(scheme, 443 if scheme.endswith("s") else 80)
+    return f"{scheme}://{host.lower()}" + ("" if port in (None, usual) else f":{port}")
 
 
 def _main_scheme(scheme: str) -> str:

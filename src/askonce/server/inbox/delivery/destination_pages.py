@@ -12,7 +12,7 @@ from askonce.protocol.notifications import (
     Delivery,
     DeliveryWait,
     Destination,
-    PersonalServices,
+    SetPersonalServices,
 )
 from askonce.server.inbox.account.forms import refused_on
 from askonce.server.inbox.page import PageRoute
@@ -68,7 +68,9 @@ async def add_own(visit: Visit) -> Response:
 @refused_on(all_page)
 async def allow(visit: Visit) -> Response:
     entries = visit.form.text("allowed").replace(",", " ").split()
-    await destinations.set_personal_services(visit.context, convert({"allowed": entries}, PersonalServices))
+    await destinations.set_personal_services(
+        visit.context, convert({"allowed": entries}, SetPersonalServices)
+    )
     return visit.redirect(_ALL, notice="Saved.")
 
 
