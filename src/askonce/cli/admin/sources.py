@@ -20,7 +20,9 @@ from askonce.protocol.admin import (
 from askonce.server.operations import sources
 
 _source_argument = click.argument("source")
-_test_option = click.option("--test", "environment", flag_value="test", default="live", help="Not live.")
+_test_option = click.option(
+    "--test", "environment", flag_value="test", default="live", help="The test environment, not the live one."
+)
 _overlap_option = click.option(
     "--overlap-hours",
     type=click.IntRange(0, MAX_OVERLAP_SECONDS // 3600),
