@@ -75,7 +75,20 @@ def create_app(service: Service, log: Log | None = None, metrics_folder: Path | 
         *inbox.routes(service),
     ]
     router = Router(routes, lifespan=lifespan)
-    dispatch = partial(_dispatch, router)
+    fixed = {
+        (method, route.path): route
+        for route in reversed(routes)
+        if isinstance(route, Route) and not route.param_convertors
+        for method in route.methods or ()
+    }
+
+    def dispatch(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        scope["router"] = router
+        scope["path"] = "/" + scope["path"].strip("/")  # Not a redirect, which clients would not follow.
+        if route := fixed.get((scope["method"], scope["path"])):
+            scope.update(path_params={}, route=route)
+            return route.app(scope, receive, send)
+        return _search(router, scope, receive, send)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -86,10 +99,8 @@ def create_app(service: Service, log: Log | None = None, metrics_folder: Path | 
     return app
 
 
-def _dispatch(router: Router, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-    """Forgive a stray slash without a redirect, which clients would not follow, and refuse in JSON."""
-    scope["router"] = router
-    scope["path"] = "/" + scope["path"].strip("/")
+def _search(router: Router, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+    """Serve the first route whose pattern matches, or refuse in JSON."""
     allowed: set[str] = set()
     for route in router.routes:
         match, found = route.matches(scope)

@@ -28,7 +28,10 @@ _HEAD_TOO_LARGE = Refusal(
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """One connection. The class's own attributes are shared by all of this process's connections."""
+    """One connection. The class's own attributes are shared by all of this process's connections.
+
+    The methods that run for every request name the base class, which is quicker than `super()`.
+    """
 
     max_connections = 20_000
     #: How long a request may take to arrive, and a client to take what has been sent to it.
@@ -69,7 +72,7 @@ class BoundedProtocol(HttpToolsProtocol):
             part, data = data[:room], data[room:]
             self._head_bytes += len(part)
             self._is_between_requests = False
-            super().data_received(part)
+            HttpToolsProtocol.data_received(self, part)
             if self._head_bytes >= MAX_HEAD_BYTES or len(self.headers or ()) > _MAX_HEADERS:
                 self._refuse(431, _HEAD_TOO_LARGE)
         if not self._is_between_requests:
@@ -81,7 +84,7 @@ class BoundedProtocol(HttpToolsProtocol):
         if self.transport.is_closing() or len(self.pipeline) >= _MAX_SENT_AHEAD:
             raise ValueError("This stops the parser, and closes the connection.")
         self._head_bytes = self._request_bytes = 0
-        super().on_headers_complete()
+        HttpToolsProtocol.on_headers_complete(self)
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -94,7 +97,7 @@ class BoundedProtocol(HttpToolsProtocol):
                 return
             self._body_bytes += len(body)
             BoundedProtocol.held_bytes += len(body)
-        super().on_body(body)
+        HttpToolsProtocol.on_body(self, body)
 
     def on_message_complete(self) -> None:
         if self.transport.is_closing():
@@ -104,7 +107,7 @@ class BoundedProtocol(HttpToolsProtocol):
         self._stop_awaiting_request()
         if self.cycle.response_complete:
             self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
-        super().on_message_complete()
+        HttpToolsProtocol.on_message_complete(self)
 
     def pause_writing(self) -> None:
         super().pause_writing()

@@ -1,5 +1,6 @@
 """`askonce admin backup`, `restore` and `move`."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,8 +33,8 @@ def backup(file: Path, without_key: bool, as_json: bool) -> None:
         file /= f"askonce-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.backup"
     if file.exists():
         raise click.ClickException(f"{file} exists, and a backup never replaces a file. Give another name.")
-    if not file.parent.is_dir():
-        raise click.ClickException(f"There is no folder {file.parent}.")
+    if not (file.parent.is_dir() and os.access(file.parent, os.W_OK)):
+        raise click.ClickException(f"There is no folder {file.parent} that this user can write in.")
     with _working() as progress:
         rows = backups.back_up(backups.existing_settings(), file, progress, with_key=not without_key).rows
     key = "The secret key is not in it." if without_key else "It holds the secret key: keep it private."

@@ -4,23 +4,22 @@ Requests never wait for whoever reads the log. If it falls far behind, lines are
 """
 
 import logging
+import multiprocessing
 import os
 import re
 import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from askonce.server.runtime import Runtime
-
-Entry = dict[str, Any]
 
 #: The id of the request that the running task serves.
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
@@ -38,16 +37,31 @@ _SECRETS = (
     (re.compile(r"\b(?!https?:|postgres(?:ql)?:)(\w{1,20})://\S+", re.I), r"\1://…"),
 )
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-_encode = msgspec.json.Encoder().encode
+
+
+class Entry(Struct, omit_defaults=True, gc=False):
+    time: datetime
+    level: str
+    message: str
+    request_id: str | None = None
+    method: str | None = None
+    route: str | None = None
+    status: int | None = None
+    ms: float | None = None
+    client: str | None = None
+    action_id: str | None = None
+    logger: str | None = None
+    traceback: str | None = None
 
 
 class Log(logging.Handler):
-    def __init__(self, descriptor: int, spell: Callable[[Entry], bytes], level: str) -> None:
+    def __init__(self, descriptor: int, spell: Callable[[list[Entry]], bytes], level: str) -> None:
         super().__init__(level.upper())
         self.shows_requests = self.level <= logging.INFO
         self.dropped = 0
         self._descriptor = descriptor
         self._spell = spell
+        self._write_bytes = _WHOLE_WRITE_BYTES if multiprocessing.parent_process() else sys.maxsize
         self._queue: deque[Entry] = deque()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_writing, name="askonce-log", daemon=True)
@@ -62,18 +76,14 @@ class Log(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            entry = {
-                "time": datetime.now(UTC),
-                "level": record.levelname.lower(),
-                "message": without_secrets(record.getMessage().strip()),
-                "logger": record.name,
-            }
+            message = without_secrets(record.getMessage().strip())
         except Exception:
             return self.handleError(record)
-        if serving := request_id.get():
-            entry["request_id"] = serving
+        entry = Entry(
+            datetime.now(UTC), record.levelname.lower(), message, request_id.get(), logger=record.name
+        )
         if record.exc_info:
-            entry["traceback"] = without_secrets("".join(traceback.format_exception(record.exc_info[1])))
+            entry.traceback = without_secrets("".join(traceback.format_exception(record.exc_info[1])))
         return self.add(entry)
 
     def close(self) -> None:
@@ -86,12 +96,16 @@ class Log(logging.Handler):
         is_last = False
         while not is_last:
             is_last = self._stopping.wait(_FLUSH_SECONDS)
-            lines = [self._spell(self._queue.popleft()) + b"\n" for _ in range(len(self._queue))]
-            for block in _blocks(lines):
-                with suppress(OSError):
-                    while block:
-                        block = block[os.write(self._descriptor, block) :]
-                self.dropped += block.count(b"\n")
+            self._write(self._spell([self._queue.popleft() for _ in range(len(self._queue))]))
+
+    def _write(self, lines: bytes) -> None:
+        done = 0
+        with suppress(OSError):
+            while done < len(lines):
+                limit = min(done + self._write_bytes, len(lines))
+                end = lines.rfind(b"\n", done, limit) + 1 or lines.index(b"\n", done) + 1
+                done += os.write(self._descriptor, lines[done:end])
+        self.dropped += lines.count(b"\n", done)
 
 
 def start(runtime: Runtime) -> Log:
@@ -99,7 +113,9 @@ def start(runtime: Runtime) -> Log:
     on_terminal = sys.stderr.isatty()
     as_text = (runtime.log_format or ("text" if on_terminal else "json")) == "text"
     level = runtime.log_level or ("warning" if on_terminal else "info")
-    log = Log(sys.stderr.fileno(), _as_text if as_text else _encode, level)
+    log = Log(
+        sys.stderr.fileno(), as_lines_of_text if as_text else msgspec.json.Encoder().encode_lines, level
+    )
     # Libraries are heard only from warnings up: below that, they quote the requests that they send.
     logging.basicConfig(level=logging.WARNING, handlers=[log], force=True)
     logging.getLogger("askonce").setLevel(log.level)
@@ -116,19 +132,13 @@ def without_secrets(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _as_text(entry: Entry) -> bytes:
-    head = f"{entry.pop('time'):%Y-%m-%d %H:%M:%SZ} {entry.pop('level').upper()} {entry.pop('message')}"
-    tail = entry.pop("traceback", "").rstrip()
-    fields = "".join(f" {name}={value}" for name, value in entry.items())
+def as_lines_of_text(entries: list[Entry]) -> bytes:
+    return "".join(map(_as_text, entries)).encode()
+
+
+def _as_text(entry: Entry) -> str:
+    fields = ((name, getattr(entry, name)) for name in Entry.__struct_fields__[3:-1])
+    named = "".join(f" {name}={value}" for name, value in fields if value is not None)
+    text = f"{entry.time:%Y-%m-%d %H:%M:%SZ} {entry.level.upper()} {entry.message}{named}"
     # Indented, so that text with a line break in it cannot pass for an entry.
-    return _CONTROL.sub("?", f"{head}{fields}\n{tail}".rstrip()).replace("\n", "\n    ").encode()
-
-
-def _blocks(lines: Iterable[bytes]) -> Iterator[bytearray]:
-    block = bytearray()
-    for line in lines:
-        if len(block) + len(line) > _WHOLE_WRITE_BYTES:
-            yield block
-            block = bytearray()
-        block += line
-    yield block
+    return _CONTROL.sub("?", f"{text}\n{entry.traceback or ''}".rstrip()).replace("\n", "\n    ") + "\n"

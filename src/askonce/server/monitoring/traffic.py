@@ -45,7 +45,7 @@ class Traffic:
     async def serve(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         started = perf_counter()
         own_id = self._id_of(scope)
-        logs.request_id.set(own_id.decode())
+        logs.request_id.set(id_text := own_id.decode())
         status = 0
 
         def send_with_id(message: Message) -> Awaitable[None]:
@@ -70,7 +70,7 @@ class Traffic:
         finally:
             self._requests -= 1
             self._polls -= is_poll
-            self._record(scope, status or 500, is_poll, perf_counter() - started)
+            self._record(scope, id_text, status or 500, is_poll, perf_counter() - started)
 
     def _id_of(self, scope: Scope) -> bytes:
         """A proxy's id for the request is kept, so that the two logs can be joined."""
@@ -79,26 +79,18 @@ class Traffic:
                 return bytes(value)
         return self._id_form % next(self._numbers)
 
-    def _record(self, scope: Scope, status: int, is_poll: bool, seconds: float) -> None:
+    def _record(self, scope: Scope, own_id: str, status: int, is_poll: bool, seconds: float) -> None:
         method = scope["method"] if scope["method"] in _METHODS else "OTHER"
         route = getattr(scope.get("route"), "path", "unmatched")
         self.metrics.count((method, route, status, is_poll), seconds)
         output = self._output
         if not (output and output.shows_requests) or (status == 200 and route in _PROBES):
             return
-        entry = {
-            "time": datetime.now(UTC),
-            "level": "info",
-            "message": "request",
-            "request_id": logs.request_id.get(),
-            "method": method,
-            "route": route,
-            "status": status,
-            "ms": int(seconds * 100_000) / 100,
-            "client": (client := scope["client"]) and client[0][:45],
-        }
+        client = scope["client"] and scope["client"][0][:45]
+        ms = int(seconds * 100_000) / 100
+        entry = logs.Entry(datetime.now(UTC), "info", "request", own_id, method, route, status, ms, client)
         if (named := scope.get("path_params")) and _is_action_id(action_id := named.get("action_id", "")):
-            entry["action_id"] = action_id
+            entry.action_id = action_id
         output.add(entry)
 
     def _readings(self) -> dict[str, float]:
