@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -116,10 +117,14 @@ def test_large_bodies_share_a_bounded_room_and_small_requests_still_pass(server,
     unfinished = head("POST", "/v1/actions", server.live, f"Content-Length: {size + 1}") + b" " * size
     large = {"description": "x" * 100_000}
     with ExitStack() as stack:
+        answered = select.poll()
+        senders = {}
         for _ in range(350):
-            stack.enter_context(send(server.port, unfinished))
-        request = head("POST", "/v1/actions", server.live, "Content-Length: 30000", "Connection: close")
-        eventually(lambda: rest_of(send(server.port, request + b" " * 30_000)).startswith(b"HTTP/1.1 503"))
+            connection = stack.enter_context(send(server.port, unfinished))
+            senders[connection.fileno()] = connection
+            answered.register(connection, select.POLLIN)
+        eventually(lambda: len(answered.poll(0)) >= 350 - 1.1 * MAX_HELD_BYTES / size)
+        assert all(rest_of(senders[number]).startswith(b"HTTP/1.1 503") for number, _ in answered.poll(0))
         assert server.live.ask()["status"] == "open"
         assert growth() < 1.75 * MAX_HELD_BYTES < 350 * size
     eventually(lambda: metric(server.url, "requests_in_flight") == 1)

@@ -81,7 +81,7 @@ def test_a_message_or_traceback_loses_its_secrets(text, kept):
 
 def test_a_failure_is_logged_with_its_request_id_and_cannot_forge_a_line(tmp_path):
     with (tmp_path / "log").open("wb") as file:
-        log = logs.Log(file.fileno(), logs._as_text, "info")
+        log = logs.Log(file.fileno(), logs.as_lines_of_text, "info")
         token = logs.request_id.set("f00d")
         error = ValueError("ask_usr_s3cret\n2027-01-01 ERROR \x1b[2Jforged")
         log.handle(
@@ -90,14 +90,14 @@ def test_a_failure_is_logged_with_its_request_id_and_cannot_forge_a_line(tmp_pat
         logs.request_id.reset(token)
         log.close()
     first, *rest = (tmp_path / "log").read_text().splitlines()
-    assert first.endswith("ERROR Failed logger=None request_id=f00d")
+    assert first.endswith("ERROR Failed request_id=f00d")
     assert rest == ["    ValueError: ask_usr_…", "    2027-01-01 ERROR ?[2Jforged"]
 
 
 def test_lines_that_cannot_be_written_are_dropped_and_counted():
     reading, writing = os.pipe()
     os.close(reading)
-    log = logs.Log(writing, lambda entry: b"line", "info")
+    log = logs.Log(writing, lambda entries: b"line\n" * len(entries), "info")
     for _ in range(50_000):
         log.add({})
     log.close()

@@ -101,8 +101,7 @@ class World:
         for part in (case.path_parameters, case.body):
             if isinstance(part, dict):
                 part.update({name: real[name] for name in real.keys() & part.keys()})
-        if "Idempotency-Key" in (case.headers or {}):
-            case.headers["Idempotency-Key"] = unique("key")
+        case.headers = {**(case.headers or {}), "Idempotency-Key": unique("key")}
 
 
 @schema.parametrize()

@@ -1,0 +1,109 @@
+"""The deployment files and their pages, as far as they can be run with no container engine or systemd."""
+
+import json
+import re
+import shlex
+import ssl
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from askonce.server.monitoring import metrics
+from askonce.server.runtime import Runtime
+from askonce.server.settings import SetupError
+from chaos.network import nginx
+from tests.ops.support import log_entries
+from tests.support.programs import eventually, free_port, require
+
+ROOT = Path(__file__).parents[2]
+SETTING = r"ASKONCE_[A-Z_]*[A-Z]\b"
+# `askonce admin` and the first start tell people to set these for a client.
+CLIENT_SETTINGS = {"ASKONCE_URL", "ASKONCE_KEY"}
+
+
+def first_column(page, pattern):
+    return set(re.findall(rf"^\| `({pattern})` \|", (ROOT / "docs" / page).read_text(), re.MULTILINE))
+
+
+def test_the_table_of_settings_has_exactly_those_that_the_server_reads():
+    package = ROOT / "src" / "askonce"
+    files = [*(package / "server").rglob("*.py"), *(package / "cli" / "admin").glob("*.py")]
+    read = {name for file in files for name in re.findall(SETTING, file.read_text())} - CLIENT_SETTINGS
+    assert first_column("deployment.md", SETTING) == read | set(Runtime.__struct_encode_fields__)
+
+
+def test_the_deployment_files_name_only_real_settings():
+    for name in ("Dockerfile", "compose.yaml", "deploy/askonce.service"):
+        assert set(re.findall(SETTING, (ROOT / name).read_text())) <= first_column("deployment.md", SETTING)
+
+
+def test_every_metric_is_documented():
+    text = metrics.Metrics(dict, None).exposition(dict.fromkeys(metrics._MEANINGS, 0)).decode()
+    assert first_column("operations.md", r"askonce_\w+") == set(re.findall(r"# TYPE (\w+)", text))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ASKONCE_LOG_LEVEL", "loud"),
+        ("ASKONCE_LOG_FORMAT", "xml"),
+        ("ASKONCE_MAX_CONNECTIONS", "many"),
+        ("ASKONCE_METRICS_TOKEN", "short"),
+        ("ASKONCE_TRUSTED_PROXIES", "*"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(name, value):
+    with pytest.raises(SetupError, match=f"^{name} must be"):
+        Runtime.parse({name: value})
+
+
+def test_settings_are_read_as_people_type_them():
+    runtime = Runtime.parse(
+        {"ASKONCE_LOG_LEVEL": "WARNING", "ASKONCE_TRUSTED_PROXIES": "10.0.0.5, 172.16.0.1/12,"}
+    )
+    assert (runtime.log_level, runtime.proxy_networks()) == ("warning", ["10.0.0.5/32", "172.16.0.0/12"])
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = tmp_path / "askonce.service"
+    installed = str(Path(sys.executable).with_name("askonce"))
+    unit.write_text(
+        (ROOT / "deploy/askonce.service").read_text().replace("/opt/askonce/bin/askonce", installed)
+    )
+    done = subprocess.run(
+        [require("systemd-analyze", "systemd"), "verify", unit], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "askonce.service" not in done.stderr  # An unknown key is only a warning.
+
+
+def test_nginx_serves_https_and_the_images_health_check_works(prepare, tmp_path):
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    files = "-addext subjectAltName=IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"
+    openssl = [require("openssl", "openssl"), *shlex.split(f"{request} {files}")]
+    subprocess.run(openssl, cwd=tmp_path, check=True, capture_output=True)
+    trusting = ssl.create_default_context(cafile=tmp_path / "fullchain.pem")
+    url = f"https://127.0.0.1:{(port := free_port())}"
+
+    with prepare(tmp_path, ASKONCE_PUBLIC_URL=url) as server:
+        site = (ROOT / "deploy/nginx.conf").read_text().replace(":8642", f":{server.port}")
+        site = re.sub(
+            "/etc/ssl/askonce|/var/log/nginx", str(tmp_path), site.replace(" 443", f" 127.0.0.1:{port}")
+        )
+        with nginx(tmp_path, site, port), httpx2.Client(verify=trusting, trust_env=False) as client:
+            page = client.get(server.reviewer.invite_url, headers={"X-Forwarded-For": "192.0.2.7"})
+            assert page.status_code == 200
+            assert page.headers["Strict-Transport-Security"]
+            [entry] = eventually(
+                lambda: [one for one in log_entries(server) if "invite" in one.get("route", "")]
+            )
+            assert entry["client"] == "127.0.0.1"
+
+        [check] = re.findall(r"^ +CMD (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+        subprocess.run([sys.executable, *json.loads(check.replace("8642", str(server.port)))[1:]], check=True)
+    proxy_log = (tmp_path / "askonce.log").read_text()
+    assert entry["request_id"] in proxy_log
+    assert "invite" not in proxy_log
