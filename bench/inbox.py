@@ -1,9 +1,5 @@
-"""How long the inbox's pages take on a large database and on large content: `python -m bench.inbox`.
+"""How long the Action page takes on large and awkward content: `python -m bench.inbox`."""
 
-It fills the data folder on first use, so pass the same `--data` again to skip that.
-"""
-
-import argparse
 import random
 import statistics
 import threading
@@ -12,48 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.store import actions, people, sources
 from tests.support.pages import Visitor
-from tests.support.server import Caller, http, new_source
+from tests.support.server import http, new_person, new_source
 
-STORED, OPEN, REPEATS, TRIES = 1_000_000, 100_000, 100_000, 5
-
-# Copies of one Action under new, older ids. `n` is the copy's number, and the lowest are the oldest.
-COPY = """
-    WITH RECURSIVE numbers (n) AS (SELECT CAST(? AS BIGINT) UNION ALL SELECT n + ? FROM numbers WHERE n + ? < ?)
-    INSERT INTO actions ({names}) SELECT {values} FROM numbers CROSS JOIN actions WHERE id = ?
-"""
-NEW_ID = "'act_0' || (10000000000 + n)"
-RENEWED = {
-    "id": NEW_ID,
-    "state": f"replace(state, id, {NEW_ID})",
-    "dedupe_slot": f"CASE status WHEN 'open' THEN 'open' ELSE {NEW_ID} END",
-    "search_text": "search_text || ' ' || n",
-}
-
-
-def fill(server):
-    """Every open Action is assigned to one person, so that another's "waiting for me" finds nothing."""
-    added = server.add_user("busy@example.com")
-    server.add_user("idle@example.com")
-    busy, askers = Caller(server.url, added.token), [new_source(server) for _ in range(5)]
-    new_source(server)
-    names = list(actions._ROW.types)
-    copy = COPY.format(names=", ".join(names), values=", ".join(RENEWED.get(name, name) for name in names))
-    priorities = ["urgent", "high", "low", *["normal"] * 7]
-    for first, end in ((0, STORED - OPEN), (STORED - OPEN, STORED)):
-        for offset, priority in enumerate(priorities):
-            action = askers[offset % 5].ask(
-                title="Deploy checkout to production?", priority=priority, assignee_email="busy@example.com"
-            )
-            if first == 0:
-                busy.decide(action, "approve")
-            values = (first + offset, len(priorities), len(priorities), end, action["id"])
-            server.service.database.transact(lambda tx, values=values: tx.execute(copy, *values))
-    if server.service.engine != "sqlite":
-        connection = server.service.database.connect(writes=True)
-        connection.execute("VACUUM ANALYZE actions")
-        connection.close()
+REPEATS, TRIES = 100_000, 5
 
 
 def repeated(server, source):
@@ -118,33 +76,8 @@ def measure(server, name, client, path):
     print(f"{name:50} {statistics.median(times) * 1000:7.1f} ms   others waited {max(waits) * 1000:4.0f} ms")
 
 
-def lists(server, busy, idle):
-    known = server.service.database.read(lambda db: sorted(sources.every(db), key=lambda source: source.id))
-    for name, client, path in (
-        ("waiting for me, 100,000 match", busy, "/"),
-        ("waiting for me, none match", idle, "/"),
-        ("all open", busy, "/?view=open"),
-        ("all open, a Source with none", busy, f"/?view=open&source={known[5].id}"),
-        ("all open, search with no match", busy, "/?view=open&search=absent"),
-        ("outcome unknown", busy, "/?view=unknown"),
-        ("history", busy, "/?view=history"),
-        ("history, one Source", busy, f"/?view=history&source={known[0].id}"),
-        ("history, urgent", busy, "/?view=history&priority=urgent"),
-        ("history, cancelled, none match", busy, "/?view=history&status=cancelled"),
-        ("history, search with many matches", busy, "/?view=history&search=checkout"),
-        ("history, search with no match", busy, "/?view=history&search=absent"),
-        ("history, resolved, search with no match", busy, "/?view=history&status=resolved&search=absent"),
-        (
-            "history, one Source, search with no match",
-            busy,
-            f"/?view=history&source={known[0].id}&search=absent",
-        ),
-    ):
-        measure(server, name, client, path)
-
-
 def pages(server, reader):
-    source = new_source(server).test
+    source = new_source(server)
     for name, fields in contents().items():
         measure(server, name, reader, f"/actions/{source.ask(**fields)['id']}")
     measure(server, "100,000 repeats", reader, f"/actions/{repeated(server, source)['id']}")
@@ -158,22 +91,6 @@ def pages(server, reader):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path)
-    parser.add_argument("--database-url", default="")
-    parser.add_argument("--only", choices=["fill", "lists", "pages"])
-    options = parser.parse_args()
-    variables = {"ASKONCE_DATABASE_URL": options.database_url}
-    with TemporaryDirectory() as scratch, EmbeddedServer(options.data or Path(scratch), variables) as server:
-        if not server.service.database.read(people.every):
-            fill(server)
-        busy, idle = (Visitor(server, person) for person in server.service.database.read(people.every))
-        if options.only in (None, "lists"):
-            lists(server, busy, idle)
-        if options.only in (None, "pages"):
-            pages(server, busy)
-
-
 if __name__ == "__main__":
-    main()
+    with TemporaryDirectory() as scratch, EmbeddedServer(Path(scratch)) as server:
+        pages(server, Visitor(server, new_person(server)))

@@ -158,6 +158,12 @@ def test_an_answer_that_does_not_fit_is_refused_in_plain_words(source, visitor, 
     assert source.read(action)["status"] == "open"
 
 
+def test_a_label_cannot_disguise_the_approval(source, visitor):
+    swapped = [{"id": "approve", "label": "Stop"}, {"id": "reject", "label": "Approve"}]
+    assert "“Stop” is the answer that approves" in text_of(visitor.get(path_of(source.ask(options=swapped))))
+    assert "that approves" not in text_of(visitor.get(path_of(source.ask())))
+
+
 def test_a_notice_is_marked_done(source, visitor):
     action = source.ask(options=[])
     assert "Marked as done" in text_of(answer(visitor, action))

@@ -160,3 +160,11 @@ def test_cookies_are_secure_and_tied_to_the_host_behind_https(tmp_path):
         cookie = Visitor(server).get("/sign-in").headers["set-cookie"]
     assert cookie.startswith("__Host-askonce_")
     assert {"HttpOnly", "Secure", "SameSite=lax", "Path=/"} <= set(cookie.split("; "))
+
+
+def test_a_wrong_address_is_a_page_for_a_browser_and_json_for_a_program(visitor):
+    as_browser = {"Accept": "text/html,*/*"}
+    page = visitor.get("/no/such/page", headers=as_browser)
+    assert (page.status_code, "no page at this address" in text_of(page)) == (404, True)
+    for response in (visitor.get("/no/such/page"), visitor.get("/v1/none", headers=as_browser)):
+        assert response.json()["error"]["code"] == "NOT_FOUND"

@@ -57,7 +57,6 @@ def test_the_main_job(browse, source, person, scripts):
         expect(page.get_by_label("Reason")).to_have_value("Looks right.")
         assert source.read(action)["status"] == "open"
 
-        expect(page.get_by_role("button", name="Approve")).to_have_css("pointer-events", "auto")
         click(page, "Approve")
         decided = waiting.result()
     assert (decided["resolution_option_id"], decided["resolution_reason"]) == ("approve", "Looks right.")
@@ -132,6 +131,21 @@ def test_a_person_records_an_unknown_outcome(browse, server, source, person):
     expect(page.get_by_role("heading", name="Outcome: failed, and rolled back")).to_be_visible()
     outcome = source.read(action)["outcome"]
     assert (outcome["note"], outcome["reported_by"]["id"]) == ("Half of it ran.", person.id)
+
+
+def test_a_button_that_has_just_appeared_takes_no_click(browse, source, person):
+    page = browse(person)
+    page.goto(path_of(source.ask()))
+    is_hit_after = """(button, ms) => {
+        button.style.animation = "none";
+        button.getAnimations();
+        button.style.animation = "";
+        button.getAnimations()[0].currentTime = ms;
+        const box = button.getBoundingClientRect();
+        return document.elementFromPoint(box.x + 5, box.y + 5) === button;
+    }"""
+    approve = page.get_by_role("button", name="Approve")
+    assert [approve.evaluate(is_hit_after, ms) for ms in (500, 1000)] == [False, True]
 
 
 def test_the_keyboard_is_enough(browse, source, person):

@@ -118,6 +118,3 @@ def test_more_tabs_than_a_browser_has_connections_all_stay_live(browse, server, 
     data(source.act(action, "cancel"))
     for tab in tabs:
         expect(tab.get_by_role("heading", name="Cancelled, with no answer")).to_be_visible()
-    for tab in tabs:
-        tab.close()
-    server.service.signals.publish(None)

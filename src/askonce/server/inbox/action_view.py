@@ -4,7 +4,8 @@ from functools import cached_property
 
 from markupsafe import Markup
 
-from askonce.protocol.approval import is_rejection, permits_execution
+from askonce.protocol.approval import APPROVE, approval_option_id, is_rejection, permits_execution
+from askonce.protocol.interactions import SingleChoice
 from askonce.protocol.responses import Event, Vote
 from askonce.server.inbox import answers
 from askonce.server.inbox.rendering import changes, prose, verbatim
@@ -41,6 +42,16 @@ class ActionView:
             return "voted"
         can_say_no = self.may_reject and answers.has_rejection(action.content)
         return "asking" if self.obstacle is None or can_say_no else "watching"
+
+    @property
+    def renamed_approval(self) -> str | None:
+        """The label of the option that lets work go ahead, unless that already says what it does."""
+        content = self.reading.action.content
+        options = content.interaction.options if isinstance(content.interaction, SingleChoice) else []
+        for option in options:
+            if option.id == approval_option_id(content.approval_policy) and option.label.lower() != APPROVE:
+                return option.label
+        return None
 
     @property
     def tone(self) -> str:

@@ -1,24 +1,27 @@
 """What the inbox shows a person. Nothing here changes an Action."""
 
-from typing import Literal
+import time
+from typing import Literal, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from askonce.db import Connection
 from askonce.protocol.content import Content
+from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import Environment, Input, Name, Priority, ShortText
 from askonce.protocol.requests import ActionQuery
 from askonce.protocol.responses import Event
 from askonce.server.operations.context import Context, allow
 from askonce.server.rules.callers import PEOPLE, Person, PersonCaller, Source
-from askonce.server.rules.reviewers import named_people, require_visible
+from askonce.server.rules.reviewers import may_see, named_people
 from askonce.server.rules.state import ActionRecord
 from askonce.server.store import actions, events, inbox, people, sources
 from askonce.server.store.inbox import Entry
 from askonce.server.store.listing import Filter
 
 View = Literal["mine", "open", "unknown", "history"]
+Closed = Literal["resolved", "cancelled", "expired"]
 
 PAGE_SIZE = 50
 #: Counting stops here.
@@ -34,7 +37,7 @@ class ListQuery(Input):
     source: Name | None = None
     priority: Priority | None = None
     #: For the history.
-    status: Literal["resolved", "cancelled", "expired"] | None = None
+    status: Closed | None = None
     #: The id and the priority of the last entry on the page before.
     after: Name | None = None
     after_priority: Priority | None = None
@@ -71,9 +74,9 @@ async def list_entries(context: Context[PersonCaller], query: ListQuery) -> List
         def in_view(view: View, source_id: str | None = None) -> Filter:
             matching = Filter(caller, query.environment, source_id)
             if view == "unknown":
-                matching.add("execution_state = 'outcome_unknown'")
+                matching.narrow(db, ActionQuery(execution="outcome_unknown"))
             else:
-                matching.add("status <> 'open'" if view == "history" else "status = 'open'")
+                matching.statuses = get_args(Closed) if view == "history" else ("open",)
             if view == "mine":
                 inbox.keep_waiting_for(matching, caller.person, known)
             return matching
@@ -87,9 +90,9 @@ async def list_entries(context: Context[PersonCaller], query: ListQuery) -> List
         return Listing(
             entries=found[:PAGE_SIZE],
             has_more=len(found) > PAGE_SIZE,
-            counts={view: inbox.count(db, in_view(view), MANY) for view in _COUNTED},
+            counts={view: in_view(view).count(db, MANY) for view in _COUNTED},
             sources={source.id: source for source in known},
-            is_unused=not (found or inbox.count(db, Filter(caller, query.environment), 1)),
+            is_unused=not (found or Filter(caller, query.environment).count(db, 1)),
         )
 
     return await context.read(read)
@@ -100,7 +103,7 @@ async def read_action(context: Context[PersonCaller], action_id: str, since: int
     """`since` is the version that the person was reading."""
 
     def read(db: Connection, caller: PersonCaller) -> Reading:
-        action = require_visible(caller, actions.get(db, action_id))
+        action = _visible(db, caller, action_id)
         source = sources.get(db, action.source_id)
         assert source is not None
         named = named_people(action)
@@ -124,16 +127,23 @@ async def read_action(context: Context[PersonCaller], action_id: str, since: int
 @allow(PEOPLE)
 async def has_moved_on(context: Context[PersonCaller], action_id: str, event_count: int, wait: float) -> bool:
     """Whether anything has happened since that event. If not, wait up to `wait` seconds for it."""
-    signals = context.service.signals
+    signals, answer_by = context.service.signals, time.monotonic() + wait
 
     def read(db: Connection, caller: PersonCaller) -> bool:
-        return require_visible(caller, actions.get(db, action_id)).event_count != event_count
+        return _visible(db, caller, action_id).event_count != event_count
 
     with signals.watch(action_id) as watch:
-        if (moved := await context.read(read)) or not wait or signals.draining:
-            return moved
-        await watch.wait(wait)
-        return await context.read(read)
+        while not await context.read(read):
+            if (left := answer_by - time.monotonic()) <= 0 or signals.draining:
+                return False
+            await watch.wait(left)
+    return True
+
+
+def _visible(db: Connection, caller: PersonCaller, action_id: str) -> ActionRecord:
+    if (action := actions.get(db, action_id)) and may_see(caller.person, action):
+        return action
+    raise Refusal(Code.NOT_FOUND, "There is no such Action, or it is restricted to other people.")
 
 
 def _parts(query: ListQuery) -> list[ActionQuery]:

@@ -1,4 +1,4 @@
-"""What the inbox's lists read. They never touch `content`, and they stop counting at a small number."""
+"""What the inbox's lists read. They never touch `content`."""
 
 from typing import get_args
 
@@ -46,11 +46,6 @@ def entries(db: Connection, matching: Filter, limit: int) -> list[Entry]:
     return [
         Entry(title, priority, bool(hidden), decode_state(state)) for title, priority, hidden, state in rows
     ]
-
-
-def count(db: Connection, matching: Filter, at_most: int) -> int:
-    some = f"SELECT 1 FROM actions WHERE {' AND '.join(matching.conditions)} LIMIT ?"
-    return int(db.execute(f"SELECT count(*) FROM ({some}) AS found", *matching.values, at_most)[0][0])
 
 
 def _from_any(source_ids: list[str]) -> str:

@@ -78,9 +78,15 @@ class Painter:
 
     def value(self, value: Any) -> Markup:
         """A JSON value. A string goes without quotes wherever that cannot be mistaken for anything else."""
-        if isinstance(value, str) and not _LOOKS_LIKE_JSON.fullmatch(value):
-            return exact(value)
-        return self.json(value)
+        if isinstance(value, str):
+            return (
+                _span("string", exact(json_text(value)))
+                if _LOOKS_LIKE_JSON.fullmatch(value)
+                else exact(value)
+            )
+        if isinstance(value, dict | list):
+            return self.json(value)
+        return Markup(f'<span class="literal">{json_text(value)}</span>')
 
     def json(self, value: Any) -> Markup:
         return self.code(json_text(value), "json")
@@ -143,7 +149,8 @@ def _diff_kinds(lines: list[str]) -> list[str]:
 
 
 def _marked(text: str) -> Markup:
-    return Markup(_SPELLED.sub(r'<mark class="invisible">\g<0></mark>', str(escape(text))))
+    html = escape(text)
+    return Markup(_SPELLED.sub(r'<mark class="invisible">\g<0></mark>', str(html))) if "<U+" in text else html
 
 
 def _span(kind: str, html: Markup) -> Markup:
