@@ -126,6 +126,9 @@ def test_a_live_key_cannot_answer_through_its_deadline_or_an_override(source, pe
         source.create(dedupe_key="k", expires_in=1, on_expire=fallback("approve")),
         source.patch(action, expires_in=1, on_expire=fallback("approve")),
         source.create(interaction=boolean, on_expire=fallback(True, "boolean")),
+        source.create(
+            options=[{"id": id, "label": id} for id in ("approve", "canary")], on_expire=fallback("canary")
+        ),
         source.create(interaction={"type": "text", "label": "Name?"}, on_expire=fallback("x", "text")),
         source.create(approval_policy={"mode": "any", "allow_source_override": True}),
     ):
@@ -143,6 +146,25 @@ def test_a_source_with_leave_answers_as_itself_never_as_a_person(server):
     timed = trusted.ask(expires_in=600, on_expire=fallback("approve"))
     server.advance_clock(600)
     assert trusted.read(timed)["resolved_by_type"] == "system"
+
+
+def test_withdrawing_a_sources_leave_stops_the_fallbacks_that_it_has_set(server, admin):
+    source = new_source(server, allow_self_resolve=True)
+    action = source.ask(expires_in=600, on_expire=fallback("approve"))
+    change = {"policy": {"allow_self_resolve": False}}
+    data(admin.request("PATCH", f"/v1/admin/sources/{source.id}", change, key="k"))
+    assert refusal(source.patch(action, subject={"other": 1})) == FORBIDDEN
+    server.advance_clock(600)
+    assert source.read(action)["status"] == "expired"
+
+
+def test_a_damaged_row_holds_up_no_other_deadline(server, source):
+    damaged, sound = source.ask(expires_in=500), source.ask(expires_in=600)
+    transact = server.service.database.transact
+    transact(lambda tx: tx.execute("UPDATE actions SET content = '{' WHERE id = ?", damaged["id"]))
+    server.advance_clock(600)
+    assert source.read(sound)["status"] == "expired"
+    transact(lambda tx: tx.execute("DELETE FROM actions WHERE id = ?", damaged["id"]))
 
 
 def test_a_test_key_plays_a_reviewer_in_its_own_environment_only(source):

@@ -120,6 +120,16 @@ def test_the_first_outcome_is_final(source, approved):
     assert state(source.claim(approved)) == "finished"
 
 
+def test_a_caller_that_took_nothing_cannot_spend_an_approval(source, person, approved):
+    gated = data(person.decide(source.ask(gate={"key": "deploy"}), "approve"))
+    assert (
+        refusal(source.report(gated))
+        == refusal(source.report(approved, worker_id="w"))
+        == (409, "INVALID_STATE")
+    )
+    data(source.claim(gated), 201)
+
+
 def test_an_outcome_is_bound_to_the_resolved_version(source, person):
     stale, current = source.ask(dedupe_key="k"), source.ask(dedupe_key="k")
     assert refusal(source.report(current)) == (409, "INVALID_STATE")

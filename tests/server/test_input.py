@@ -66,6 +66,8 @@ BAD = {
     "overflow": (b'{"title": "T", "subject": {"a": 1e999}}', "would be rounded"),
     "long decimal": (b'{"title": "T", "subject": {"a": 0.12345678901234567890123}}', "would be rounded"),
     "huge integer": (b'{"title": "T", "subject": {"a": %s}}' % (b"9" * 5000), "digits"),
+    "101 digits": ({"title": "T", "metadata": {"n": -(10**100)}}, "metadata.n: has more than 100 digits"),
+    "large subject": ({"title": "T", "subject": {"a": "x" * 256 * 1024}}, "subject: is over 256 KiB"),
     "repeated key": (
         b'{"title": "T", "subject": {"cents": 1, "cents": 9999}}',
         "'cents' appears more than once",

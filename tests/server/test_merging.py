@@ -100,6 +100,11 @@ def test_a_patch_replaces_the_given_fields_and_null_clears(source):
     assert patched["fingerprint"] != action["fingerprint"]
 
 
+def test_a_patched_title_is_the_question_too(source):
+    patched = data(source.patch(source.ask(priority="high"), title="Ship build 43?", priority=None))
+    assert patched["content_fingerprint"] == source.ask(title="Ship build 43?")["content_fingerprint"]
+
+
 def test_only_a_real_change_of_content_or_deadline_makes_a_version(source):
     action = source.ask()
     assert data(source.patch(action, title=action["title"], description=None))["action_version"] == 1
@@ -129,5 +134,5 @@ def test_a_closed_action_cannot_be_edited(source):
 
 
 def test_edits_cannot_grow_an_action_without_bound(source):
-    action = source.ask(subject={"text": "x" * 400_000})
+    action = source.ask(context=[{"type": "logs", "content": "x" * 400_000}])
     assert refusal(source.patch(action, metadata={"text": "x" * 400_000})) == (413, "PAYLOAD_TOO_LARGE")

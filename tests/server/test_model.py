@@ -79,7 +79,7 @@ class History(RuleBasedStateMachine):
             [model] = same
             assert action["id"] == model.id
             model.count += 1
-            if (title, title) == (model.title, self.label(model)):
+            if title == model.title:
                 model.version += 1
             else:
                 model.revise(title, deadline)
@@ -89,12 +89,6 @@ class History(RuleBasedStateMachine):
         self.snapshots.append(action)
         if key:
             self.keys[key] = (self.now + 24 * HOUR, copy(request), response)
-
-    def label(self, model):
-        """A patch changes the title but not the question's label, which came with the last create."""
-        return next(seen for seen in reversed(self.snapshots) if seen["id"] == model.id)["interaction"][
-            "label"
-        ]
 
     @precondition(lambda self: self.snapshots)
     @rule(back=RECENT)

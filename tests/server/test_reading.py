@@ -1,9 +1,12 @@
 """Waiting for an Action, listing Actions, and reading their history."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from askonce.server.embedded import EmbeddedServer
+from askonce.server.workers import timers
 from tests.support.programs import eventually
 from tests.support.server import Caller, data, http, message, new_source, refusal
 
@@ -47,6 +50,23 @@ def test_a_pinned_wait_returns_as_soon_as_the_content_is_anothers(source, waitin
     assert (pinned.result(timeout=20)["status"], pinned.result()["subject"]) == ("open", {"digest": 2})
 
 
+def test_a_decision_on_another_server_ends_a_wait(server, source, person, waiting):
+    with EmbeddedServer(server.service.settings.data, server.service.settings.variables) as other:
+        for action in (source.ask(), source.ask()):  # The slow poll could not end both in time.
+            held = waiting(source, action)
+            data(person.at(other.url).decide(action, "approve"))
+            assert held.result(timeout=8)["status"] == "resolved"
+
+
+def test_a_wait_ends_even_if_its_signal_is_lost(server, source, person, waiting, monkeypatch):
+    held = waiting(source, action := source.ask())
+    with monkeypatch.context() as deaf:
+        deaf.setattr(server.service.signals, "_wake", lambda topics: None)
+        data(person.decide(action, "approve"))
+    asyncio.run(timers.wake_the_forgotten(server.service))
+    assert held.result(timeout=20)["status"] == "resolved"
+
+
 def test_a_wait_that_runs_out_returns_the_open_action(source):
     action = source.ask()
     assert source.read(action, wait_seconds=1)["status"] == "open"
@@ -85,7 +105,7 @@ def test_filters(source, person):
         ({"search": "%"}, [old]),
         ({"search": "a_b restart"}, [new]),
         ({"search": "' OR 1=1 --"}, []),
-        ({"status": ""}, [other, new, old]),
+        ({"cursor": ""}, [other, new, old]),
     ]:
         for found in (
             source.get("/v1/source/actions", **query),
@@ -96,6 +116,7 @@ def test_filters(source, person):
         data(person.get("/v1/me/actions", source_id=source.id, environment="test"))[0]["id"]
         == rehearsal["id"]
     )
+    assert message(source.get("/v1/source/actions", dedupe_key="")).startswith("dedupe_key: ")
     assert message(source.get("/v1/source/actions", state="open")).startswith("state: is not a field")
 
 

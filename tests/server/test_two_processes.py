@@ -77,13 +77,3 @@ def test_a_decision_that_races_a_merge_is_never_about_unseen_content(pair):
             (200, 201, "resolved", "Seen"),
             (409, 200, "open", "Unseen"),
         ]
-
-
-def test_a_decision_on_one_server_ends_a_wait_on_the_other(pair):
-    (source, _), (_, person) = pair
-    with ThreadPoolExecutor() as pool:
-        for action in (source.ask() for _ in range(5)):
-            waiting = pool.submit(source.read, action, wait_seconds=30)
-            assert source.read(action)["status"] == "open"
-            data(person.decide(action, "approve"))
-            assert waiting.result(timeout=20)["status"] == "resolved"

@@ -8,14 +8,10 @@ REJECT = "reject"
 
 
 def rejection_option_id(question: SingleChoice, policy: ApprovalPolicy | None) -> str | None:
-    """The option that the policy names, or `reject`, or the only alternative to `approve`."""
+    """The option that the policy names, or `reject`. Nothing is inferred: `approve_canary` is no "no"."""
     if policy and policy.rejection_option_id:
         return policy.rejection_option_id
-    ids = {option.id for option in question.options}
-    if REJECT in ids:
-        return REJECT
-    others = ids - {approval_option_id(policy)}
-    return others.pop() if len(ids) == 2 and len(others) == 1 else None
+    return REJECT if any(option.id == REJECT for option in question.options) else None
 
 
 def approval_option_id(policy: ApprovalPolicy | None) -> str:

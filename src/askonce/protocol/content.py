@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from askonce.protocol.context import ContextBlocks, DecisionContext
 from askonce.protocol.fields import (
@@ -52,7 +52,7 @@ class Gate(Input):
     attempt: Version = 1
 
 
-class Content(Input, frozen=True):
+class Content(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """What `content_fingerprint` hashes. `options` appear here as a `single_choice` interaction."""
 
     title: str

@@ -10,13 +10,14 @@ from typing import Any, NoReturn, TypeVar, cast
 import msgspec
 
 from askonce.protocol.errors import Refusal, invalid
-from askonce.protocol.fields import MAX_JSON_DEPTH, require_unique
+from askonce.protocol.fields import MAX_INTEGER_DIGITS, MAX_JSON_DEPTH, require_unique
 
 T = TypeVar("T")
 
 # Below these fields the JSON is the caller's own, and a null is data.
 _FREE_FORM = frozenset({"subject", "metadata", "value", "values"})
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_TOO_MANY_DIGITS = 10**MAX_INTEGER_DIGITS
 _TOO_DEEP = f"JSON is nested more than {MAX_JSON_DEPTH} levels deep; flatten it, or send it as text."
 
 
@@ -55,17 +56,19 @@ def convert(value: Any, kind: type[T], *, strict: bool = True) -> T:
 
 def require_storable(field: str, text: str) -> None:
     """SQLite would cut text at a NUL where PostgreSQL fails, and neither can hold half a character."""
-    if ("\x00" in text or not text.isascii()) and (found := _UNSTORABLE.search(text)):
+    if found := _find_unstorable(text):
         what = "a NUL character" if found[0] == "\x00" else "half of a surrogate pair"
         raise invalid(field, f"holds {what} at position {found.start()}; remove it.")
 
 
 def _tidy(value: Any, path: tuple[str | int, ...], *, free_form: bool) -> Any:
     if isinstance(value, str):
-        if "\x00" in value or not value.isascii():
+        if _find_unstorable(value):
             require_storable(_spell(path), value)
         return value
-    if not isinstance(value, dict | list):
+    if not isinstance(value, (dict, list)):
+        if isinstance(value, int) and abs(value) >= _TOO_MANY_DIGITS:
+            raise invalid(_spell(path), f"has more than {MAX_INTEGER_DIGITS} digits; send it as a string.")
         return value
     if len(path) >= MAX_JSON_DEPTH:
         raise invalid(_spell(path[:1]), _TOO_DEEP)
@@ -78,6 +81,10 @@ def _tidy(value: Any, path: tuple[str | int, ...], *, free_form: bool) -> Any:
         for key, item in value.items()
         if item is not None or free_form or key == "value"
     }
+
+
+def _find_unstorable(text: str) -> re.Match[str] | None:
+    return _UNSTORABLE.search(text) if "\x00" in text or not text.isascii() else None
 
 
 @cache

@@ -8,7 +8,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 MAX_REQUEST_BYTES = 512 * 1024
+#: A receipt repeats the subject, and ActionBox's clients read at most 1 MiB of a response.
+MAX_SUBJECT_BYTES = 256 * 1024
 MAX_JSON_DEPTH = 32
+MAX_INTEGER_DIGITS = 100
 MAX_CHOICES = 50
 MAX_REVIEWERS = 50
 MAX_WAIT_SECONDS = 30
@@ -27,7 +30,7 @@ OptionalName = Annotated[str, Meta(max_length=255)]
 Url = Annotated[str, Meta(max_length=2048)]
 Count = Annotated[int, Meta(ge=0, le=MAX_EXACT_INTEGER)]
 Version = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]
-Fingerprint = Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}$")]
+Fingerprint = Annotated[str, Meta(max_length=71, pattern=r"^sha256:[0-9a-f]{64}$")]
 Timestamp = Annotated[datetime, Meta(tz=True)]
 JsonObject = dict[str, Any]
 

@@ -39,7 +39,8 @@ class Receipt(Struct, kw_only=True):
     gate: Gate | None
     option_id: str | None
     response: Response | None
-    #: True if the answer is the question's "no".
+    #: Whether the answer is the question's "yes", and whether it is its "no". It may be neither.
+    approved: bool
     rejected: bool
     reason: str | None
     resolved_at: datetime

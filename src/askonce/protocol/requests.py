@@ -91,11 +91,11 @@ class CreateAction(Input):
 
 
 class PatchAction(Input):
-    """Each field that is given replaces the old one whole; null clears it."""
+    """Each field that is given replaces the old one whole. Null resets any but the title."""
 
     title: Title | UnsetType = UNSET
     description: Description | UnsetType | None = UNSET
-    priority: Priority | UnsetType = UNSET
+    priority: Priority | UnsetType | None = UNSET
     subject: JsonObject | UnsetType | None = UNSET
     context: ContextBlocks | UnsetType | None = UNSET
     decision_class: OptionalName | UnsetType | None = UNSET
@@ -174,7 +174,7 @@ class AskedQuery(Input):
 
 class PageQuery(Input, kw_only=True):
     limit: PageSize = 50
-    cursor: Name | None = None
+    cursor: OptionalName | None = None
 
 
 class ActionQuery(PageQuery):

@@ -48,6 +48,9 @@ class Signals:
     def watching(self) -> int:
         return sum(map(len, self._watches.values()))
 
+    def topics(self) -> list[str]:
+        return list(self._watches)
+
     @contextmanager
     def watch(self, topic: str) -> Iterator[Watch]:
         watch = Watch()

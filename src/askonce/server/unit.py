@@ -72,7 +72,7 @@ class Unit:
         if action.lease:
             self.stage(execution.lapse(action, action.lease, self.now_ms))
         else:
-            self.stage(deciding.expire(action, self.now_ms))
+            self.stage(deciding.expire(action, self.source(action.source_id).policy, self.now_ms))
 
     def _remember(self, action: ActionRecord) -> None:
         self._actions[action.id] = action

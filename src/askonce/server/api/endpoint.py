@@ -78,7 +78,8 @@ class Endpoint:
             require_storable(name, value)
         query = body = None
         if "query" in types or (scope["query_string"] and Role.NOBODY not in route.roles):
-            pairs = parse_qsl(scope["query_string"].decode(errors="replace"))
+            # Blank values are kept, so that a script's unset variable is refused and drops no filter or pin.
+            pairs = parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)
             query = decode_query(pairs, types.get("query", _Nothing))
         if route.method != "GET":
             raw = await read_body(receive, headers.get(b"content-length"), route.max_body_bytes)

@@ -73,6 +73,7 @@ def _value(question: Interaction, value: Any, field: str) -> Any:
         case MultiChoice():
             if not isinstance(value, list):
                 raise invalid(field, "must be a list of option ids.")
+            _require_within(len(value), None, len(question.options), field, " selected")
             for chosen in value:
                 _require_option(question, chosen, field)
             if len(set(value)) < len(value):

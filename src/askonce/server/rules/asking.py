@@ -10,7 +10,13 @@ from askonce.protocol.approval import REJECT, is_rejection
 from askonce.protocol.canonical import canonical_json, content_fingerprint
 from askonce.protocol.content import Content, ResolveOnExpiry
 from askonce.protocol.errors import Code, Refusal, invalid
-from askonce.protocol.fields import MAX_DEADLINE_SECONDS, MAX_REQUEST_BYTES, MAX_REVIEWERS, to_ms
+from askonce.protocol.fields import (
+    MAX_DEADLINE_SECONDS,
+    MAX_REQUEST_BYTES,
+    MAX_REVIEWERS,
+    MAX_SUBJECT_BYTES,
+    to_ms,
+)
 from askonce.protocol.interactions import SingleChoice
 from askonce.protocol.requests import CreateAction, PatchAction
 from askonce.protocol.responses import Reviewer
@@ -95,8 +101,9 @@ def patch(
     require_open(action)
     given = {name: value for name in _PATCHABLE if (value := getattr(request, name)) is not UNSET}
     content = replace(action.content, **{name: _patched(name, value) for name, value in given.items()})
-    if "on_expire" in given:
-        _check_fallback(content, caller)
+    if isinstance(question := content.interaction, SingleChoice) and question.label == action.content.title:
+        content = replace(content, interaction=replace(question, label=content.title))
+    _check_content(content, caller)
     metadata = action.metadata if request.metadata is UNSET else request.metadata or {}
     if len(canonical_json([content, metadata])) > MAX_REQUEST_BYTES * 1.25:
         raise Refusal(Code.PAYLOAD_TOO_LARGE, "This edit makes the Action larger than one request may be.")
@@ -181,13 +188,7 @@ def _asked(
         requested_by=sorted(set(map(normal_name, request.requested_by))),
         gate=request.gate,
     )
-    if (
-        content.approval_policy
-        and content.approval_policy.allow_source_override
-        and not caller.may_answer_itself
-    ):
-        raise asker_may_not("set `approval_policy.allow_source_override`")
-    _check_fallback(content, caller)
+    _check_content(content, caller)
     return content, tuple(reviewers)
 
 
@@ -198,10 +199,18 @@ def _patched(name: str, value: Any) -> Any:
     return value
 
 
-def _check_fallback(content: Content, caller: SourceCaller) -> None:
-    """A short deadline that falls back to "yes" would be the asker answering itself."""
+def _check_content(content: Content, caller: SourceCaller) -> None:
+    if content.subject and len(canonical_json(content.subject)) > MAX_SUBJECT_BYTES:
+        raise invalid("subject", f"is over {MAX_SUBJECT_BYTES // 1024} KiB; name the large part by its hash.")
+    if (
+        content.approval_policy
+        and content.approval_policy.allow_source_override
+        and not caller.may_answer_itself
+    ):
+        raise asker_may_not("set `approval_policy.allow_source_override`")
     if content.on_expire is None:
         return
+    # A short deadline that falls back to "yes" would be the asker answering itself.
     answer = check_response(content.interaction, content.on_expire.response, "on_expire.response")
     if not (caller.may_answer_itself or is_rejection(content.interaction, content.approval_policy, answer)):
         raise asker_may_not(f"give an `on_expire` answer other than the rejection (`false`, or `{REJECT}`)")

@@ -146,10 +146,14 @@ def cancel(action: ActionRecord, request: Cancel, caller: SourceCaller, now_ms: 
     return [_close(action, "cancelled", Closing(now_ms, caller.actor, reason=request.reason or None))]
 
 
-def expire(action: ActionRecord, now_ms: int) -> Change:
-    if fallback := action.content.on_expire:
-        answer = answer_to(action.content.interaction, None, fallback.response)
-        return _close(action, "resolved", Closing(now_ms, SYSTEM, answer, fallback.reason or None))
+def expire(action: ActionRecord, policy: SourcePolicy, now_ms: int) -> Change:
+    """A fallback other than "no" needs the Source's leave to answer itself, now as when it was set."""
+    content = action.content
+    if fallback := content.on_expire:
+        answer = answer_to(content.interaction, None, fallback.response)
+        has_leave = action.environment == "test" or policy.allow_self_resolve
+        if has_leave or is_rejection(content.interaction, content.approval_policy, answer):
+            return _close(action, "resolved", Closing(now_ms, SYSTEM, answer, fallback.reason or None))
     return _close(action, "expired", Closing(now_ms, SYSTEM))
 
 

@@ -62,6 +62,11 @@ def report(
             )
     elif action.lease and not _holds(request.worker_id, action.lease):
         raise _already_claimed(action)
+    elif action.lease is None and (request.worker_id or action.content.gate):
+        # Otherwise a superseded caller could spend an approval whose work has never run.
+        raise Refusal(
+            Code.INVALID_STATE, "Nobody has taken this Action's execution; take it before reporting."
+        )
 
     reported = {name: getattr(request, name) for name in _REPORTED}
     if first := action.outcome:

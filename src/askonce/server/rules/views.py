@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from askonce.protocol.approval import is_rejection
+from askonce.protocol.approval import is_rejection, permits_execution
 from askonce.protocol.content import ApprovalPolicy, ReturnExpired
 from askonce.protocol.fields import from_ms
 from askonce.protocol.interactions import SingleChoice
@@ -119,6 +119,7 @@ def receipt_claims(action: ActionRecord, closing: Closing) -> Receipt:
         gate=content.gate,
         option_id=chosen_option(closing.response),
         response=closing.response,
+        approved=permits_execution(content.interaction, content.approval_policy, closing.response),
         rejected=is_rejection(content.interaction, content.approval_policy, closing.response),
         reason=closing.reason,
         resolved_at=from_ms(closing.at_ms),
@@ -148,7 +149,7 @@ def _voting_state(
         case "user":
             return "rejected" if rejections else "approved"
         case "source":
-            return "cancelled" if action.status == "cancelled" else "overridden"
+            return "overridden" if action.closing.response else "cancelled"
         case "system":
             return "expired"
 

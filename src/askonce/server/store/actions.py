@@ -90,10 +90,15 @@ def content_at(db: Connection, action: ActionRecord, version: int) -> Content | 
     return _decode_content(rows[0][0]) if rows else None
 
 
-def soonest_due(db: Connection, limit: int) -> list[tuple[str, int]]:
+def soonest_due(db: Connection, limit: int, skip: int) -> list[tuple[str, int]]:
     """The Actions whose deadline or lease ends first, each with that time."""
-    sql = "SELECT id, due_at_ms FROM actions WHERE due_at_ms IS NOT NULL ORDER BY due_at_ms LIMIT ?"
-    return [(action_id, due_at_ms) for action_id, due_at_ms in db.execute(sql, limit)]
+    sql = "SELECT id, due_at_ms FROM actions WHERE due_at_ms IS NOT NULL ORDER BY due_at_ms LIMIT ? OFFSET ?"
+    return [(action_id, due_at_ms) for action_id, due_at_ms in db.execute(sql, limit, skip)]
+
+
+def closed_among(db: Connection, action_ids: Collection[str]) -> list[str]:
+    sql = "SELECT id FROM batch CROSS JOIN actions WHERE id = name AND closed_at_ms IS NOT NULL"
+    return [action_id for (action_id,) in db.execute_batch(sql, _NAME, [(name,) for name in action_ids])]
 
 
 def searchable(text: str) -> str:
@@ -132,7 +137,7 @@ def _to_row(action: ActionRecord, with_content: bool) -> Row:
         " ".join(vote.reviewer_user_id for vote in action.voting.votes) if action.voting else "",
         "\n".join(["", *content.requested_by, ""]) if content.interaction and content.requested_by else "",
         content.title,
-        searchable(f"{content.title}\n{action.dedupe_key or ''}"),
+        searchable(f"{action.dedupe_key or ''}\n{content.title}"),
         _encode(replace(action, content=NO_CONTENT)).decode(),
         _encode(content).decode() if with_content else "",
     )

@@ -1,7 +1,9 @@
-"""Deadlines and leases that run out while nobody is writing to their Action."""
+"""What happens to Actions with the mere passing of time."""
 
 import asyncio
+import logging
 
+from askonce.db import UnavailableError
 from askonce.server.operations.context import Context
 from askonce.server.rules.callers import OPERATOR
 from askonce.server.service import Service
@@ -11,14 +13,32 @@ from askonce.server.writes import Reply
 _STEP = 100
 # The shortest deadline is a second, so each is seen before it is due.
 _LOOK_AHEAD_SECONDS = 1.0
+_SLOW_POLL_SECONDS = 10.0
+
+log = logging.getLogger(__name__)
 
 
-async def catch_up(service: Service) -> float:
-    soonest, now_ms = await service.read(lambda db: (actions.soonest_due(db, _STEP), db.now_ms()))
+async def catch_up(service: Service, stuck: int = 0) -> float:
+    """Let the deadlines and leases that have run out take effect, passing over the first `stuck`."""
+    soonest, now_ms = await service.read(lambda db: (actions.soonest_due(db, _STEP, stuck), db.now_ms()))
     due = [action_id for action_id, due_at_ms in soonest if due_at_ms <= now_ms]
     if not due:
         return min(_LOOK_AHEAD_SECONDS, (soonest[0][1] - now_ms) / 1000) if soonest else _LOOK_AHEAD_SECONDS
     # Loading an Action for a write is what brings it up to date, so these commands have nothing to add.
     context = Context(service, OPERATOR)
-    await asyncio.gather(*(context.change(lambda *_: Reply.of(None), action_ids=[one]) for one in due))
-    return 0
+    commands = (context.change(lambda *_: Reply.of(None), action_ids=[action_id]) for action_id in due)
+    results = await asyncio.gather(*commands, return_exceptions=True)
+    if not (faults := [result for result in results if isinstance(result, BaseException)]):
+        return 0
+    if isinstance(faults[0], UnavailableError):
+        raise faults[0]
+    # A damaged row must not hold up everybody else's deadlines.
+    log.error("%d overdue Actions could not be brought up to date", len(faults), exc_info=faults[0])
+    return await catch_up(service, stuck + len(faults))
+
+
+async def wake_the_forgotten(service: Service) -> float:
+    """The slow poll behind the signals, for a database or a pooler that loses them without a sign."""
+    if watched := service.signals.topics():
+        service.signals.publish(await service.read(lambda db: actions.closed_among(db, watched)))
+    return _SLOW_POLL_SECONDS
