@@ -46,6 +46,14 @@ class Database:
         """Run `query` on this thread's read-only connection. Each statement sees the latest commit."""
         return self._run(query, writes=False)
 
+    def autocommit(self, work: Callable[[Connection], R]) -> R:
+        """Run `work` on the writing connection, each statement committing by itself.
+
+        It spares a lone statement two round trips. After a lost connection `work` runs again, though the
+        statement may have committed, so it must be safe to repeat.
+        """
+        return self._run(work, writes=True)
+
     def transact(self, work: Callable[[Connection], R]) -> R:
         """Run `work` in one durable transaction. It may run twice, so it must only touch the database."""
 

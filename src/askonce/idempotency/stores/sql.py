@@ -7,10 +7,9 @@ In transactional mode a handler holds its key's row until it commits. Every stat
 a row skips locked rows, so one slow handler never holds up other keys.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from string import Template
-from typing import TypeVar
 
 import msgspec
 
@@ -18,7 +17,6 @@ from askonce.db import Columns, Connection, Database, DatabaseError, Row, Unavai
 from askonce.idempotency.leases import Command, Read, Record, Reply, Reserve, State, Update
 from askonce.idempotency.stores.base import Store
 
-R = TypeVar("R")
 _Statement = tuple[str, Columns, list[Row], Row]  # The arguments of `execute_batch`.
 
 FORMAT = 1
@@ -103,17 +101,11 @@ _EXPIRED = "SELECT id FROM askonce_keys WHERE purge_after_ms <= $now AND expires
 _PURGE = f"DELETE FROM askonce_keys WHERE id IN ({_EXPIRED} LIMIT {_PAGE} $skip_locked) RETURNING 1"
 
 
-class _Database(Database):
-    def autocommit(self, work: Callable[[Connection], R]) -> R:
-        """Run `work` on the writing connection, with no transaction around its statements."""
-        return self._run(work, writes=True)
-
-
 class SQLStore(Store):
     supports_transactions = True
 
     def __init__(self, url: str) -> None:
-        self._database = _Database(url)
+        self._database = Database(url)
         self.sqlite_path = self._database.sqlite_path
         self._prepared = self._keys_recur = False
 
