@@ -12,6 +12,7 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import connection
 from django.http import JsonResponse
+from django.template.response import SimpleTemplateResponse
 from django.test import AsyncClient, Client
 from django.urls import include, path
 from django.views import View
@@ -65,6 +66,7 @@ class Login(View):
 
 
 routes = [path("groups", create_group), path("things", Things.as_view()), path("login", Login.as_view())]
+routes.append(path("unrenderable", lambda request: SimpleTemplateResponse("missing.html")))
 urlpatterns = [path("v1/", include(routes))]
 
 KEYED, TOKEN = {"idempotency-key": "k"}, "t" * 32
@@ -90,6 +92,11 @@ assert create(signed_in("b")).json()["group"] == "b-1"
 client = signed_in("a")
 User.objects.filter(username="a").update(is_active=False)
 assert create(client).json()["code"] == "idempotency_scope_required"
+
+client = Client(raise_request_exception=False)
+client.force_login(User.objects.create(username="e"))
+first, again = (client.post("/v1/unrenderable", headers=KEYED) for _ in "12")
+assert (first.status_code, again.json()["code"]) == (500, "idempotency_outcome_unknown")
 
 anonymous = Client()
 assert [anonymous.post(f"/v1/{name}").status_code for name in ("things", "login", "nowhere")] == [

@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
+import fastapi
 import psycopg
 import pytest
 from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request, WebSocket
+from fastapi.exceptions import ResponseValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.applications import Starlette
 from starlette.endpoints import HTTPEndpoint
@@ -192,6 +194,42 @@ def test_every_dependency_of_a_route_runs_before_a_replay():
         assert connection.receive_text() == "hello"
 
 
+@pytest.mark.parametrize("kind", ["sync", "async", "overridden", "changed router"])
+def test_a_check_that_is_skipped_for_want_of_its_header_allows_no_replay(kind):
+    def tenant(x_user: Annotated[str, Header()]):
+        return x_user
+
+    def verify(x_token: Annotated[str, Header()]):
+        if x_token != "secret":
+            raise HTTPException(401)
+
+    async def write():
+        return "private"
+
+    app, _ = protected(FastAPI(dependencies=[scoped_by(tenant)]), scope=from_dependency)
+    router, client = APIRouter(), TestClient(app, raise_server_exceptions=False)
+    router.post("/write", dependencies=[Depends(verify)])(write if kind == "async" else lambda: "private")
+    app.include_router(router)
+    if kind == "overridden":
+        app.dependency_overrides[handler] = handler
+    assert client.post("/write", headers=KEYED | {"x-token": "secret"}).json() == "private"
+    if kind == "changed router":
+        router.get("/late")(handler())
+        assert "private" not in client.post("/write", headers=KEYED | {"x-token": "wrong"}).text
+    assert client.post("/write", headers=KEYED).status_code == 422
+    assert client.post("/write", headers=KEYED | {"x-token": "wrong"}).status_code == 401
+    assert client.post("/write", headers=KEYED | {"x-token": "secret"}).headers["idempotent-replayed"]
+
+
+@pytest.mark.parametrize(("model", "result"), [(int, "not a number"), (None, object()), (None, float("nan"))])
+def test_a_handler_whose_result_cannot_be_serialized_does_not_run_again(model, result):
+    app, client = protected()
+    app.post("/write", response_model=model)(lambda: result)
+    with pytest.raises((ResponseValidationError, ValueError)):
+        client.post("/write", headers=KEYED)
+    assert client.post("/write", headers=KEYED).json()["code"] == "idempotency_outcome_unknown"
+
+
 def test_a_scope_may_read_the_body_and_use_the_applications_error_pages():
     async def signed(request):
         if await request.body() != b"signed":
@@ -264,26 +302,35 @@ def test_two_layers_on_one_route_are_an_error():
         TestClient(IdempotencyMiddleware(inner, **LAYER)).post("/write", headers=KEYED)
 
 
-def test_answering_before_the_commit_fails_and_rolls_back(postgres):
-    url, failures = postgres.new_database(), []
+def test_a_commit_in_a_dependency_is_never_answered_for_before_it_happens(postgres):
+    """FastAPI from 0.106 to 0.117 leaves a dependency before it responds; other versions do so afterwards."""
+    url, seen = postgres.new_database(), []
     app, client = protected(store=url)
 
-    def commits_after_the_response():
+    def transaction():
         try:
             with psycopg.connect(url) as connection:
                 yield connection
         except TransactionError as error:
-            failures.append(error)
+            seen.append(error)
             raise
 
     @app.post("/write")
     @transactional
-    def write(connection: Annotated[psycopg.Connection, Depends(commits_after_the_response)]):
+    def write(connection: Annotated[psycopg.Connection, Depends(transaction)]):
+        connection.execute("CREATE TABLE made_once ()")
         current().record(connection, response := JSONResponse(current().number))
-        if failures:
+        if seen:
             connection.commit()
         return response
 
-    with pytest.raises(TransactionError, match="without committing"):
-        client.post("/write", headers=KEYED)
-    assert eventually(lambda: (r := client.post("/write", headers=KEYED)).is_success and r).json() == 2
+    if commits_first := tuple(map(int, fastapi.__version__.split(".")[:2])) < (0, 118):
+        assert client.post("/write", headers=KEYED).json() == 1
+    else:
+        with pytest.raises(TransactionError, match="without committing"):
+            client.post("/write", headers=KEYED)
+    retry = eventually(lambda: (r := client.post("/write", headers=KEYED)).is_success and r)
+    assert (retry.json(), "idempotent-replayed" in retry.headers) == (
+        1 if commits_first else 2,
+        commits_first,
+    )

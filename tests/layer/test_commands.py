@@ -56,6 +56,16 @@ def test_an_operator_settles_abandoned_keys(store, stores):
     assert "No key 'other'" in keys("show", "other").stderr
 
 
+def test_a_run_that_takes_effect_after_its_key_was_released_is_reported(stores):
+    events = []
+
+    @idempotent(store=stores["sqlite"], key="key", on_outcome=events.append)
+    def refund(key) -> int:
+        return askonce("keys", "release", key, "--force", "--store", stores["sqlite"]).exit_code
+
+    assert (refund(str(uuid.uuid4())), [event.outcome for event in events]) == (0, ["lease_lost"])
+
+
 def test_a_mistyped_store_is_reported_and_not_created(tmp_path):
     assert "There is no store" in askonce("keys", "list", "--store", f"sqlite:///{tmp_path}/typo.db").stderr
     assert list(tmp_path.iterdir()) == []

@@ -188,6 +188,27 @@ def test_a_method_with_a_key_from_its_message():
     )
 
 
+def test_a_subclass_never_takes_anothers_run_for_its_own():
+    class Notifier:
+        @idempotent(store="memory://", key="key")
+        def send(self, key) -> str:
+            return type(self).__name__
+
+    email, sms = (type(name, (Notifier,), {}) for name in ("Email", "Sms"))
+    assert email().send(1) == email().send(1) == "Email"
+    with pytest.raises(KeyReusedError):
+        sms().send(1)
+
+
+def test_a_result_is_not_quoted_in_the_log(caplog):
+    @idempotent(store="memory://", key="key")
+    def issue(key) -> Model:
+        return {"token": "hunter2"}
+
+    issue(1)
+    assert ("cannot be replayed" in caplog.text, "hunter2" in caplog.text) == (True, False)
+
+
 def test_mistakes_are_named_at_once():
     def generator(key):
         yield key
@@ -195,7 +216,9 @@ def test_mistakes_are_named_at_once():
     with pytest.raises(TypeError, match="generator"):
         idempotent(store="memory://", key="key")(generator)
     with pytest.raises(ValueError, match="no parameter 'id'"):
-        idempotent(store="memory://", key="id")(lambda key: None)
+        idempotent(store="memory://", key="id", name="job")(lambda key: None)
+    with pytest.raises(TypeError, match="Pass name="):
+        idempotent(store="memory://", key="key")(lambda key: None)
     with pytest.raises(ValueError, match="lease is a number of seconds"):
         idempotent(store="memory://", key="key", lease=0)
     with pytest.raises(TransactionError, match="own SQL database"):
@@ -248,6 +271,25 @@ def test_record_refuses_what_would_leave_a_gap(database_url):
         assert write("k", connection) == write("k", None) == (4, "k")
         with pytest.raises(TransactionError, match="without committing"):
             write("uncommitted", connection)
+
+
+FORKS = """
+import itertools, os, signal, sys, threading
+from askonce.idempotency import idempotent
+
+job = idempotent(store=sys.argv[1], key="key", name="job")(lambda key: key)
+threading.Thread(target=lambda: any(job(-n) is None for n in itertools.count(1)), daemon=True).start()
+for number in range(30):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(job(number) != number)
+    assert os.waitpid(child, 0)[1] == 0
+os._exit(0)
+"""
+
+
+def test_a_process_may_fork_while_the_store_is_in_use(tmp_path):
+    subprocess.run([sys.executable, "-c", FORKS, f"sqlite:///{tmp_path}/keys.db"], check=True)
 
 
 JOB = """

@@ -75,6 +75,25 @@ def test_a_blueprints_authentication_comes_before_a_replay():
     assert send().status_code == 401
 
 
+def test_a_view_whose_result_cannot_be_serialized_does_not_run_again():
+    app = Flask(__name__)
+    app.wsgi_app = WSGIIdempotencyMiddleware(app.wsgi_app, **LAYER)
+    app.post("/write")(lambda: {"charged": object()})
+    first, again = (app.test_client().post("/write", headers=KEYED, buffered=True) for _ in "12")
+    assert (first.status_code, again.json["code"]) == (500, "idempotency_outcome_unknown")
+
+
+def test_every_answer_has_the_headers_of_after_request_once():
+    app = Flask(__name__)
+    app.wsgi_app = WSGIIdempotencyMiddleware(app.wsgi_app, **LAYER)
+    app.post("/write")(lambda: "written")
+    app.after_request(lambda response: response.headers.add("x-cors", "1") or response)
+    requests = [(KEYED, "a"), (KEYED, "a"), (KEYED, "b"), ({"idempotency-key": "k"}, "a"), ({}, "a")]
+    answers = [app.test_client().post("/write", headers=headers, data=data) for headers, data in requests]
+    assert [answer.status_code for answer in answers] == [200, 200, 422, 401, 400]
+    assert [answer.headers.getlist("x-cors") for answer in answers] == [["1"]] * 5
+
+
 def test_a_plain_application_may_start_late_and_use_write():
     closed = []
 

@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any, Unpack
 from urllib.parse import quote
 
@@ -26,8 +27,11 @@ from askonce.idempotency.stores import Store
 
 #: Where the request's `Exchange` is in the ASGI scope. It holds None if the request passes through.
 EXCHANGE = "askonce.exchange"
+#: Where the `RouteTable` is, if a dependency will reserve the key.
+ROUTES = "askonce.routes"
 # With these, part of a response would bypass `send` and so the store.
 _UNRECORDABLE = frozenset({"http.response.pathsend", "http.response.zerocopysend", "http.response.trailers"})
+_SERIALIZERS = {("fastapi.routing", "serialize_response"), ("starlette.responses", "__init__")}
 _BUSY = 16  # Writes waiting at once.
 _WANTED = frozenset({b"idempotency-key", b"content-length", b"content-type", b"accept-encoding", b"host"})
 
@@ -88,7 +92,9 @@ class IdempotencyMiddleware:
                 )
                 if body is not None:
                     await _read(body, receive)
-                    if not found.deferred:
+                    if found.deferred:
+                        scope[ROUTES] = self._table
+                    else:
                         caller = self._layer.scope(Request(scope, _Call(exchange, receive, send).receive))
                         await exchange.areserve(await caller if hasattr(caller, "__await__") else caller)
             except RefusedError as error:
@@ -144,6 +150,8 @@ class _Call:
         except BaseException as error:
             if not exchange.running and self._may_be_cut_off(error):
                 await exchange.arun(exchange.retraction())
+            elif _failed_to_serialize(error):
+                exchange.handler_returned()
             await exchange.aend(error)
             raise
         finally:
@@ -203,9 +211,22 @@ class _Call:
         exchange = self._exchange
         if not exchange.number or not 0 < exchange.status < 400 or exchange.length is not None:
             return False
-        modules = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)}
+        modules = {module for module, _ in _raised_through(error)}
         cut = "starlette.middleware.base" in modules and "starlette.background" not in modules
         return cut and isinstance(error, Exception) and not exchange.recorded
+
+
+def _failed_to_serialize(error: BaseException) -> bool:
+    """Whether FastAPI raised it while making a response of what the handler had returned."""
+    return any(
+        caller == ("fastapi.routing", "app") and called in _SERIALIZERS
+        for caller, called in pairwise(_raised_through(error))
+    )
+
+
+def _raised_through(error: BaseException) -> list[tuple[str, str]]:
+    frames = traceback.walk_tb(error.__traceback__)
+    return [(frame.f_globals.get("__name__", ""), frame.f_code.co_name) for frame, _ in frames]
 
 
 def _collect_less_often() -> None:

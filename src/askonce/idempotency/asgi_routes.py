@@ -4,15 +4,18 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, wraps
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
+from askonce.idempotency.claim import active
+from askonce.idempotency.exchange import Exchange
 from askonce.idempotency.routes import UNMARKED, Marker, marker_of
 
-#: Set on the dependency that `scoped_by` makes.
+#: On the dependency that `scoped_by` makes: its twin, for a route whose handler has been guarded.
 RESERVES = "_askonce_reserves"
 
 
@@ -42,11 +45,11 @@ class RouteTable:
     def __init__(self, app: Any, *, entered_by: Any) -> None:
         self._routes: list[Any] = app.routes
         self._only_routes = _only_routes(entered_by, app)
-        self._build()
+        self.build()
 
     def find(self, method: str, path: str, host: bytes) -> Found:
         if len(self._routes) != self._count:
-            self._build()
+            self.build()
         found = self._cached(method, path, host) if len(path) < 500 else self._find(method, path, host)
         if isinstance(found, Found):
             return found
@@ -57,7 +60,7 @@ class RouteTable:
         if not any(route.matches(scope)[0] is Match.FULL for route in self._routes):
             # Other middleware may rewrite the path, or answer one that has no route. Then assume a write.
             return _NOWHERE if self._only_routes else UNKNOWN
-        self._build()
+        self.build()
         return UNKNOWN if self._find(method, path, host) is None else self.find(method, path, host)
 
     def mounts(self) -> Iterator[tuple[str, Any]]:
@@ -72,7 +75,8 @@ class RouteTable:
                 return marker_of(entry.route.endpoint, method)
         return UNMARKED
 
-    def _build(self) -> None:
+    def build(self) -> None:
+        """Read the routes, at first and whenever they turn out to have changed."""
         self._count = len(self._routes)
         self._entries = [_entry(route) for route in _flatten(self._routes) if not _is_websocket(route)]
         # By the folder that their path starts with, so that a request is tried against few of them.
@@ -140,18 +144,36 @@ def _is_websocket(route: Any) -> bool:
 def _entry(route: Any) -> _Entry:
     mounted = routed_app(getattr(route, "app", None)) if hasattr(route, "routes") else None
     dependant = getattr(route, "dependant", None)
-    deferred = dependant is not None and _reserves(dependant)
-    if dependant is not None and deferred:
-        # Wherever it was declared, it runs last: every check of the route comes before any replay.
-        dependant.dependencies.sort(key=lambda dependency: hasattr(dependency.call, RESERVES))
     return _Entry(
         route,
         getattr(route, "path_regex", None),
         frozenset(getattr(route, "methods", None) or ()),
         RouteTable(mounted, entered_by=route.app) if mounted else None,
-        deferred,
+        dependant is not None and _guard(dependant),
     )
 
 
-def _reserves(dependant: Any) -> bool:
-    return hasattr(dependant.call, RESERVES) or any(map(_reserves, dependant.dependencies))
+def _guard(dependant: Any) -> bool:
+    """If a FastAPI route has a `scoped_by`, put all of the route's checks before any replay.
+
+    Running last is not enough. A dependency that lacks a required header is skipped, the later ones still
+    run, and only then is the request refused. So the answer waits until FastAPI calls the handler.
+    """
+    reserving = [dependency for dependency in dependant.dependencies if hasattr(dependency.call, RESERVES)]
+    if all(dependency.call is getattr(dependency.call, RESERVES) for dependency in reserving):
+        return bool(reserving)
+    handler = dependant.call
+
+    @wraps(handler)
+    def guarded(**values: Any) -> Any:
+        if isinstance(exchange := active.get(), Exchange) and exchange.withheld is not None:
+            exchange.answer = exchange.withheld
+            # This only keeps the handler from running. The middleware sends its own answer instead.
+            raise HTTPException(exchange.answer.status)
+        return handler(**values)
+
+    dependant.call = guarded
+    dependant.dependencies.sort(key=lambda dependency: hasattr(dependency.call, RESERVES))
+    for dependency in reserving:
+        dependency.call = getattr(dependency.call, RESERVES)
+    return True

@@ -214,8 +214,10 @@ class Claim:
         lease = self.lease
         assert lease is not None
         keep_ms = ABANDONED_KEEP_MS if state is _RUNNING else self.terms.ttl_ms
+        # The thread of a handler that was cancelled runs on, and may yet take the row.
+        may_wait = not (self.recorded or (self.transactional and state is _RUNNING))
         lease.ending = Update(
-            lease.id, lease.owner, _RUNNING, state, 0, keep_ms, lease.rerun, not self.recorded, result
+            lease.id, lease.owner, _RUNNING, state, 0, keep_ms, lease.rerun, may_wait, result
         )
         return lease.ending
 
@@ -227,7 +229,10 @@ class Claim:
 
     def _stopped_waiting(self, command: Command) -> None:
         if isinstance(command, Reserve):  # It may yet be granted, and nothing will run under it.
-            self._end(_RELEASED, None)
+            release = self._end(_RELEASED, None)
+            # Sent any earlier, the release could overtake the reservation. The ledger sends it once granted.
+            if release.owner not in self.terms.ledger.keeper.held:
+                return
         self._leave_to_keeper()
 
     def _leave_to_keeper(self) -> None:

@@ -51,7 +51,7 @@ def idempotent(
     """Run a function once for each key. A later call with the same arguments returns the first result.
 
     Keys belong to the function, known by `name` (its module and name by default), and within it to `scope`.
-    All arguments but `self`, `cls` and those in `ignore` must be the same on a retry.
+    All arguments but those in `ignore` must be the same on a retry; of `self` and `cls`, only the class.
     """
     terms = Terms(store, lease=lease, ttl=ttl, on_outcome=on_outcome)
     if transactional:
@@ -105,11 +105,13 @@ class _Function:
     ) -> None:
         self._function = function
         self.name = name or _stable_name(function)
+        if self.name.endswith("<lambda>"):
+            raise TypeError("Lambdas would share each other's keys and results. Pass name=, or use def.")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{self.name} is a generator, which has no one result. Return a list.")
         self.signature = inspect.signature(function)
         self.key, self.scope, self.max_result_bytes = key, scope, max_result_bytes
-        self.ignored = {"self", "cls", *self._parameters(ignore)}
+        self.ignored = set(self._parameters(ignore))
         for source in (key, scope):
             if source is not None and not callable(source):
                 self._parameters(source)
@@ -153,6 +155,10 @@ class _Call(Claim):
         self.key = _key_text(pick(function.key))
         scope = scope_parts(pick(function.scope)) if function.scope else []
         compared = {name: value for name, value in arguments.items() if name not in function.ignored}
+        # Subclasses share an inherited method's keys. One must not take another's run for its own.
+        for name in compared.keys() & {"self", "cls"}:
+            receiver = compared[name]
+            compared[name] = (receiver if isinstance(receiver, type) else type(receiver)).__qualname__
         return self.reservation("function", [function.name, *scope], fingerprint(compared))
 
     @contextmanager

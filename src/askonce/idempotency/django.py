@@ -81,6 +81,12 @@ class IdempotencyMiddleware:
             exchange.post(exchange.failure(None))
         return exchange.answer and _to_django(exchange.answer)
 
+    def process_template_response(self, request: Any, response: Any) -> Any:
+        """Such a response, REST Framework's among them, is rendered after the view has committed."""
+        if request._askonce is not None and response.status_code < 400:
+            request._askonce.handler_returned()
+        return response
+
     @contextmanager
     def _serving(self, request: Any) -> Iterator[None]:
         request._askonce, request._askonce_cancelled = None, False

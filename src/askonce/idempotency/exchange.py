@@ -1,9 +1,10 @@
 """One protected HTTP request, apart from how any server interface moves its bytes."""
 
 import logging
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict, Unpack
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
 from askonce.idempotency import responses
 from askonce.idempotency.bodies import Body, parse_length
@@ -20,6 +21,7 @@ log = logging.getLogger("askonce.idempotency")
 
 DEFAULT_MAX_REQUEST_BYTES = 100 * 1024 * 1024
 _ANYONE_CAN_CAUSE = (307, 308, 401, 403, 404, 405)
+_AROUND_THE_PATH = re.compile(r"^(https?:)?//[^/]*|[?#].*", re.IGNORECASE)
 _FAILED = responses.problem(
     500,
     "idempotency_failed_after_effect",
@@ -60,6 +62,8 @@ class Exchange(Claim):
     body: Body | None = None
     #: The layer's own answer, a replay or a refusal, to send in place of the application's.
     answer: Response | None = None
+    #: An answer that the caller may have only if it passes the application's remaining checks.
+    withheld: Response | None = None
     status = 0
     length: int | None = None  # Of the response, if its headers say.
     _size = 0
@@ -128,10 +132,14 @@ class Exchange(Claim):
         if self._size > self.terms.max_response_bytes:
             self._chunks = None
         elif self._chunks is not None:
-            self._chunks.append(chunk)
+            self._chunks.append(bytes(chunk))  # The application may reuse a buffer.
         if self.length is not None and self._size >= self.length:
             return self._ending(whole=True)
         return self._ending(whole=self.length is None) if last else None
+
+    def handler_returned(self) -> None:
+        """Its work is done. If the framework can make no response of its result, that must free no key."""
+        self.in_doubt |= not self.irreversible
 
     @property
     def overflowed(self) -> bool:
@@ -190,5 +198,5 @@ class Exchange(Claim):
     def _only_moves_the_slash(self) -> bool:
         """A router's redirect between /posts and /posts/. The client will follow it with the same key."""
         location = dict(self._headers).get(b"location", b"").decode("latin-1")
-        there, here = unquote(urlsplit(location).path), unquote(self._path)
+        there, here = unquote(_AROUND_THE_PATH.sub("", location)), unquote(self._path)
         return there != here and there.rstrip("/") == here.rstrip("/")

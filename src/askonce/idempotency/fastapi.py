@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, HTTPException
+from fastapi import Depends, FastAPI
 from starlette.requests import HTTPConnection
 
-from askonce.idempotency.asgi import EXCHANGE, IdempotencyMiddleware
+from askonce.idempotency.asgi import EXCHANGE, ROUTES, IdempotencyMiddleware
 from askonce.idempotency.asgi_routes import RESERVES, RouteTable, routed_app
+from askonce.idempotency.exchange import Exchange
 from askonce.idempotency.routes import Patterns
 from askonce.idempotency.rules import MAX_KEY_LENGTH, KeyPolicy
 
@@ -27,22 +28,34 @@ def scoped_by(caller: Callable[..., Any], identity: Callable[[Any], Any] | None 
     Put it in the `dependencies` of an application, a router or a route.
     """
 
-    async def reserve(connection: HTTPConnection, who: Annotated[Any, Depends(caller)]) -> None:
-        if connection.scope["type"] != "http":
-            return
-        if EXCHANGE not in connection.scope:
-            raise RuntimeError("scoped_by needs IdempotencyMiddleware: app.add_middleware(...) it.")
-        if (exchange := connection.scope[EXCHANGE]) is None:
-            return
-        if exchange.lease is not None:
-            raise RuntimeError(f"{exchange.operation} has two idempotency scopes. Keep one scoped_by(...).")
-        await exchange.areserve(identity(who) if identity else who)
-        if exchange.answer is not None:
-            # This only keeps the handler from running. The middleware sends its own answer instead.
-            raise HTTPException(exchange.answer.status)
+    def dependency(*, guarded: bool) -> Callable[..., Any]:
+        async def reserve(connection: HTTPConnection, who: Annotated[Any, Depends(caller)]) -> None:
+            if (exchange := _exchange(connection)) is None:
+                return
+            await exchange.areserve(identity(who) if identity else who)
+            exchange.withheld, exchange.answer = exchange.answer, None
+            if not guarded:  # FastAPI has rebuilt the route, because its router changed.
+                connection.scope[ROUTES].build()
+                if exchange.withheld is not None:
+                    raise RuntimeError(f"{exchange.operation} has just changed. Send the request again.")
 
-    setattr(reserve, RESERVES, True)
-    return Depends(reserve)
+        return reserve
+
+    declared, twin = dependency(guarded=False), dependency(guarded=True)
+    for reserve in (declared, twin):
+        setattr(reserve, RESERVES, twin)
+    return Depends(declared)
+
+
+def _exchange(connection: HTTPConnection) -> Exchange | None:
+    if connection.scope["type"] != "http":
+        return None
+    if EXCHANGE not in connection.scope:
+        raise RuntimeError("scoped_by needs IdempotencyMiddleware: app.add_middleware(...) it.")
+    exchange: Exchange | None = connection.scope[EXCHANGE]
+    if exchange is not None and exchange.lease is not None:
+        raise RuntimeError(f"{exchange.operation} has two idempotency scopes. Keep one scoped_by(...).")
+    return exchange
 
 
 def document_keys(app: FastAPI) -> None:

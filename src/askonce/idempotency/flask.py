@@ -66,14 +66,24 @@ def _reserve_before_views(flask: Flask) -> None:
     dispatch = flask.dispatch_request
 
     def reserve_then_dispatch(*arguments: Any) -> Any:
-        if request.routing_exception is None and (exchange := request.environ.pop(EXCHANGE, None)):
-            try:
+        if request.routing_exception is not None or not (exchange := request.environ.pop(EXCHANGE, None)):
+            return dispatch(*arguments)
+        try:
+            if exchange.key is not None and exchange.withheld is None:
                 exchange.reserve(exchange.terms.scope(request))
-            except RefusedError as error:
-                exchange.refuse(error)
-            if exchange.answer is not None:
-                # For `after_request` functions to see. The middleware sends its own answer instead.
-                return flask.response_class(status=exchange.answer.status)
-        return dispatch(*arguments)
+        except RefusedError as error:
+            exchange.refuse(error)
+        if (answer := exchange.withheld or exchange.answer) is not None:
+            if not answer.replayed:  # It needs what `after_request` functions add, such as CORS headers.
+                exchange.answer = None
+                return flask.response_class(answer.body, answer.status, answer.text_headers)
+            # A replay has had theirs. They see this, and the middleware sends the replay instead.
+            return flask.response_class(status=answer.status)
+        returned = dispatch(*arguments)
+        try:
+            return flask.make_response(returned)
+        except Exception:
+            exchange.handler_returned()
+            raise
 
     flask.dispatch_request = reserve_then_dispatch  # type: ignore[method-assign]

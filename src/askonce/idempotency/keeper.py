@@ -56,6 +56,8 @@ class Keeper:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._closed = False
+        #: Held while the thread may be inside the store.
+        self.working = threading.Lock()
         self.reset()
 
     def reset(self) -> None:
@@ -99,10 +101,11 @@ class Keeper:
         while True:
             closing = self._closed
             self._wake.clear()
-            unsettled = self._tend()
-            if self._used and time.monotonic() >= purge_at:
-                self._used = self._purge()
-                purge_at = 0.0 if self._used else time.monotonic() + _PURGE_EVERY_SECONDS
+            with self.working:
+                unsettled = self._tend()
+                if self._used and time.monotonic() >= purge_at:
+                    self._used = self._purge()
+                    purge_at = 0.0 if self._used else time.monotonic() + _PURGE_EVERY_SECONDS
             if closing:
                 return
             tick = self._shortest_lease_ms / 8000

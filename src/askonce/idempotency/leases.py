@@ -149,9 +149,12 @@ def ending_of(update: Update, reply: Reply | Exception) -> Outcome:
         return Outcome.UNSAVED
     if reply.applied:
         return ENDINGS[update.state]
-    if reply.record is not None and reply.record.owner == update.owner:
-        return ENDINGS[reply.record.state]  # The handler's own commit, or an earlier try of this update.
-    return Outcome.LEASE_LOST
+    record = reply.record
+    if record is None or record.owner != update.owner:
+        return Outcome.LEASE_LOST
+    if (update.state, record.state) == (State.DONE, State.RELEASED):
+        return Outcome.LEASE_LOST  # An operator freed the key of a run that then took effect.
+    return ENDINGS[record.state]  # The handler's own commit, or an earlier try of this update.
 
 
 ENDINGS = {State.DONE: Outcome.EXECUTED, State.RELEASED: Outcome.RELEASED, State.RUNNING: Outcome.ABANDONED}

@@ -7,8 +7,10 @@ import atexit
 import logging
 import os
 import secrets
+import threading
 import time
 from collections.abc import Awaitable, Sequence
+from contextlib import ExitStack
 from itertools import count
 
 from msgspec.structs import replace
@@ -47,6 +49,8 @@ class Ledger:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.keeper = Keeper(store)
+        #: Held while the writer is inside the store.
+        self.working = threading.Lock()
         self._complained_at = -60.0
         self._start()
 
@@ -147,7 +151,8 @@ class Ledger:
 
     def _send_once(self, commands: Sequence[Command]) -> list[Reply | Exception]:
         try:
-            return list(self.store.apply(commands))
+            with self.working:
+                return list(self.store.apply(commands))
         except Exception as error:
             return [error] * len(commands)
 
@@ -187,11 +192,28 @@ def close_stores() -> None:
         ledger.close()
 
 
+_forking = threading.Lock()
+_paused = ExitStack()
+
+
+def _pause() -> None:
+    """A child forked while a thread is inside SQLite would inherit locks that nobody will ever release."""
+    _paused.enter_context(_forking)
+    for ledger in list(_ledgers.values()):
+        _paused.enter_context(ledger.working)
+        _paused.enter_context(ledger.keeper.working)
+
+
+def _resume() -> None:
+    _paused.pop_all().close()
+
+
 def _forget_parents_leases() -> None:
+    _resume()
     for ledger in _ledgers.values():
         ledger.keeper.reset()
         ledger._start()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parents_leases)
+    os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_forget_parents_leases)

@@ -99,6 +99,9 @@ class Proxy:
             if started:
                 raise
             await respond(_gateway_problem(error), send)
+        except Exception:  # The transport lets some errors through as they are, TLS's among them.
+            _doubt()
+            raise
 
     def _returned(self, answer: httpcore2.Response) -> Headers:
         headers = responses.end_to_end([(name.lower(), value) for name, value in answer.headers])

@@ -16,6 +16,7 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     b"transfer-encoding upgrade".split()
 )
+_REPLAYED = (b"idempotent-replayed", b"true")
 _NOT_STORED = _HOP_BY_HOP | {b"set-cookie", b"set-cookie2", b"idempotent-replayed"}
 _ACCEPTS_GZIP = re.compile(r"(gzip|\*)(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 
@@ -24,6 +25,10 @@ class Response(msgspec.Struct, array_like=True, gc=False):
     status: int
     headers: Headers
     body: bytes
+
+    @property
+    def replayed(self) -> bool:
+        return _REPLAYED in self.headers
 
     @property
     def status_line(self) -> str:
@@ -64,7 +69,7 @@ def replay(stored: bytes, accept_encoding: str) -> Response:
             response.headers = end_to_end(
                 response.headers, frozenset({b"content-encoding", b"content-length"})
             )
-    response.headers.append((b"idempotent-replayed", b"true"))
+    response.headers.append(_REPLAYED)
     return response
 
 

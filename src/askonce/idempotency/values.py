@@ -30,7 +30,10 @@ def _in_order(value: Any, hook: Callable[[Any], Any]) -> Any:
 
 def _load(kind: Any, value: Any) -> Any:
     if hasattr(kind, "model_validate"):
-        return kind.model_validate(value, strict=False)
+        try:
+            return kind.model_validate(value, strict=False)
+        except ValueError:  # Pydantic's message quotes the value, and this one is logged.
+            raise ValueError(f"{kind.__name__} does not accept it") from None
     if issubclass(kind, PurePath):
         return kind(value)
     raise TypeError(f"{kind.__name__} is not plain data")

@@ -88,13 +88,15 @@ class WSGIIdempotencyMiddleware:
                 body.read_from(environ["wsgi.input"], to_end=environ.get("wsgi.input_terminated", False))
                 environ.update({"wsgi.input": body.stream(), "CONTENT_LENGTH": str(body.size)})
                 environ.pop("HTTP_TRANSFER_ENCODING", None)
-                if of_flask:
-                    environ[EXCHANGE] = exchange
-                else:
+                if not of_flask:
                     exchange.reserve(self._layer.scope(WSGIRequest(environ)))
                     environ["wsgi.input"] = body.stream()
         except RefusedError as error:
             exchange.refuse(error)
+        # Flask reserves the key, or gives the refusal, once it has authenticated the caller. A body that was
+        # refused part-way is not fit for it to read.
+        if of_flask and (exchange.answer is None or exchange.body is None):
+            environ[EXCHANGE], exchange.withheld, exchange.answer = exchange, exchange.answer, None
         if exchange.answer is None:
             call = _Call(exchange, start_response)
             chunks = RecordedChunks(exchange, call.start(self.app, environ), then=call.close)
