@@ -22,7 +22,7 @@ from askonce.idempotency.claim import active
 from askonce.idempotency.errors import RefusedError, RequestIncompleteError
 from askonce.idempotency.exchange import Exchange, Layer, Options
 from askonce.idempotency.responses import Response
-from askonce.idempotency.rules import KeyPolicy
+from askonce.idempotency.scopes import HeaderScope
 from askonce.idempotency.stores import Store
 
 #: Where the request's `Exchange` is in the ASGI scope. It holds None if the request passes through.
@@ -54,6 +54,8 @@ class IdempotencyMiddleware:
     ) -> None:
         self.app = app
         self._layer = Layer(store, scope, **options)
+        self._by_header = scope if isinstance(scope, HeaderScope) else None
+        self._wanted = _WANTED.union(self._by_header.raw_names if self._by_header else ())
         self._tune_gc = tune_gc
         self._table: RouteTable | None = None
         self._introduced = False
@@ -65,13 +67,13 @@ class IdempotencyMiddleware:
             return await self.app(scope, receive, send)
         headers: dict[bytes, bytes] = {}
         for name, value in scope["headers"]:
-            if name in _WANTED:
+            if name in self._wanted:
                 headers[name] = headers[name] + b"," + value if name in headers else value
         method, path = scope["method"], _route_path(scope)
         found = self._table.find(method, path, headers.get(b"host", b"")) if self._table else UNKNOWN
         marker = self._layer.patterns.over(found.marker, method, path)
         outer = scope.setdefault(EXCHANGE, None)
-        if marker.policy(method) is KeyPolicy.IGNORED or not found.routed:
+        if not marker.covers(method) or not found.routed:
             return await self.app(scope, receive, send)
         if outer is not None:
             raise RuntimeError(f"Two idempotency layers cover {path}. Mark it read_only in the outer one.")
@@ -94,6 +96,8 @@ class IdempotencyMiddleware:
                     await _read(body, receive)
                     if found.deferred:
                         scope[ROUTES] = self._table
+                    elif self._by_header:
+                        await exchange.areserve(self._by_header.of_raw(headers))
                     else:
                         caller = self._layer.scope(Request(scope, _Call(exchange, receive, send).receive))
                         await exchange.areserve(await caller if hasattr(caller, "__await__") else caller)

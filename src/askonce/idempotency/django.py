@@ -21,7 +21,6 @@ from askonce.idempotency.errors import RefusedError
 from askonce.idempotency.exchange import Exchange, Layer
 from askonce.idempotency.leases import Command
 from askonce.idempotency.routes import marker_of
-from askonce.idempotency.rules import KeyPolicy
 from askonce.idempotency.scopes import Scope
 from askonce.idempotency.streams import AsyncRecordedChunks, RecordedChunks
 from askonce.idempotency.wsgi import admit
@@ -107,7 +106,7 @@ class IdempotencyMiddleware:
 
     def _admit(self, request: Any, view: Any) -> Exchange | None:
         marker = self._layer.patterns.over(marker_of(view, request.method), request.method, request.path_info)
-        if marker.policy(request.method) is KeyPolicy.IGNORED:
+        if not marker.covers(request.method):
             return None
         query = request.META.get("QUERY_STRING", "").encode(errors="surrogateescape")
         exchange = Exchange(self._layer, marker, request.method, quote(request.path).encode(), query)

@@ -10,7 +10,7 @@ from askonce.idempotency.asgi import EXCHANGE, ROUTES, IdempotencyMiddleware
 from askonce.idempotency.asgi_routes import RESERVES, RouteTable, routed_app
 from askonce.idempotency.exchange import Exchange
 from askonce.idempotency.routes import Patterns
-from askonce.idempotency.rules import MAX_KEY_LENGTH, KeyPolicy
+from askonce.idempotency.rules import MAX_KEY_LENGTH
 
 _HEADER = {
     "name": "Idempotency-Key",
@@ -82,9 +82,9 @@ def document(app: Any, patterns: Patterns, prefix: str = "") -> None:
         for path, operations in schema.get("paths", {}).items():
             for method in _METHODS.intersection(operations):
                 verb = method.upper()
-                policy = patterns.over(table.by_template(verb, path), verb, prefix + path).policy(verb)
-                if policy is not KeyPolicy.IGNORED:
-                    _add_header(operations[method], required=policy is KeyPolicy.REQUIRED)
+                marker = patterns.over(table.by_template(verb, path), verb, prefix + path)
+                if marker.covers(verb):
+                    _add_header(operations[method], required=not marker.optional)
         return schema
 
     app.openapi = openapi  # type: ignore[method-assign]

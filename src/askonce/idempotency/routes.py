@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from askonce.idempotency.rules import KeyPolicy, policy_for
+from askonce.idempotency.rules import WRITE_METHODS
 
 H = TypeVar("H")
 _ATTRIBUTE = "_askonce_marker"
@@ -34,11 +34,11 @@ class Marker:
             self.transactional or other.transactional,
         )
 
-    def policy(self, method: str) -> KeyPolicy:
-        for_writes = KeyPolicy.OPTIONAL if self.optional else KeyPolicy.REQUIRED
+    def covers(self, method: str) -> bool:
+        """Whether the layer looks at a request's key."""
         if self.writes is None or method == "OPTIONS":  # A browser's preflight cannot carry a key.
-            return policy_for(method, None, for_writes=for_writes)
-        return for_writes if self.writes else KeyPolicy.IGNORED
+            return method in WRITE_METHODS
+        return self.writes
 
 
 UNMARKED = Marker()

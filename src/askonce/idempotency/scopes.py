@@ -1,10 +1,8 @@
 """Whose key it is. Two callers who send the same key must never meet."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from uuid import UUID
-
-from starlette.requests import Request
 
 from askonce.idempotency.errors import ScopeRequiredError
 
@@ -35,24 +33,31 @@ def by_header(*names: str) -> Callable[[Any], Scope]:
     """
     if not names or not all(isinstance(name, str) and name.strip() for name in names):
         raise ValueError("by_header needs the name of at least one header.")
-    wanted = [name.strip().lower() for name in names]
-    raw_names = [name.encode() for name in wanted]
+    return HeaderScope(names)
 
-    def scope(request: Any) -> Scope:
-        # A repeated header counts whole, whichever of its values the application reads. WSGI joins them.
-        if type(request) is Request:
-            found = dict.fromkeys(raw_names, "")
-            for name, value in request.scope["headers"]:
-                if name in found:
-                    found[name] += ("," if found[name] else "") + value.decode("latin-1")
-            values = list(found.values())
-        else:
-            values = [request.headers.get(name) for name in wanted]
+
+class HeaderScope:
+    """A repeated header counts whole, whichever of its values the application reads."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = [name.strip() for name in names]
+        self.raw_names = [name.lower().encode() for name in self._names]
+
+    def __call__(self, request: Any) -> Scope:
+        headers = request.headers
+        if hasattr(headers, "getlist"):
+            return self._complete([",".join(headers.getlist(name)) for name in self._names])
+        return self._complete([headers.get(name) for name in self._names])  # WSGI has joined them.
+
+    def of_raw(self, headers: Mapping[bytes, bytes]) -> Scope:
+        """The same from headers that are already joined, which spares ASGI a `Request` for each write."""
+        return self._complete([headers.get(name, b"").decode("latin-1") for name in self.raw_names])
+
+    def _complete(self, values: list[str]) -> Scope:
         if not all(values):
-            raise ScopeRequiredError(f"Send {' and '.join(names)}: an idempotency key belongs to one caller.")
+            names = " and ".join(self._names)
+            raise ScopeRequiredError(f"Send {names}: an idempotency key belongs to one caller.")
         return values
-
-    return scope
 
 
 def from_dependency(request: Any) -> Scope:

@@ -14,7 +14,6 @@ from askonce.idempotency.claim import active
 from askonce.idempotency.errors import RefusedError
 from askonce.idempotency.exchange import Exchange, Layer, Options
 from askonce.idempotency.routes import UNMARKED, Marker
-from askonce.idempotency.rules import KeyPolicy
 from askonce.idempotency.stores import Store
 from askonce.idempotency.streams import RecordedChunks
 
@@ -77,7 +76,7 @@ class WSGIIdempotencyMiddleware:
         method = environ["REQUEST_METHOD"]
         of_flask = self._flask_marker(environ)
         marker = self._layer.patterns.over(of_flask or UNMARKED, method, _path(environ))
-        if marker.policy(method) is KeyPolicy.IGNORED:
+        if not marker.covers(method):
             return self.app(environ, start_response)
 
         path = quote((environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")).encode("latin-1"))
