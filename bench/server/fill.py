@@ -22,7 +22,7 @@ SERVICES = ("api", "billing", "checkout", "search", "mailer", "ledger", "gateway
 
 
 def fill(askonce, sources, count):
-    """`count` Actions over the last 30 days, each with a live key. A tenth are open; the rest were approved."""
+    """`count` Actions over the last 30 days, each with a live key. A tenth are open, the rest approved."""
     choices = random.Random(count)
     with closing(Database(askonce.database_url)) as database:
         hashes = [credentials.hash_of(caller.secret) for caller in (askonce.person, *sources)]

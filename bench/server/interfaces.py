@@ -29,9 +29,8 @@ def main(options):
             )
             for name in small:
                 times = 3 if name.startswith("CLI") else 9
-                print(
-                    f"  {name:34} {median_ms(small[name], times=times):7.1f} ms {median_ms(large[name], times=times):7.1f} ms"
-                )
+                figures = (f"{median_ms(calls[name], times=times):7.1f} ms" for calls in (small, large))
+                print(f"  {name:34}", *figures)
             _after_many_repeats(askonce, admin)
             askonce.server.stop()
             print(f"  {'start-up, until it answers':34} {elapsed_ms(askonce.server.start):7.1f} ms")

@@ -49,9 +49,7 @@ async def _measure(askonce, other_server):
             await reader.readuntil(b'"status":"resolved"')
             delays_ms.append((time.perf_counter() - sent_at) * 1000)
         median, p99 = statistics.median(delays_ms), statistics.quantiles(delays_ms, n=100)[98]
-        print(
-            f"  from sending a decision to {name} until its waiter has it: median {median:.1f} ms, p99 {p99:.1f} ms"
-        )
+        print(f"  a decision sent to {name} reaches its waiter: median {median:.1f} ms, p99 {p99:.1f} ms")
     for _, writer in polls:
         writer.close()
 

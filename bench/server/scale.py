@@ -49,6 +49,7 @@ def _reads(askonce):
         "all open": "/?view=open",
         "outcome unknown": "/?view=unknown",
         "history": "/?view=history",
+        "one Source, none match": f"/?view=history&status=expired&source={source.id}",
         "history, none match": "/?view=history&status=cancelled",
         "one priority": "/?view=open&priority=high",
         "one Source": f"/?view=open&source={source.id}",

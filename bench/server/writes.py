@@ -16,9 +16,7 @@ def main(options):
                 results = _rounds(askonce, yardstick, connections, options)
                 for name, result in results.items():
                     share = result.rate / results["no storage"].rate
-                    print(
-                        f"  {name:12} {share:5.0%}  {result}, p99/median {result.p99_ms / result.median_ms:.1f}"
-                    )
+                    print(f"  {name:12} {share:5.0%}  {result} ({result.p99_ms / result.median_ms:.1f}x)")
 
 
 def _rounds(askonce, yardstick, connections, options):

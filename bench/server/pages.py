@@ -1,4 +1,4 @@
-"""How long the Action page takes on large and awkward content: `python -m bench.inbox`."""
+"""How long the Action page takes on large and awkward content."""
 
 import random
 import statistics
@@ -91,6 +91,7 @@ def pages(server, reader):
     )
 
 
-if __name__ == "__main__":
+def main(options):
+    print("\nsqlite, the Action page")
     with TemporaryDirectory() as scratch, EmbeddedServer(Path(scratch)) as server:
         pages(server, Visitor(server, new_person(server)))
