@@ -36,7 +36,8 @@ def test_only_what_is_old_and_settled_and_not_replayed_is_deleted(database_url, 
         data(source.report(approved(source.ask(title="finished"))))
         late, running = source.ask(title="closed lately"), approved(source.ask(title="running"))
         long_key = {"Idempotency-Key": "gate", "Idempotency-Key-TTL": str(90 * DAY)}
-        data(source.report(approved(data(source.post("/v1/actions", GATE, headers=long_key)))))
+        data(source.claim(gate := approved(data(source.post("/v1/actions", GATE, headers=long_key)))))
+        data(source.report(gate, worker_id="worker-1"))
         data(source.claim(running, lease_seconds=DAY))
         server.advance_clock(2)
         everything = remaining(source)
