@@ -15,11 +15,15 @@ from askonce.extras import needs_extra
 
 with needs_extra("postgres", "PostgreSQL"):
     import psycopg
+    from psycopg.adapt import PyFormat, Transformer
     from psycopg.conninfo import conninfo_to_dict
+    from psycopg.pq import ExecStatus
+    from psycopg.pq.abc import PGresult
 
 _CHANNEL = "askonce"
 _TOPICS_PER_NOTIFY = 100  # A payload is under 8,000 bytes.
 _LISTEN_IDLE_SECONDS = 0.5
+_MOST_ROWS_FOR_ONE_PLAN = 50_000
 _CONNECT_DEFAULTS = {
     "application_name": "askonce",
     "connect_timeout": 5,
@@ -46,8 +50,7 @@ _WRITER_SETTINGS = """
     SET plan_cache_mode = force_generic_plan;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 """
-# The right plan for a filtered list depends on its values.
-_READER_SETTINGS = "SET default_transaction_read_only = on; SET plan_cache_mode = force_custom_plan;"
+_READER_SETTINGS = "SET default_transaction_read_only = on;"
 _FROM_JSON = {str: "r->>{}", int: "(r->>{})::bigint", bytes: "decode(r->>{}, 'base64')"}
 
 
@@ -66,16 +69,34 @@ class PostgresConnection(Connection):
             # The driver's message quotes the URL, password included.
             raise ValueError("The PostgreSQL URL is malformed; percent-encode its password.") from None
         try:
-            self.driver = psycopg.connect(autocommit=True, prepare_threshold=2, **options)  # type: ignore[arg-type]
+            self.driver = psycopg.connect(autocommit=True, prepare_threshold=None, **options)  # type: ignore[arg-type]
         except psycopg.Error as error:
             raise UnavailableError(f"Cannot connect to PostgreSQL: {error}") from error
-        self._cursor = psycopg.RawCursor(self.driver)
+        self._libpq = self.driver.pgconn
+        self._adapter = Transformer(self.driver)
+        # A writer's statements are a small, fixed set. A reader's vary, and are planned for their values.
+        self._prepared: dict[tuple[str, tuple[int, ...]], bytes] | None = {} if writes else None
+        self._rows_seen, self._replan_at = 0, 64
         self._execute_script(_SETTINGS + (_WRITER_SETTINGS if writes else _READER_SETTINGS))
 
     def execute(self, sql: str, *values: object) -> list[Row]:
+        # On libpq's blocking calls. A cursor gives up the GIL several times for each statement, and beside a
+        # busy event loop, waiting to get it back costs more than the statement does.
         try:
-            self._cursor.execute(_numbered(sql), values)
-            return self._cursor.fetchall() if self._cursor.rownumber is not None else []
+            parameters = self._adapter.dump_sequence(values, [PyFormat.AUTO] * len(values))
+            types, formats = self._adapter.types or (), self._adapter.formats
+            if self._prepared is None:
+                result = self._libpq.exec_params(_numbered(sql), parameters, types, formats)
+            else:
+                if (name := self._prepared.get((sql, types))) is None:
+                    name = b"askonce_%d" % len(self._prepared)
+                    _checked(self._libpq.prepare(name, _numbered(sql), types))
+                    self._prepared[sql, types] = name
+                result = self._libpq.exec_prepared(name, parameters, formats)  # type: ignore[arg-type]
+            if not _checked(result).ntuples:
+                return []
+            self._adapter.set_pgresult(result)
+            return self._adapter.load_rows(0, result.ntuples, tuple)
         except psycopg.Error as error:
             raise self._translate(error) from None
 
@@ -84,8 +105,16 @@ class PostgresConnection(Connection):
     ) -> list[Row]:
         if not rows:
             return []
+        self._replan_if_grown(len(rows))
         # One JSON value costs far less Python time than an array for each column.
         return self.execute(_with_batch(sql, columns), msgspec.json.encode(rows).decode(), *values)
+
+    def _replan_if_grown(self, rows: int) -> None:
+        """A plan made for an empty table may read all of an index. Plan again as the traffic doubles."""
+        self._rows_seen += rows
+        if self._prepared and self._rows_seen >= self._replan_at:
+            self._replan_at = self._rows_seen + min(self._rows_seen, _MOST_ROWS_FOR_ONE_PLAN)
+            self._execute_script("DISCARD PLANS")
 
     def lock(self, names: Iterable[str]) -> None:
         if ids := sorted({_lock_id(name) for name in names}):
@@ -135,6 +164,12 @@ class PostgresConnection(Connection):
         if isinstance(error, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction):
             return UnavailableError(message)
         return DatabaseError(message)
+
+
+def _checked(result: PGresult) -> PGresult:
+    if result.status == ExecStatus.FATAL_ERROR:
+        raise psycopg.errors.error_from_result(result)
+    return result
 
 
 @lru_cache(maxsize=512)

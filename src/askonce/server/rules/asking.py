@@ -201,7 +201,7 @@ def _patched(name: str, value: Any) -> Any:
 
 def _check_content(content: Content, caller: SourceCaller) -> None:
     if content.subject and len(canonical_json(content.subject)) > MAX_SUBJECT_BYTES:
-        raise invalid("subject", f"is over {MAX_SUBJECT_BYTES // 1024} KiB; name the large part by its hash.")
+        raise invalid("subject", f"is over {MAX_SUBJECT_BYTES // 1024} KiB; name a large part by its hash.")
     if (
         content.approval_policy
         and content.approval_policy.allow_source_override
