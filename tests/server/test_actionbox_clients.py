@@ -3,14 +3,12 @@
 import json
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import actionbox
 import pytest
 
-from tests.support.programs import eventually
-from tests.support.server import OPTIONS, data, http, new_person
+from tests.support.server import OPTIONS, answered_by, data, http, new_person
 
 
 @pytest.fixture
@@ -28,16 +26,6 @@ def cli(server, tmp_path):
         return done.stdout
 
     return run
-
-
-def answered_by(person, source, asking, **answer):
-    """The result of `asking()`, which blocks until the person has answered."""
-    with ThreadPoolExecutor() as pool:
-        result = pool.submit(asking)
-        eventually(lambda: result.done() or data(source.get("/v1/source/actions", status="open")))
-        for action in data(source.get("/v1/source/actions", status="open")):
-            data(person.decide(action, **answer))
-        return result.result()
 
 
 def public_keys(server):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import httpx2
@@ -115,6 +116,16 @@ def new_person(server, *, is_admin=False):
     email = unique("admin" if is_admin else "reviewer") + "@example.com"
     added = server.add_user(email, is_admin=is_admin)
     return Caller(server.url, added.token, id=added.id, email=email, invite_url=added.invite_url)
+
+
+def answered_by(person, source, asking, **answer):
+    """The result of `asking()`, which blocks until the person has answered."""
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(asking)
+        eventually(lambda: result.done() or data(source.get("/v1/source/actions", status="open")))
+        for action in data(source.get("/v1/source/actions", status="open")):
+            data(person.decide(action, **answer))
+        return result.result()
 
 
 class ServerProcess:
