@@ -83,7 +83,7 @@ class Reviewer:
 
 
 class Sandbox:
-    """One Source and one reviewer on `server`. `client` has the Source's live key, as production code does."""
+    """One Source and one reviewer on `server`. `client` has the live key, as production code does."""
 
     def __init__(
         self, server: "EmbeddedServer", name: str = "tests", email: str = "reviewer@example.com"

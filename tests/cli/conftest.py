@@ -35,6 +35,8 @@ def cli(box):  # noqa: F811
 def spawn():
     """Starts `askonce` as a real process, in a process group that is ended with the test."""
     started = []
+    # A test run in the background ignores SIGINT, and its children would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def start(*arguments, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
@@ -42,6 +44,7 @@ def spawn():
         return started[-1]
 
     yield start
+    signal.signal(signal.SIGINT, before)
     for process in started:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -176,8 +176,8 @@ def test_bash_completes_options_and_open_actions(box):
     box.client.cancel(box.client.create("Closed"))
     action = box.client.create("Open")
     script = """eval "$(askonce completion bash)"
-    complete_last() { COMP_WORDS=("$@"); COMP_CWORD=2; COMPREPLY=(); _askonce_completion askonce; echo $COMPREPLY; }
-    complete_last askonce gate --dedu; complete_last askonce cancel act_"""
+    complete_last() { COMP_WORDS=("$@"); COMP_CWORD=2; _askonce_completion askonce; echo $COMPREPLY; }
+    (complete_last askonce gate --dedu); (complete_last askonce cancel act_)"""
     assert subprocess.check_output(["bash", "-c", script], text=True).split() == ["--dedupe-key", action.id]
 
 

@@ -52,11 +52,17 @@ def test_by_default_only_a_persons_live_yes_passes(box):
         played = tester.decide(tester.create("Ship?", options=OPTIONS), "approve")
     rejected = box.reviewer.client.decide(box.client.create("Ship?", options=OPTIONS), "reject")
     cleared = box.client.resolve(box.client.create("Disk full"))
+    denied = box.reviewer.client.decide(box.client.create("Ship?", options=["allow", "deny"]), "deny")
+    noticed = box.reviewer.client.decide(box.client.create("Read me"))
     keys = box.client.receipt_keys()
+    with pytest.raises(InvalidReceipt, match="not by a person"):
+        verify_receipt(cleared.receipt, keys, allow_rejection=True)
     for action, allowance in [
         (played, {"environment": "test"}),
         (rejected, {"allow_rejection": True}),
-        (cleared, {"allow_machine": True}),
+        (cleared, {"allow_machine": True, "allow_rejection": True}),
+        (denied, {"option_id": "deny"}),
+        (noticed, {"allow_rejection": True}),
     ]:
         with pytest.raises(InvalidReceipt):
             verify_receipt(action.receipt, keys)

@@ -28,15 +28,17 @@ def verify_receipt(
     allow_machine: bool = False,
     allow_rejection: bool = False,
 ) -> Receipt:
-    """The receipt's claims, if it is genuine and records a person's live decision that was not a no.
+    """The receipt's claims, if it is genuine and records a person's live approval, or choice of `option_id`.
 
     A genuine receipt may be for anything, so say what it must be for: `subject`, `action_id` and so on.
     """
     claims = _signed_claims(receipt or "", keys)
     if claims.resolved_by_type != "user" and not allow_machine:
         raise InvalidReceipt(f"The decision was made by the {claims.resolved_by_type}, not by a person.")
-    if claims.rejected and not allow_rejection:
-        raise InvalidReceipt("The receipt records a rejection.")
+    if not allow_rejection and (claims.rejected or not (option_id or claims.approved)):
+        raise InvalidReceipt(
+            "The receipt records no approval. If another option clears the work, give option_id."
+        )
     required = {
         "environment": environment,
         "subject": subject,

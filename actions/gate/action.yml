@@ -1,0 +1,82 @@
+name: askonce gate
+description: Run a script once, after a person approves it. Re-running the job asks nobody again.
+
+inputs:
+  url:
+    description: The askonce server.
+    required: true
+  token:
+    description: A Source's live key.
+    required: true
+  title:
+    description: The question.
+    required: true
+  run:
+    description: The bash script to run once it is approved. Reviewers see it, so keep secrets in `env`.
+    required: true
+  name:
+    description: Tells this gate from others in the same job, or in other legs of a matrix.
+  key:
+    description: Names the piece of work. By default the repository, run, job and name, and never the attempt.
+  subject:
+    description: What is approved, as name=value lines. The repository and commit are added.
+  description:
+    description: More about the question, in Markdown.
+  files:
+    description: Files to show, one path a line.
+  dedupe-key:
+    description: A newer run with the same value replaces this question.
+  reviewers:
+    description: Who may answer, one email address a line.
+  approvals:
+    description: How many of the reviewers must approve.
+  requested-by:
+    description: The email address of the person who asked, who may not approve.
+  timeout:
+    description: How long to wait. Then the step fails and the question stays open for a re-run.
+    default: 1h
+  expires-in:
+    description: When the question closes unanswered. By default 7d.
+  attempt:
+    description: Raise it to ask afresh, under a fixed `key`, after a failure or a rejection.
+  working-directory:
+    description: Where to run the script.
+    default: .
+
+outputs:
+  result:
+    description: >-
+      done, already_done, failed, interrupted, rejected, not_answered, superseded, running_elsewhere,
+      outcome_unknown, failed_earlier, still_open or error.
+    value: ${{ steps.gate.outputs.result }}
+  action-id:
+    description: The Action's id.
+    value: ${{ steps.gate.outputs.action-id }}
+  review-url:
+    description: The Action's page.
+    value: ${{ steps.gate.outputs.review-url }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: "3.12"
+        update-environment: false
+    - name: Install askonce
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/askonce"
+        cd "$GITHUB_ACTION_PATH/../.."
+        "$RUNNER_TEMP/askonce/bin/pip" install --quiet --constraint constraints.txt .
+    - id: gate
+      name: Ask, wait and run
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      # Inputs travel as data, so no title or branch name is ever read as shell.
+      env:
+        ASKONCE_GATE_INPUTS: ${{ toJSON(inputs) }}
+      run: exec "$RUNNER_TEMP/askonce/bin/python" "$GITHUB_ACTION_PATH/gate.py"

@@ -1,0 +1,33 @@
+export class AskonceError extends Error {
+  name = this.constructor.name;
+}
+
+/** The server refused the request. `code` says why. */
+export class ApiError extends AskonceError {
+  constructor(message, code, details = {}) {
+    super(message);
+    this.code = code;
+    this.details = details;
+  }
+}
+
+/** No usable answer, even after retries. A write may have happened: repeat it with `idempotencyKey`. */
+export class Unavailable extends ApiError {
+  constructor(message, idempotencyKey) {
+    super(message, "UNAVAILABLE");
+    this.idempotencyKey = idempotencyKey;
+  }
+}
+
+/** The answer, or the lack of one, does not clear the work. */
+export class DoNotRun extends AskonceError {
+  constructor(message, action) {
+    super(message);
+    this.action = action;
+  }
+}
+
+export class Rejected extends DoNotRun {}
+export class Superseded extends DoNotRun {}
+export class NotAnswered extends DoNotRun {}
+export class StillOpen extends NotAnswered {}

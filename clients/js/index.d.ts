@@ -1,0 +1,186 @@
+export type Json = string | number | boolean | null | Json[] | { [name: string]: Json };
+export type JsonObject = { [name: string]: Json };
+export type Priority = "low" | "normal" | "high" | "urgent";
+export type OutcomeStatus = "success" | "failed";
+
+export interface Option {
+  id: string;
+  label: string;
+  style?: "default" | "primary" | "destructive";
+  sort_order?: number;
+}
+
+export type Field = { label: string } & (
+  | { type: "boolean"; true_label?: string; false_label?: string }
+  | { type: "single_choice"; options: Option[] }
+  | { type: "multi_choice"; options: Option[]; min_selections?: number; max_selections?: number }
+  | { type: "text"; placeholder?: string; multiline?: boolean; min_length?: number; max_length?: number }
+  | { type: "integer" | "number"; min?: number; max?: number; step?: number; unit?: string }
+  | { type: "rating"; min?: number; max?: number; low_label?: string; high_label?: string }
+);
+export type Interaction =
+  | Field
+  | { type: "form"; label: string; fields: (Field & { id: string; required?: boolean })[] };
+
+export type Answer =
+  | { type: "boolean"; value: boolean }
+  | { type: "single_choice" | "text"; value: string }
+  | { type: "multi_choice"; value: string[] }
+  | { type: "integer" | "number" | "rating"; value: number }
+  | { type: "form"; values: JsonObject };
+
+export type ContextBlock = { title?: string } & (
+  | { type: "key_value"; items: Record<string, string | number | boolean | null> }
+  | { type: "code" | "diff" | "logs" | "command"; content: string; language?: string }
+  | { type: "json"; value: Json }
+  | { type: "metrics"; items: { label: string; value: string | number; unit?: string }[] }
+  | { type: "links"; items: { label: string; url: string }[] }
+);
+
+export interface ApprovalPolicy {
+  mode: "any" | "all" | "quorum";
+  required_approvals?: number;
+  approval_option_id?: string;
+  rejection_option_id?: string;
+  allow_source_override?: boolean;
+}
+
+export interface ActionInput {
+  title: string;
+  description?: string;
+  priority?: Priority;
+  options?: Option[];
+  interaction?: Interaction;
+  /** The exact thing to be done. It is shown verbatim and signed into the receipt. */
+  subject?: JsonObject;
+  context?: ContextBlock[];
+  decision_class?: string;
+  decision_context?: JsonObject;
+  open_url?: string;
+  metadata?: JsonObject;
+  dedupe_key?: string;
+  callback_url?: string;
+  expires_at?: string | Date;
+  /** Seconds. Unlike a computed `expires_at`, it is the same when the program runs again. */
+  expires_in?: number;
+  on_expire?: { type: "return_expired" } | { type: "resolve"; response: Answer; reason?: string };
+  visibility?: "workspace" | "restricted";
+  assignee_email?: string;
+  assignee_user_id?: string;
+  reviewer_emails?: string[];
+  reviewer_user_ids?: string[];
+  approval_policy?: ApprovalPolicy;
+  requested_by?: string | string[];
+}
+
+export interface Actor {
+  type: "user" | "source" | "system";
+  id: string | null;
+  name: string | null;
+}
+
+export interface OutcomeDetails {
+  duration_ms?: number | null;
+  rollback?: boolean;
+  reason_code?: string | null;
+  note?: string;
+}
+
+export interface Outcome extends Required<OutcomeDetails> {
+  id: string;
+  action_id: string;
+  status: OutcomeStatus;
+  reported_by: Actor;
+  created_at: string;
+}
+
+export interface Action {
+  id: string;
+  status: "open" | "resolved" | "cancelled" | "expired";
+  source_id: string;
+  environment: "live" | "test";
+  action_version: number;
+  fingerprint: string;
+  content_fingerprint: string;
+  occurrence_count: number;
+  title: string;
+  description: string;
+  priority: Priority;
+  options: Option[];
+  interaction: Interaction | null;
+  subject: JsonObject | null;
+  context: ContextBlock[];
+  approval_policy: ApprovalPolicy | null;
+  dedupe_key: string | null;
+  metadata: JsonObject;
+  response: Answer | null;
+  resolution_option_id: string | null;
+  resolution_reason: string | null;
+  resolved_by_type: Actor["type"] | null;
+  closed_by: Actor | null;
+  receipt: string | null;
+  outcome: Outcome | null;
+  created_at: string;
+  updated_at: string;
+  expires_at: string | null;
+  resolved_at: string | null;
+  closed_at: string | null;
+  review_url: string;
+}
+
+/** Every duration is in seconds. */
+export interface ClientOptions {
+  /** Default: ASKONCE_URL. */
+  url?: string;
+  /** A Source key. Default: ASKONCE_KEY. */
+  key?: string;
+  /** For one try. Default: 15. */
+  timeout?: number;
+  retry?: { attempts?: number; maxSeconds?: number; firstPause?: number; maxPause?: number };
+}
+export interface CallOptions {
+  signal?: AbortSignal;
+}
+export interface CreateOptions extends CallOptions {
+  /** Seconds to remember the key: 24 hours by default, 90 days at most. */
+  keyTtl?: number;
+}
+export interface WaitOptions extends CallOptions {
+  /** Seconds. By default, until the Action closes. */
+  timeout?: number;
+}
+
+export class Client {
+  constructor(options?: ClientOptions);
+  /** Opens an Action. The same `key` and input again gives the first response; without one, a key is made. */
+  create(input: ActionInput, key?: string, options?: CreateOptions): Promise<Action & { idempotent_replay: boolean }>;
+  get(action: Action | string, options?: CallOptions): Promise<Action>;
+  /** The Action once it is closed, however it closed. Throws `Superseded`, or `StillOpen` at the timeout. */
+  wait(action: Action | string, options?: WaitOptions): Promise<Action>;
+  /** Creates and waits. Resolves only if a person answered, and not with a no; otherwise throws `DoNotRun`. */
+  ask(
+    input: ActionInput,
+    key?: string,
+    options?: CreateOptions & WaitOptions & { onAsked?: (action: Action) => unknown },
+  ): Promise<Action & { response: Answer }>;
+  /** Given an Action, cancels only if its content is still the same. */
+  cancel(action: Action | string, options?: CallOptions & { reason?: string; key?: string }): Promise<Action>;
+  /** Records what came of a resolved Action. The first outcome is final. */
+  outcome(action: Action, status: OutcomeStatus, details?: OutcomeDetails, options?: CallOptions): Promise<Outcome>;
+}
+
+export class AskonceError extends Error {}
+export class ApiError extends AskonceError {
+  code: string;
+  details: JsonObject;
+}
+export class Unavailable extends ApiError {
+  idempotencyKey?: string;
+}
+export class DoNotRun extends AskonceError {
+  action: Action;
+}
+export class Rejected extends DoNotRun {}
+export class Superseded extends DoNotRun {}
+export class NotAnswered extends DoNotRun {}
+export class StillOpen extends NotAnswered {}
