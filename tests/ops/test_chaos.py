@@ -29,6 +29,6 @@ def test_the_checker_catches_a_broken_server(name, tmp_path):
     with EmbeddedServer(tmp_path, run.variables(database_url)) as server:
         source, people = run.accounts(server)
         with breakage():
-            plan = run.Plan(operations=500, kills=0, clients=4)
+            plan = run.Plan(operations=1000, kills=0, clients=4)
             result = run.exercise(plan, server.url, database_url, source, people, Faults([], None, 1, 0))
     assert result.violations[promise]
