@@ -11,7 +11,8 @@ from askonce.idempotency import close_stores, idempotent
 from bench.layer.rig import STORES, Rig, first_time, replays
 from bench.wrk import interleaved
 
-# Each peer with the stores that it has, and its header for a replay.
+# Each peer with the stores that it has, and its header for a replay. On Redis, fastapi-idempotency-key loses
+# the fingerprint and answers every replay with 422, so it has no correct answers to compare there.
 PEERS = {
     "idemkit": (("redis", "postgresql"), "idempotency-replayed"),
     "fastapi-idempotency-key": (("redis", "sqlite"), "idempotency-replayed"),

@@ -88,7 +88,9 @@ class Ledger:
         self._start()
 
     def _start(self) -> None:
-        self.writer: BatchWriter[Job, Answer] = BatchWriter(self._apply, name="askonce-keys")
+        self.writer: BatchWriter[Job, Answer] = BatchWriter(
+            self._apply, name="askonce-keys", max_batch=self.store.batch_size
+        )
         self._process, self._serial = secrets.token_hex(10), count()
         self._quiet, self._short_cut_taken = True, False
 

@@ -11,6 +11,8 @@ class Store(ABC):
 
     #: Whether a handler can write its result to this store inside its own transaction.
     supports_transactions = False
+    #: The most requests whose commands go in one `apply`.
+    batch_size = 128
 
     @abstractmethod
     def apply(self, commands: Sequence[Command]) -> Sequence[Reply | Exception]:

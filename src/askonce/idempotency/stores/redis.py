@@ -72,6 +72,9 @@ _unpack_record = msgspec.msgpack.Decoder(Record).decode
 
 
 class RedisStore(Store):
+    # Redis has no commit to share out. With smaller batches it works on one while Python serves the last.
+    batch_size = 32
+
     def __init__(self, url: str) -> None:
         self._url = url
         self._node = redis.Redis.from_url(url, **_options())
@@ -103,6 +106,7 @@ class RedisStore(Store):
             return None
         reply = None
         try:
+            # redis-py has no public way to wait for a reply. Without the socket, the writer does the work.
             if (socket := getattr(connection, "_sock", None)) is not None:
                 connection.send_command("EVALSHA", _SHA, *_arguments([command]))
                 if await _readable(socket.fileno()):
