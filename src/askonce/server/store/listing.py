@@ -22,16 +22,17 @@ class Filter:
         #: Every index for lists is ordered by id within one status, so each of these is searched apart.
         self.statuses: tuple[Status, ...] = get_args(Status)
         self._has_own_index = False
-        self.conditions = ["environment = ?"]
-        self.values: list[object] = [environment]
+        self._scope: tuple[str, list[object]] = ("environment = ?", [environment])
         if source_id:
-            self.add("source_id = ?", source_id)
+            self._scope = ("environment = ? AND source_id = ?", [environment, source_id])
+        self._conditions: list[str] = []
+        self._values: list[object] = []
         if isinstance(caller, PersonCaller) and not caller.person.is_admin:
             self.add("(is_restricted = 0 OR named_people LIKE ?)", f"%{caller.person.id}%")
 
     def add(self, condition: str, *values: object) -> None:
-        self.conditions.append(condition)
-        self.values += values
+        self._conditions.append(condition)
+        self._values += values
 
     def narrow(self, db: Connection, query: ActionQuery) -> None:
         if query.status:
@@ -47,7 +48,7 @@ class Filter:
             source_ids = [self._source_id] if self._source_id else [source.id for source in sources.every(db)]
             names = [dedupe_name(source_id, self._environment, query.dedupe_key) for source_id in source_ids]
             marks = ", ".join("?" * len(names)) or "NULL"
-            self.add(f"id IN (SELECT id FROM actions WHERE dedupe_name IN ({marks}))", *names)
+            self._scope = (f"dedupe_name IN ({marks})", [*names])  # A name includes its scope.
             self._has_own_index = True
         for word in searchable(query.search).split()[:8]:
             self.add("search_text LIKE ? ESCAPE '!'", "%" + re.sub(r"[!%_]", r"!\g<0>", word) + "%")
@@ -72,10 +73,11 @@ class Filter:
         if self._has_own_index:
             # In a form that no index fits, so that the narrower one is used.
             by_status = [f"status || '' IN ({', '.join(map(repr, self.statuses))})"]
+        scope, scope_values = self._scope
         newest_first = f"ORDER BY id DESC LIMIT {limit:d}"
         parts = (
-            f"SELECT id FROM (SELECT id FROM actions WHERE {' AND '.join([status, *self.conditions])}"
+            f"SELECT id FROM (SELECT id FROM actions WHERE {' AND '.join([scope, status, *self._conditions])}"
             f" {newest_first}) AS part"
             for status in by_status
         )
-        return f"{' UNION ALL '.join(parts)} {newest_first}", self.values * len(by_status)
+        return f"{' UNION ALL '.join(parts)} {newest_first}", [*scope_values, *self._values] * len(by_status)
