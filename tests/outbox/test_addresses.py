@@ -42,6 +42,16 @@ def test_other_spellings_of_loopback_are_recognised(host):
     assert IPv4Address("127.0.0.1") in known_addresses(parse_callback(f"http://{host}/").host)
 
 
+def test_an_international_name_is_spelled_as_browsers_spell_it():
+    assert parse_callback("https://Faß.example./").host == "xn--fa-hia.example"
+
+
+@pytest.mark.parametrize("host", ["a" * 64, "a..b", "a\u200d.example", "[fe80::1%25eth0]"])
+def test_a_host_that_no_resolver_takes_is_refused(host):
+    with pytest.raises(ValueError):  # noqa: PT011
+        parse_callback(f"http://{host}/")
+
+
 def test_the_setting_adds_hosts_and_networks():
     guard = parse_guard(" Hooks.Internal. , 10.2.3.4/16,[::1],\n")
     assert guard.permits("hooks.internal", ip_address("192.168.0.1"))

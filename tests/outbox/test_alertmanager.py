@@ -99,6 +99,16 @@ def test_after_the_hold_down_a_relapse_pages_at_once(server, source, admin, chan
     assert admin.settled(channel) == [("new", "sent")] * 2
 
 
+@pytest.mark.parametrize("until", ["2999-01-01T00:00:00Z", "9999-12-31T23:59:59-23:00"])
+def test_no_window_outlasts_the_hold_down(source, admin, channel, until):
+    _, action = send(source, group("db1", "db2"))
+    send(source, group("db1"))
+    metadata = source.read(action)["metadata"]
+    data(source.patch(action, metadata=metadata | {"hold_down": metadata["hold_down"] | {"until": until}}))
+    send(source, group("db1", "db2"))
+    assert {status for _, status in admin.settled(channel, 3)} == {"sent"}
+
+
 def test_a_huge_group_is_cut_to_fit_and_still_changes(source):
     body = group(*(f"db{number}" for number in range(3000))) | {"groupKey": "k" * 50_000}
     for alert in body["alerts"][:200]:

@@ -1,12 +1,22 @@
 import re
+import threading
 
+import apprise
 import pytest
 
 from tests.support.programs import eventually, free_port
-from tests.support.receiver import Receiver
+from tests.support.receiver import MailServer, Receiver
 from tests.support.server import data, http, message, new_person, new_source, refusal
 
 DAY = 24 * 3600
+
+
+@pytest.fixture(autouse=True)
+def nothing_left_open(source):
+    """A later test's destination would be reminded of it."""
+    yield
+    for action in data(source.get("/v1/source/actions", status="open", limit=100)):
+        source.act(action, "cancel")
 
 
 @pytest.fixture
@@ -36,7 +46,7 @@ def test_repeats_replays_readings_and_tests_tell_nobody(server, source, person, 
         data(source.post("/v1/actions", body | {"metadata": {"used": reading}}))
     data(source.patch(asked, metadata={"used": 99}))
     source.test.ask()
-    new_source(server).ask()
+    new_source(server).ask(expires_in=3600)
     assert admin.settled(channel) == [("new", "sent")]
 
     data(person.decide(asked, allow_repeats=True))
@@ -77,6 +87,34 @@ def test_an_unanswered_action_gets_one_reminder(
     assert admin.settled(channel) == [("new", "sent"), ("reminder", "sent")]
     assert titles(receiver)[1] == "Reminder: Ship build 42?"
     assert source.read(asked)["status"] == ("expired" if expires_in else "open")
+
+
+def test_a_new_destination_is_reminded_of_what_is_already_open(server, source, admin, receiver):
+    source.ask(title="Overdue")
+    data(source.act(source.ask(title="Closed"), "cancel"))
+    source.test.ask(title="A test")
+    server.advance_clock(2 * DAY)
+    source.ask(title="Recent", expires_in=3600)
+    first = admin.listen(receiver, source_id=source.id)
+    assert admin.settled(first) == [("reminder", "sent")]
+    server.advance_clock(2701)
+    admin.settled(first, 2)
+    assert titles(receiver) == ["Reminder: Overdue", "Reminder: Recent"]
+
+    second = admin.listen(receiver, source_id=source.id)
+    assert admin.settled(second) == admin.settled(first) == [("reminder", "sent")] * 2
+
+
+def test_a_reminder_follows_a_deadline_that_moved_while_there_was_no_destination(
+    server, source, admin, channel, receiver
+):
+    asked = source.ask()
+    admin.settled(channel)
+    data(admin.write("DELETE", f"/v1/admin/destinations/{channel['id']}"))
+    data(source.patch(asked, expires_in=3600))
+    again = admin.listen(receiver, source_id=source.id)
+    server.advance_clock(2800)
+    assert admin.settled(again, 1) == [("reminder", "sent")]
 
 
 def test_a_flood_becomes_a_digest_that_misses_nothing(server, source, admin, channel, receiver):
@@ -126,6 +164,51 @@ def test_a_failed_message_is_retried(source, admin):
         assert titles(receiver) == ["Ship build 42?"] * 2
 
 
+def test_a_later_message_covers_one_that_waits_for_its_retry(server, source, admin, channel, receiver):
+    receiver.answers.append(500)
+    source.ask(dedupe_key="ship")
+    failed = admin.failure(channel)
+    postpone = "UPDATE deliveries SET due_at_ms = due_at_ms + 3600000 WHERE id = ?"  # As after a long outage.
+    server.service.database.transact(lambda tx: tx.execute(postpone, failed["id"]))
+    source.ask(dedupe_key="ship", title="Ship build 43?")
+    assert admin.settled(channel) == [("new", "sent"), ("changed", "sent")]
+    assert sum("43" in title for title in titles(receiver)) == 1
+
+
+def test_a_service_slower_than_apprise_expects_gets_one_message(
+    source, admin, channel, receiver, monkeypatch
+):
+    monkeypatch.setattr(apprise.URLBase, "socket_read_timeout", 0.01)
+    receiver.hang()
+    source.ask()
+    receiver.wait_for()
+    threading.Timer(0.2, receiver.release).start()
+    assert admin.settled(channel) == [("new", "sent")]
+    assert len(receiver.received) == 1
+
+
+def test_one_dead_mailbox_does_not_repeat_the_mail_to_the_others(source, admin):
+    class Picky(MailServer):
+        async def handle_RCPT(self, server, session, envelope, address, options):
+            if address.startswith("gone"):
+                return "550 No such user"
+            envelope.rcpt_tos.append(address)
+            return "250 OK"
+
+    with Picky() as mail:
+        team = admin.add(mail.url("gone@example.com,reviewer@example.com"), source_id=source.id)
+        source.ask()
+        failed = admin.failure(team)
+    assert (failed["status"], failed["detail"][:20]) == ("failed", "Only some recipients")
+    assert [letter.recipients for letter in mail.received] == [["reviewer@example.com"]]
+
+
+def test_an_encoded_word_in_a_title_is_not_decoded(source, admin, mail):
+    admin.add(mail.url("reviewer@example.com"), source_id=source.id)
+    source.ask(title="=?utf-8?b?4oCuZXZpbA==?=")
+    assert mail.wait_for()[0]["Subject"].replace("\u200b", "") == "=?utf-8?b?4oCuZXZpbA==?="
+
+
 def test_a_message_that_never_arrived_stays_a_failure(server, source, admin):
     with Receiver(*[500] * 10) as receiver:
         channel = admin.listen(receiver, source_id=source.id)
@@ -166,6 +249,7 @@ def test_a_test_message_reports_what_happened_and_never_the_url(server, admin, r
         admin.add(f"json://{receiver.address}/s3cret"),
         admin.add(f"json://127.0.0.1:{free_port()}/s3cret"),
     )
+    receiver.answers.append((200, {"A malformed header": "makes urllib3 warn"}))
     assert send_test(working) == ("sent", None)
     assert send_test(dead)[1].startswith("Could not connect")
     with Receiver() as elsewhere:
@@ -190,7 +274,7 @@ def test_bad_destinations_are_refused_by_name(admin, source, channel, receiver):
         assert add(url=broken) == (422, "url")
     assert add(url=url, source_id="src_none")[0] == add(url=url, user_id="usr_none")[0] == 404
     admin.add(url + "\n")
-    assert add(url=url)[0] == 409
+    assert add(url=url)[0] == add(url=url, source_id=source.id)[0] == 409
 
 
 def test_own_destinations_keep_to_the_admins_list(source, person, admin, receiver, mail):
@@ -206,6 +290,7 @@ def test_own_destinations_keep_to_the_admins_list(source, person, admin, receive
         f"json://{receiver.address}@127.0.0.2/me",
         f"json://{receiver.address}/me?redirect=yes",
         f"json://{receiver.address}/me?+Host=other",
+        f"json://{receiver.address}/me?%20From=other",
         mail.url(person.email) + "&SMTP=127.0.0.2",
         "syslog://",
     ):

@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import standardwebhooks
 
+from askonce.client.errors import InvalidWebhook
 from askonce.client.webhooks import verify_webhook
+from askonce.protocol.fields import MAX_SUBJECT_BYTES
 from askonce.protocol.webhooks import MAX_WEBHOOK_BYTES
 from askonce.server.store import deliveries
 from tests.support.programs import eventually, free_port
@@ -20,30 +22,42 @@ def cancelled(source, url, **fields):
     return data(source.act(source.ask(callback_url=url, **fields), "cancel"))
 
 
+def actionbox_signature(request, secret):
+    signed = f"{request.headers['X-Actionbox-Timestamp']}.".encode() + request.body
+    return f"v1={hmac.new(secret.encode(), signed, hashlib.sha256).hexdigest()}"
+
+
 def test_a_decision_is_posted_and_signed_both_ways(source, person, receiver, admin):
     asked = source.ask(callback_url=f"{receiver.url}/hook?token=a%20b")
     decided = data(person.decide(asked, "approve", reason="Fine."))
 
     [request] = receiver.wait_for()
     webhook = standardwebhooks.Webhook(source.webhook_secret).verify(request.body, dict(request.headers))
-    signed = f"{request.headers['X-Actionbox-Timestamp']}.".encode() + request.body
-    expected = hmac.new(source.webhook_secret.encode(), signed, hashlib.sha256).hexdigest()
-    assert request.headers["X-Actionbox-Signature"] == f"v1={expected}"
+    assert request.headers["X-Actionbox-Signature"] == actionbox_signature(request, source.webhook_secret)
     assert request.path == "/hook?token=a%20b"
     assert (webhook["id"], webhook["type"]) == (source.events(asked)[-1]["id"], "action.resolved")
     told = webhook["data"]
     assert (told.pop("action_id"), told.pop("omitted")) == (asked["id"], [])
+    assert (told.pop("approved"), told.pop("rejected")) == (True, False)
     assert told == {name: decided[name] for name in told}
     assert told["receipt"]
     assert admin.settled(asked) == [("action.resolved", "sent")]
 
 
-def test_during_a_rotation_both_secrets_verify(source, receiver, admin):
+def test_during_a_rotation_a_receiver_may_hold_either_secret(server, source, admin):
     rotated = data(admin.write("POST", f"/v1/admin/sources/{source.id}/webhook-secrets", {}))
-    cancelled(source, receiver.url)
-    [request] = receiver.wait_for()
-    for secret in (source.webhook_secret, rotated["secret"]):
-        assert verify_webhook(request.body, request.headers, secret).data.status == "cancelled"
+    old, new = source.webhook_secret, rotated["secret"]
+    with Receiver(401) as receiver:
+        admin.settled(cancelled(source, receiver.url))
+        server.advance_clock(DAY + 1)
+        cancelled(source, receiver.url)
+        first, retry, afterwards = receiver.wait_for(3)
+    for request, secret in (first, old), (retry, new), (afterwards, new):
+        assert request.headers["X-Actionbox-Signature"] == actionbox_signature(request, secret)
+    for secret in old, new:
+        assert verify_webhook(first.body, first.headers, secret).data.status == "cancelled"
+    with pytest.raises(InvalidWebhook):
+        verify_webhook(afterwards.body, afterwards.headers, old)
 
 
 def test_cancelling_and_expiring_are_posted_with_no_answer(server, source, receiver):
@@ -125,13 +139,27 @@ def test_a_hanging_receiver_delays_no_other(source, receiver):
         hanging.wait_for(80)
 
 
-def test_a_huge_answer_leaves_the_body_under_the_limit(source, person, receiver):
-    asked = source.ask(callback_url=receiver.url, subject={"script": "x" * 300_000})
-    data(person.decide(asked, "approve"))
+@pytest.mark.parametrize("answer", ["approve", "reject"])
+def test_the_largest_subject_crowds_out_the_receipt_but_not_the_verdict(source, person, receiver, answer):
+    asked = source.ask(callback_url=receiver.url, subject={"script": "x" * (MAX_SUBJECT_BYTES - 13)})
+    data(person.decide(asked, answer, reason="\x01" * 10_000))
     [request] = receiver.wait_for()
     told = request.json["data"]
-    assert len(request.body) <= MAX_WEBHOOK_BYTES
-    assert (told["omitted"], told["receipt"], told["resolution_option_id"]) == (["receipt"], None, "approve")
+    assert len(request.body) < MAX_WEBHOOK_BYTES
+    assert (told["omitted"], told["receipt"], told["resolution_option_id"]) == (["receipt"], None, answer)
+    assert (told["approved"], told["rejected"]) == (answer == "approve", answer == "reject")
+
+
+def test_a_huge_answer_is_left_out(source, person, receiver):
+    fields = [{"id": f"f{n}", "type": "text", "label": "Why", "max_length": 10_000} for n in range(30)]
+    asked = source.ask(
+        callback_url=receiver.url, interaction={"type": "form", "label": "Why", "fields": fields}
+    )
+    values = {field["id"]: "x" * 10_000 for field in fields}
+    data(person.decide(asked, response={"type": "form", "values": values}))
+    [request] = receiver.wait_for()
+    assert len(request.body) < MAX_WEBHOOK_BYTES
+    assert request.json["data"]["omitted"] == ["receipt", "response"]
 
 
 def test_a_url_as_people_write_it_works(source, receiver):

@@ -27,6 +27,9 @@ class WebhookData(Struct, kw_only=True):
     dedupe_key: str | None = None
     resolution_option_id: str | None = None
     response: Response | None = None
+    #: As in the receipt, which a large subject can crowd out. An answer may be neither.
+    approved: bool = False
+    rejected: bool = False
     resolution_reason: str | None = None
     resolved_by_type: ActorType | None = None
     resolved_by: str | None = None

@@ -13,6 +13,7 @@ from functools import cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
+import idna
 from msgspec import Struct
 
 from askonce.protocol.errors import invalid
@@ -22,7 +23,7 @@ Address = IPv4Address | IPv6Address
 
 SETTING = "ASKONCE_CALLBACK_ALLOW"
 
-_HOST_NAME = re.compile(r"([a-z0-9_-]+\.)*[a-z0-9_-]+")
+_HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 _LOOPBACK = (ip_address("127.0.0.1"), ip_address("::1"))
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
@@ -104,7 +105,9 @@ def known_addresses(host: str) -> tuple[Address, ...]:
 def parse_callback(url: str) -> Callback:
     """Raises `ValueError` for a URL that no request could be made to."""
     parts = urlsplit(url.strip())
-    host = (parts.hostname or "").encode("idna").decode().lower().removesuffix(".")
+    host = parts.hostname or ""
+    # Python's own codec follows an older standard, and would turn `faß.example` into another's domain.
+    host = (host if host.isascii() else idna.encode(host, uts46=True).decode()).removesuffix(".")
     if parts.port == 0 or "%" in host or not (_HOST_NAME.fullmatch(host) or IPv6Address(host)):
         raise ValueError("no usable host and port")
     credentials = b":".join(unquote_to_bytes(part or "") for part in (parts.username, parts.password))

@@ -147,6 +147,7 @@ async def _add(context: Context[Caller], body: AddDestination) -> Reply[Destinat
         )
         _require_room(unit, added, url)
         destinations.add(unit.db, added, unit.vault.seal(url.encode()), is_self_added, unit.now_ms)
+        deliveries.catch_up(unit, added.id)
         _log(unit, caller, "destination.added", added)
         return Reply.of(added, 201)
 
@@ -162,10 +163,11 @@ async def _load_apprise() -> None:
 
 
 def _require_room(unit: Unit, added: Destination, url: str) -> None:
+    """A destination for every Source hears all that one for a single Source does, so they are siblings."""
     siblings = [
         one
         for one in destinations.every(unit.db)
-        if (one.source_id, one.user_id) == (added.source_id, added.user_id)
+        if one.user_id == added.user_id and len({one.source_id, added.source_id} - {None}) < 2
     ]
     for sibling in siblings:
         address = destinations.address(unit.db, sibling.id)

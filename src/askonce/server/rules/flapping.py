@@ -46,7 +46,10 @@ def hold_down(
     still_firing = set() if previous.closing else before & firing
     recovered_at_ms = previous.closing.at_ms if previous.closing else now_ms
 
-    window = noted.hold_down if noted.hold_down and noted.hold_down.until > from_ms(now_ms) else None
+    window = noted.hold_down
+    # One that ends too late is from a longer setting, or the Source has edited it.
+    if window and not from_ms(now_ms) < window.until <= from_ms(now_ms + length_ms):
+        window = None
     if (recovered := before - still_firing) and recovered_at_ms + length_ms > now_ms:
         remembered = dict.fromkeys([*sorted(recovered), *(window.alerts.split() if window else ())])
         until = window.until if window else from_ms(recovered_at_ms + length_ms)

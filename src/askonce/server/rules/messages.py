@@ -32,8 +32,9 @@ _COUNTED: dict[NoticeKind, str] = {
     "changed": "changed",
     "reminder": "still waiting",
 }
-# The start of a tag (`<!channel>`, `<at>`), of a mention (`@here`) or of a link's hidden target (`](`).
-_LIVE_MARKUP = re.compile(r"<(?=[^\s\d=])|(?<![A-Za-z0-9])@(?=\S)|@(?=everyone|here)|\](?=\s*[(:\[])")
+# The start of a tag (`<!channel>`, `<at>`), of a mention (`@here`), of a link's hidden target (`](`), or of
+# an encoded word (`=?utf-8?`), which a mail program would decode into any characters at all.
+_LIVE_MARKUP = re.compile(r"<(?=[^\s\d=])|(?<![A-Za-z0-9])@(?=\S)|@(?=everyone|here)|\](?=\s*[(:\[])|=(?=\?)")
 _MARKDOWN_PUNCTUATION = re.compile(r"[\\`*_~\[\]<>|#&]")
 
 

@@ -19,6 +19,8 @@ class Result(Struct, frozen=True):
     status: DeliveryStatus
     detail: str | None = None
     retry_after_seconds: int = 0
+    #: A failure that trying again would make worse.
+    is_final: bool = False
 
 
 SENT = Result("sent")
@@ -26,7 +28,7 @@ SENT = Result("sent")
 
 def retry_at_ms(result: Result, attempts: int, retry_until_ms: int, now_ms: int, chance: float) -> int | None:
     """The time of the next attempt, if there is one. `chance`, from 0 to 1, spreads a backlog out."""
-    if result.status != "failed" or now_ms >= retry_until_ms:
+    if result.status != "failed" or result.is_final or now_ms >= retry_until_ms:
         return None
     backoff_ms = min(_FIRST_DELAY_MS << min(attempts - 1, 20), _LONGEST_DELAY_MS) * (1 - chance / 4)
     asked_ms = min(result.retry_after_seconds * 1000, _LONGEST_DELAY_MS)

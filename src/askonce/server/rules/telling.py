@@ -61,13 +61,13 @@ def why_not_tell(
     return "This person may not decide the Action." if obstacle(person, action, policy) else None
 
 
-def remind_at_ms(action: ActionRecord, told_at_ms: int) -> int | None:
+def remind_at_ms(expires_at_ms: int | None, told_at_ms: int) -> int | None:
     """After a day, or with a quarter of the time (an hour at most) left, whichever comes first."""
-    if action.expires_at_ms is None:
+    if expires_at_ms is None:
         return told_at_ms + _DAY_MS
-    if (span_ms := action.expires_at_ms - told_at_ms) < _SHORTEST_REMINDED_MS:
+    if (span_ms := expires_at_ms - told_at_ms) < _SHORTEST_REMINDED_MS:
         return None
-    return min(told_at_ms + _DAY_MS, action.expires_at_ms - min(span_ms // 4, _LONGEST_WARNING_MS))
+    return min(told_at_ms + _DAY_MS, expires_at_ms - min(span_ms // 4, _LONGEST_WARNING_MS))
 
 
 def hold_back(change: Change, until_ms: int) -> Change:

@@ -19,8 +19,12 @@ with needs_extra("notify", "Sending notifications"):
     from apprise import NotifyFormat, NotifyType
     from apprise.plugins import N_MGR, url_to_dict
 
-# Its messages can quote a URL, and so a token.
+# Their messages can quote a URL, and so a token. Apprise's are still needed, to explain a failure.
 logging.getLogger("apprise").propagate = False
+logging.getLogger("urllib3").setLevel(logging.CRITICAL)
+
+# Apprise waits 4 seconds, and a service that is slower than that would get the message at every retry.
+_READ_SECONDS = 15
 
 _ASSET = apprise.AppriseAsset(async_mode=False, http_redirects=False, pgp_autogen=False, pem_autogen=False)
 _ASSET.app_id = _ASSET.app_desc = "askonce"
@@ -34,6 +38,9 @@ _PERSONAL_OPTIONS = {
 }
 # Apprise takes these for plain text, and escapes nothing, but they render Markdown.
 _RENDER_MARKDOWN = ("Discord", "Mattermost", "Zulip")
+_PARTLY_SENT = Result(
+    "failed", "Only some recipients took it. It is not retried, or those would get it again.", is_final=True
+)
 _ENTRY = re.compile(r"([a-z0-9]+)(?:://([a-z0-9_.-]+|\[[0-9a-f:]+\])?(?::(\d{1,5}))?/?)?")
 
 
@@ -61,8 +68,22 @@ def send(url: str, message: Message, allowed: Collection[str] | None = None) -> 
         plugin = _open(url, allowed)
     except Refusal as refusal:
         return Result("failed", refusal.message)
+    plugin.socket_read_timeout = max(plugin.socket_read_timeout, _READ_SECONDS)
+    # A URL may name several recipients, and only this hook tells that some of them were reached.
+    reached: list[object] = []
+    mark_delivered = plugin.mark_delivered
+
+    def note_delivered(key: object, per_message: bool = False) -> None:
+        reached.append(key)
+        mark_delivered(key, per_message)
+
+    vars(plugin)["mark_delivered"] = note_delivered
     with apprise.Apprise(plugin, asset=_ASSET).notify(**arguments_for(plugin, message)) as result:
-        return SENT if result else Result("failed", _explain(" ".join(one.message for one in result.logs())))
+        if result:
+            return SENT
+        if reached:
+            return _PARTLY_SENT
+        return Result("failed", _explain(" ".join(one.message for one in result.logs())))
 
 
 def arguments_for(plugin: apprise.NotifyBase, message: Message) -> dict[str, Any]:
@@ -78,12 +99,12 @@ def arguments_for(plugin: apprise.NotifyBase, message: Message) -> dict[str, Any
 
 
 def _open(url: str, allowed: Collection[str] | None) -> apprise.NotifyBase:
-    try:
-        parsed = url_to_dict(url)  # type: ignore[no-untyped-call]
-    except ValueError:
-        parsed = None
-    if parsed and allowed is not None and (extra := sorted(parsed.get("qsd", {}).keys() - _PERSONAL_OPTIONS)):
-        raise invalid("url", f"only an admin may add one with the option `{extra[0][:30]}`.")
+    parsed = url_to_dict(url)  # type: ignore[no-untyped-call]
+    if parsed and allowed is not None:
+        # Apprise reads `%20from` both as the option `from` and as a header.
+        options = {*parsed.get("qsd", ()), *(f"+{header}" for header in parsed.get("qsd+", ()))}
+        if extra := options - _PERSONAL_OPTIONS:
+            raise invalid("url", f"only an admin may add one with the option `{min(extra)[:30]}`.")
     if not parsed or (plugin := apprise.Apprise.instantiate(url, asset=_ASSET)) is None:
         raise invalid(
             "url",

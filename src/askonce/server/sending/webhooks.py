@@ -37,10 +37,12 @@ class Receiver:
             _ssl_context(), max_connections=None, keepalive_expiry=2, network_backend=_GuardedBackend(guard)
         )
 
-    async def post(self, url: str, event_id: str, body: bytes, secrets: Sequence[str]) -> Result:
+    async def post(
+        self, url: str, event_id: str, body: bytes, secrets: Sequence[str], attempt: int
+    ) -> Result:
         callback = parse_callback(url)
         headers = {"Host": callback.authority, "User-Agent": "askonce", "Content-Type": "application/json"}
-        headers |= signature_headers(event_id, body, secrets, int(time.time()))
+        headers |= signature_headers(event_id, body, secrets, attempt, int(time.time()))
         if callback.authorization:
             headers["Authorization"] = callback.authorization
         where = httpcore2.URL(

@@ -33,6 +33,14 @@ _REMIND = """
     INSERT INTO reminders SELECT * FROM batch WHERE true
     ON CONFLICT (action_id) DO UPDATE SET due_at_ms = excluded.due_at_ms
 """
+_REMIND_IF_UNPLANNED = "INSERT INTO reminders SELECT * FROM batch WHERE true ON CONFLICT DO NOTHING"
+_UNPLANNED = """
+    SELECT id, created_at_ms, due_at_ms FROM actions
+    WHERE environment = 'live' AND status = 'open'
+        AND NOT EXISTS (SELECT 1 FROM reminders WHERE action_id = actions.id)
+    ORDER BY id DESC
+"""
+_MOST_OVERDUE = 1000
 _ACTION_ID = Columns(wanted=str)
 _FORGET = "DELETE FROM reminders WHERE action_id IN (SELECT wanted FROM batch)"
 
@@ -82,12 +90,26 @@ def enqueue_reminders(unit: Unit, limit: int) -> None:
     sql = f"SELECT action_id FROM reminders WHERE due_at_ms <= ? ORDER BY due_at_ms LIMIT ? {tx.skip_locked}"
     due = tx.execute(sql, unit.now_ms, limit)
     tx.execute_batch(_FORGET, _ACTION_ID, due)
-    audiences = destinations.audiences(tx)
-    actions = outbox.whole_actions(tx, [action_id for (action_id,) in due])
-    _add(
-        unit,
-        [one for action in actions for one in _notices(unit, "reminder", action, audiences, unit.now_ms)],
-    )
+    _remind(unit, [action_id for (action_id,) in due], destinations.audiences(tx))
+
+
+def catch_up(unit: Unit, destination_id: str) -> None:
+    """See that a new destination is reminded of the Actions that are already open.
+
+    While there is no destination no reminder is planned, which spares each create a row; so they are planned
+    now. Where the time for one has passed, the new destination alone is reminded, at once.
+    """
+    tx, audiences = unit.db, destinations.audiences(unit.db)
+    if len(audiences) == 1:
+        tx.execute("DELETE FROM reminders")  # They have not followed the Actions' changes.
+    planned = [
+        (action_id, at_ms)
+        for action_id, created_at_ms, expires_at_ms in tx.execute(_UNPLANNED)
+        if (at_ms := remind_at_ms(expires_at_ms, created_at_ms))
+    ]
+    tx.execute_batch(_REMIND_IF_UNPLANNED, _REMINDER, [one for one in planned if one[1] > unit.now_ms])
+    overdue = [action_id for action_id, at_ms in planned if at_ms <= unit.now_ms]
+    _remind(unit, overdue[:_MOST_OVERDUE], [one for one in audiences if one.destination_id == destination_id])
 
 
 def next_reminder_at_ms(db: Connection) -> int | None:
@@ -124,8 +146,18 @@ def _notices(
     return [_Queued(new_id("dlv", unit.now_ms), lane, kind, due_at_ms, action.id, lane) for lane in told]
 
 
+def _remind(unit: Unit, action_ids: Sequence[str], audiences: Sequence[Audience]) -> None:
+    actions = outbox.whole_actions(unit.db, action_ids)
+    _add(
+        unit,
+        [one for action in actions for one in _notices(unit, "reminder", action, audiences, unit.now_ms)],
+    )
+
+
 def _plan_reminders(tx: Connection, changes: Sequence[Change]) -> None:
-    planned = {change.action.id: remind_at_ms(change.action, tell_at_ms(change)) for change in changes}
+    planned = {
+        change.action.id: remind_at_ms(change.action.expires_at_ms, tell_at_ms(change)) for change in changes
+    }
     tx.execute_batch(_REMIND, _REMINDER, [(id, at_ms) for id, at_ms in planned.items() if at_ms])
     tx.execute_batch(_FORGET, _ACTION_ID, [(id,) for id, at_ms in planned.items() if not at_ms])
 

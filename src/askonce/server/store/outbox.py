@@ -91,9 +91,9 @@ def lock_due(tx: Connection, lane: str, now_ms: int, limit: int) -> list[Due]:
     return [Due(*row) for row in tx.execute(sql, lane, now_ms, limit)]
 
 
-def lock_held(tx: Connection, lane: str, now_ms: int, action_ids: Collection[str | None]) -> list[Due]:
-    """What is being held back about these Actions."""
-    sql = f"{_PENDING} AND due_at_ms > ? AND attempts = 0 {tx.skip_locked}"
+def lock_waiting(tx: Connection, lane: str, now_ms: int, action_ids: Collection[str | None]) -> list[Due]:
+    """What is held back, or is to be retried, about these Actions."""
+    sql = f"{_PENDING} AND due_at_ms > ? AND (attempts = 0 OR detail IS NOT NULL) {tx.skip_locked}"
     return [due for row in tx.execute(sql, lane, now_ms) if (due := Due(*row)).action_id in action_ids]
 
 
@@ -111,13 +111,6 @@ def settle(tx: Connection, attempts: Sequence[Attempt], now_ms: int) -> None:
             status = "pending" if again_ms else result.status
             rows.append((due.id, parcel.leased_until_ms, status, result.detail, again_ms))
     tx.execute_batch(_SETTLE, _SETTLED, rows, now_ms)
-
-
-def action_states(db: Connection, action_ids: Collection[str]) -> dict[str, ActionRecord]:
-    """The Actions without their content."""
-    sql = "SELECT id, state FROM batch CROSS JOIN actions WHERE id = wanted"
-    rows = db.execute_batch(sql, _ID, [(action_id,) for action_id in action_ids])
-    return {action_id: actions.decode_state(state) for action_id, state in rows}
 
 
 def whole_actions(db: Connection, action_ids: Sequence[str]) -> Iterator[ActionRecord]:

@@ -140,7 +140,8 @@ class Courier:
             return
 
         def load(db: Connection) -> tuple[dict[str, ActionRecord], dict[str, list[str]]]:
-            closed = outbox.action_states(db, {parcel.deliveries[0].action_id or "" for parcel in webhooks})
+            action_ids = {parcel.deliveries[0].action_id or "" for parcel in webhooks}
+            closed = {action.id: action for action in outbox.whole_actions(db, list(action_ids))}
             vault, now_ms = self._service.vault, db.now_ms()
             source_ids = {action.source_id for action in closed.values()}
             return closed, {one: sources.webhook_secrets(db, vault, one, now_ms) for one in source_ids}
@@ -162,7 +163,7 @@ class Courier:
             self._receivers[parcel.lane] = Receiver(guard_of(self._service.settings))
         url = action.callback_urls[due.callback_index or 0]
         body = webhook_body(due.event_id, action, action.closing)
-        return [await self._receivers[parcel.lane].post(url, due.event_id, body, secrets)]
+        return [await self._receivers[parcel.lane].post(url, due.event_id, body, secrets, due.attempts)]
 
     def _begin(self, parcel: Parcel, send: Callable[[], Awaitable[list[Result]]]) -> None:
         self._running[parcel.lane] += 1
@@ -196,14 +197,15 @@ def _lease(unit: Unit, lane: str, room: int) -> list[Parcel]:
         outbox.lease(unit.db, due, until_ms)
         return [Parcel(lane, until_ms, [one]) for one in due]
     allowed = messages_allowed(destinations.busy_until_ms(unit.db, lane), unit.now_ms)
-    due = outbox.lock_due(unit.db, lane, unit.now_ms, _DIGEST_SIZE) if allowed else []
+    if not (allowed and (due := outbox.lock_due(unit.db, lane, unit.now_ms, _DIGEST_SIZE))):
+        return []
     # If each Action can have a message of its own, take the first. Otherwise they all go in a digest.
     if len({one.action_id for one in due}) <= allowed:
         due = [one for one in due if one.action_id == due[0].action_id]
-    # A message tells of the Action as it is now, so it also covers what was held back about it.
-    due += outbox.lock_held(unit.db, lane, unit.now_ms, {one.action_id for one in due})
+    # A message tells of the Action as it is now, so it covers all that is waiting about it.
+    due += outbox.lock_waiting(unit.db, lane, unit.now_ms, {one.action_id for one in due})
     outbox.lease(unit.db, due, until_ms)
-    return [Parcel(lane, until_ms, due)] if due else []
+    return [Parcel(lane, until_ms, due)]
 
 
 def _lanes_written_to(ended: Sequence[Attempt]) -> set[str]:
