@@ -49,6 +49,15 @@ def test_markers_work_under_blueprints_classes_and_mounts(prefix):
     assert [answer.headers.get("idempotent-replayed") for answer in answers] == [None, "true"]
 
 
+def test_middleware_that_could_send_a_write_past_flask_is_refused_at_start_up():
+    class ByHost:
+        def __init__(self, app):
+            self.app = app
+
+    with pytest.raises(TypeError, match="ByHost stands between the layer and Flask"):
+        WSGIIdempotencyMiddleware(ByHost(marked_app()), **LAYER)
+
+
 def test_a_blueprints_authentication_comes_before_a_replay():
     app, api, users = Flask(__name__), Blueprint("api", __name__), {"a"}
 

@@ -6,6 +6,8 @@ from wsgiref.types import WSGIEnvironment
 
 from flask import Flask, request
 from werkzeug.exceptions import HTTPException
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
+from werkzeug.middleware.proxy_fix import ProxyFix
 
 from askonce.idempotency.errors import RefusedError
 from askonce.idempotency.routes import UNMARKED, Marker, marker_of, read_only
@@ -16,17 +18,25 @@ Finder = Callable[[WSGIEnvironment], Marker | None]
 
 def marker_finder(app: Any) -> Finder:
     """Gives a request's marker if Flask will serve it, and will reserve its key; otherwise None."""
-    direct = True
-    for _ in range(100):
+    between: list[Any] = []
+    while app is not None and len(between) < 100:
         flask = getattr(app, "__self__", app)  # `app.wsgi_app` is a method.
-        if isinstance(flask, Flask):
-            return _finder(flask, direct=direct)
-        if isinstance(getattr(app, "mounts", None), dict):  # Werkzeug's DispatcherMiddleware.
-            return _mounted_finder(app)
-        if (app := getattr(app, "app", None)) is None:
-            break
-        direct = False
+        if isinstance(flask, Flask | DispatcherMiddleware):
+            _require_pass_through(between)
+            return _finder(flask, direct=not between) if isinstance(flask, Flask) else _mounted_finder(flask)
+        between.append(app)
+        app = getattr(app, "app", None)
     return lambda _: None
+
+
+def _require_pass_through(between: list[Any]) -> None:
+    """Flask reserves the key, so middleware that sent a write elsewhere would leave it unprotected."""
+    for middleware in between:
+        if not isinstance(middleware, ProxyFix):
+            raise TypeError(
+                f"{type(middleware).__name__} stands between the layer and Flask. Wrap `app.wsgi_app` in "
+                "WSGIIdempotencyMiddleware first, and then in other middleware."
+            )
 
 
 def _finder(flask: Flask, *, direct: bool) -> Finder:
@@ -41,13 +51,13 @@ def _finder(flask: Flask, *, direct: bool) -> Finder:
         try:
             return find(environ)
         except HTTPException:
-            # No view will run, unless middleware further in rewrites the path.
+            # No view will run, unless ProxyFix changes the host that a route matches on.
             return read_only if direct else UNMARKED
 
     return find_or_default
 
 
-def _mounted_finder(dispatcher: Any) -> Finder:
+def _mounted_finder(dispatcher: DispatcherMiddleware) -> Finder:
     apps = {"": dispatcher.app} | dispatcher.mounts
     finders = [(prefix, marker_finder(apps[prefix])) for prefix in sorted(apps, key=len, reverse=True)]
 
