@@ -158,10 +158,83 @@ def test_an_answer_that_does_not_fit_is_refused_in_plain_words(source, visitor, 
     assert source.read(action)["status"] == "open"
 
 
-def test_a_label_cannot_disguise_the_approval(source, visitor):
-    swapped = [{"id": "approve", "label": "Stop"}, {"id": "reject", "label": "Approve"}]
-    assert "“Stop” is the answer that approves" in text_of(visitor.get(path_of(source.ask(options=swapped))))
-    assert "that approves" not in text_of(visitor.get(path_of(source.ask())))
+def labelled(**labels):
+    return [{"id": name, "label": label} for name, label in labels.items()]
+
+
+@pytest.mark.parametrize(
+    ("asked", "shown"),
+    [
+        ({}, "Approve Reject Details"),
+        ({"interaction": {"type": "boolean", "label": "Go?"}}, "Yes No Details"),
+        ({"options": labelled(approve="Stop", reject="Approve")}, "Stop approves Approve rejects"),
+        ({"options": labelled(approve="Approve", reject="Approve")}, "Approve Approve rejects"),
+        ({"options": labelled(approve="Approve", deny="Reject")}, "Approve Reject deny"),
+        (
+            {"options": labelled(production="Staging", try_later="Try later")},
+            "Staging production Try later D",
+        ),
+        ({"options": labelled(a="A", b="B", c="C", d="D", approve="None")}, "A B C D None approves"),
+        (
+            {"interaction": {"type": "boolean", "label": "Go?", "true_label": "No", "false_label": "Yes"}},
+            "No approves Yes rejects",
+        ),
+        (
+            {"options": labelled(stop="Stop", reject="Go"), "approval_policy": {"mode": "any"}},
+            "Stop approves Go rejects",
+        ),
+        ({"interaction": QUESTIONS["form"]}, "Go yes Stop no"),
+        ({"interaction": QUESTIONS["multi_choice"]}, "Europe eu Americas us"),
+    ],
+)
+def test_a_label_cannot_disguise_what_a_choice_does(source, visitor, asked, shown):
+    assert shown in text_of(visitor.get(path_of(source.ask(**asked))))
+
+
+def test_an_option_that_is_not_the_rejection_is_closed_to_the_requester(source, person, visitor):
+    action = source.ask(options=labelled(approve="Approve", deny="Deny"), requested_by=person.email)
+    assert Html(visitor.get(path_of(action)).text).forms == []
+    assert person.decide(action, "deny").status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("before", "typed", "change", "is_kept"),
+    [
+        ("multi_choice", "eu", {}, True),
+        ("multi_choice", "eu", {"options": labelled(eu="Everywhere")}, False),
+        ("integer", "18", {}, True),
+        ("integer", "18", {"unit": "thousand"}, False),
+        ("text", "my words", {"label": "Note", "max_length": 5}, True),
+    ],
+)
+def test_a_stale_answer_is_kept_only_for_the_same_question(source, visitor, before, typed, change, is_kept):
+    action = source.ask(dedupe_key="k", interaction=QUESTIONS[before])
+    page = visitor.get(path_of(action))
+    source.ask(dedupe_key="k", description="New", interaction=QUESTIONS[before] | change)
+    refused = answer(visitor, action, page, answer=typed).text
+    assert bool(re.search(f'"eu" checked|value="18"|\n{typed}</textarea>', refused)) == is_kept
+
+
+def test_a_click_does_not_become_the_answer_to_a_later_question(source, visitor):
+    action = source.ask(dedupe_key="k")
+    page = visitor.get(path_of(action))
+    source.ask(dedupe_key="k", interaction=QUESTIONS["text"])
+    assert "approve</textarea>" not in answer(visitor, action, page, answer="approve").text
+
+
+def test_a_new_reviewer_cannot_read_what_was_restricted_to_others(server, source, person, admin, visitor):
+    def ask(description, reviewer):
+        named = {"visibility": "restricted", "reviewer_emails": [reviewer.email]}
+        return source.ask(dedupe_key="k", description=description, **named)
+
+    ask("first words", new_person(server))
+    ask("second words", person)
+    path = path_of(ask("third words", person))
+    for address in (f"{path}?since=1", f"{path}/live?since=1"):
+        assert "first words" not in (shown := text_of(visitor.get(address)))
+        assert "restricted to other reviewers" in shown
+    assert "- second words" in text_of(visitor.get(f"{path}?since=2"))
+    assert "- first words" in text_of(Visitor(server, admin).get(f"{path}?since=1"))
 
 
 def test_a_notice_is_marked_done(source, visitor):

@@ -108,7 +108,9 @@ def test_a_form_sent_after_its_session_ended_leads_back_to_its_page(server, sour
     path = path_of(action := source.ask())
     page = visitor.get(path)
     end_sessions(server, person)
-    assert hidden_fields(visitor.submit(page, path, answer="approve"))["next"] == path
+    sent_away = visitor.submit(page, path, answer="approve")
+    assert (hidden_fields(sent_away)["next"], "nothing was recorded" in sent_away.text) == (path, True)
+    assert "nothing was recorded" not in visitor.get(path).text
     assert source.read(action)["status"] == "open"
 
 

@@ -72,6 +72,12 @@ def test_ordinary_markdown_is_formatted():
         assert part in html
 
 
+def test_markdown_changes_no_number():
+    html = markdown("3. a\n100. b\n1. c\n0. d\n\n2*3*4, 2**10**2 and *5*")
+    assert re.findall(r'<li value="(\d+)"', html) == ["3", "100", "1", "0"]
+    assert "2*3*4, 2**10**2 and <em>5</em>" in html
+
+
 @pytest.mark.parametrize(
     ("url", "host"),
     [

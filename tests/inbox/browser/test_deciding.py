@@ -70,7 +70,7 @@ def test_all_eight_kinds_of_answer_without_scripts(browse, source, person):
         action = source.ask(interaction=question)
         page.goto(path_of(action))
         if kind == "boolean":
-            click(page, "Stop")
+            click(page, "Stop rejects")
         else:
             for part in CHOICES if kind == "form" else [kind]:
                 CHOICES[part][0](page)
@@ -163,3 +163,15 @@ def test_the_keyboard_is_enough(browse, source, person):
     for key in ("Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.get_by_role("heading", name="Answer: Reject")).to_be_visible()
+
+
+def test_enter_on_a_tick_box_records_no_outcome(browse, server, source, person):
+    action = data(person.decide(source.ask(), "approve"))
+    data(source.claim(action))
+    server.advance_clock(61)
+    page = browse(person, java_script_enabled=False)
+    page.goto(path_of(action))
+    page.get_by_label("It was rolled back").press("Enter")
+    page.get_by_label("What did you find?").fill("Half of it ran.")
+    click(page, "It failed")
+    expect(page.get_by_role("heading", name="Outcome: failed")).to_be_visible()

@@ -118,3 +118,28 @@ def test_more_tabs_than_a_browser_has_connections_all_stay_live(browse, server, 
     data(source.act(action, "cancel"))
     for tab in tabs:
         expect(tab.get_by_role("heading", name="Cancelled, with no answer")).to_be_visible()
+
+
+def test_a_tick_does_not_pass_to_an_option_that_has_changed(browse, source, person):
+    question = QUESTIONS["multi_choice"]
+    page = browse(person)
+    page.goto(path_of(source.ask(dedupe_key="k", interaction=question)))
+    page.get_by_label("Europe").check()
+    source.ask(dedupe_key="k", interaction=question | {"options": [{"id": "eu", "label": "Everywhere"}]})
+    assert not page.get_by_label("Everywhere").is_checked()
+
+
+def test_a_draft_that_comes_back_to_changed_content_needs_the_changes_read(browse, source, person):
+    page = browse(person)
+    page.goto(path_of(action := source.ask(dedupe_key="k", subject={"amount": 100})))
+    page.get_by_label("Reason").fill("A small sum")
+    page.goto("/")
+    source.ask(dedupe_key="k", subject={"amount": 900})
+    page.goto(path_of(action))
+    assert page.locator("[name=action_version]").input_value() == "1"
+    expect(page.locator("#changes .removed")).to_contain_text("100")
+    page.get_by_role("button", name="I have read the changes").click()
+    page.reload()
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_text("Your answer is recorded")).to_be_visible()
+    assert source.read(action)["resolution_reason"] == "A small sum"

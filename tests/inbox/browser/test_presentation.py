@@ -8,6 +8,19 @@ PHONE = {"width": 390, "height": 844}
 HOSTILE = "<script>alert(1)</script><img src=x> =CMD() <!channel> \x1b[2J \u202etxt.exe"
 SHOWN = "<script>alert(1)</script><img src=x> =CMD() <!channel> <U+001B>[2J <U+202E>txt.exe"
 
+LEFT_EDGES = """(element, words) => words.map((word) => {
+    const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), range = document.createRange();
+    while (!texts.nextNode().data.includes(word));
+    const at = texts.currentNode.data.indexOf(word);
+    range.setStart(texts.currentNode, at);
+    range.setEnd(texts.currentNode, at + word.length);
+    return range.getBoundingClientRect().left;
+})"""
+
+
+def table(columns, indent=""):
+    return "\n".join(indent + cell * columns for cell in ("|head", "|-", "|cell"))
+
 
 def everywhere(text):
     """A request with this text in every place that takes any."""
@@ -89,6 +102,36 @@ def test_long_words_wrap_on_a_phone_instead_of_hiding(browse, source, person):
     for path in (f"/?source={source.id}", path_of(action)):
         page.goto(path)
         assert overflowing(page) == [], path
+
+
+def test_no_markdown_and_no_form_is_too_wide_for_a_phone(browse, source, person):
+    page, word = browse(person, viewport={"width": 320, "height": 700}), "W" * 100
+    descriptions = [
+        *(table(columns) for columns in (8, 40)),
+        *(table(8, "> " * depth) for depth in (2, 14)),
+        *(mark * depth + word for mark in ("> ", "- ", "999999999. ") for depth in (5, 9)),
+    ]
+    fields = [
+        {"id": "a", "type": "multi_choice", "label": word, "options": [{"id": word, "label": word + "!"}]},
+        {"id": "b", "type": "number", "label": word, "unit": word},
+        {"id": "c", "type": "rating", "label": word, "low_label": word, "high_label": word},
+    ]
+    form = {"interaction": {"type": "form", "label": word, "fields": fields}}
+    for asked in (*({"description": text} for text in descriptions), form):
+        page.goto(path_of(source.ask(**asked)))
+        assert overflowing(page) == [], asked
+
+
+def test_right_to_left_letters_do_not_reorder_what_is_around_them(browse, source, person):
+    command = "move \u05d0 111 222 \u0628 333"
+    blocks = [{"type": kind, "content": command} for kind in ("command", "code", "diff", "logs")]
+    page = browse(person)
+    page.goto(path_of(source.ask(subject={"run": command}, context=blocks)))
+    places = page.locator(".subject dd, .block pre").all()
+    assert len(places) == 5
+    for place in places:
+        edges = place.evaluate(LEFT_EDGES, ["111", "222", "333"])
+        assert edges == sorted(edges)
 
 
 def test_times_are_local_and_fall_back_to_utc(browse, source, person):

@@ -4,8 +4,8 @@ from functools import cached_property
 
 from markupsafe import Markup
 
-from askonce.protocol.approval import APPROVE, approval_option_id, is_rejection, permits_execution
-from askonce.protocol.interactions import SingleChoice
+from askonce.protocol.approval import is_rejection, permits_execution
+from askonce.protocol.interactions import Boolean, MultiChoice, SingleChoice
 from askonce.protocol.responses import Event, Vote
 from askonce.server.inbox import answers
 from askonce.server.inbox.rendering import changes, prose, verbatim
@@ -26,7 +26,7 @@ class ActionView:
         action, policy = reading.action, reading.source.policy
         self.approvals_needed = approvals_needed(action, policy)
         self.votes: tuple[Vote, ...] = action.voting.votes if action.voting else ()
-        self.buttons = answers.buttons(action.content)
+        self.buttons = answers.button_styles(action.content)
         self.obstacle = obstacle(person, action, policy)
         self.may_reject = obstacle(person, action, policy, approving=False) is None
         self.may_settle = may_settle(person, action, policy)
@@ -43,15 +43,10 @@ class ActionView:
         can_say_no = self.may_reject and answers.has_rejection(action.content)
         return "asking" if self.obstacle is None or can_say_no else "watching"
 
-    @property
-    def renamed_approval(self) -> str | None:
-        """The label of the option that lets work go ahead, unless that already says what it does."""
-        content = self.reading.action.content
-        options = content.interaction.options if isinstance(content.interaction, SingleChoice) else []
-        for option in options:
-            if option.id == approval_option_id(content.approval_policy) and option.label.lower() != APPROVE:
-                return option.label
-        return None
+    def choices(self, question: Boolean | SingleChoice | MultiChoice) -> list[answers.Choice]:
+        action = self.reading.action
+        is_vote = bool(action.voting) or self.approvals_needed > 1
+        return answers.choices(question, action.content.approval_policy, is_vote=is_vote)
 
     @property
     def tone(self) -> str:

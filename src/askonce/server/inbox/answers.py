@@ -2,11 +2,20 @@
 
 import re
 from decimal import Decimal
-from typing import Any
+from hashlib import sha256
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from askonce.protocol.approval import approval_option_id, is_rejection, rejection_option_id
-from askonce.protocol.content import Content
+from askonce.protocol.approval import (
+    APPROVE,
+    REJECT,
+    approval_option_id,
+    is_rejection,
+    permits_execution,
+    rejection_option_id,
+)
+from askonce.protocol.canonical import canonical_json
+from askonce.protocol.content import ApprovalPolicy, Content
 from askonce.protocol.decoding import parse_json
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.interactions import (
@@ -19,48 +28,64 @@ from askonce.protocol.interactions import (
     SingleChoice,
     Text,
 )
+from askonce.protocol.text import reveal
 from askonce.server.inbox.fields import Fields
 
 _ANSWER = "answer"
 _MAX_BUTTONS = 4
+_STYLES = {"default": "", "primary": "primary", "destructive": "danger"}
 _BLANK: tuple[object, ...] = (None, "", [])
 # What a number field may send: unlike JSON, it allows `.5` and `007`.
 _NUMBER = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,3})?")
+
+
+class Choice(NamedTuple):
+    #: What the form sends.
+    value: str
+    label: str
+    #: What choosing it does or records, unless the label says so. The asker could label a yes "Stop".
+    meaning: str | None
+    rejects: bool
 
 
 def input_name(question: Interaction) -> str:
     return f"{_ANSWER}.{_encoded(part_id)}" if (part_id := getattr(question, "id", None)) else _ANSWER
 
 
-def choices(question: Boolean | SingleChoice | MultiChoice) -> list[tuple[str, str]]:
-    """The value that the form sends for each choice, and its label."""
-    if isinstance(question, Boolean):
-        return [("true", question.true_label or "Yes"), ("false", question.false_label or "No")]
-    return [(_encoded(option.id), option.label) for option in question.options]
+def stamp(question: Interaction) -> str:
+    """An entry is kept across a change only if this is the same. Words keep their sense; a tick may not."""
+    return "text" if isinstance(question, Text) else sha256(canonical_json(question)).hexdigest()[:16]
 
 
-def buttons(content: Content) -> list[dict[str, Any]]:
+def choices(
+    question: Boolean | SingleChoice | MultiChoice, policy: ApprovalPolicy | None, *, is_vote: bool
+) -> list[Choice]:
+    is_verdict = not (isinstance(question, MultiChoice) or hasattr(question, "id"))
+    found = []
+    for answer, label in _labels(question).items():
+        given = Response(question.type, answer)
+        if rejects := is_verdict and is_rejection(question, policy, given):
+            meaning, plain = "rejects", [REJECT, "no"]
+        elif is_verdict and (is_vote or permits_execution(question, policy, given)):
+            meaning, plain = "approves", [APPROVE, "yes"]
+        else:
+            meaning = reveal(answer) if isinstance(answer, str) else "yes" if answer else "no"
+            plain = [_folded(meaning)]
+        value = _encoded(answer) if isinstance(answer, str) else str(answer).lower()
+        found.append(Choice(value, label, None if _folded(label) in plain else meaning, rejects))
+    return found
+
+
+def button_styles(content: Content) -> list[str]:
     """A question with a few choices is answered in one click. Any other gets no buttons of its own."""
-    question, policy = content.interaction, content.approval_policy
+    question = content.interaction
     if isinstance(question, Boolean):
-        answers: list[tuple[Any, str]] = [(True, "primary"), (False, "default")]
-    elif isinstance(question, SingleChoice) and len(question.options) <= _MAX_BUTTONS:
-        is_plain = all(option.style == "default" for option in question.options)
-        answers = [
-            (option.id, "primary" if is_plain and option.id == approval_option_id(policy) else option.style)
-            for option in question.options
-        ]
-    else:
+        return ["primary", ""]
+    if not isinstance(question, SingleChoice) or len(question.options) > _MAX_BUTTONS:
         return []
-    return [
-        {
-            "value": value,
-            "label": label,
-            "style": {"primary": "primary", "destructive": "danger"}.get(style, ""),
-            "rejects": is_rejection(question, policy, Response(question.type, answer)),
-        }
-        for (value, label), (answer, style) in zip(choices(question), answers, strict=True)
-    ]
+    styles = [_STYLES[option.style] for option in question.options]
+    approval = approval_option_id(content.approval_policy)
+    return styles if any(styles) else ["primary" * (option.id == approval) for option in question.options]
 
 
 def has_rejection(content: Content) -> bool:
@@ -129,13 +154,21 @@ def _value(question: Interaction, form: Fields) -> Any:
 
 
 def _spelled(question: Interaction, value: Any) -> str:
-    if isinstance(question, Boolean):
-        return choices(question)[0 if value else 1][1]
-    if isinstance(question, SingleChoice | MultiChoice):
+    if isinstance(question, Boolean | SingleChoice | MultiChoice):
         chosen = value if isinstance(value, list) else [value]
-        return ", ".join(option.label for option in question.options if option.id in chosen) or "None"
+        return ", ".join(label for answer, label in _labels(question).items() if answer in chosen) or "None"
     unit = f"of {question.max}" if isinstance(question, Rating) else getattr(question, "unit", None)
     return f"{value} {unit}" if unit else str(value)
+
+
+def _labels(question: Boolean | SingleChoice | MultiChoice) -> dict[str | bool, str]:
+    if isinstance(question, Boolean):
+        return {True: question.true_label or "Yes", False: question.false_label or "No"}
+    return {option.id: option.label for option in question.options}
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"(?<=\w)[-_]", " ", name).casefold()
 
 
 def _encoded(identifier: str) -> str:

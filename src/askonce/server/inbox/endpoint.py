@@ -113,7 +113,10 @@ class PageEndpoint:
 
     def _refused(self, visit: Visit, refusal: Refusal) -> Response:
         if refusal.code is Code.UNAUTHORIZED and not self._page.is_public:
-            return visit.redirect("/sign-in?" + urlencode({"next": _last_page(visit.request)}, safe="/"))
+            query = {"next": _last_page(visit.request)} | (
+                {"unsent": "1"} if self._page.method == "POST" else {}
+            )
+            return visit.redirect("/sign-in?" + urlencode(query, safe="/"))
         response = visit.render(
             "refused.html",
             status=refusal.code.status,

@@ -60,7 +60,9 @@ class Reading(Struct, frozen=True):
     #: The latest, without identical repeats.
     events: list[Event]
     named: list[Person]
-    #: What the reader saw before, if the Action has been revised since.
+    #: Whether the Action has been revised since the version that the reader names.
+    is_revised: bool
+    #: That version's content, if the reader may see it.
     earlier: Content | None
 
 
@@ -108,17 +110,15 @@ async def read_action(context: Context[PersonCaller], action_id: str, since: int
         assert source is not None
         named = named_people(action)
         steps = events.latest_without_repeats(db, action_id, _TIMELINE_STEPS)
+        is_revised = since is not None and 0 < since < action.unchanged_since_version
         return Reading(
             action=replace(action, callback_urls=()),
             source=source,
             # A commit may have come between the two reads.
             events=[event for event in steps if event.sequence <= action.event_count],
             named=[person for person in people.every(db) if person.id in named] if named else [],
-            earlier=(
-                actions.content_at(db, action, since)
-                if since and since < action.unchanged_since_version
-                else None
-            ),
+            is_revised=is_revised,
+            earlier=_earlier(db, caller.person, action, since, steps) if since and is_revised else None,
         )
 
     return await context.read(read)
@@ -144,6 +144,21 @@ def _visible(db: Connection, caller: PersonCaller, action_id: str) -> ActionReco
     if (action := actions.get(db, action_id)) and may_see(caller.person, action):
         return action
     raise Refusal(Code.NOT_FOUND, "There is no such Action, or it is restricted to other people.")
+
+
+def _earlier(
+    db: Connection, person: Person, action: ActionRecord, version: int, steps: list[Event]
+) -> Content | None:
+    """Past lists of reviewers are not kept, so a restricted version is shown only if the list is the same."""
+    content = actions.content_at(db, action, version)
+    if content is None or content.visibility != "restricted":
+        return content
+    later = [step for step in steps if step.action_version > version]
+    is_same_list = len(later) < len(steps) and not any(
+        "reviewers" in step.data.get("changed", ()) for step in later
+    )
+    was_reviewer = is_same_list and any(one.user_id == person.id for one in action.reviewers)
+    return content if person.is_admin or person.id == content.assignee_user_id or was_reviewer else None
 
 
 def _parts(query: ListQuery) -> list[ActionQuery]:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_core import StateCore
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
@@ -20,17 +21,20 @@ _WEB = re.compile(r"https?://[^\s/\\]", re.IGNORECASE)
 # Parsing costs up to a few dozen microseconds a step, and awkward input takes many steps a character.
 _STEPS_A_CHARACTER = 4
 _MAX_STEPS = 40_000
+# What fits across a phone: each column of a table, and each level of nesting, takes one of these.
+_MAX_ACROSS = 12
+_TIMES = re.compile(r"(?<=\d)\*+(?=\d)")
 
 
 def markdown(text: str, painter: Painter) -> Markup:
-    """Text that Markdown would shorten, or take too long over, is shown as it was sent."""
+    """Text that Markdown would shorten, push off the screen or take long over is shown as it was sent."""
     state = StateCore(text, _parser, {"painter": painter})
     state.tokens = state.env["allowance"] = _Allowance(min(500 + _STEPS_A_CHARACTER * len(text), _MAX_STEPS))
     try:
         _parser.core.process(state)
     except (_TooCostlyError, RecursionError):
         return _plain(text)
-    if _words(text) - _words(" ".join(map(_shown, state.tokens))):
+    if _words(text) - _words(" ".join(map(_shown, state.tokens))) or _is_too_wide(state.tokens):
         return _plain(text)
     _fit_to_page(state.tokens)
     return Markup(_parser.renderer.render(state.tokens, _parser.options, state.env))
@@ -76,6 +80,23 @@ def _charge(state: Any, *_: Any) -> bool:
     return False
 
 
+def _times(state: StateInline, silent: bool) -> bool:
+    """As emphasis, `2*3*4` would read 234."""
+    if found := _TIMES.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else found[0]
+        state.pos = found.end()
+    return bool(found)
+
+
+def _is_too_wide(tokens: Sequence[Token]) -> bool:
+    columns = 0
+    for token in tokens:
+        columns = columns + (token.type == "th_open") if token.tag == "th" or token.type == "inline" else 0
+        if token.level + columns > _MAX_ACROSS:
+            return True
+    return False
+
+
 def _plain(text: str) -> Markup:
     return Markup('<p class="as-sent">{}</p>').format(defuse(text))
 
@@ -98,7 +119,7 @@ def _fit_to_page(tokens: Sequence[Token]) -> None:
             token.tag = "h3"  # The asker's headings rank below the page's own.
         elif style := token.attrs.pop("style", None):
             token.attrs["class"] = str(style).replace("text-align:", "align-")
-        elif token.type == "list_item_open" and token.info.strip("0") not in ("", "1"):
+        elif token.type == "list_item_open" and token.info:
             token.attrs["value"] = token.info  # A number may be a fact, not a count.
         for child in token.children or ():
             child.content = defuse(child.content)
@@ -136,6 +157,7 @@ class _Parser(MarkdownIt):
 _parser = _Parser("js-default", {"breaks": True, "maxNesting": 20}).disable(["image", "reference"])
 _parser.block.ruler.before("table", "charge", _charge, {"alt": ["paragraph", "blockquote", "list"]})
 _parser.inline.ruler.before("text", "charge", _charge)
+_parser.inline.ruler.before("emphasis", "times", _times)
 _parser.add_render_rule("link_open", _link_open)
 _parser.add_render_rule("link_close", _link_close)
 _parser.add_render_rule("fence", _code)

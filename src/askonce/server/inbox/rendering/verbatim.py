@@ -15,6 +15,9 @@ from pygments.token import Token
 from askonce.protocol.text import defuse, reveal
 
 _SPELLED = re.compile(r"&lt;U\+[0-9A-F]{4,6}&gt;")
+# Unless they are set apart, words of these scripts turn round the numbers and signs near them.
+_SCRIPTS = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
+_RIGHT_TO_LEFT = re.compile(rf"{_SCRIPTS}+(?: (?!\d){_SCRIPTS}+)*")
 _LOOKS_LIKE_JSON = re.compile(r'true|false|null|[-+.\deE]*|["\[{\s].*|.*\s', re.DOTALL)
 _HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 _FILE_HEADERS = ("diff ", "index ", "--- ", "+++ ")
@@ -149,8 +152,10 @@ def _diff_kinds(lines: list[str]) -> list[str]:
 
 
 def _marked(text: str) -> Markup:
-    html = escape(text)
-    return Markup(_SPELLED.sub(r'<mark class="invisible">\g<0></mark>', str(html))) if "<U+" in text else html
+    html = str(escape(text))
+    if "<U+" in text:
+        html = _SPELLED.sub(r'<mark class="invisible">\g<0></mark>', html)
+    return Markup(html if text.isascii() else _RIGHT_TO_LEFT.sub(r"<bdi>\g<0></bdi>", html))
 
 
 def _span(kind: str, html: Markup) -> Markup:

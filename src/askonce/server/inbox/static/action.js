@@ -16,7 +16,9 @@ function bindForm() {
 
 const typedIn = (part) => [...part.querySelectorAll("textarea, input:not([type=hidden])")];
 const isTicked = (input) => input.matches("[type=radio], [type=checkbox]");
-const slotOf = (input) => (isTicked(input) ? `${input.name}=${input.value}` : input.name);
+// The stamp changes with the question, so that an entry never passes to another one under the same name.
+const stampOf = (input) => input.form?.elements[`stamp.${input.name}`]?.value;
+const slotOf = (input) => [input.name, stampOf(input), isTicked(input) && input.value].join();
 const draftOf = (part) => typedIn(part).map((input) => [slotOf(input), isTicked(input) ? input.checked : input.value]);
 
 function restore(draft, part) {
@@ -44,6 +46,7 @@ document.addEventListener("click", ({ target }) => {
   if (target.id !== "accept") return;
   read = { ...shown() };
   bindForm();
+  saveDraft();
   pollAfresh(); // The poll under way would compare the next change with the old version.
   for (const id of ["just-changed", "unread"]) byId(id)?.setAttribute("hidden", "");
   byId("changes").classList.add("is-read");
@@ -53,8 +56,19 @@ document.addEventListener("click", ({ target }) => {
 
 // A draft outlives a reload or a fresh sign-in, in this tab only.
 const draftName = `draft ${shown().reader} ${shown().address}`;
+const saveDraft = () => sessionStorage.setItem(draftName, JSON.stringify({ read, typed: draftOf(byId("panel")) }));
+byId("answer").addEventListener("input", saveDraft);
 if (!document.querySelector("#panel form")) sessionStorage.removeItem(draftName);
-restore(JSON.parse(sessionStorage.getItem(draftName)), byId("panel"));
-byId("answer").addEventListener("input", () => {
-  sessionStorage.setItem(draftName, JSON.stringify(draftOf(byId("panel"))));
-});
+
+const draft = JSON.parse(sessionStorage.getItem(draftName));
+if (draft) {
+  restore(draft.typed, byId("panel"));
+  if (draft.read.revision !== read.revision && !byId("unread")) {
+    // It was written for other content. Go on as if the page had stayed open through the change.
+    read = draft.read;
+    bindForm();
+    Object.assign(shown(), { seen: 0, revision: read.revision });
+    asSent.clear();
+  }
+  saveDraft();
+}
