@@ -135,6 +135,17 @@ def test_a_former_admin_cannot_come_back_through_what_they_made_for_others(serve
     assert not works(Caller(server.url, spare["token"]))
 
 
+def test_saving_a_name_on_a_stale_page_does_not_undo_a_demotion(server, admin):
+    leaving, browser = new_person(server, is_admin=True), Visitor(server, admin)
+    page = browser.get(path := f"/admin/people/{leaving.id}")
+    data(update_user(admin, leaving, is_admin=False))
+    browser.submit(page, path, display_name="On call", is_admin="true")
+    user = data(admin.get(f"/v1/admin/users/{leaving.id}"))
+    assert (user["display_name"], user["is_admin"]) == ("On call", False)
+    browser.submit(path, path, display_name="On call", is_admin="true")
+    assert data(admin.get(f"/v1/admin/users/{leaving.id}"))["is_admin"]
+
+
 def test_the_last_admin_who_can_sign_in_stays(empty_server):
     first = new_person(empty_server, is_admin=True)
     assert refusal(update_user(first, first, is_admin=False)) == (409, "INVALID_STATE")

@@ -3,6 +3,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -49,6 +50,13 @@ def test_signing_out_ends_the_session_and_not_only_the_cookie(server, person):
     assert is_signed_in(copy)
     browser.submit("/account", "/sign-out")
     assert not is_signed_in(copy)
+
+
+def test_a_session_ends_when_its_browser_gets_another(server, admin, person):
+    browser, copy = Visitor(server, admin), Visitor(server)
+    copy.cookies.update(browser.cookies)
+    browser.submit(person.invite_url, urlsplit(person.invite_url).path, password=PASSWORD)
+    assert (person.email in browser.get("/account").text, is_signed_in(copy)) == (True, False)
 
 
 def test_a_session_ends_after_two_weeks(server, person):

@@ -94,6 +94,13 @@ def test_an_account_with_a_password_is_connected_only_from_its_own_session(serve
     assert is_signed_in(arrive(server, **claims)[0])
 
 
+def test_connecting_never_turns_into_signing_in_as_someone_else(server, person):
+    other, browser = new_person(server), Visitor(server, person)
+    assert arrive(server, browser, sub=other.id, email=other.email)[1].status_code == 403
+    assert person.email in text_of(browser.get("/account"))
+    assert Visitor(server).get(other.invite_url).status_code == 200
+
+
 def test_a_deactivated_person_stays_out(server, admin, person):
     never_came = new_person(server)
     arrive(server, sub=person.id, email=person.email)

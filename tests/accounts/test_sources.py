@@ -85,6 +85,19 @@ def test_losing_its_only_reviewer_never_opens_a_source_to_everyone(server, admin
     assert "Nothing can be approved" in text_of(answer)
 
 
+def test_saving_a_stale_page_keeps_what_another_admin_has_changed(server, admin, source, person):
+    data(set_policy(admin, source, allow_self_resolve=True))
+    browser, path = Visitor(server, admin), f"/admin/sources/{source.id}"
+    page = browser.get(path)
+    tightened = {"reviewer_user_ids": [admin.id, person.id], "required_approvals": 2}
+    policy = data(set_policy(admin, source, allow_self_resolve=False, **tightened))["policy"]
+    as_shown = {"everyone": "on", "required_approvals": "1", "allow_self_resolve": "on"}
+    page = browser.submit(page, path, name=" ", **as_shown)
+    assert page.status_code == 422
+    browser.submit(page, path, name=source.name, require_idempotency_key="on", **as_shown)
+    assert data(admin.get(f"/v1{path}"))["policy"] == policy | {"require_idempotency_key": True}
+
+
 def test_a_rotated_key_overlaps_and_the_new_one_carries_on_its_work(server, admin, source):
     first = source.ask(key="run-1")
     second = rotate(admin, source, overlap_seconds=3600)
@@ -135,7 +148,8 @@ def morning(server):
 
 @pytest.mark.usefixtures("morning")
 def test_activity_counts_each_day_and_times_only_peoples_decisions(server, admin, source, person):
-    asked = [source.ask(dedupe_key=key) for key in "aaabcde"][2:]
+    lookalike = {"closing": {"by": {"type": "user"}}, "actor": {"type": "user"}}
+    asked = [source.ask(dedupe_key=key, metadata=lookalike) for key in "aaabcde"][2:]
     source.test.ask()
     data(source.act(asked[3], "resolve"))
     data(source.act(asked[4], "cancel"))

@@ -84,6 +84,12 @@ async def sign_in_by_provider(context: Context[Caller], provider: oidc.Provider,
 
     def run(unit: Unit, caller: Caller) -> Reply[Session]:
         account = people.account_at_provider(unit.db, claims.issuer, claims.subject) or join(unit, caller)
+        if caller.actor.id not in (None, account.person.id):
+            raise Refusal(
+                Code.FORBIDDEN,
+                f"You are signed in as {caller.actor.name}, but the provider named {account.person.email}. "
+                "Use your own account there, or sign out here first.",
+            )
         if not account.person.is_active:
             raise Refusal(Code.FORBIDDEN, "Your account is deactivated. An admin can reactivate it.")
         return _start_session(unit, account, _PROVIDER_SESSION_SECONDS)

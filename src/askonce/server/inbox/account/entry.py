@@ -1,6 +1,7 @@
 """The ways in and out: a password, an invite or reset link, the setup link, and single sign-on."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
 from hmac import compare_digest
 
 import msgspec
@@ -37,7 +38,7 @@ async def sign_in(visit: Visit) -> Response:
         )
     except Refusal as refusal:
         return _sign_in_form(visit, visit.next_path, refusal)
-    return _enter(visit, session, visit.next_path)
+    return await _enter(visit, session, visit.next_path)
 
 
 async def sign_out(visit: Visit) -> Response:
@@ -55,7 +56,7 @@ async def accept_invite(visit: Visit, secret: str) -> Response:
         session = await sessions.accept_invite(visit.context, secret, visit.form.get("password"))
     except Refusal as refusal:
         return await _invite_form(visit, secret, refusal)
-    return _enter(visit, session, "/", "Your password is set, and you are signed in.")
+    return await _enter(visit, session, "/", "Your password is set, and you are signed in.")
 
 
 async def setup_page(visit: Visit, secret: str) -> Response:
@@ -68,7 +69,7 @@ async def set_up(visit: Visit, secret: str) -> Response:
         session = await sessions.set_up(visit.context, secret, form.text("email"), form.get("password"))
     except Refusal as refusal:
         return await _setup_form(visit, secret, refusal)
-    return _enter(visit, session, "/", "You are the first admin. Invite your team under Admin, People.")
+    return await _enter(visit, session, "/", "You are the first admin. Invite your team under Admin, People.")
 
 
 async def go_to_provider(visit: Visit) -> Response:
@@ -94,14 +95,18 @@ async def back_from_provider(visit: Visit) -> Response:
         if visit.person:
             raise
         return _sign_in_form(visit, next_path, refusal)
-    return _enter(visit, session, next_path)
+    return await _enter(visit, session, next_path)
 
 
 def remember_browser(visit: Visit, mark: str) -> None:
     visit.cookies.set(_BROWSER_COOKIE, mark, seconds=_BROWSER_SECONDS)
 
 
-def _enter(visit: Visit, session: sessions.Session, path: str, notice: str | None = None) -> Response:
+async def _enter(visit: Visit, session: sessions.Session, path: str, notice: str | None = None) -> Response:
+    if visit.person:
+        # Once its cookie is replaced, signing out could not end this session. A reset has ended it already.
+        with suppress(Refusal):
+            await sessions.sign_out(visit.context)
     visit.start_session(session.secret, seconds=session.seconds)
     remember_browser(visit, session.browser_mark)
     return visit.redirect(path, notice=notice)

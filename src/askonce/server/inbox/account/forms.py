@@ -7,6 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 from askonce.protocol.errors import Code, Refusal
+from askonce.server.inbox.fields import Fields
 from askonce.server.inbox.visit import Visit
 
 Handler = Callable[..., Awaitable[Response]]
@@ -33,6 +34,13 @@ def refused_on(page: Handler) -> Callable[[Handler], Handler]:
         return handle
 
     return decorate
+
+
+def edited(form: Fields, values: dict[str, Any]) -> dict[str, Any]:
+    """Leave out each field that is as its page showed it, so that a stale page undoes nobody's change."""
+    return {
+        name: value for name, value in values.items() if set(form.all(name)) != set(form.all(f"was.{name}"))
+    }
 
 
 def in_words(refusal: Refusal) -> str:

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from askonce.protocol.admin import AddUser, Link, NewUser, UpdateUser, User
 from askonce.protocol.decoding import convert
-from askonce.server.inbox.account.forms import refused_on
+from askonce.server.inbox.account.forms import edited, refused_on
 from askonce.server.inbox.page import PageRoute
 from askonce.server.inbox.visit import Visit
 from askonce.server.operations import people, tokens
@@ -36,7 +36,7 @@ async def person_page(visit: Visit, user_id: str, link: Link | None = None, **sh
 
 @refused_on(person_page)
 async def update_person(visit: Visit, user_id: str) -> Response:
-    body = convert(_given(visit, UpdateUser), UpdateUser, strict=False)
+    body = convert(edited(visit.form, _given(visit, UpdateUser)), UpdateUser, strict=False)
     user = (await people.update(visit.context, user_id, body)).read(User)
     has_stepped_down = user.id == visit.context.caller.actor.id and not user.is_admin
     return visit.redirect("/account" if has_stepped_down else f"{_LIST}/{user.id}", notice="Saved.")

@@ -15,7 +15,7 @@ from askonce.protocol.admin import (
 )
 from askonce.protocol.decoding import convert
 from askonce.protocol.errors import invalid
-from askonce.server.inbox.account.forms import refused_on
+from askonce.server.inbox.account.forms import edited, refused_on
 from askonce.server.inbox.admin.charts import charts
 from askonce.server.inbox.page import PageRoute
 from askonce.server.inbox.visit import Visit
@@ -69,7 +69,7 @@ async def source_page(
 @refused_on(source_page)
 async def update_source(visit: Visit, source_id: str) -> Response:
     form = visit.form
-    reviewers = form.all("reviewer")
+    reviewers = form.all("reviewer_user_ids")
     if ("everyone" in form) == bool(reviewers):
         raise invalid("reviewers", "tick either Everyone, or the people who may decide.")
     policy = {
@@ -77,8 +77,8 @@ async def update_source(visit: Visit, source_id: str) -> Response:
         "required_approvals": form.text("required_approvals"),
         **{name: name in form for name in _SWITCHES},
     }
-    body = convert({"name": form.text("name"), "policy": policy}, UpdateSource, strict=False)
-    await sources.update(visit.context, source_id, body)
+    change = edited(form, {"name": form.text("name")}) | {"policy": edited(form, policy)}
+    await sources.update(visit.context, source_id, convert(change, UpdateSource, strict=False))
     return visit.redirect(f"{_LIST}/{source_id}", notice="Saved. The policy holds for open Actions too.")
 
 
