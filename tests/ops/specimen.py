@@ -21,7 +21,7 @@ from askonce.server.maintenance.backups import back_up
 from askonce.server.operations import sessions, tokens
 from askonce.server.operations.status import VERSION
 from askonce.server.settings import Settings
-from askonce.server.store import catalog, schema, sources
+from askonce.server.store import admin_log, catalog, schema, sources
 from askonce.server.workers import outbox
 from chaos.history import History
 from chaos.network import receiver
@@ -178,7 +178,8 @@ def _paths(source, admin, reviewer):
 
 
 def _audit(admin):
-    return [json.loads(line) for line in admin.get("/v1/admin/audit").content.splitlines()]
+    entries = map(json.loads, admin.get("/v1/admin/audit").content.splitlines())
+    return [entry for entry in entries if entry["type"] != admin_log.RESTORED]
 
 
 def _as_admin(admin, method, path, body=None):

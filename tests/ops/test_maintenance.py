@@ -125,6 +125,7 @@ def test_a_backup_that_would_be_useless_or_harmful_is_refused(old, backup, tmp_p
     fails(admin("backup", tmp_path / "b", ASKONCE_DATA=tmp_path / "mistyped"), "There is no database")
     fails(admin("backup", tmp_path / "b", ASKONCE_DATA=old, ASKONCE_SECRET_KEY="x" * 32), "secret key is not")
     fails(admin("backup", tmp_path / "missing" / "b", ASKONCE_DATA=old), "There is no folder")
+    fails(admin("backup", f"{tmp_path}/missing/", ASKONCE_DATA=old), "There is no folder")
     assert backup.read_bytes() == saved
     assert {path.name for path in tmp_path.iterdir()} == {"old", "backup"}
 
@@ -164,18 +165,19 @@ def test_a_move_takes_everything_and_shows_its_progress(old, record, postgres):
     ]
     specimen.check(old, {"ASKONCE_DATABASE_URL": url}, record)
     fails(admin("move", postgres.new_database(), ASKONCE_DATA=old), moved.NOTICE)
+    fails(admin("backup", old, ASKONCE_DATA=old), "would be out of date")
 
 
-def test_a_move_under_load_loses_no_acknowledged_write(postgres, tmp_path):
+def test_a_move_under_load_loses_no_acknowledged_write(prepare, postgres, tmp_path):
     url = postgres.new_database()
-    with EmbeddedServer(tmp_path) as server:
-        with writing(source := new_source(server)) as (acknowledged, refused):
-            succeeds(admin("move", url, ASKONCE_DATA=tmp_path))
+    with prepare(tmp_path) as server:
+        with writing(source := server.live) as (acknowledged, refused):
+            succeeds(admin("move", url, ASKONCE_DATA=tmp_path / "data"))
             eventually(lambda: refused)
         assert refused == {503}
         assert refusal(http().get(f"{server.url}/ready")) == (503, "UNAVAILABLE")
     assert ids_in(url) == set(acknowledged)
-    with EmbeddedServer(tmp_path, {"ASKONCE_DATABASE_URL": url}) as server:
+    with EmbeddedServer(tmp_path / "data", {"ASKONCE_DATABASE_URL": url}) as server:
         assert source.at(server.url).ask()["status"] == "open"
 
 

@@ -48,8 +48,12 @@ class Unit:
     def people(self) -> Sequence[Person]:
         return self._people
 
+    @cached_property
+    def restored_at_ms(self) -> int:
+        return admin_log.restored_at_ms(self.db)
+
     def stage(self, *changes: Change) -> None:
-        """Accept a rule's result. A command must not refuse after this."""
+        """Accept a rule's result. It is written even if the command refuses after this."""
         for change in changes:
             action, event = change.action, change.event
             if event and event.type == "action.resolved" and action.closing:

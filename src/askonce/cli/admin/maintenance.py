@@ -21,15 +21,16 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("name", metavar="FILE", type=click.Path())
 @click.option("--without-key", is_flag=True, help="Leave the secret key out; restoring will need it.")
 @json_option
-def backup(file: Path, without_key: bool, as_json: bool) -> None:
+def backup(name: str, without_key: bool, as_json: bool) -> None:
     """Save the database and the secret key in one file.
 
     The server can go on serving. If FILE is a folder, the file in it is named after the time.
     """
-    if file.is_dir():
+    file = Path(name)
+    if file.is_dir() or name.endswith(("/", os.sep)):
         file /= f"askonce-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.backup"
     if file.exists():
         raise click.ClickException(f"{file} exists, and a backup never replaces a file. Give another name.")
@@ -43,15 +44,25 @@ def backup(file: Path, without_key: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--nothing-ran-since",
+    is_flag=True,
+    help="Every server was stopped before the backup was made, and has stayed so. Its approvals stay usable.",
+)
 @json_option
-def restore(file: Path, as_json: bool) -> None:
+def restore(file: Path, nothing_ran_since: bool, as_json: bool) -> None:
     """Fill a new, empty database from a backup.
 
     It goes where the server's settings say, on either engine. Restore before starting the server.
     """
     with _working() as progress:
-        manifest = backups.restore(file, progress)
+        manifest = backups.restore(file, progress, nothing_ran=nothing_ran_since)
     text = f"Restored {manifest.rows:,} rows, as of {manifest.made_at:%Y-%m-%d %H:%M:%S} UTC."
+    if not nothing_ran_since:
+        text += (
+            "\nAn approval in it may have been spent since then. "
+            "When a worker asks for one, it is refused, and people are asked what happened."
+        )
     show(as_json, {"rows": manifest.rows, "made_at": manifest.made_at}, text)
 
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from askonce.db import Connection, Database, DatabaseError
 from askonce.db.sqlite import SQLiteConnection
-from askonce.protocol.fields import Timestamp, from_ms
+from askonce.protocol.fields import Timestamp, from_ms, to_ms
 from askonce.server.maintenance.copying import (
     Progress,
     copy,
@@ -21,8 +21,9 @@ from askonce.server.maintenance.copying import (
     transaction,
 )
 from askonce.server.operations.status import VERSION
+from askonce.server.rules.callers import OPERATOR
 from askonce.server.settings import DATABASE_FILE, SECRET_KEY_FILE, Settings, SetupError, data_folder
-from askonce.server.store import receipt_keys
+from askonce.server.store import admin_log, moved, receipt_keys
 from askonce.server.vault import Vault
 
 
@@ -66,8 +67,13 @@ def back_up(settings: Settings, path: Path, progress: Progress, *, with_key: boo
         closing(_BackupFile(draft, writes=True)) as target,
         transaction(Database(settings.database_url), writes=False) as source,
     ):
-        made_at = from_ms(source.now_ms())
         require_known_version(source)
+        made_at = from_ms(source.now_ms())  # After the first read, so nothing in the copy is later.
+        if moved.is_sealed(source):
+            raise SetupError(
+                "This database has moved to PostgreSQL, so its backup would be out of date. "
+                "Set ASKONCE_DATABASE_URL as the server has it."
+            )
         receipt_keys.newest(source, Vault(settings.secret_key))  # With the wrong key, a backup is useless.
         target.begin()
         copied = copy(source, target, progress)
@@ -84,8 +90,13 @@ def back_up(settings: Settings, path: Path, progress: Progress, *, with_key: boo
     return manifest
 
 
-def restore(path: Path, progress: Progress, environ: Mapping[str, str] = os.environ) -> Manifest:
-    """Fill the empty database that `environ` names. Nothing that exists is ever overwritten."""
+def restore(
+    path: Path, progress: Progress, environ: Mapping[str, str] = os.environ, *, nothing_ran: bool = False
+) -> Manifest:
+    """Fill the empty database that `environ` names. Nothing that exists is ever overwritten.
+
+    Unless `nothing_ran` after the backup was made, no worker will get an approval that it holds.
+    """
     with closing(_BackupFile(path, writes=False)) as source:
         manifest = _manifest_of(source, path)
         in_place = _secret_key_in_place(environ)
@@ -98,6 +109,9 @@ def restore(path: Path, progress: Progress, environ: Mapping[str, str] = os.envi
             copied = copy(source, target, progress)
             if {name: str(digest) for name, digest in copied.items()} != manifest.digests:
                 raise SetupError(f"{path} has been damaged since it was made. Nothing was restored.")
+            kind = admin_log.RELOCATED if nothing_ran else admin_log.RESTORED
+            at_ms = max(target.now_ms(), to_ms(manifest.made_at))  # This machine's clock may be behind.
+            admin_log.add(target, OPERATOR.actor, kind, {"backup_made_at": manifest.made_at}, at_ms)
             if not in_place:
                 data_folder(environ).mkdir(mode=0o700, parents=True, exist_ok=True)
                 with _new_private_file(data_folder(environ) / SECRET_KEY_FILE) as draft:

@@ -92,6 +92,7 @@ async def claim(context: Context[SourceCaller], action_id: str, body: Claim) -> 
     """
 
     def run(unit: Unit, caller: SourceCaller) -> Reply[Execution]:
+        unit.stage(*execution.doubt(unit.action(action_id, caller), body, unit.restored_at_ms, unit.now_ms))
         action = unit.action(action_id, caller)
         change = execution.claim(action, body, caller, unit.now_ms)
         unit.stage(change)

@@ -14,6 +14,7 @@ from askonce.server.rules.reviewers import obstacle
 from askonce.server.rules.state import ActionRecord, Change, Lease, require_unchanged, step
 
 _REPORTED = ("status", "duration_ms", "rollback", "reason_code", "note")
+_NO_WORKER = ""  # No `worker_id` has this hash.
 
 
 def claim(action: ActionRecord, request: Claim, caller: Caller, now_ms: int) -> Change:
@@ -41,6 +42,18 @@ def claim(action: ActionRecord, request: Claim, caller: Caller, now_ms: int) -> 
 def lapse(action: ActionRecord, lease: Lease, now_ms: int) -> Change:
     """The worker went silent. It may have acted, so the work goes to people and never to another worker."""
     return step(action, "action.outcome_unknown", SYSTEM, now_ms, {}, lease=replace(lease, lapsed=True))
+
+
+def doubt(action: ActionRecord, request: Claim, restored_at_ms: int, now_ms: int) -> list[Change]:
+    """An approval that came from a backup unspent may have been spent after that backup was made.
+
+    It goes to people only once a worker wants it, so a restore does not raise every old approval at once.
+    """
+    is_from_backup = action.closing is not None and action.closing.at_ms <= restored_at_ms
+    if not is_from_backup or action.lease or action.outcome or _why_not_approved(action, request):
+        return []
+    lease = Lease(_NO_WORKER, now_ms, now_ms, lapsed=True)
+    return [step(action, "action.outcome_unknown", SYSTEM, now_ms, {"cause": "restore"}, lease=lease)]
 
 
 def report(
@@ -118,4 +131,9 @@ def _already_claimed(action: ActionRecord) -> Refusal:
         message = f"This approval is spent; its outcome was {action.outcome.status}."
         return Refusal(Code.ALREADY_CLAIMED, message, state="finished", outcome_status=action.outcome.status)
     message = "Another worker holds this execution; only its `worker_id` can renew it or report its outcome."
+    if action.lease and action.lease.worker_hash == _NO_WORKER:
+        message = (
+            "The server was restored from a backup, and this approval may have been spent after that was "
+            "made. A person must check, and record its outcome."
+        )
     return Refusal(Code.ALREADY_CLAIMED, message, state=action.execution_state)

@@ -76,3 +76,6 @@ CREATE TABLE receipt_keys (
     sealed_private_key $blob NOT NULL,
     created_at_ms $int NOT NULL
 ) $strict;
+
+-- Claims ask when the latest restore was.
+CREATE INDEX admin_log_restores ON admin_log (created_at_ms) WHERE type = 'database.restored';
