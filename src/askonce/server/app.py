@@ -44,6 +44,7 @@ def create_app(service: Service, log: Log | None = None, metrics_folder: Path | 
         service.signals.start()
         jobs = [
             keep_running(timers.catch_up, service),
+            keep_running(timers.wake_the_forgotten, service),
             keep_running(purge.purge, service),
             outbox.run(service),
         ]
