@@ -58,6 +58,21 @@ def test_a_faulty_command_fails_alone(database):
     assert stored(database) == [("a", 1, b""), ("b", 3, b"")]
 
 
+def test_statements_sent_together_run_in_order_and_a_failure_undoes_them_all(database):
+    def send(tx, *ids):
+        large = [(id, 1, bytes(3_000_000)) for id in ids]  # More than a socket's buffer holds.
+        return tx.send_batch("INSERT INTO notes SELECT * FROM batch RETURNING id, body", NOTE, large)
+
+    def twice(tx):
+        first, second = send(tx, "a"), send(tx, "b")
+        return [row[0] for row in second() + first()]
+
+    with pytest.raises(UniqueViolationError):
+        database.transact(lambda tx: (send(tx, "a"), send(tx, "a"), send(tx, "b")))
+    assert stored(database) == []
+    assert database.transact(twice) == ["b", "a"]
+
+
 def test_listeners_hear_commits_only(database):
     listener = database.connect(writes=False)
     signals = listener.listen()
@@ -79,7 +94,7 @@ def test_a_restart_is_ridden_out_and_a_lost_commit_is_not_run_again():
         runs = []
 
         def stop_before_commit(tx, notes):
-            runs.append(notes)
+            runs.append(insert(tx, [(note, 1, b"") for note in notes]))
             postgres.stop()
             return ["stored"] * len(notes)
 

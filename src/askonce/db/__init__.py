@@ -1,6 +1,6 @@
 """SQLite and PostgreSQL behind one small interface, and the writer that batches commits."""
 
-from askonce.db.connection import Columns, Connection, Row
+from askonce.db.connection import Columns, Connection, Later, Row
 from askonce.db.database import Database
 from askonce.db.errors import (
     CommitUnknownError,
@@ -20,6 +20,7 @@ __all__ = [
     "ConnectionLostError",
     "Database",
     "DatabaseError",
+    "Later",
     "OverloadedError",
     "Row",
     "UnavailableError",

@@ -1,11 +1,14 @@
 """What differs between the engines. Queries are written once, against this interface, with `?` for values."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from string import Template
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
+T = TypeVar("T")
 Row = tuple[Any, ...]
+#: The result of a statement that has been sent. Calling it waits for everything sent so far.
+Later = Callable[[], T]
 
 
 class Columns:
@@ -44,17 +47,38 @@ class Connection(ABC):
         put `WHERE true` before `ON CONFLICT`, which its parser needs.
         """
 
+    def send_batch(
+        self, sql: str, columns: Columns, rows: Sequence[Sequence[object]], *values: object
+    ) -> Later[list[Row]]:
+        """`execute_batch` without waiting, so that several statements share a round trip.
+
+        Statements run in the order given. If one fails, whatever waits next raises its error.
+        """
+        found = self.execute_batch(sql, columns, rows, *values)
+        return lambda: found
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Wait for everything that has been sent."""
+
     def execute_script(self, script: str) -> None:
         """Run schema statements inside the current transaction."""
         self._execute_script(Template(script).substitute(self.schema_words))
 
     def now_ms(self) -> int:
         """The clock that every process on this database shares. Read it after taking locks."""
-        return self._now_ms() + self.clock_offset_ms
+        return self.send_for_now_ms()()
+
+    def send_for_now_ms(self) -> Later[int]:
+        clock = self._send_for_clock()
+        return lambda: clock() + self.clock_offset_ms
 
     @abstractmethod
     def lock(self, names: Iterable[str]) -> None:
-        """Hold these names until the transaction ends. Call it once, first, so that locks have one order."""
+        """Hold these names until the transaction ends. Call it once, first, so that locks have one order.
+
+        Later statements run under the locks, though this may return before they are granted.
+        """
 
     @abstractmethod
     def notify(self, topics: Sequence[str]) -> None:
@@ -75,4 +99,4 @@ class Connection(ABC):
     def _execute_script(self, script: str) -> None: ...
 
     @abstractmethod
-    def _now_ms(self) -> int: ...
+    def _send_for_clock(self) -> Later[int]: ...

@@ -61,6 +61,7 @@ class Database:
             connection.begin()
             try:
                 result = work(connection)
+                connection.flush()  # Apart from COMMIT, so that a failure here is known to be rolled back.
             except BaseException:
                 try:
                     connection.execute("ROLLBACK")

@@ -9,16 +9,15 @@ from types import MappingProxyType
 
 import msgspec
 
-from askonce.db.connection import Columns, Connection, Row
+from askonce.db.connection import Columns, Connection, Later, Row
 from askonce.db.errors import ConnectionLostError, DatabaseError, UnavailableError, UniqueViolationError
 from askonce.extras import needs_extra
 
 with needs_extra("postgres", "PostgreSQL"):
     import psycopg
-    from psycopg.adapt import PyFormat, Transformer
     from psycopg.conninfo import conninfo_to_dict
-    from psycopg.pq import ExecStatus
-    from psycopg.pq.abc import PGresult
+
+    from askonce.db.pipeline import Pipeline
 
 _CHANNEL = "askonce"
 _TOPICS_PER_NOTIFY = 100  # A payload is under 8,000 bytes.
@@ -72,60 +71,66 @@ class PostgresConnection(Connection):
             self.driver = psycopg.connect(autocommit=True, prepare_threshold=None, **options)  # type: ignore[arg-type]
         except psycopg.Error as error:
             raise UnavailableError(f"Cannot connect to PostgreSQL: {error}") from error
-        self._libpq = self.driver.pgconn
-        self._adapter = Transformer(self.driver)
         # A writer's statements are a small, fixed set. A reader's vary, and are planned for their values.
-        self._prepared: dict[tuple[str, tuple[int, ...]], bytes] | None = {} if writes else None
+        self._pipeline = Pipeline(self.driver, prepares=writes)
         self._rows_seen, self._replan_at = 0, 64
         self._execute_script(_SETTINGS + (_WRITER_SETTINGS if writes else _READER_SETTINGS))
 
     def execute(self, sql: str, *values: object) -> list[Row]:
-        # On libpq's blocking calls. A cursor gives up the GIL several times for each statement, and beside a
-        # busy event loop, waiting to get it back costs more than the statement does.
-        try:
-            parameters = self._adapter.dump_sequence(values, [PyFormat.AUTO] * len(values))
-            types, formats = self._adapter.types or (), self._adapter.formats
-            if self._prepared is None:
-                result = self._libpq.exec_params(_numbered(sql), parameters, types, formats)
-            else:
-                if (name := self._prepared.get((sql, types))) is None:
-                    name = b"askonce_%d" % len(self._prepared)
-                    _checked(self._libpq.prepare(name, _numbered(sql), types))
-                    self._prepared[sql, types] = name
-                result = self._libpq.exec_prepared(name, parameters, formats)  # type: ignore[arg-type]
-            if not _checked(result).ntuples:
-                return []
-            self._adapter.set_pgresult(result)
-            return self._adapter.load_rows(0, result.ntuples, tuple)
-        except psycopg.Error as error:
-            raise self._translate(error) from None
+        rows = self._send(sql, *values)
+        self.flush()
+        return rows
 
     def execute_batch(
         self, sql: str, columns: Columns, rows: Sequence[Sequence[object]], *values: object
     ) -> list[Row]:
+        return self.send_batch(sql, columns, rows, *values)() if rows else []
+
+    def send_batch(
+        self, sql: str, columns: Columns, rows: Sequence[Sequence[object]], *values: object
+    ) -> Later[list[Row]]:
         if not rows:
-            return []
+            return list
         self._replan_if_grown(len(rows))
         # One JSON value costs far less Python time than an array for each column.
-        return self.execute(_with_batch(sql, columns), msgspec.json.encode(rows).decode(), *values)
+        return self._later(self._send(_with_batch(sql, columns), msgspec.json.encode(rows).decode(), *values))
+
+    def flush(self) -> None:
+        try:
+            self._pipeline.flush()
+        except psycopg.Error as error:
+            raise self._translate(error) from None
+
+    def _send(self, sql: str, *values: object) -> list[Row]:
+        try:
+            return self._pipeline.add(_numbered(sql), values)
+        except psycopg.Error as error:
+            raise self._translate(error) from None
+
+    def _later(self, rows: list[Row]) -> Later[list[Row]]:
+        def wait() -> list[Row]:
+            self.flush()
+            return rows
+
+        return wait
 
     def _replan_if_grown(self, rows: int) -> None:
         """A plan made for an empty table may read all of an index. Plan again as the traffic doubles."""
         self._rows_seen += rows
-        if self._prepared and self._rows_seen >= self._replan_at:
+        if self._rows_seen >= self._replan_at:
             self._replan_at = self._rows_seen + min(self._rows_seen, _MOST_ROWS_FOR_ONE_PLAN)
-            self._execute_script("DISCARD PLANS")
+            self._send("DISCARD PLANS")
 
     def lock(self, names: Iterable[str]) -> None:
         if ids := sorted({_lock_id(name) for name in names}):
-            self.execute(
+            self._send(
                 "SELECT count(pg_advisory_xact_lock(id)) FROM unnest(?::bigint[]) AS id",
                 "{" + ",".join(map(str, ids)) + "}",
             )
 
     def notify(self, topics: Sequence[str]) -> None:
         for start in range(0, len(topics), _TOPICS_PER_NOTIFY):
-            self.execute("SELECT pg_notify(?, ?)", _CHANNEL, " ".join(topics[start:][:_TOPICS_PER_NOTIFY]))
+            self._send("SELECT pg_notify(?, ?)", _CHANNEL, " ".join(topics[start:][:_TOPICS_PER_NOTIFY]))
 
     def listen(self) -> Iterator[list[str]]:
         self.execute(f"LISTEN {_CHANNEL}")
@@ -138,19 +143,21 @@ class PostgresConnection(Connection):
             yield [topic for notice in notices for topic in notice.payload.split()]
 
     def begin(self) -> None:
-        self.execute("BEGIN")
+        self._send("BEGIN")
 
     def close(self) -> None:
         self.driver.close()
 
     def _execute_script(self, script: str) -> None:
+        self.flush()
         try:
             self.driver.execute(script.encode(), prepare=False)
         except psycopg.Error as error:
             raise self._translate(error) from None
 
-    def _now_ms(self) -> int:
-        return int(self.execute("SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint")[0][0])
+    def _send_for_clock(self) -> Later[int]:
+        rows = self._later(self._send("SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint"))
+        return lambda: rows()[0][0]
 
     def _translate(self, error: psycopg.Error) -> DatabaseError:
         # Only the primary message: the detail lines quote rows, which hold users' data and secrets.
@@ -164,12 +171,6 @@ class PostgresConnection(Connection):
         if isinstance(error, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction):
             return UnavailableError(message)
         return DatabaseError(message)
-
-
-def _checked(result: PGresult) -> PGresult:
-    if result.status == ExecStatus.FATAL_ERROR:
-        raise psycopg.errors.error_from_result(result)
-    return result
 
 
 @lru_cache(maxsize=512)

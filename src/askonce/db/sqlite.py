@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 from types import MappingProxyType
 
-from askonce.db.connection import Columns, Connection, Row
+from askonce.db.connection import Columns, Connection, Later, Row
 from askonce.db.errors import DatabaseError, UnavailableError, UniqueViolationError
 
 _LOCK_TIMEOUT_SECONDS = 10
@@ -84,6 +84,9 @@ class SQLiteConnection(Connection):
             found += self.execute(_with_batch(sql, columns, len(part)), *chain.from_iterable(part), *values)
         return found
 
+    def flush(self) -> None:
+        pass
+
     def lock(self, names: Iterable[str]) -> None:
         pass
 
@@ -126,8 +129,9 @@ class SQLiteConnection(Connection):
                 statement = ""
         self.execute(statement)
 
-    def _now_ms(self) -> int:
-        return time.time_ns() // 1_000_000
+    def _send_for_clock(self) -> Later[int]:
+        now_ms = time.time_ns() // 1_000_000
+        return lambda: now_ms
 
 
 def _create_private(path: Path) -> None:

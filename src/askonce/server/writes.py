@@ -88,12 +88,13 @@ class WritePath:
         dedupe_names = {command.dedupe_name for command in commands if command.dedupe_name}
         tx.lock([*key_ids, *dedupe_names, *filter(None, [commands[0].alone_under])])
         named_ids = {action_id for command in commands for action_id in command.action_ids}
-        locked = actions.lock_and_load(tx, named_ids.union(actions.open_ids(tx, dedupe_names)))
-
-        unit = Unit(tx, self._vault, tx.now_ms(), locked)
+        locked = actions.lock_and_load(tx, named_ids, dedupe_names)
+        now_ms = tx.send_for_now_ms()
+        records = idempotency_keys.load(tx, key_ids)
         hashes = {command.caller.credential for command in commands if command.caller.credential}
-        callers = credentials.callers(tx, hashes, unit.now_ms)
-        known = idempotency_keys.load(tx, key_ids)
+        callers = credentials.callers(tx, hashes)  # The first to wait: all of the above is one round trip.
+
+        unit, known = Unit(tx, self._vault, now_ms(), locked()), records()
         used: list[KeyRecord] = []
 
         results: list[Reply[Any] | Exception] = []
@@ -109,8 +110,8 @@ class WritePath:
 
         actions.save(tx, unit.changes)
         events.add(tx, unit.changes)
-        deliveries.enqueue(unit)
         idempotency_keys.save(tx, used)
+        deliveries.enqueue(unit)
         if unit.topics:
             tx.notify(list(unit.topics))
             self._topics += unit.topics

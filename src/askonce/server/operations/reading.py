@@ -75,7 +75,7 @@ async def get_as_asked(context: Context[Caller], query: AskedQuery) -> Action:
     key_id = context.key_id(query.idempotency_key) or ""
 
     def read(db: Connection, caller: Caller) -> Action:
-        first = idempotency_keys.load(db, [key_id]).get(key_id)
+        first = idempotency_keys.load(db, [key_id])().get(key_id)
         if first and first.expires_at_ms > db.now_ms():
             try:
                 return msgspec.json.decode(first.data, type=Action)

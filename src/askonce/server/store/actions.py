@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from askonce.db import Columns, Connection, Row
+from askonce.db import Columns, Connection, Later, Row
 from askonce.protocol.content import Content
 from askonce.server.rules.reviewers import named_people
 from askonce.server.rules.state import NO_CONTENT, ActionRecord, Change
@@ -13,6 +13,7 @@ from askonce.server.rules.state import NO_CONTENT, ActionRecord, Change
 _MAX_SEARCH_BYTES = 1000  # With the most `named_people`, this still fits a PostgreSQL index entry.
 
 _NAME = Columns(name=str)
+_ID_OR_NAME = Columns(wanted=str, name=str)
 _ROW = Columns(
     id=str,
     source_id=str,
@@ -58,14 +59,19 @@ def get(db: Connection, action_id: str) -> ActionRecord | None:
     return from_row(*rows[0]) if rows else None
 
 
-def open_ids(db: Connection, dedupe_names: Collection[str]) -> list[str]:
-    sql = "SELECT id FROM batch CROSS JOIN actions WHERE dedupe_name = name AND dedupe_slot = 'open'"
-    return [action_id for (action_id,) in db.execute_batch(sql, _NAME, [(name,) for name in dedupe_names])]
-
-
-def lock_and_load(tx: Connection, action_ids: Collection[str]) -> list[ActionRecord]:
-    sql = f"SELECT state, content FROM batch CROSS JOIN actions WHERE id = name ORDER BY id {tx.for_update}"
-    return [from_row(*row) for row in tx.execute_batch(sql, _NAME, [(name,) for name in action_ids])]
+def lock_and_load(
+    tx: Connection, action_ids: Iterable[str], dedupe_names: Iterable[str]
+) -> Later[Iterable[ActionRecord]]:
+    """These Actions, and the open ones under these dedupe keys, whose locks the caller holds."""
+    open_one = "SELECT id FROM actions WHERE dedupe_name = name AND dedupe_slot = 'open'"
+    sql = f"""
+        SELECT id, state, content FROM batch CROSS JOIN actions
+        WHERE id = coalesce(wanted, ({open_one})) ORDER BY id {tx.for_update}
+    """
+    wanted = [*((one, None) for one in action_ids), *((None, name) for name in dedupe_names)]
+    rows = tx.send_batch(sql, _ID_OR_NAME, wanted)
+    # One Action may be asked for both ways.
+    return lambda: {action_id: from_row(*stored) for action_id, *stored in rows()}.values()
 
 
 def save(tx: Connection, changes: Sequence[Change]) -> None:
@@ -75,7 +81,7 @@ def save(tx: Connection, changes: Sequence[Change]) -> None:
     with_content = {change.action.id for change in rewritten}
     # Closed ones first: each frees its dedupe key for a successor in the same batch.
     ordered = sorted(latest.values(), key=lambda action: action.status == "open")
-    tx.execute_batch(_SAVE, _ROW, [_to_row(action, action.id in with_content) for action in ordered])
+    tx.send_batch(_SAVE, _ROW, [_to_row(action, action.id in with_content) for action in ordered])
     _keep_past_contents(tx, (change.before for change in rewritten if change.before))
 
 
@@ -114,7 +120,7 @@ def _keep_past_contents(tx: Connection, actions: Iterable[ActionRecord]) -> None
         (action.id, action.content_version, action.content_fingerprint, _encode(action.content).decode())
         for action in actions
     ]
-    tx.execute_batch(f"INSERT INTO past_contents ({_PAST.names}) SELECT * FROM batch", _PAST, rows)
+    tx.send_batch(f"INSERT INTO past_contents ({_PAST.names}) SELECT * FROM batch", _PAST, rows)
 
 
 def _to_row(action: ActionRecord, with_content: bool) -> Row:

@@ -27,7 +27,7 @@ def add(tx: Connection, changes: Sequence[Change]) -> None:
         for change in changes
         if (event := change.event)
     ]
-    tx.execute_batch(_ADD, _ROW, rows)
+    tx.send_batch(_ADD, _ROW, rows)
 
 
 def after(db: Connection, action_id: str, sequence: int, limit: int) -> list[Event]:

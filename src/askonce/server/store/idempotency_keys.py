@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from askonce.db import Columns, Connection
+from askonce.db import Columns, Connection, Later
 
 _ID = Columns(wanted=str)
 _ROW = Columns(id=str, fingerprint=str, expires_at_ms=int, status=int, is_sealed=int, data=bytes)
@@ -24,12 +24,13 @@ class KeyRecord(NamedTuple):
     data: bytes
 
 
-def load(db: Connection, ids: Collection[str]) -> dict[str, KeyRecord]:
-    return {row[0]: KeyRecord(*row) for row in db.execute_batch(_LOAD, _ID, [(id,) for id in ids])}
+def load(db: Connection, ids: Collection[str]) -> Later[dict[str, KeyRecord]]:
+    rows = db.send_batch(_LOAD, _ID, [(id,) for id in ids])
+    return lambda: {row[0]: KeyRecord(*row) for row in rows()}
 
 
 def save(tx: Connection, records: Sequence[KeyRecord]) -> None:
-    tx.execute_batch(_SAVE, _ROW, records)
+    tx.send_batch(_SAVE, _ROW, records)
 
 
 def purge(tx: Connection, now_ms: int, limit: int) -> int:
