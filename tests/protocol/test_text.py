@@ -6,7 +6,8 @@ from askonce.protocol.text import defuse, reveal
 
 def test_prose_keeps_its_scripts_and_loses_its_tricks():
     assert defuse("a\x1b[2J\u202eb\rc") == "a<U+001B>[2J<U+202E>b<U+000D>c"
-    whole = "שלום\u200f 👩\u200d💻\tok\r\n"
+    assert defuse("\u200f2 → 20\u061c") == "<U+200F>2 → 20<U+061C>"
+    whole = "שלום 👩\u200d💻\tok\r\n"
     assert defuse(whole) == whole
 
 

@@ -5,7 +5,7 @@ import unicodedata
 
 # Controls (terminal escapes among them) and the marks that reorder text. Tab and newline stay.
 _DECEPTIVE = re.compile(
-    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\U000e0000-\U000e007f]|\r(?!\n)"
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200f\u2028-\u202e\u2066-\u2069\U000e0000-\U000e007f]|\r(?!\n)"
 )
 _BEYOND_PLAIN = re.compile("[^\n -~]")
 # Letters and marks by category, but drawn as nothing: fillers, joiners, variation selectors, blank Braille.
