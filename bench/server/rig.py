@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import psycopg
+
 from askonce.db import Database
 from askonce.server.store.actions import decode_state
 from bench import wrk
@@ -26,7 +28,15 @@ class Rig(ExitStack):
 
     @cached_property
     def postgres(self):
-        return self.enter_context(Postgres(durable=True))
+        """With its log files made beforehand. One that has run for a while reuses them; a new one stalls."""
+        postgres = self.enter_context(Postgres(durable=True))
+        with psycopg.connect(postgres.new_database(), autocommit=True) as connection:
+            connection.execute("ALTER SYSTEM SET min_wal_size = '1GB'")
+            connection.execute("SELECT pg_reload_conf()")
+            for _ in range(48):
+                connection.execute("SELECT pg_logical_emit_message(false, 'bench', ''), pg_switch_wal()")
+            connection.execute("CHECKPOINT")
+        return postgres
 
     @cached_property
     def folder(self):
