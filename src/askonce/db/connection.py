@@ -27,7 +27,8 @@ class Connection(ABC):
     for_update: ClassVar[str]
     #: The same, for a queue that several processes take work from.
     skip_locked: ClassVar[str]
-    #: Spellings for schema scripts: `$key` (text that sorts by bytes), `$int`, `$blob`, `$strict`.
+    #: For schema scripts: the types `$key` (text that sorts by bytes), `$int` and `$blob`, and `$strict`,
+    #: which ends a CREATE TABLE with the engine's options.
     schema_words: ClassVar[Mapping[str, str]]
 
     #: Added to the database's clock, so that tests can jump in time.

@@ -47,9 +47,13 @@ _WRITER_SETTINGS = """
     SET enable_mergejoin = off;
     SET enable_material = off;
     SET plan_cache_mode = force_generic_plan;
+    SELECT set_config(name, 'lz4', false) FROM pg_settings
+        WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals);
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 """
 _READER_SETTINGS = "SET default_transaction_read_only = on;"
+# By default a row is compressed from 2 KB on, which takes longer than the rest of writing it.
+_TABLE_OPTIONS = "WITH (toast_tuple_target = 8160)"
 _FROM_JSON = {str: "r->>{}", int: "(r->>{})::bigint", bytes: "decode(r->>{}, 'base64')"}
 
 
@@ -58,7 +62,7 @@ class PostgresConnection(Connection):
     for_update = "FOR UPDATE"
     skip_locked = "FOR UPDATE SKIP LOCKED"
     schema_words = MappingProxyType(
-        {"key": 'TEXT COLLATE "C"', "int": "BIGINT", "blob": "BYTEA", "strict": ""}
+        {"key": 'TEXT COLLATE "C"', "int": "BIGINT", "blob": "BYTEA", "strict": _TABLE_OPTIONS}
     )
 
     def __init__(self, url: str, *, writes: bool) -> None:
