@@ -24,9 +24,11 @@ _ENGINES = {"postgresql": "Three servers on PostgreSQL", "sqlite": "Two servers 
 @click.option("--kills", default=10, type=click.IntRange(0, 200), help="The other faults grow with it.")
 @click.option("--seed", default=1)
 @click.option("--broken", type=click.Choice(BREAKAGES), help="Break the servers, to see the checker notice.")
-def main(engine, **planned):
+def main(engine, broken, **planned):
     """Run retrying clients against servers under faults, then check that nothing was lost or done twice."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the servers are stopped too.
+    if broken:
+        planned["program"] = ("-m", "chaos.broken", broken)
     plan, is_sound = Plan(**planned), True
     for name in [engine] if engine else _ENGINES:
         folder = Path(tempfile.mkdtemp(prefix="askonce-chaos-"))

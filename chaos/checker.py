@@ -9,6 +9,16 @@ from urllib.parse import urlsplit
 from askonce.db import Database
 from askonce.idempotency.rules import digest
 
+#: Whether the stored Action shows this call's effect.
+_SHOWS = {
+    "decision": lambda call, action: action.get("closing", {}).get("reason") == call.key,
+    "cancel": lambda call, action: action["status"] == "cancelled",
+    "execution": lambda call, action: (
+        action.get("lease", {}).get("worker_hash") == digest(call.body["worker_id"])
+    ),
+    "outcome": lambda call, action: action.get("outcome", {}).get("note") == call.body["note"],
+}
+
 
 def stored_actions(database_url):
     """Each Action by its id: its stored state, with its `content` and its `events` in order."""
@@ -33,14 +43,8 @@ def every_acknowledged_write_is_there(history, actions):
         if event["type"] in ("action.created", "action.updated")
     }
     is_there = {
-        "create": lambda call, action: (action["id"], call.answer["action_version"]) in asked,
-        "decision": lambda call, action: action.get("closing", {}).get("reason") == call.key,
-        "cancel": lambda call, action: action["status"] == "cancelled",
-        "execution": lambda call, action: (
-            action.get("lease", {}).get("worker_hash") == digest(call.body["worker_id"])
-        ),
-        "outcome": lambda call, action: action.get("outcome", {}).get("note") == call.body["note"],
-    }
+        "create": lambda call, action: (action["id"], call.answer["action_version"]) in asked
+    } | _SHOWS
     for verb, check in is_there.items():
         for call in history.acknowledged(verb):
             action_id = (call.seen or call.answer)["id"]
@@ -128,6 +132,14 @@ def no_answer_that_a_fault_does_not_excuse(history, actions):
     for call in history.calls:
         if call.verb in ("create", "outcome") and call.status == 409:
             yield f"the {call.verb} {call.key} was refused"
+        elif call.verb in ("decision", "execution") and call.status == 409:
+            action = actions.get(call.seen["id"])
+            if action and _SHOWS[call.verb](call, action):
+                yield f"{action['id']} shows a {call.verb} that was refused"
+    # A server that refuses everything would keep every other promise.
+    for verb in ("create", "decision", "execution", "outcome"):
+        if not history.acknowledged(verb):
+            yield f"no {verb} was ever acknowledged"
 
 
 PROMISES = [

@@ -27,8 +27,8 @@ class Plan:
     clients: int = 16
     #: Past 10 s, a frozen server outlasts the others' wait for its locks.
     longest_freeze_seconds: float = 12
-    #: The name of a breakage to run the servers with.
-    broken: str | None = None
+    #: What Python is given, before `serve`, to start a server.
+    program: tuple[str, ...] = ("-m", "askonce")
 
 
 @dataclass
@@ -46,7 +46,7 @@ def run(plan, folder, postgres=None):
     settings = variables(postgres.new_database() if postgres else f"sqlite:///{folder}/askonce.db")
     with EmbeddedServer(data, settings) as setting_up:
         source, people = accounts(setting_up)
-    program = (sys.executable, "-m", *(["chaos.broken", plan.broken] if plan.broken else ["askonce"]))
+    program = (sys.executable, *plan.program)
     with ExitStack() as stack:
         servers = [
             stack.enter_context(ServerProcess(data, program=program, PYTHONPATH=_ROOT, **settings))

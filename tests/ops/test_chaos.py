@@ -3,21 +3,30 @@
 import pytest
 
 from askonce.server.embedded import EmbeddedServer
-from chaos import run
+from chaos import checker, run
 from chaos.broken import BREAKAGES
 from chaos.faults import Faults
+from chaos.history import Call, History
+
+# A killed server's deliveries are taken over when its hold on them ends, which is 30 idle seconds.
+SHORT_HOLD = """
+from askonce.cli import main
+from askonce.server.workers import outbox
+outbox.LEASE_SECONDS = 3
+main()
+"""
 
 
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("engine", ["postgresql", "sqlite"])
 def test_nothing_is_lost_or_done_twice_under_faults(engine, request, tmp_path):
     postgres = request.getfixturevalue("own_postgres") if engine == "postgresql" else None
-    result = run.run(run.Plan(operations=800, kills=2, longest_freeze_seconds=3), tmp_path, postgres)
+    plan = run.Plan(operations=800, kills=2, longest_freeze_seconds=3, program=("-c", SHORT_HOLD))
+    result = run.run(plan, tmp_path, postgres)
 
     assert {promise.__name__: found for promise, found in result.violations.items() if found} == {}
     assert {"kill -9", "SIGSTOP", "answer lost after commit"} <= result.faults.keys()
     assert ("PostgreSQL crash" in result.faults) == (engine == "postgresql")
-    assert all(map(result.history.acknowledged, ["create", "decision", "execution", "outcome"]))
     assert result.history.webhooks
     assert any(action.get("occurrence_count", 1) > 1 for action in result.actions.values())
 
@@ -32,3 +41,10 @@ def test_the_checker_catches_a_broken_server(name, tmp_path):
             plan = run.Plan(operations=1000, kills=0, clients=4)
             result = run.exercise(plan, server.url, database_url, source, people, Faults([], None, 1, 0))
     assert result.violations[promise]
+
+
+def test_the_checker_excuses_neither_refusing_everything_nor_a_refusal_that_took_effect():
+    history = History([Call("decision", "key", {}, {"id": "act_1"}, status=409)])
+    actions = {"act_1": {"id": "act_1", "closing": {"reason": "key"}}}
+    found = set(checker.no_answer_that_a_fault_does_not_excuse(history, actions))
+    assert {"act_1 shows a decision that was refused", "no execution was ever acknowledged"} <= found
