@@ -1,11 +1,15 @@
 """A full disk or a lost database gives 503, and the server recovers with no restart."""
 
 import resource
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+from askonce.db.sqlite import SQLiteConnection
+from askonce.server.embedded import EmbeddedServer
+from askonce.server.workers import timers
 from tests.ops.support import METRICS_TOKEN, log_entries, metric, poll, rest_of
 from tests.support.programs import eventually
-from tests.support.server import data, http, refusal
+from tests.support.server import data, http, new_source, refusal
 
 UNAVAILABLE = (503, "UNAVAILABLE")
 
@@ -34,6 +38,17 @@ def test_a_full_disk(prepare, tmp_path):
         server.kill()
         server.start()
         assert [action["id"] for action in data(server.live.get("/v1/source/actions"))] == stored[::-1]
+
+
+def test_a_lost_signal(tmp_path, monkeypatch):
+    monkeypatch.setattr(SQLiteConnection, "notify", lambda *_: None)
+    monkeypatch.setattr(timers, "_SLOW_POLL_SECONDS", 0.1)
+    with ThreadPoolExecutor() as pool, EmbeddedServer(tmp_path) as one, EmbeddedServer(tmp_path) as other:
+        action = (source := new_source(one)).ask()
+        waiting = pool.submit(source.read, action, wait_seconds=30)
+        eventually(lambda: action["id"] in one.service.signals.topics())
+        data(source.at(other.url).act(action, "cancel"))
+        assert waiting.result(25)["status"] == "cancelled"  # Before the poll ends by itself.
 
 
 def test_a_lost_database(prepare, own_postgres, tmp_path):

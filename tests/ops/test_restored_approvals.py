@@ -82,6 +82,7 @@ def test_the_doubt_outlasts_a_planned_restore_and_a_move(then, postgres, tmp_pat
 
 
 def test_a_clock_that_is_behind_the_backups_lifts_no_doubt(then, tmp_path, monkeypatch):
-    monkeypatch.setattr(Connection, "now_ms", lambda db: db._now_ms() - 3600_000)
+    now_ms = Connection.now_ms
+    monkeypatch.setattr(Connection, "now_ms", lambda db: now_ms(db) - 3600_000)
     with restored(then.backup, tmp_path) as server:
         assert refusal(then.source.at(server.url).claim(then.spent)) == ALREADY_CLAIMED
