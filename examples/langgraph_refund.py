@@ -15,7 +15,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
-from askonce import AlreadyDone, Client, DoNotRun, RunningElsewhere, StillOpen
+from askonce import AlreadyDone, Client, DoNotRun, IdempotencyKeyReused, RunningElsewhere, StillOpen
 
 
 class State(TypedDict, total=False):
@@ -44,7 +44,7 @@ def refund_tool(state: State) -> State:
             continue
         except AlreadyDone:
             pass
-        except DoNotRun as refusal:
+        except (DoNotRun, IdempotencyKeyReused) as refusal:
             return {"result": f"not refunded: {refusal}"}
         return {"result": "refunded"}
 

@@ -4,7 +4,7 @@ import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 
 import pytest
@@ -177,6 +177,30 @@ def test_no_new_attempt_while_the_last_could_still_run(box, client):
     assert refund(client, attempt=2).outcome.status == "success"
 
 
+def test_another_option_id_does_not_end_an_attempt_that_could_still_run(box):
+    box.reviewer.client.decide(stopped(askonce.StillOpen, box.client, timeout=0).action, "approve")
+    stopped(
+        askonce.AttemptRefused, box.client, attempt=2, options=["ship", "hold"], option_id="ship", timeout=0
+    )
+
+
+def test_an_inner_gates_already_done_does_not_pass_for_the_outer_ones(box, client):
+    box.reviewer.approves()
+    refund(client)
+    with pytest.raises(RuntimeError, match="AlreadyDone"), client.gate("Close it?", key="outer") as outer:
+        refund(box.client)
+    assert outer.outcome.status == "failed"
+
+
+def test_a_set_asks_the_same_question_whatever_its_order(box):
+    assert list({0, 8}) != list({8, 0})
+    first, again = (
+        stopped(askonce.StillOpen, box.client, subject={"shards": [shards]}, timeout=0).action
+        for shards in [{0, 8}, {8, 0}]
+    )
+    assert (again.id, again.subject) == (first.id, {"shards": [[0, 8]]})
+
+
 def test_mistakes_are_refused_before_anybody_is_asked(box):
     stopped(askonce.ValidationError, box.client, key=" ")
     stopped(askonce.ValidationError, box.client, options=["ship", "hold"])
@@ -263,6 +287,6 @@ def test_the_decorator_never_runs_other_work_than_was_approved(box):
     with pytest.raises(askonce.ValidationError, match="changed"):
         gated(lambda orders: refunded.extend(orders))(orders)
     assert refunded == []
-    for lazy in [asyncio.sleep, lambda: (yield)]:
+    for lazy in [asyncio.sleep, lambda: (yield), contextmanager(lambda: (yield))]:
         with pytest.raises(TypeError):
             gated(lazy)

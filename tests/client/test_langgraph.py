@@ -17,5 +17,6 @@ def test_an_interrupted_tool_runs_once_after_a_restart_with_the_approved_argumen
 
     box.reviewer.client.decide(action, "approve")
     assert process("ticket-7") == process("a-second-agent", "1841", "2500") == "refunded"
+    assert "differs in its title and subject" in process("a-third-agent", "1841", "9900")
     (refund,) = map(json.loads, (tmp_path / "refunds.jsonl").read_text().splitlines())
     assert (refund["order"], refund["cents"], len(box.actions())) == (1841, 2500, 1)

@@ -23,8 +23,9 @@ class GatedCalls:
         *,
         is_async: bool,
     ) -> None:
-        # Either kind would return before doing anything, and be reported as done.
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        # Either kind, even behind other decorators, returns before doing anything and would be reported done.
+        innermost = inspect.unwrap(function)
+        if inspect.isgeneratorfunction(innermost) or inspect.isasyncgenfunction(innermost):
             raise TypeError("A generator cannot be gated; use `with client.gate(...)` inside it.")
         if inspect.iscoroutinefunction(function) != is_async:
             raise TypeError("Gate an `async def` function with AsyncClient, and any other with Client.")

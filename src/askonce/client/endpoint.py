@@ -137,9 +137,18 @@ def given(fields: dict[str, Any]) -> dict[str, Any]:
 def plain(value: object) -> Any:
     """As JSON values, which is what a reviewer sees: a `Decimal`, `UUID` or `datetime` becomes a string."""
     try:
-        return msgspec.to_builtins(value, str_keys=True)
+        return msgspec.to_builtins(_sets_sorted(value), str_keys=True)
     except (TypeError, RecursionError) as error:
         raise invalid(f"The request cannot be sent as JSON: {error}.") from None
+
+
+def _sets_sorted(value: object) -> object:
+    """A set's order differs from one process to the next, and a re-run must send an equal request."""
+    if isinstance(value, set | frozenset):
+        return sorted(map(plain, value), key=repr)
+    if isinstance(value, dict):
+        return {name: _sets_sorted(item) for name, item in value.items()}
+    return [_sets_sorted(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _encode(body: object) -> bytes:

@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,7 @@ import httpx2
 
 from askonce.client.admission import Approval, admit, hold, report
 from askonce.client.endpoint import Endpoint
-from askonce.client.errors import ApiError, Unavailable
+from askonce.client.errors import AlreadyDone, ApiError, Unavailable
 from askonce.client.fields import GateFields
 from askonce.client.flow import Flow, arun, run
 from askonce.client.operations import logger
@@ -44,7 +44,15 @@ class _BaseGate:
 
     def _end(self, error: BaseException | None) -> Flow[None]:
         _current.set(self._outer)
-        return report(self._api, self._approval, error, time.monotonic() - self._started)
+        try:
+            yield from report(self._api, self._approval, error, time.monotonic() - self._started)
+        finally:
+            self._finished.set()
+        if isinstance(error, AlreadyDone):  # Our caller would take it to mean that this work is done.
+            raise RuntimeError(
+                f"The block of {self._approval.action.id} was cut short by another gate's AlreadyDone. "
+                "Catch that inside the block."
+            ) from error
 
 
 class Gate(_BaseGate):
@@ -63,10 +71,8 @@ class Gate(_BaseGate):
         return self._begin(run(self._admit(), self._send))
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        try:
-            run(self._end(error), self._send)
-        finally:
-            self._finished.set()
+        with closing(self._end(error)) as ending:
+            run(ending, self._send)
 
 
 class AsyncGate(_BaseGate):
@@ -85,10 +91,8 @@ class AsyncGate(_BaseGate):
         return self._begin(await arun(self._admit(), self._send))
 
     async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        try:
-            await arun(self._end(error), self._send)
-        finally:
-            self._finished.set()
+        with closing(self._end(error)) as ending:
+            await arun(ending, self._send)
 
 
 def _keep_lease(api: Endpoint, approval: Approval, finished: threading.Event) -> None:

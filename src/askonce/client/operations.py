@@ -324,6 +324,8 @@ def _write(api: Endpoint, method: str, path: str, body: object, idempotency_key:
 
 
 def _pin(action: Action | str, content_fingerprint: str | None) -> str | None:
+    if content_fingerprint == "":  # An unset variable must not take the pin away.
+        raise invalid("content_fingerprint: is empty; give the Action's, or leave it out.")
     return content_fingerprint or (action.content_fingerprint if isinstance(action, Action) else None)
 
 

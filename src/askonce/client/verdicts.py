@@ -66,7 +66,8 @@ def require_attempt_over(asked: Action, now: Action, option_id: str | None) -> N
         require_unspent(now)
         if now.status != "open":
             require_same_content(now, asked.content_fingerprint)
-            require_yes(now, option_id)
+            # This attempt's option says nothing about an earlier question that did not offer it.
+            require_yes(now, option_id if any(option.id == option_id for option in now.options) else None)
     except (FailedEarlier, Superseded, NotAnswered, Rejected):
         return
     state = "is still open" if now.status == "open" else "is approved and has not run"
