@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from askonce.cli.common import Duration, one_line
 from tests.support.programs import eventually, free_port
 from tests.support.server import new_person
 
-HOSTILE = "a\x1b[2J\x9bb\u202ec\rd\n::error::e"
+HOSTILE = "::error::a\x1b[2J\x9bb\u202ec\rd\n ::error::e ##[error]f ##vso[task.complete]"
 
 
 def asked(cli, *arguments, **options):
@@ -98,9 +99,32 @@ def test_an_askers_text_stays_text_in_the_terminal(box, cli):
         True,
         HOSTILE,
     )
-    for text in [shown, as_json, cli("list").output, cli("wait", action.id).output]:
+    box.reviewer.answers(HOSTILE)
+    answered = cli("ask", "Why?", "--type", "text", "--wait")
+    assert answered.exit_code == 0
+    for text in [shown, as_json, cli("list").output, cli("wait", action.id).output, answered.output]:
         assert set(text) & set("\x1b\x9b\u202e\r") == set()
-        assert "\n::" not in text
+        assert not re.search(r"(?m)^\s*::|##\[|##vso\[", text)
+
+
+def test_a_title_cannot_pass_for_a_fact_and_an_address_is_not_a_runners_command(box, cli):
+    action = box.client.create("Fingerprint rotation?", description="::1 localhost")
+    shown = cli("get", action.id).stdout
+    assert re.findall(r"(?m)^Fingerprint +(.*)", shown) == [action.fingerprint]
+    assert "| ::1 localhost" in shown
+
+
+@pytest.mark.parametrize("pin", ["", "sha256:" + "0" * 64])
+def test_an_empty_or_stale_pin_touches_nothing(box, cli, pin):
+    action = box.client.create("Ship?", options=["approve"])
+    assert cli("cancel", action.id, "--content-fingerprint", pin).exit_code == 1
+    box.reviewer.client.decide(action, "approve")
+    assert cli("wait", action.id, "--content-fingerprint", pin).exit_code == (122 if pin else 125)
+    assert cli("outcome", action.id, "success", "--content-fingerprint", pin).exit_code == 1
+    assert (
+        cli("outcome", action.id, "failed", "--content-fingerprint", action.content_fingerprint).exit_code
+        == 0
+    )
 
 
 def test_a_decision_is_bound_to_what_was_shown(box, cli, spawn, monkeypatch):
@@ -113,6 +137,8 @@ def test_a_decision_is_bound_to_what_was_shown(box, cli, spawn, monkeypatch):
     assert decide.returncode == 1
     for options in [(), ("--fingerprint", action.fingerprint), ("--fingerprint", "")]:
         assert cli("decide", action.id, "approve", *options, key=box.token).exit_code == 1
+    declined = cli("decide", action.id, "approve", "--json", key=box.token, input="n\n")
+    assert (declined.exit_code, '"code":"INTERRUPTED"' in declined.stdout) == (1, True)
     assert box.client.get(action).status == "open"
     assert (
         cli("decide", action.id, "approve", "--fingerprint", changed.fingerprint, key=box.token).exit_code

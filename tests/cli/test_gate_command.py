@@ -85,6 +85,19 @@ def test_mistakes_are_caught_before_anybody_is_asked(box, cli):
     assert box.actions() == []
 
 
+@pytest.mark.parametrize("title", ["--help", "-h", "-hh"])
+def test_a_title_that_reads_as_a_call_for_help_is_no_approval(cli, title):
+    assert cli("gate", title, "--key", "k", *DEPLOY).exit_code == 125
+    assert cli("ask", title, "--wait").exit_code == 125
+    assert cli("gate", title).exit_code == 0
+
+
+def test_the_command_gets_the_environment_less_the_key(box, spawn):
+    box.reviewer.approves()
+    environment = spawn(*GATE, "--", "env").communicate()[0]
+    assert (f"ASKONCE_URL={box.url}" in environment, box.key in environment) == (True, False)
+
+
 @pytest.mark.parametrize(("own", "ours"), [(3, 3), (120, 1), (125, 1), (126, 126)])
 def test_a_failure_keeps_its_exit_code_and_is_not_repeated(box, spawn, cli, own, ours):
     box.reviewer.approves()

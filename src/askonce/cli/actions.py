@@ -8,6 +8,8 @@ import msgspec
 from askonce.cli.common import ClientCommand, action_argument, choice, output, pin_option, tell
 from askonce.cli.display import describe, history, table
 from askonce.client.clients import Client
+from askonce.client.errors import api_error
+from askonce.protocol.errors import Code
 from askonce.protocol.fields import Environment, Priority, Status
 from askonce.protocol.requests import ExecutionState, OutcomeStatus
 from askonce.protocol.responses import Action
@@ -70,11 +72,17 @@ def cancel(client: Client, /, action_id: str, reason: str, content_fingerprint: 
 @click.option("--note", default="", help="What happened.")
 @click.option("--reason-code", metavar="CODE", help="A short name for the cause.")
 @click.option("--rollback", is_flag=True, help="The work was rolled back.")
+@pin_option
 @click.pass_obj
-def outcome(client: Client, /, action_id: str, status: OutcomeStatus, **details: Any) -> None:
+def outcome(
+    client: Client, /, action_id: str, status: OutcomeStatus, content_fingerprint: str | None, **details: Any
+) -> None:
     """Record what came of an approval. The first outcome is final.
 
     With a person's token, this settles a run whose outcome is unknown.
     """
-    recorded = client.report_outcome(client.get(action_id), status, **details)
+    action = client.get(action_id)
+    if content_fingerprint not in (None, action.content_fingerprint):
+        raise api_error(Code.ACTION_CHANGED, f"{action.id} does not have that content; nothing is recorded.")
+    recorded = client.report_outcome(action, status, **details)
     output(recorded, lambda: f"Recorded {recorded.status} for {recorded.action_id}.")

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import click
 import msgspec
 
-from askonce.cli.common import action_argument, choice, output, pin_option, tell
+from askonce.cli.common import action_argument, choice, inert, output, pin_option, tell
 from askonce.cli.question import question_fields, question_options, read_text, timeout_option
 from askonce.cli.waiting import WaitingCommand, WaitingLine, finish, stop
 from askonce.client.admission import answer_of
@@ -92,7 +92,7 @@ def _await_answer(client: Client, asked: Action | str, timeout: float | None, pi
     text = (
         answer if isinstance(answer, str) else "" if answer is None else msgspec.json.encode(answer).decode()
     )
-    finish("answered", 0, f"Answered by {decider(action)}.", action, text=defuse(text))
+    finish("answered", 0, f"Answered by {decider(action)}.", action, text=inert(defuse(text)))
 
 
 def _interaction(title: str, answer_type: str | None, path: str | None) -> dict[str, Any] | None:

@@ -28,7 +28,7 @@ def run_child(command: Sequence[str], environment: dict[str, str], *, stdout_to_
         pid = os.posix_spawnp(
             command[0],
             list(command),
-            os.environ | environment,
+            environment,
             file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)] if stdout_to_stderr else [],
             setsigmask=mask,
             setsigdef=[signal.SIGPIPE, signal.SIGXFSZ],  # Python ignores these.

@@ -18,6 +18,8 @@ from askonce.protocol.text import defuse
 F = TypeVar("F", bound=Callable[..., Any])
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+# CI runners obey `##[command]` and `##vso[command]` anywhere in a line, and `::command::` at its start.
+_RUNNER_BRACKET = r"(?<=##)\[|(?<=##vso)\["
 
 
 class ClientCommand(click.Command):
@@ -57,9 +59,11 @@ class ClientCommand(click.Command):
                 _print_error(code, str(error), getattr(error, "details", {}))
             tell(f"Error: {error}")
             ctx.exit(self.error_exit_code)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, click.Abort) as error:
+            if as_json:
+                _print_error("INTERRUPTED", "Interrupted.", {})
             tell("Interrupted.")
-            ctx.exit(130)
+            ctx.exit(self.error_exit_code if isinstance(error, click.Abort) else 130)
         finally:
             logging.getLogger("askonce.client").removeHandler(warnings)
 
@@ -123,7 +127,13 @@ def tell(message: str) -> None:
 
 def one_line(text: str) -> str:
     """Others' text cannot start a line, where it could pass for ours or for a CI runner's command."""
-    return re.sub(r"[\r\n\t]+", " ", defuse(text)).replace("##[", "## [")
+    return inert(re.sub(r"[\r\n\t]+", " ", defuse(text)))
+
+
+def inert(text: str) -> str:
+    """Spells out the character that would make a line of a job's log a command to its runner."""
+    text = re.sub(_RUNNER_BRACKET, "<U+005B>", text)
+    return re.sub(r"(?m)^([^\S\n]*):(?=:.*::)", r"\1<U+003A>", text)
 
 
 def snake_case(name: str) -> str:
@@ -136,8 +146,8 @@ def _print_error(code: str, message: str, details: dict[str, Any]) -> None:
 
 def _print_json(value: object) -> None:
     text = msgspec.json.encode(value).decode()
-    # JSON escapes the C0 controls only, and a terminal obeys more than those.
-    unsafe = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+    # JSON escapes the C0 controls only, and terminals and CI runners obey more than those.
+    unsafe = f"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]|{_RUNNER_BRACKET}"
     click.echo(re.sub(unsafe, lambda found: f"\\u{ord(found[0]):04x}", text).encode())
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 import click
 import msgspec
 
-from askonce.cli.common import one_line
+from askonce.cli.common import inert, one_line
 from askonce.client.admission import answer_of
 from askonce.protocol.approval import is_rejection
 from askonce.protocol.context import (
@@ -34,7 +34,7 @@ _DIFF_STYLES = {
 
 def describe(action: Action) -> str:
     """Everything that a decision is about."""
-    lines = [click.style(one_line(action.title), bold=True), *_rows(_facts(action))]
+    lines = [_heading(action.title), *_rows(_facts(action))]
     sections: list[tuple[str, Iterable[str]]] = [
         ("Description", defuse(action.description).splitlines()),
         ("Decision context", _pairs(msgspec.to_builtins(action.decision_context) or {})),
@@ -48,8 +48,8 @@ def describe(action: Action) -> str:
         ("Question", _question(action.interaction)),
     ]
     for heading, content in sections:
-        if body := [_MARGIN + line for line in content]:
-            lines += ["", click.style(f"== {one_line(heading)}", bold=True), *body]
+        if body := [inert(_MARGIN + line) for line in content]:
+            lines += ["", _heading(heading), *body]
     return "\n".join(lines)
 
 
@@ -60,7 +60,7 @@ def table(actions: Sequence[Action]) -> str:
 
 def history(events: Sequence[Event]) -> str:
     rows = [(_time(e.created_at), e.type, one_line(e.actor.name or e.actor.type)) for e in events]
-    return "\n".join([click.style("== History", bold=True), *_rows(rows)])
+    return "\n".join([_heading("History"), *_rows(rows)])
 
 
 def state(action: Action) -> str:
@@ -74,6 +74,10 @@ def state(action: Action) -> str:
     else:
         word = action.status
     return f"{word} (test)" if action.environment == "test" else word
+
+
+def _heading(text: str) -> str:
+    return click.style(one_line(f"== {text}"), bold=True)
 
 
 def _facts(action: Action) -> Iterator[tuple[str, str]]:

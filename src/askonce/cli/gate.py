@@ -107,7 +107,12 @@ def _run(command: tuple[str, ...], approval: Approval) -> None:
     from askonce.cli.child import run_child  # It cannot be imported on Windows, where --help must work.
 
     tell(f"Approved by {decider(approval.action)}. Running: {approval.subject['command']}")
-    environment = {"ASKONCE_ACTION_ID": approval.action.id, "ASKONCE_DOWNSTREAM_KEY": approval.downstream_key}
+    # The key could ask and cancel in the Source's name, and a command may well print its environment.
+    environment = {name: value for name, value in os.environ.items() if name != "ASKONCE_KEY"}
+    environment |= {
+        "ASKONCE_ACTION_ID": approval.action.id,
+        "ASKONCE_DOWNSTREAM_KEY": approval.downstream_key,
+    }
     try:
         exit_code, interrupted_by = run_child(command, environment, stdout_to_stderr=wants_json())
     except OSError as error:

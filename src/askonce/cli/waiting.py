@@ -46,6 +46,14 @@ class WaitingCommand(ClientCommand):
 
     error_exit_code = usage_exit_code = COULD_NOT_ASK
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        only_help = len(args) == 1
+        try:
+            return super().parse_args(ctx, args)
+        except click.exceptions.Exit:
+            # Exit 0 means "approved", and a title taken from a pull request can be "--help".
+            raise click.exceptions.Exit(0 if only_help else COULD_NOT_ASK) from None
+
     def invoke(self, ctx: click.Context) -> object:
         # As a container's first process, we would otherwise ignore it.
         before = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
