@@ -15,9 +15,9 @@ inputs:
     description: The bash script to run once it is approved. Reviewers see it, so keep secrets in `env`.
     required: true
   name:
-    description: Tells this gate from others in the same job, or in other legs of a matrix.
+    description: Tells this gate from others in the same job, or in other calls of a reusable workflow.
   key:
-    description: Names the piece of work. By default the repository, run, job and name, and never the attempt.
+    description: Names the piece of work. By default the repository, run, job, matrix leg and name, never the attempt.
   subject:
     description: What is approved, as name=value lines. The repository and commit are added.
   description:
@@ -79,4 +79,5 @@ runs:
       # Inputs travel as data, so no title or branch name is ever read as shell.
       env:
         ASKONCE_GATE_INPUTS: ${{ toJSON(inputs) }}
+        ASKONCE_GATE_MATRIX: ${{ toJSON(matrix) }}
       run: exec "$RUNNER_TEMP/askonce/bin/python" "$GITHUB_ACTION_PATH/gate.py"

@@ -67,7 +67,9 @@ def step(box, tmp_path):
     (tmp_path / "askonce/bin/python").write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
     (tmp_path / "askonce/bin/python").chmod(0o755)
 
-    def start(attempt=1, **changes):
+    def start(attempt=1, matrix=None, same_job=False, **changes):
+        if not same_job:
+            (tmp_path / "askonce-unnamed-gate").unlink(missing_ok=True)
         inputs = {name: spec.get("default", "") for name, spec in ACTION["inputs"].items()}
         given = WORKFLOW["jobs"]["deploy"]["steps"][-1]["with"] | {"url": box.url, "token": box.key} | changes
         assert set(given) <= set(inputs)
@@ -77,6 +79,8 @@ def step(box, tmp_path):
         github |= {"STEP_SUMMARY": "summary", "ACTION_PATH": str(ROOT / "actions/gate")}
         variables = {f"GITHUB_{name}": value for name, value in github.items()}
         variables |= {"RUNNER_TEMP": str(tmp_path), "ASKONCE_GATE_INPUTS": json.dumps(inputs | given)}
+        variables |= {"ASKONCE_GATE_MATRIX": json.dumps(matrix)}
+        assert set(ACTION["runs"]["steps"][-1]["env"]) == {name for name in variables if "ASKONCE" in name}
         script = ACTION["runs"]["steps"][-1]["run"]
         return subprocess.Popen(["bash", "-ec", script], env=os.environ | {"ASKONCE_KEY": ""} | variables)
 
@@ -98,6 +102,21 @@ def test_a_github_job_rerun_three_days_later_deploys_once(box, step, deploys):
     assert (step(2, title=title).wait(), outputs()["result"]) == (0, "done")
     assert (step(3, title=title).wait(), outputs()["result"]) == (0, "already_done")
     assert (deploys(), len(box.actions())) == (1, 1)
+
+
+def test_matrix_legs_and_a_jobs_second_gate_are_not_taken_for_work_already_done(box, step, deploys):
+    box.reviewer.approves()
+    for attempt, region in [(1, "eu"), (1, "us"), (2, "eu")]:
+        assert step(attempt, {"region": region}, **{"working-directory": "infra"}).wait() == 0
+    assert [(a.subject["matrix"], a.subject["working-directory"]) for a in box.actions()] == [
+        ('{"region": "eu"}', "infra"),
+        ('{"region": "us"}', "infra"),
+    ]
+    assert (step(2, {"region": "eu"}, same_job=True, **{"working-directory": "infra"}).wait(), deploys()) == (
+        125,
+        2,
+    )
+    assert (step(2, {"region": "eu"}, same_job=True, name="second").wait(), deploys()) == (0, 3)
 
 
 def test_an_unset_secret_fails_the_step(box, step):
