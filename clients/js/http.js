@@ -29,7 +29,7 @@ export function sleep(seconds, signal) {
 /** Resolves to the response's `data`. A write's key is chosen here, once, outside the loop. */
 export async function call({ url, key, timeout, retry }, method, path, options = {}) {
   const { body, signal, heldSeconds = 0, attempts = retry.attempts } = options;
-  const idempotencyKey = method === "GET" ? undefined : options.key || crypto.randomUUID();
+  const idempotencyKey = method === "GET" ? undefined : String(options.key ?? "").trim() || crypto.randomUUID();
   const headers = new Headers({ Authorization: `Bearer ${key}` });
   if (idempotencyKey) {
     // Header values are bytes. As UTF-8, a key is the same key in every client.

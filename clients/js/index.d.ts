@@ -149,6 +149,10 @@ export interface WaitOptions extends CallOptions {
   /** Seconds. By default, until the Action closes. */
   timeout?: number;
 }
+export interface AskOptions extends CreateOptions, WaitOptions {
+  /** Called before the wait: the place to show `review_url`. */
+  onAsked?: (action: Action) => unknown;
+}
 
 export class Client {
   constructor(options?: ClientOptions);
@@ -158,11 +162,12 @@ export class Client {
   /** The Action once it is closed, however it closed. Throws `Superseded`, or `StillOpen` at the timeout. */
   wait(action: Action | string, options?: WaitOptions): Promise<Action>;
   /** Creates and waits. Resolves only if a person answered, and not with a no; otherwise throws `DoNotRun`. */
-  ask(
-    input: ActionInput,
+  ask<Subject extends JsonObject>(
+    input: ActionInput & { subject: Subject },
     key?: string,
-    options?: CreateOptions & WaitOptions & { onAsked?: (action: Action) => unknown },
-  ): Promise<Action & { response: Answer }>;
+    options?: AskOptions,
+  ): Promise<Omit<Action, "subject"> & { response: Answer; subject: Subject }>;
+  ask(input: ActionInput, key?: string, options?: AskOptions): Promise<Action & { response: Answer }>;
   /** Given an Action, cancels only if its content is still the same. */
   cancel(action: Action | string, options?: CallOptions & { reason?: string; key?: string }): Promise<Action>;
   /** Records what came of a resolved Action. The first outcome is final. */

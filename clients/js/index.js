@@ -102,6 +102,7 @@ export class Client {
 function isGoAhead({ interaction, approval_policy: policy, response }) {
   if (interaction.type === "boolean") return response.value === true;
   if (interaction.type !== "single_choice") return true;
+  if (response.value === policy?.rejection_option_id) return false;
   const approval = policy?.approval_option_id ?? "approve";
   if (interaction.options.some((option) => option.id === approval)) return response.value === approval;
   return !["reject", "no", "deny"].includes(response.value.toLowerCase());

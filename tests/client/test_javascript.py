@@ -21,7 +21,8 @@ def test_the_javascript_client(box, proxy):
     proxy.choose = lambda request: next(faults[request.path, request.body], None)
     box.reviewer.approves("Approve")
     box.reviewer.rejects("Reject")
-    assert "# pass 7\n" in node("--test", "--test-reporter=tap", "test/client.test.js", LOSSY_URL=proxy.url)
+    variables = {"LOSSY_URL": proxy.url, "REVIEWER": box.reviewer.email}
+    assert "# pass 8\n" in node("--test", "--test-reporter=tap", "test/client.test.js", **variables)
     assert set(Counter(action.title for action in box.actions()).values()) == {1}
     assert box.client.create("Once?", idempotency_key="clé-鍵").idempotent_replay
 

@@ -25,6 +25,10 @@ test("asking and reporting survive lost answers", async () => {
   await assert.rejects(client.outcome(action, "failed"), { code: "OUTCOME_CONFLICT" });
 });
 
+test("a blank key is no key, so one is made", async () => {
+  assert.equal((await lossy(6).create({ title: "Blank key?" }, " \n")).idempotent_replay, true);
+});
+
 test("a create that gave up is resumed with its key, and a wait never gives up", async () => {
   const input = { title: "Approve later?", options: [{ id: "approve", label: "Approve" }] };
   const error = await lossy(2).create(input).catch((error) => error);
@@ -37,6 +41,9 @@ test("a create that gave up is resumed with its key, and a wait never gives up",
 test("only a person's yes resolves", async () => {
   await assert.rejects(client.ask({ title: "Reject this?" }), Rejected);
   await assert.rejects(client.ask({ title: "Reject?", interaction: { type: "boolean", label: "Sure?" } }), Rejected);
+  const options = ["ship", "hold"].map((id) => ({ id, label: id }));
+  const policy = { approval_policy: { mode: "any", rejection_option_id: "hold" }, reviewer_emails: [process.env.REVIEWER] };
+  await assert.rejects(client.ask({ title: "Reject by policy?", options, ...policy }), Rejected);
   await assert.rejects(client.ask({ title: "Slow?" }, undefined, { timeout: 0 }), StillOpen);
   await assert.rejects(client.ask({ title: "Gone?" }, undefined, { onAsked: (a) => client.cancel(a) }), NotAnswered);
 });
