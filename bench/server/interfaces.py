@@ -1,7 +1,9 @@
 """Everything else that users call, one call at a time, on a small Action and on large ones."""
 
 import asyncio
+import json
 import random
+import statistics
 import subprocess
 import sys
 import uuid
@@ -16,6 +18,7 @@ from tests.support.server import OPTIONS, data
 
 REPEATS = 100_000
 DIFF_BYTES = 400_000
+BARE_IMPORT = [sys.executable, "-c", "import click, httpcore2, httpx2, msgspec"]
 
 
 def main(options):
@@ -24,25 +27,22 @@ def main(options):
             askonce = rig.askonce(rig.database_url(engine))
             admin = askonce.server.person("--admin")
             print(f"\n{engine}, one call at a time: a small Action, then one with a 400 KB diff")
-            small, large = (
-                _calls(askonce, rig.folder, runner, diff) for diff in (_diff(200), _diff(DIFF_BYTES))
-            )
+            diffs = _diff(200), _diff(DIFF_BYTES)
+            small, large = (_calls(askonce, runner, diff) for diff in diffs)
             for name in small:
-                times = 3 if name.startswith("CLI") else 9
-                figures = (f"{median_ms(calls[name], times=times):7.1f} ms" for calls in (small, large))
-                print(f"  {name:34}", *figures)
+                print(f"  {name:34}", *(f"{median_ms(calls[name]):7.1f} ms" for calls in (small, large)))
+            _time_commands(askonce, rig.folder, diffs)
             _after_many_repeats(askonce, admin)
             askonce.server.stop()
             print(f"  {'start-up, until it answers':34} {elapsed_ms(askonce.server.start):7.1f} ms")
 
 
-def _calls(askonce, folder, runner, diff):
+def _calls(askonce, runner, diff):
     url, source, person = askonce.server.url, askonce.source, askonce.person
     fields = {"options": OPTIONS, "context": [{"type": "diff", "content": diff}]}
     action_id = source.ask(**fields)["id"]
     client, async_client = Client(url, source.secret), AsyncClient(url, source.secret)
     page = page_reader(askonce, person)
-    (diff_file := folder / f"{len(diff)}.diff").write_text(diff)
 
     def unseen_page():
         """The server has not rendered this content before."""
@@ -59,13 +59,6 @@ def _calls(askonce, folder, runner, diff):
         headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
         assert not source.post("/mcp", call, headers=headers).json()["result"]["isError"]
 
-    def cli(*arguments, status=0):
-        command = [Path(sys.executable).with_name("askonce"), *arguments]
-        done = subprocess.run(
-            command, env={"ASKONCE_URL": url, "ASKONCE_KEY": source.secret}, capture_output=True
-        )
-        assert done.returncode == status, done.stderr
-
     def whole_life():
         action = data(person.decide(source.ask(**fields), "approve"))
         data(source.claim(action))
@@ -81,11 +74,54 @@ def _calls(askonce, folder, runner, diff):
         "inbox": partial(page, "/"),
         "Action page": partial(page, f"/actions/{action_id}"),
         "PATCH, then the Action page": unseen_page,
-        "CLI ask": partial(cli, "ask", "Ship?", "--diff", diff_file),
-        "CLI get": partial(cli, "get", action_id),
-        "CLI list": partial(cli, "list"),
-        "CLI doctor": partial(cli, "doctor"),
     }
+
+
+def _time_commands(askonce, folder, diffs, rounds=3):
+    """Each round times a bare import too, so that the ratios hold on a machine whose speed drifts."""
+    columns = []
+    for diff in diffs:
+        samples = [_commands_ms(askonce, folder, diff) for _ in range(rounds)]
+        columns.append({name: statistics.median(sample[name] for sample in samples) for name in samples[0]})
+    print("  commands, and their ratio to a bare import of their libraries (target 1.3x):")
+    for name in columns[0]:
+        print(f"  {name:34}", *(f"{ms[name]:7.1f} ms {ms[name] / ms['bare import']:4.2f}x" for ms in columns))
+
+
+def _commands_ms(askonce, folder, diff):
+    """One run of each command, on Actions that are at the stage which it needs."""
+    source, person = askonce.source, askonce.person
+    (diff_file := folder / "change.diff").write_text(diff)
+
+    def run(command, caller=source, status=0):
+        environment = {"ASKONCE_URL": askonce.server.url, "ASKONCE_KEY": caller.secret}
+        done = subprocess.run(command, env=environment, capture_output=True)
+        assert done.returncode == status, done.stderr
+        return done.stdout
+
+    def cli(*arguments, **options):
+        return partial(run, [Path(sys.executable).with_name("askonce"), *arguments], **options)
+
+    fields = {"options": OPTIONS, "context": [{"type": "diff", "content": diff}]}
+    answered, withdrawn = source.ask(**fields), source.ask(**fields)
+    gate = ("gate", "Ship?", "--key", uuid.uuid4().hex, "--diff", diff_file, "--timeout", "0")
+    gated = json.loads(cli(*gate, "--json", "--", "/bin/true", status=124)())["action"]
+    data(person.decide(gated, "approve"))
+    commands = {
+        "bare import": partial(run, BARE_IMPORT),
+        "CLI ask": cli("ask", "Ship?", "--diff", diff_file),
+        "CLI get": cli("get", answered["id"]),
+        "CLI decide": cli(
+            "decide", answered["id"], "approve", "--fingerprint", answered["fingerprint"], caller=person
+        ),
+        "CLI wait, once answered": cli("wait", answered["id"]),
+        "CLI outcome": cli("outcome", answered["id"], "success"),
+        "CLI cancel": cli("cancel", withdrawn["id"]),
+        "CLI gate, once approved": cli(*gate, "--", "/bin/true"),
+        "CLI list": cli("list"),
+        "CLI doctor": cli("doctor"),
+    }
+    return {name: elapsed_ms(command) for name, command in commands.items()}
 
 
 def _after_many_repeats(askonce, admin):
