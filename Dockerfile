@@ -17,4 +17,4 @@ EXPOSE 8642
 HEALTHCHECK --interval=15s --timeout=10s --start-period=30s \
     CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8642); c.request('GET', '/ready'); exit(c.getresponse().status != 200)"]
 ENTRYPOINT ["askonce"]
-CMD ["serve", "--host", "0.0.0.0"]
+CMD ["serve", "--host", "0.0.0.0", "--no-welcome"]

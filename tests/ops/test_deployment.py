@@ -17,6 +17,7 @@ from askonce.server.settings import SetupError
 from chaos.network import nginx
 from tests.ops.support import log_entries
 from tests.support.programs import eventually, free_port, require
+from tests.support.server import ServerProcess
 
 ROOT = Path(__file__).parents[2]
 SETTING = r"ASKONCE_[A-Z_]*[A-Z]\b"
@@ -38,6 +39,14 @@ def test_the_table_of_settings_has_exactly_those_that_the_server_reads():
 def test_the_deployment_files_name_only_real_settings():
     for name in ("Dockerfile", "compose.yaml", "deploy/askonce.service"):
         assert set(re.findall(SETTING, (ROOT / name).read_text())) <= first_column("deployment.md", SETTING)
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "deploy/askonce.service"])
+def test_a_service_puts_no_secret_in_its_log(name, tmp_path):
+    [command] = re.findall(r"^(?:CMD|ExecStart).*serve.*", (ROOT / name).read_text(), re.MULTILINE)
+    with ServerProcess(tmp_path / "data", *re.findall(r"--no-[\w-]+", command)) as server:
+        assert server.admin("add-user", "you@example.com", "--admin")["invite_url"].startswith(server.url)
+    assert not re.search("ask_|whsec_|/setup/", server.log.read_text())
 
 
 def test_every_metric_is_documented():

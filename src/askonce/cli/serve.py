@@ -14,14 +14,19 @@ import click
 @click.option(
     "--workers", default=1, show_default=True, type=click.IntRange(1), help="Processes on this port."
 )
-def serve(host: str, port: int, workers: int) -> None:
+@click.option(
+    "--no-welcome",
+    is_flag=True,
+    help="Print no setup link and make no first Source, for where the output is kept as a log.",
+)
+def serve(host: str, port: int, workers: int, no_welcome: bool) -> None:
     """Run the server.
 
     Settings come from the environment: ASKONCE_DATA, ASKONCE_DATABASE_URL, ASKONCE_SECRET_KEY,
     ASKONCE_PUBLIC_URL, ASKONCE_CALLBACK_ALLOW, and the others in docs/deployment.md.
     """
     # Imported here so that `askonce --help` does not load the server.
-    from askonce.server import process
+    from askonce.server import oidc, process
     from askonce.server.callbacks import guard_of
     from askonce.server.runtime import Runtime
     from askonce.server.service import Service
@@ -34,10 +39,11 @@ def serve(host: str, port: int, workers: int) -> None:
         settings = Settings.load(listening_at=address)
         Runtime.parse(settings.variables)
         guard_of(settings)
+        oidc.check(settings)
         with closing(Service(settings)) as service:
             if service.database.read(moved.is_sealed):
                 raise SetupError(moved.NOTICE)
-            greeting = asyncio.run(welcome(service))
+            greeting = "" if no_welcome else asyncio.run(welcome(service))
     except SetupError as error:
         raise click.ClickException(str(error)) from error
     click.echo(f"askonce is listening on {address} ({service.engine})")

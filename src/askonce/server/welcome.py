@@ -32,7 +32,6 @@ class _Start(Struct):
 async def welcome(service: Service) -> str:
     """Of several servers that start together, one makes the first Source, and each one's link works."""
     settings = service.settings
-    oidc.check(settings)
 
     def run(unit: Unit, caller: Caller) -> Reply[_Start]:
         if an_admin_can_sign_in(people.accounts(unit.db), oidc.issuer(settings)):
