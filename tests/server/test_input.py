@@ -49,6 +49,7 @@ BAD = {
     "long title": ({"title": "x" * 501}, "title: Expected `str` of length <= 500"),
     "long description": ({"title": "T", "description": "x" * 100_001}, "description"),
     "long dedupe key": ({"title": "T", "dedupe_key": "x" * 256}, "dedupe_key"),
+    "an alert's dedupe key": ({"title": "T", "dedupe_key": "alertmanager:x"}, "kept for alerts"),
     "many options": ({"title": "T", "options": options(51)}, "options"),
     "two questions": (
         {"title": "T", "options": options(1), "interaction": {"type": "text", "label": "L"}},

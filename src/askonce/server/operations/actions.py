@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar, cast
 
-from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.requests import Cancel, Claim, CreateAction, Decide, PatchAction, ReportOutcome, Resolve
 from askonce.protocol.responses import Action, Execution, Outcome
 from askonce.server.callbacks import require_deliverable
 from askonce.server.ids import new_id
 from askonce.server.operations.context import Context, allow
-from askonce.server.rules import asking, deciding, execution
+from askonce.server.rules import alerts, asking, deciding, execution
 from askonce.server.rules.callers import PEOPLE, SOURCES, Caller, Role, SourceCaller
 from askonce.server.rules.state import ActionRecord, Change, dedupe_name
 from askonce.server.rules.views import action_view, execution_view
@@ -28,6 +28,8 @@ async def create(context: Context[SourceCaller], body: CreateAction) -> Reply[Ac
     settings = context.service.settings
     if body.callback_url:
         require_deliverable(body.callback_url, settings)
+    if body.dedupe_key and body.dedupe_key.startswith(alerts.DEDUPE_PREFIX):
+        raise invalid("dedupe_key", f"`{alerts.DEDUPE_PREFIX}` is kept for alerts; use another prefix.")
     name = dedupe_name(context.caller.source.id, context.caller.environment, body.dedupe_key)
 
     def run(unit: Unit, caller: SourceCaller) -> Reply[Action]:

@@ -16,6 +16,8 @@ from askonce.protocol.context import ContextBlock, KeyValueBlock
 from askonce.protocol.fields import JsonObject, Priority
 from askonce.protocol.requests import CreateAction
 
+#: No other request may use it, or a recovery would close a question that merged into an alert's Action.
+DEDUPE_PREFIX = "alertmanager:"
 _MOST_ALERTS = 50
 _MOST_LABELS = 50
 _MOST_ANNOTATIONS = 10
@@ -41,7 +43,7 @@ class _Firing(Struct):
 
 
 def dedupe_key(group: AlertGroup) -> str:
-    return f"alertmanager:{digest(group.group_key)[:32]}"
+    return f"{DEDUPE_PREFIX}{digest(group.group_key)[:32]}"
 
 
 def question(group: AlertGroup) -> CreateAction:
