@@ -27,6 +27,7 @@ _ROW = Columns(
     execution_state=str,
     occurrence_count=int,
     closed_at_ms=int,
+    decided_after_ms=int,
     due_at_ms=int,
     is_restricted=int,
     named_people=str,
@@ -124,7 +125,7 @@ def _keep_past_contents(tx: Connection, actions: Iterable[ActionRecord]) -> None
 
 
 def _to_row(action: ActionRecord, with_content: bool) -> Row:
-    content = action.content
+    content, closing = action.content, action.closing
     return (
         action.id,
         action.source_id,
@@ -136,7 +137,8 @@ def _to_row(action: ActionRecord, with_content: bool) -> Row:
         "open" if action.status == "open" else action.id,
         action.execution_state,
         action.occurrence_count,
-        action.closing and action.closing.at_ms,
+        closing and closing.at_ms,
+        closing.at_ms - action.created_at_ms if closing and closing.by.type == "user" else None,
         action.due_at_ms,
         int(content.visibility == "restricted"),
         " ".join(sorted(named_people(action))),

@@ -14,14 +14,8 @@ _COUNT = "SELECT " + " + ".join(f"(SELECT count(*) {one})" for one in _RANGES)
 _LATEST_IDS = " UNION ALL ".join(
     f"SELECT id FROM (SELECT id {one} ORDER BY id DESC LIMIT ?) AS latest" for one in _RANGES
 )
-# The engines share no way into JSON. An asker's metadata could match in `state`, but this event holds none.
-_BY_A_PERSON = """
-    EXISTS (SELECT 1 FROM events WHERE action_id = actions.id AND is_repeat = 0 AND type = 'action.resolved'
-            AND event LIKE '%"actor":{"type":"user"%')
-"""
 _LATEST = f"""
-    SELECT occurrence_count - 1,
-           CASE WHEN status = 'resolved' AND {_BY_A_PERSON} THEN closed_at_ms - created_at_ms END
+    SELECT occurrence_count - 1, decided_after_ms
     FROM actions WHERE id IN ({_LATEST_IDS} ORDER BY id DESC LIMIT ?)
 """
 

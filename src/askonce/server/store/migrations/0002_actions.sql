@@ -13,6 +13,8 @@ CREATE TABLE actions (
     occurrence_count $int NOT NULL,
     created_at_ms $int NOT NULL,
     closed_at_ms $int,
+    -- How long people took, if they decided it.
+    decided_after_ms $int,
     due_at_ms $int,
     is_restricted $int NOT NULL,
     -- The ids of the reviewers and the assignee, with spaces between.
