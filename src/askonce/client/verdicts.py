@@ -51,7 +51,7 @@ def require_unspent(action: Action) -> None:
         raise FailedEarlier(f"An earlier run failed, on {when} ({action.id}).{again}", action)
     if action.execution and action.execution.state == "outcome_unknown":
         raise OutcomeUnknown(
-            f"An earlier run started and never reported back. Record what happened at {action.review_url}",
+            f"An earlier run may have done the work. Record what happened at {action.review_url}",
             action,
         )
     if action.execution:

@@ -59,7 +59,7 @@ _NEXT: dict[State, str] = {
     "not_answered": "The question closed with no person's answer. Do not act.",
     "superseded": "The question was replaced by another request. Do not act.",
     "running": "The execution has been taken. Do not act unless your own take_execution succeeded.",
-    "outcome_unknown": "A worker took this and went silent. People will settle it. Do not act.",
+    "outcome_unknown": "This may already have been done. People will settle it. Do not act.",
     "done": "This has been done. Do not do it again.",
     "failed": "This was tried and failed. Do not repeat it without a new approval, under a new key.",
 }

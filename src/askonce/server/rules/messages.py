@@ -88,7 +88,9 @@ def inert(text: str, length: int) -> str:
 def _single(notice: Notice, public_url: str, now_ms: int) -> Message:
     lines = [f"From {inert(notice.source_name, _DIGEST_TITLE_LENGTH)}."]
     if notice.kind == "outcome_unknown":
-        lines.append("Its worker went silent after the approval. Check what happened, and record it.")
+        lines.append(
+            "It was approved, and nobody knows whether the work ran. Check what happened, and record it."
+        )
     else:
         if notice.priority != "normal":
             lines[0] += f" Priority: {notice.priority}."
