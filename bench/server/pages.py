@@ -53,7 +53,7 @@ def contents():
         },
         "100 KB of Markdown": {"description": (paragraph * 1100)[:100_000]},
         "100 KB of unclosed brackets": {"description": "[a](<" * 20_000},
-        "a subject of 30,000 keys": {"subject": {f"k{n}": n for n in range(30_000)}},
+        "a subject of 15,000 keys": {"subject": {f"k{n}": n for n in range(15_000)}},
     }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import psycopg
 from psycopg.adapt import PyFormat, Transformer
-from psycopg.pq import ExecStatus
+from psycopg.pq import ExecStatus, Format
 from psycopg.pq.abc import PGresult
 from psycopg.waiting import Wait
 
@@ -47,7 +47,7 @@ class Pipeline:
         try:
             self._libpq.enter_pipeline_mode()
             for send, arguments, _ in queued:
-                send(*arguments)
+                send(*arguments, result_format=Format.BINARY)
             self._libpq.pipeline_sync()
             results = self._driver.wait(self._results())
             self._libpq.exit_pipeline_mode()

@@ -6,6 +6,7 @@ from functools import lru_cache
 from hashlib import blake2b
 from itertools import count
 from types import MappingProxyType
+from typing import Any
 
 import msgspec
 
@@ -54,7 +55,11 @@ _WRITER_SETTINGS = """
 _READER_SETTINGS = "SET default_transaction_read_only = on;"
 # By default a row is compressed from 2 KB on, which takes longer than the rest of writing it.
 _TABLE_OPTIONS = "WITH (toast_tuple_target = 8160)"
-_FROM_JSON = {str: "r->>{}", int: "(r->>{})::bigint", bytes: "decode(r->>{}, 'base64')"}
+_UNPACK = {
+    str: "r->>{0}",
+    int: "(r->>{0})::bigint",
+    bytes: "substring(blobs FROM (r->{0}->>0)::int FOR (r->{0}->>1)::int)",
+}
 
 
 class PostgresConnection(Connection):
@@ -96,8 +101,7 @@ class PostgresConnection(Connection):
         if not rows:
             return list
         self._replan_if_grown(len(rows))
-        # One JSON value costs far less Python time than an array for each column.
-        return self._later(self._send(_with_batch(sql, columns), msgspec.json.encode(rows).decode(), *values))
+        return self._later(self._send(_with_batch(sql, columns), *_packed(columns, rows), *values))
 
     def flush(self) -> None:
         try:
@@ -185,11 +189,30 @@ def _numbered(sql: str) -> bytes:
 
 @lru_cache(maxsize=512)
 def _with_batch(sql: str, columns: Columns) -> str:
-    fields = ", ".join(_FROM_JSON[kind].format(index) for index, kind in enumerate(columns.types.values()))
+    fields = ", ".join(_UNPACK[kind].format(index) for index, kind in enumerate(columns.types.values()))
     # The filter is always true. It makes the planner expect one row, and so start from the batch even
     # while the table that it joins is nearly empty.
-    rows = "jsonb_array_elements(?::jsonb) AS r WHERE jsonb_typeof(r) = 'array'"
+    rows = (
+        "jsonb_array_elements(?::jsonb) AS r, (SELECT ?::bytea AS blobs) AS b WHERE jsonb_typeof(r) = 'array'"
+    )
     return f"WITH batch ({columns.names}) AS (SELECT {fields} FROM {rows}) {sql}"
+
+
+def _packed(columns: Columns, rows: Sequence[Sequence[object]]) -> tuple[str, bytearray]:
+    """The rows as JSON, which costs far less Python time than an array for each column.
+
+    Their bytes go beside it, end to end, and the JSON says where: base64 would cost more than storing them.
+    """
+    blobs = bytearray()
+    if places := [index for index, kind in enumerate(columns.types.values()) if kind is bytes]:
+        located: list[list[Any]] = [list(row) for row in rows]
+        for row in located:
+            for index in places:
+                if (blob := row[index]) is not None:
+                    row[index] = (len(blobs) + 1, len(blob))
+                    blobs += blob
+        rows = located
+    return msgspec.json.encode(rows).decode(), blobs
 
 
 def _lock_id(name: str) -> int:
