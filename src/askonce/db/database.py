@@ -49,8 +49,8 @@ class Database:
     def autocommit(self, work: Callable[[Connection], R]) -> R:
         """Run `work` on the writing connection, each statement committing by itself.
 
-        It spares a lone statement two round trips. After a lost connection `work` runs again, though the
-        statement may have committed, so it must be safe to repeat.
+        It spares a lone statement the wait for a COMMIT. After a lost connection `work` runs again, though
+        the statement may have committed, so it must be safe to repeat.
         """
         return self._run(work, writes=True)
 

@@ -93,7 +93,7 @@ class PostgresConnection(Connection):
     def execute_batch(
         self, sql: str, columns: Columns, rows: Sequence[Sequence[object]], *values: object
     ) -> list[Row]:
-        return self.send_batch(sql, columns, rows, *values)() if rows else []
+        return self.send_batch(sql, columns, rows, *values)()
 
     def send_batch(
         self, sql: str, columns: Columns, rows: Sequence[Sequence[object]], *values: object

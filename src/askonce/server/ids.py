@@ -7,4 +7,9 @@ _order = count()
 
 
 def new_id(prefix: str, now_ms: int) -> str:
-    return f"{prefix}_{now_ms:012x}{next(_order) % 0x1000000:06x}{os.urandom(6).hex()}"
+    return f"{first_id_at(prefix, now_ms)}{next(_order) % 0x1000000:06x}{os.urandom(6).hex()}"
+
+
+def first_id_at(prefix: str, ms: int) -> str:
+    """Sorts after every id made before this time, and before all others."""
+    return f"{prefix}_{max(ms, 0):012x}"

@@ -4,6 +4,7 @@ from typing import get_args
 
 from askonce.db import Connection
 from askonce.protocol.fields import Environment, Status
+from askonce.server.ids import first_id_at
 
 # The index keeps each status apart, in the order of the ids.
 _RANGES = [
@@ -18,11 +19,6 @@ _LATEST = f"""
     SELECT occurrence_count - 1, decided_after_ms
     FROM actions WHERE id IN ({_LATEST_IDS} ORDER BY id DESC LIMIT ?)
 """
-
-
-def first_id_at(prefix: str, ms: int) -> str:
-    """Sorts after every id made before this time, and before all others."""
-    return f"{prefix}_{max(ms, 0):012x}"
 
 
 def asked_between(

@@ -9,9 +9,9 @@ from askonce.db import Columns, Connection
 from askonce.protocol.admin import AuditEntry
 from askonce.protocol.fields import Environment, from_ms
 from askonce.protocol.responses import Actor, Event
+from askonce.server.ids import first_id_at
 from askonce.server.rules.state import ActionRecord
 from askonce.server.store import actions
-from askonce.server.store.activity import first_id_at
 from askonce.server.store.events import decode_event
 
 _ID = Columns(wanted=str)

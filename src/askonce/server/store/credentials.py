@@ -70,11 +70,11 @@ def id_of(db: Connection, secret: str) -> str:
     return str(db.execute("SELECT id FROM credentials WHERE hash = ?", hash_of(secret))[0][0])
 
 
-def callers(db: Connection, hashes: Collection[str], now_ms: int | None = None) -> dict[str, Caller]:
+def callers(db: Connection, hashes: Collection[str]) -> dict[str, Caller]:
     """Whom each hash stands for, leaving out those that no longer work."""
     found: dict[str, Caller] = {}
     for hashed, kind, expires_at_ms, *owner in db.execute_batch(_CALLERS, _HASH, [(one,) for one in hashes]):
-        if expires_at_ms is not None and expires_at_ms <= (now_ms or db.now_ms()):
+        if expires_at_ms is not None and expires_at_ms <= db.now_ms():
             continue
         if kind in ("live", "test"):
             found[hashed] = as_source(sources.from_row(*owner[:3]), kind, hashed)
