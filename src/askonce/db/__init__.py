@@ -9,6 +9,7 @@ from askonce.db.errors import (
     OverloadedError,
     UnavailableError,
     UniqueViolationError,
+    UnsuitableError,
 )
 from askonce.db.writer import BatchWriter
 
@@ -25,4 +26,5 @@ __all__ = [
     "Row",
     "UnavailableError",
     "UniqueViolationError",
+    "UnsuitableError",
 ]

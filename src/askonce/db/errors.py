@@ -13,6 +13,10 @@ class UnavailableError(DatabaseError):
     """The database cannot serve now (down, full, locked for too long). Trying later may work."""
 
 
+class UnsuitableError(UnavailableError):
+    """The database is too old or wrongly set up, so waiting won't help. The message gives the fix."""
+
+
 class OverloadedError(UnavailableError):
     """The writer's queue is full, or the writer has stopped. The command was not queued."""
 
