@@ -1,14 +1,29 @@
 import json
 import socket
-from contextlib import suppress
+import time
+from contextlib import contextmanager, nullcontext, suppress
+from unittest.mock import AsyncMock, patch
 
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from askonce.cli import main
+from askonce.server.embedded import EmbeddedServer
+from askonce.server.workers import outbox
 from tests.support.server import http
 
 METRICS_TOKEN = "a-token-for-metrics-only"
+SETTINGS = {"ASKONCE_PUBLIC_URL": "https://ask.example.com", "ASKONCE_CALLBACK_ALLOW": "127.0.0.1"}
+
+
+@contextmanager
+def opened(folder, variables, at_ms=None, *, sends=False):
+    """A server whose clock starts at `at_ms`. Unless it `sends`, its deliveries stay where they are."""
+    server = EmbeddedServer(folder, SETTINGS | variables)
+    if at_ms:
+        server.advance_clock(at_ms / 1000 - time.time(), run_timers=False)
+    with nullcontext() if sends else patch.object(outbox, "run", AsyncMock()), server:
+        yield server
 
 
 def admin(*arguments, **variables):

@@ -13,9 +13,10 @@ import pytest
 from askonce.db import Database
 from askonce.db.postgres import PostgresConnection
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.store import catalog, moved
-from tests.ops import specimen
-from tests.ops.support import admin, succeeds
+from askonce.server.store import catalog, moved, schema
+from tests.ops.support import admin, opened, succeeds
+from tests.released import specimen
+from tests.released.record import check
 from tests.support.programs import eventually, free_port
 from tests.support.server import data, http, new_source, refusal
 
@@ -88,7 +89,7 @@ def test_everything_survives_a_trip_through_postgresql_and_back(backup, record, 
     succeeds(admin("restore", backup, **there))
     named = json.loads(succeeds(admin("backup", tmp_path, "--json", **there)).stdout)["file"]
     succeeds(admin("restore", named, ASKONCE_DATA=tmp_path / "back"))
-    specimen.check(tmp_path / "back", {}, record)
+    check(tmp_path / "back", {}, record)
 
 
 def test_a_backup_made_while_serving_shows_one_moment(database_url, tmp_path):
@@ -116,7 +117,7 @@ def test_a_backup_without_the_key_needs_the_right_one(old, record, tmp_path):
     fails(admin("restore", backup, ASKONCE_DATA=new), "made without the secret key")
     fails(admin("restore", backup, ASKONCE_DATA=new, ASKONCE_SECRET_KEY="x" * 32), "not this backup's")
     succeeds(admin("restore", backup, ASKONCE_DATA=new, ASKONCE_SECRET_KEY=key))
-    specimen.check(new, {"ASKONCE_SECRET_KEY": key}, record)
+    check(new, {"ASKONCE_SECRET_KEY": key}, record)
 
 
 def test_a_backup_that_would_be_useless_or_harmful_is_refused(old, backup, tmp_path):
@@ -156,6 +157,16 @@ def test_a_backup_from_a_later_version_asks_for_an_upgrade(backup, tmp_path):
     fails(admin("restore", backup, ASKONCE_DATA=tmp_path / "new"), "upgrade it")
 
 
+def test_a_backup_is_restored_at_its_own_version_and_then_migrated(
+    backup, database_url, tmp_path, monkeypatch
+):
+    later = [*schema.migrations(), "CREATE TABLE later AS SELECT id FROM actions"]
+    monkeypatch.setattr(schema, "migrations", lambda: later)
+    succeeds(admin("restore", backup, ASKONCE_DATA=tmp_path / "new", ASKONCE_DATABASE_URL=database_url))
+    with opened(tmp_path / "new", {"ASKONCE_DATABASE_URL": database_url}):
+        assert ids_in(database_url, "later")
+
+
 def test_a_move_takes_everything_and_shows_its_progress(old, record, postgres):
     url = postgres.new_database()
     result = succeeds(admin("move", url, ASKONCE_DATA=old))
@@ -163,7 +174,7 @@ def test_a_move_takes_everything_and_shows_its_progress(old, record, postgres):
         "Copying",
         "Verifying",
     ]
-    specimen.check(old, {"ASKONCE_DATABASE_URL": url}, record)
+    check(old, {"ASKONCE_DATABASE_URL": url}, record)
     fails(admin("move", postgres.new_database(), ASKONCE_DATA=old), moved.NOTICE)
     fails(admin("backup", old, ASKONCE_DATA=old), "would be out of date")
 
@@ -200,4 +211,4 @@ def test_a_move_that_fails_leaves_both_sides_as_they_were(old, record, postgres,
     fails(admin("move", empty, ASKONCE_DATA=old), "The copy of events differs")
 
     assert (tables_in(taken), tables_in(empty)) == (["invoices"], [])
-    specimen.check(old, {}, record)
+    check(old, {}, record)

@@ -17,7 +17,7 @@ from schemathesis.specs.openapi import checks
 
 from askonce.server.api import openapi
 from askonce.server.api.table import ROUTES
-from tests.ops.specimen import opened
+from tests.ops.support import opened
 from tests.support.server import binding, data, new_person, new_source, unique
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))

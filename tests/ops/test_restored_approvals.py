@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from askonce.db import Connection
-from tests.ops.specimen import opened
-from tests.ops.support import admin, succeeds
+from tests.ops.support import admin, opened, succeeds
 from tests.support.server import data, message, new_person, new_source, refusal
 
 ALREADY_CLAIMED = (409, "ALREADY_CLAIMED")

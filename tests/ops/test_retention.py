@@ -4,7 +4,8 @@ from askonce.server.runtime import Runtime
 from askonce.server.settings import SetupError
 from askonce.server.store import catalog
 from askonce.server.workers.purge import apply_retention
-from tests.ops.specimen import GATE, opened
+from tests.ops.support import opened
+from tests.released.record import GATE
 from tests.support.programs import eventually
 from tests.support.server import data, new_person, new_source
 

@@ -40,11 +40,11 @@ class Receiver(_Inbox):
     After `hang()` it records requests and answers none until `release()`.
     """
 
-    def __init__(self, *answers, tls=None):
+    def __init__(self, *answers, tls=None, port=0):
         self.received, self.answers = [], list(answers)
         self._may_answer = threading.Event()
         self.release()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.receiver = self
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
