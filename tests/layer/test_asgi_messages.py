@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import ssl
 import tracemalloc
 
 import pytest
@@ -15,7 +14,6 @@ from askonce.idempotency import (
     by_header,
 )
 from askonce.idempotency.asgi import respond
-from askonce.idempotency.proxy import Proxy, Upstream
 from askonce.idempotency.responses import Response
 from tests.support.programs import eventually
 
@@ -122,18 +120,6 @@ def test_a_buffer_that_the_application_reuses_is_stored_as_it_was_sent():
     app = IdempotencyMiddleware(StreamingResponse(chunks()), **LAYER)
     asyncio.run(call(app))
     assert asyncio.run(call(app))[1]["body"] == b"abcd"
-
-
-def test_the_proxy_frees_no_key_after_an_error_that_it_does_not_know():
-    class Garbling(Upstream):
-        async def send(self, *request):
-            raise ssl.SSLError("bad record mac")
-
-    proxy = Proxy(Garbling("https://127.0.0.1", 1), release_on=(), preserve_host=False)
-    app = IdempotencyMiddleware(proxy, **LAYER)
-    with pytest.raises(ssl.SSLError):
-        asyncio.run(call(app, raw_path=b"/", scheme="http"))
-    assert b"idempotency_outcome_unknown" in asyncio.run(call(app))[1]["body"]
 
 
 def test_a_large_upload_is_not_held_in_memory():

@@ -1,0 +1,49 @@
+"""Asks an authentication service who the caller is."""
+
+import logging
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from starlette.datastructures import Headers as HeaderMap
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from askonce.idempotency import responses
+from askonce.idempotency.proxy.app import forwarded, target
+from askonce.idempotency.proxy.upstream import BROKEN, Upstream
+from askonce.idempotency.scopes import by_header
+
+log = logging.getLogger("askonce.idempotency")
+
+
+class AskingScope:
+    """A scope that an authentication service vouches for, asked before every protected request.
+
+    It gets a GET with the request's headers, and answers 2xx with the identity in the named headers.
+    """
+
+    def __init__(self, service: Upstream, names: Sequence[str]) -> None:
+        self._service = service
+        self._identity = by_header(*names)
+
+    async def __call__(self, request: Request) -> Any:
+        asked = {b"x-forwarded-method": request.method.encode(), b"x-forwarded-uri": target(request.scope)}
+        headers = forwarded(request, self._service.host)
+        headers = [*responses.end_to_end(headers, frozenset({b"content-length", *asked})), *asked.items()]
+        try:
+            answer = await self._service.send("GET", self._service.path or b"/", headers, None)
+            try:
+                await answer.aread()
+            finally:
+                await answer.aclose()
+        except BROKEN as error:
+            log.warning("The authentication service failed: %s %s", type(error).__name__, error)
+            raise HTTPException(503, "The authentication service is unavailable.") from None
+        vouched = HeaderMap(raw=[(name.lower(), value) for name, value in answer.headers])
+        if answer.status in (401, 403):
+            challenge = {name: value for name, value in vouched.items() if name == "www-authenticate"}
+            raise HTTPException(answer.status, headers=challenge)
+        if not 200 <= answer.status < 300:
+            raise HTTPException(503, f"The authentication service answered {answer.status}.")
+        return self._identity(SimpleNamespace(headers=vouched))
