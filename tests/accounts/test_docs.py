@@ -2,6 +2,8 @@ import json
 import re
 from pathlib import Path
 
+import click
+
 from askonce.cli.admin import people, records, sources
 from askonce.server.api.accounts import ROUTES
 from tests.support.server import data
@@ -11,7 +13,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 def test_the_manual_names_every_command_and_route():
     manual = re.sub(r"{\w+}", "{}", (DOCS / "admin.md").read_text() + (DOCS / "people.md").read_text())
-    names = [f"`{command.name}" for module in (people, records, sources) for command in module.COMMANDS]
+    defined = [one for module in (people, records, sources) for one in vars(module).values()]
+    names = [f"`{one.name}" for one in defined if isinstance(one, click.Command)]
     for route in ROUTES:
         names.append(f"`{route.method} {re.sub(r'{.*?}', '{}', route.path).removeprefix('/v1/admin')}`")
     assert [name for name in names if name not in manual] == []

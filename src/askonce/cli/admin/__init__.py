@@ -1,28 +1,44 @@
 """`askonce admin`: commands for the server's own machine. They work whether or not it is running."""
 
-from collections.abc import Iterator
-from importlib import import_module
-
 import click
 
-# Each exports `COMMANDS`. They load the server, so they are imported only once `admin` itself is run.
-_MODULES = ("sources", "people", "records", "delivery", "maintenance")
+from askonce.cli.lazy import LazyGroup
+
+_COMMANDS = {
+    "sources": [
+        "add-source",
+        "list-sources",
+        "show-source",
+        "update-source",
+        "rotate-key",
+        "revoke-key",
+        "rotate-webhook-secret",
+        "activity",
+    ],
+    "people": [
+        "add-user",
+        "list-users",
+        "update-user",
+        "reset-password",
+        "add-token",
+        "list-tokens",
+        "revoke-token",
+    ],
+    "records": ["audit", "list-receipt-keys", "rotate-receipt-key", "withdraw-receipt-key"],
+    "delivery": [
+        "add-destination",
+        "list-destinations",
+        "remove-destination",
+        "test-destination",
+        "personal-services",
+        "list-deliveries",
+        "resend-delivery",
+    ],
+    "maintenance": ["backup", "restore", "move"],
+}
 
 
-class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(command.name or "" for command in _commands())
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return next((command for command in _commands() if command.name == cmd_name), None)
-
-
-def _commands() -> Iterator[click.Command]:
-    for module in _MODULES:
-        yield from import_module(f"{__name__}.{module}").COMMANDS
-
-
-@click.group(cls=_LazyGroup)
+@click.group(cls=LazyGroup, package=__name__, modules=_COMMANDS)
 def admin() -> None:
     """Manage the server from its own machine.
 

@@ -140,14 +140,3 @@ async def _send_test(context: Context[Caller], destination_id: str) -> Delivery:
     await courier.round()
     await courier.stop(LEASE_SECONDS)
     return await deliveries.get(context, queued.id, DeliveryWait(LEASE_SECONDS))
-
-
-COMMANDS = [
-    add_destination,
-    list_destinations,
-    remove_destination,
-    test_destination,
-    personal_services,
-    list_deliveries,
-    resend_delivery,
-]

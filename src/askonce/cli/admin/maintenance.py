@@ -111,6 +111,3 @@ def _working() -> Iterator[Progress]:
     finally:
         if stages:
             display.stop()
-
-
-COMMANDS = [backup, restore, move]

@@ -111,6 +111,3 @@ def revoke_token(email: str, token_id: str, as_json: bool) -> None:
 def _table(users: list[User]) -> str:
     rows = [(one.id, one.email, one.display_name, one.role, one.state, one.signed_in_at) for one in users]
     return table([("ID", "EMAIL", "NAME", "ROLE", "STATE", "LAST SIGN-IN"), *rows])
-
-
-COMMANDS = [add_user, list_users, update_user, reset_password, add_token, list_tokens, revoke_token]

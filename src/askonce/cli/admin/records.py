@@ -55,6 +55,3 @@ def withdraw_receipt_key(kid: str, as_json: bool) -> None:
 def _show(as_json: bool, published: KeySet) -> None:
     rows = [(key.kid, "verifies" if age else "signs", key.x) for age, key in enumerate(published.keys)]
     show(as_json, published, table([("KID", "USE", "PUBLIC KEY"), *rows]))
-
-
-COMMANDS = [export_audit, list_receipt_keys, rotate_receipt_key, withdraw_receipt_key]

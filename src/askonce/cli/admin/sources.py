@@ -178,15 +178,3 @@ def _show(as_json: bool, source: SourceDetails) -> None:
 def _show_new(as_json: bool, what: str, new: NewSecret, overlap_hours: int) -> None:
     old = f"stops working within {overlap_hours} h" if overlap_hours else "has stopped working"
     show(as_json, new, f"The old {what} {old}. The new one is shown only now:\n", new.secret)
-
-
-COMMANDS = [
-    add_source,
-    list_sources,
-    show_source,
-    update_source,
-    rotate_key,
-    revoke_key,
-    rotate_webhook_secret,
-    activity,
-]
