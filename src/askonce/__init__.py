@@ -6,101 +6,63 @@ These names are the SDK. Each is imported on first use, so the server and the la
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-# Names not listed here are exceptions.
-_MODULES = {
-    "Approval": "client.admission",
-    "AsyncClient": "client.clients",
-    "Client": "client.clients",
-    "current_approval": "client.gate",
-    "verify_receipt": "client.receipts",
-    "Retry": "client.retry",
-    "verify_webhook": "client.webhooks",
-    "Action": "protocol.responses",
-}
-
-__all__ = [
-    "Action",
-    "ActionChanged",
-    "ActionNotOpen",
-    "AlreadyClaimed",
-    "AlreadyDone",
-    "AlreadyVoted",
-    "ApiError",
-    "Approval",
-    "AskonceError",
-    "AsyncClient",
-    "AttemptRefused",
-    "Client",
-    "ConfigurationError",
-    "DoNotRun",
-    "FailedEarlier",
-    "Forbidden",
-    "IdempotencyKeyReused",
-    "InvalidReceipt",
-    "InvalidState",
-    "InvalidWebhook",
-    "NotAnswered",
-    "NotApproved",
-    "NotFound",
-    "OutcomeConflict",
-    "OutcomeUnknown",
-    "Rejected",
-    "Retry",
-    "RunningElsewhere",
-    "StillOpen",
-    "Superseded",
-    "Unauthorized",
-    "Unavailable",
-    "ValidationError",
-    "current_approval",
-    "verify_receipt",
-    "verify_webhook",
-]
-
 if TYPE_CHECKING:
-    from askonce.client.admission import Approval
-    from askonce.client.clients import AsyncClient, Client
-    from askonce.client.errors import (
-        ActionChanged,
-        ActionNotOpen,
-        AlreadyClaimed,
-        AlreadyDone,
-        AlreadyVoted,
-        ApiError,
-        AskonceError,
-        AttemptRefused,
-        ConfigurationError,
-        DoNotRun,
-        FailedEarlier,
-        Forbidden,
-        IdempotencyKeyReused,
-        InvalidReceipt,
-        InvalidState,
-        InvalidWebhook,
-        NotAnswered,
-        NotApproved,
-        NotFound,
-        OutcomeConflict,
-        OutcomeUnknown,
-        Rejected,
-        RunningElsewhere,
-        StillOpen,
-        Superseded,
-        Unauthorized,
-        Unavailable,
-        ValidationError,
-    )
-    from askonce.client.gate import current_approval
-    from askonce.client.receipts import verify_receipt
-    from askonce.client.retry import Retry
-    from askonce.client.webhooks import verify_webhook
-    from askonce.protocol.responses import Action
+    from askonce.client.clients import AsyncClient as AsyncClient
+    from askonce.client.clients import Client as Client
+    from askonce.client.errors import *  # noqa: F403
+    from askonce.client.gate import current_approval as current_approval
+    from askonce.client.gate_steps import Approval as Approval
+    from askonce.client.receipts import verify_receipt as verify_receipt
+    from askonce.client.retry import Retry as Retry
+    from askonce.client.webhooks import verify_webhook as verify_webhook
+    from askonce.protocol.responses import Action as Action
 else:
+    _EXPORTS = {
+        "client.clients": ["AsyncClient", "Client"],
+        "client.errors": [
+            "ActionChanged",
+            "ActionNotOpen",
+            "AlreadyClaimed",
+            "AlreadyDone",
+            "AlreadyVoted",
+            "ApiError",
+            "AskonceError",
+            "AttemptRefused",
+            "ConfigurationError",
+            "DoNotRun",
+            "FailedEarlier",
+            "Forbidden",
+            "IdempotencyKeyReused",
+            "InvalidReceipt",
+            "InvalidState",
+            "InvalidWebhook",
+            "NotAnswered",
+            "NotApproved",
+            "NotFound",
+            "OutcomeConflict",
+            "OutcomeUnknown",
+            "Rejected",
+            "RunningElsewhere",
+            "StillOpen",
+            "Superseded",
+            "Unauthorized",
+            "Unavailable",
+            "ValidationError",
+        ],
+        "client.gate": ["current_approval"],
+        "client.gate_steps": ["Approval"],
+        "client.receipts": ["verify_receipt"],
+        "client.retry": ["Retry"],
+        "client.webhooks": ["verify_webhook"],
+        "protocol.responses": ["Action"],
+    }
+    __all__ = sorted(name for names in _EXPORTS.values() for name in names)
 
     def __getattr__(name):
-        if name not in __all__:
-            raise AttributeError(f"module 'askonce' has no attribute {name!r}")
-        return getattr(import_module(f"askonce.{_MODULES.get(name, 'client.errors')}"), name)
+        for module, names in _EXPORTS.items():
+            if name in names:
+                return getattr(import_module(f"askonce.{module}"), name)
+        raise AttributeError(f"module 'askonce' has no attribute {name!r}")
 
     def __dir__():
         return __all__

@@ -8,10 +8,10 @@ import msgspec
 from askonce.cli.common import action_argument, choice, inert, output, pin_option, tell
 from askonce.cli.question import question_fields, question_options, read_text, timeout_option
 from askonce.cli.waiting import WaitingCommand, WaitingLine, finish, stop
-from askonce.client.admission import answer_of
 from askonce.client.clients import Client
 from askonce.client.errors import DoNotRun
 from askonce.client.fields import option
+from askonce.client.gate_steps import answer_of
 from askonce.client.verdicts import decider, require_yes
 from askonce.protocol.approval import APPROVE, REJECT
 from askonce.protocol.fields import MAX_KEY_TTL_SECONDS

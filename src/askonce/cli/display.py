@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from askonce.cli.common import inert, one_line
-from askonce.client.admission import answer_of
+from askonce.client.gate_steps import answer_of
 from askonce.protocol.approval import is_rejection
 from askonce.protocol.context import (
     CommandBlock,

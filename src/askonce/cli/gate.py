@@ -11,9 +11,9 @@ import click
 from askonce.cli.common import Duration, tell, wants_json
 from askonce.cli.question import question_fields, question_options, timeout_option
 from askonce.cli.waiting import OUR_EXIT_CODES, WaitingCommand, WaitingLine, finish, stop
-from askonce.client.admission import Approval
 from askonce.client.clients import Client
 from askonce.client.errors import DoNotRun
+from askonce.client.gate_steps import Approval
 from askonce.client.verdicts import decider
 
 

@@ -13,7 +13,6 @@ from typing import NoReturn, Self
 import click
 
 from askonce.cli.common import ClientCommand, output, snake_case, tell
-from askonce.client.admission import answer_of
 from askonce.client.errors import (
     AlreadyDone,
     DoNotRun,
@@ -25,6 +24,7 @@ from askonce.client.errors import (
     StillOpen,
     Superseded,
 )
+from askonce.client.gate_steps import answer_of
 from askonce.protocol.responses import Action
 
 EXIT_CODES: dict[type[DoNotRun], int] = {

@@ -13,7 +13,7 @@ from askonce.client.decorator import GatedCalls, Template
 from askonce.client.endpoint import Endpoint
 from askonce.client.fields import GateFields
 from askonce.client.flow import Flow, arun, run
-from askonce.client.gate import AsyncGate, Gate
+from askonce.client.gate import AsyncGateBlock, GateBlock
 from askonce.client.retry import Retry
 
 P = ParamSpec("P")
@@ -86,9 +86,9 @@ class Client(_BaseClient):
     health = _sync(operations.health)
     receipt_keys = _sync(operations.receipt_keys)
 
-    def gate(self, title: str, *, key: str, **fields: Unpack[GateFields]) -> Gate:
+    def gate(self, title: str, *, key: str, **fields: Unpack[GateFields]) -> GateBlock:
         """A `with` block that runs once for its key, after a person approves. Otherwise entering raises."""
-        return Gate(self._api, self._http.send, title, key, fields)
+        return GateBlock(self._api, self._http.send, title, key, fields)
 
     def gated(
         self, title: Template, *, key: Template, ignore: tuple[str, ...] = (), **fields: Unpack[GateFields]
@@ -145,9 +145,9 @@ class AsyncClient(_BaseClient):
     health = _async(operations.health)
     receipt_keys = _async(operations.receipt_keys)
 
-    def gate(self, title: str, *, key: str, **fields: Unpack[GateFields]) -> AsyncGate:
+    def gate(self, title: str, *, key: str, **fields: Unpack[GateFields]) -> AsyncGateBlock:
         """`Client.gate`, for `async with`."""
-        return AsyncGate(self._api, self._http.send, title, key, fields)
+        return AsyncGateBlock(self._api, self._http.send, title, key, fields)
 
     def gated(
         self, title: Template, *, key: Template, ignore: tuple[str, ...] = (), **fields: Unpack[GateFields]

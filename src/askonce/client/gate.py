@@ -1,4 +1,4 @@
-"""The gate as a `with` block: admission before it, a lease during it, and a report after it."""
+"""The gate as a `with` block: an approval before it, a lease during it, and a report after it."""
 
 import signal
 import threading
@@ -11,11 +11,11 @@ from functools import partial
 
 import httpx2
 
-from askonce.client.admission import Approval, admit, hold, report
 from askonce.client.endpoint import Endpoint
 from askonce.client.errors import AlreadyDone, ApiError, Unavailable
 from askonce.client.fields import GateFields
 from askonce.client.flow import Flow, arun, run
+from askonce.client.gate_steps import Approval, hold, obtain, report
 from askonce.client.operations import logger
 
 _current: ContextVar[Approval | None] = ContextVar("askonce.approval", default=None)
@@ -28,13 +28,13 @@ def current_approval() -> Approval:
     raise LookupError("current_approval() was called outside a gate.")
 
 
-class _BaseGate:
+class _BaseBlock:
     def __init__(self, api: Endpoint, title: str, key: str, fields: GateFields) -> None:
         self._api = api
-        self._admit = partial(admit, api, title, key, **fields)
+        self._obtain = partial(obtain, api, title, key, **fields)
 
     def _begin(self, approval: Approval) -> Approval:
-        """Reached once at most, whoever shares this object: the server admits one worker."""
+        """Reached once at most, whoever shares this object: the server lets one worker in."""
         self._approval, self._outer = approval, _current.get()
         self._started = time.monotonic()
         self._finished = threading.Event()
@@ -55,7 +55,7 @@ class _BaseGate:
             ) from error
 
 
-class Gate(_BaseGate):
+class GateBlock(_BaseBlock):
     def __init__(
         self,
         api: Endpoint,
@@ -68,14 +68,14 @@ class Gate(_BaseGate):
         self._send = send
 
     def __enter__(self) -> Approval:
-        return self._begin(run(self._admit(), self._send))
+        return self._begin(run(self._obtain(), self._send))
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         with closing(self._end(error)) as ending:
             run(ending, self._send)
 
 
-class AsyncGate(_BaseGate):
+class AsyncGateBlock(_BaseBlock):
     def __init__(
         self,
         api: Endpoint,
@@ -88,7 +88,7 @@ class AsyncGate(_BaseGate):
         self._send = send
 
     async def __aenter__(self) -> Approval:
-        return self._begin(await arun(self._admit(), self._send))
+        return self._begin(await arun(self._obtain(), self._send))
 
     async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         with closing(self._end(error)) as ending:

@@ -68,7 +68,7 @@ def answer_of(action: Action) -> Any:
     return response and (response.values if response.type == "form" else response.value)
 
 
-def admit(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) -> Flow[Approval]:
+def obtain(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) -> Flow[Approval]:
     """Ends with this worker holding the execution, or raises."""
     attempt, lease_seconds = fields.pop("attempt", 1), fields.pop("lease_seconds", 60)
     timeout, on_wait = fields.pop("timeout", None), fields.pop("on_wait", None)
