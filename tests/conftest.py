@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.pgbouncer import PgBouncer
 from tests.support.postgres import Postgres
 
 settings.register_profile(
@@ -25,6 +26,12 @@ def pytest_runtest_makereport():
 def postgres():
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with PgBouncer(postgres, sessions=4) as pooler:
+        yield pooler
 
 
 @pytest.fixture(scope="session", params=["sqlite", "postgresql"])

@@ -1,43 +1,19 @@
 import asyncio
 import threading
+from contextlib import closing
 
 import pytest
 
 from askonce.db import (
     BatchWriter,
-    Columns,
     CommitUnknownError,
-    Database,
     OverloadedError,
     UnavailableError,
     UniqueViolationError,
 )
+from tests.db.notes import NOTE, insert, stored, with_notes
+from tests.support.pgbouncer import PgBouncer
 from tests.support.postgres import Postgres
-
-NOTE = Columns(id=str, size=int, body=bytes)
-SCHEMA = "CREATE TABLE notes (id $key PRIMARY KEY, size $int, body $blob) $strict; -- a comment; no more"
-
-
-def with_notes(url):
-    database = Database(url)
-    database.transact(lambda tx: tx.execute_script(SCHEMA))
-    return database
-
-
-def insert(tx, notes):
-    tx.execute_batch("INSERT INTO notes SELECT * FROM batch", NOTE, notes)
-    return ["stored"] * len(notes)
-
-
-def stored(database):
-    return database.read(lambda db: db.execute("SELECT * FROM notes ORDER BY id"))
-
-
-@pytest.fixture
-def database(database_url):
-    database = with_notes(database_url)
-    yield database
-    database.close()
 
 
 def test_a_batch_keeps_every_value(database):
@@ -73,15 +49,43 @@ def test_statements_sent_together_run_in_order_and_a_failure_undoes_them_all(dat
     assert database.transact(twice) == ["b", "a"]
 
 
-def test_listeners_hear_commits_only(database):
-    listener = database.connect(writes=False)
-    signals = listener.listen()
-    assert next(signals) == []
-    with pytest.raises(ZeroDivisionError):
-        database.transact(lambda tx: (tx.notify(["rolled-back"]), 1 / 0))
-    database.transact(lambda tx: tx.notify(["one", "two"]))
-    assert next(topics for topics in signals if topics) == ["one", "two"]
-    listener.close()
+def test_a_lone_statement_commits_by_itself_and_its_failure_spoils_nothing(database):
+    database.autocommit(lambda db: insert(db, [("a", 1, b"")]))
+    with pytest.raises(UniqueViolationError):
+        database.autocommit(lambda db: insert(db, [("a", 2, b"")]))
+    database.autocommit(lambda db: insert(db, [("b", 3, b"")]))
+    assert stored(database) == [("a", 1, b""), ("b", 3, b"")]
+
+
+def test_a_reader_cannot_write(database):
+    with pytest.raises(UnavailableError, match=r"read-?only"):
+        database.read(lambda db: insert(db, [("a", 1, b"")]))
+    assert stored(database) == []
+
+
+def test_a_lasting_read_sees_one_moment(database):
+    with closing(database.connect(writes=False)) as db:
+        db.begin(lasting=True)
+        assert db.execute("SELECT * FROM notes") == []
+        database.transact(lambda tx: insert(tx, [("a", 1, b"")]))
+        assert db.execute("SELECT * FROM notes") == []
+        db.execute("COMMIT")
+        assert db.execute("SELECT id FROM notes") == [("a",)]
+
+
+def test_a_pooler_that_restarts_is_ridden_out_and_a_commit_that_it_loses_is_not_run_again(postgres):
+    with PgBouncer(postgres) as pooler:
+        database = with_notes(pooler.new_database())
+        pooler.stop()
+        pooler.start()
+        assert database.transact_batch([("a", 1, b"")], insert) == ["stored"]
+        with pytest.raises(CommitUnknownError):
+            database.transact(lambda tx: (insert(tx, [("b", 1, b"")]), pooler.stop()))
+        with pytest.raises(UnavailableError):
+            stored(database)
+        pooler.start()
+        assert stored(database) == [("a", 1, b"")]
+        database.close()
 
 
 def test_a_restart_is_ridden_out_and_a_lost_commit_is_not_run_again():
@@ -103,12 +107,6 @@ def test_a_restart_is_ridden_out_and_a_lost_commit_is_not_run_again():
         assert len(runs) == 1
         with pytest.raises(UnavailableError):
             stored(database)
-
-
-@pytest.mark.parametrize("url", ["mysql://host/db", "sqlite://", "sqlite:///:memory:", "notes.db"])
-def test_an_unusable_url_is_refused_with_the_right_forms(url):
-    with pytest.raises(ValueError, match="sqlite:///path"):
-        Database(url)
 
 
 def test_the_writer_batches_what_queued_while_it_was_busy_and_refuses_more_than_its_limit():

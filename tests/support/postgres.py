@@ -42,11 +42,11 @@ class Postgres:
     def stop(self, mode="fast"):
         self._run("pg_ctl", "stop", "--wait", "--mode", mode, check=False)
 
-    def new_database(self):
+    def new_database(self, options=""):
         """The URL of a new, empty database."""
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return self._url(name)
 
     def _url(self, name):

@@ -20,7 +20,10 @@ class Columns:
 
 
 class Connection(ABC):
-    """One connection, used by one thread. Every driver error leaves it as a `DatabaseError`."""
+    """One connection, used by one thread. Every driver error leaves it as a `DatabaseError`.
+
+    It may lead through a pooler, so execute nothing that outlives a transaction, such as SET.
+    """
 
     engine: ClassVar[str]
     #: Ends a SELECT whose rows the transaction will change.
@@ -38,6 +41,14 @@ class Connection(ABC):
     def execute(self, sql: str, *values: object) -> list[Row]:
         """Run one statement and return its rows, if it has any."""
 
+    def send(self, sql: str, *values: object) -> Later[list[Row]]:
+        """`execute` without waiting, so that several statements share a round trip.
+
+        Statements run in the order given. If one fails, whatever waits next raises its error.
+        """
+        found = self.execute(sql, *values)
+        return lambda: found
+
     @abstractmethod
     def execute_batch(
         self, sql: str, columns: Columns, rows: Sequence[Sequence[object]], *values: object
@@ -51,10 +62,7 @@ class Connection(ABC):
     def send_batch(
         self, sql: str, columns: Columns, rows: Sequence[Sequence[object]], *values: object
     ) -> Later[list[Row]]:
-        """`execute_batch` without waiting, so that several statements share a round trip.
-
-        Statements run in the order given. If one fails, whatever waits next raises its error.
-        """
+        """`execute_batch` without waiting, as `send` is."""
         found = self.execute_batch(sql, columns, rows, *values)
         return lambda: found
 
@@ -76,9 +84,10 @@ class Connection(ABC):
 
     @abstractmethod
     def lock(self, names: Iterable[str]) -> None:
-        """Hold these names until the transaction ends. Call it once, first, so that locks have one order.
+        """Hold these names until the transaction ends. The names of one call are taken in one order.
 
-        Later statements run under the locks, though this may return before they are granted.
+        Later statements run under the locks, though this may return before they are granted. A further
+        call can deadlock with another transaction, and one of the two then fails.
         """
 
     @abstractmethod
@@ -90,8 +99,12 @@ class Connection(ABC):
         """Yield the topics committed from now on: an empty list once listening, and often while idle."""
 
     @abstractmethod
-    def begin(self) -> None:
-        """Start a write transaction."""
+    def begin(self, *, lasting: bool = False) -> None:
+        """Start a transaction. End it by executing COMMIT or ROLLBACK.
+
+        A `lasting` one has no time limit and may read whole tables. On a reading connection it sees a
+        single moment, and holds nobody up.
+        """
 
     @abstractmethod
     def close(self) -> None: ...

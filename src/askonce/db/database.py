@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 from weakref import WeakSet
 
+from askonce.db import urls
 from askonce.db.connection import Connection
 from askonce.db.errors import CommitUnknownError, ConnectionLostError, DatabaseError, UnavailableError
 from askonce.db.sqlite import SQLiteConnection
@@ -16,23 +17,22 @@ R = TypeVar("R")
 
 
 class Database:
-    """`sqlite:///relative.db`, `sqlite:////absolute.db` or `postgresql://…`."""
+    """`sqlite:///relative.db`, `sqlite:////absolute.db` or `postgresql://…`, in any spelling of `urls`.
+
+    A URL that cannot work raises `ValueError` at once. Nothing connects until it is used.
+    """
 
     def __init__(self, url: str) -> None:
-        self.url = url.strip()
-        scheme, _, rest = self.url.partition("://")
+        place = urls.parse(url)
+        self.sqlite_path = place if isinstance(place, Path) else None
         self._open: Callable[[bool], Connection]
-        if scheme == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
-            path = Path(rest[1:]).expanduser().absolute()
-            self.sqlite_path: Path | None = path
-            self._open = lambda writes: SQLiteConnection(path, writes=writes)
-        elif scheme in ("postgresql", "postgres"):
-            from askonce.db.postgres import PostgresConnection
-
-            self.sqlite_path = None
-            self._open = lambda writes: PostgresConnection(self.url, writes=writes)
+        if isinstance(place, Path):
+            self._open = lambda writes: SQLiteConnection(place, writes=writes)
         else:
-            raise ValueError("A database URL is sqlite:///path/to/file or postgresql://user@host/name.")
+            from askonce.db.postgres import PostgresConnection, libpq_parameters
+
+            libpq_parameters(place)  # To refuse a faulty URL now.
+            self._open = lambda writes: PostgresConnection(place, writes=writes)
         #: Added to the database's clock, so that tests can jump in time.
         self.clock_offset_ms = 0
         self._local = threading.local()

@@ -11,8 +11,9 @@ from pathlib import Path
 from types import MappingProxyType
 
 from askonce.db.connection import Columns, Connection, Later, Row
-from askonce.db.errors import DatabaseError, UnavailableError, UniqueViolationError
+from askonce.db.errors import DatabaseError, UnavailableError, UniqueViolationError, UnsuitableError
 
+_OLDEST_VERSION = (3, 37)  # For STRICT tables.
 _LOCK_TIMEOUT_SECONDS = 10
 _MAX_VALUES = 32_000  # SQLite binds at most 32,766 values to one statement.
 _LISTEN_POLL_SECONDS = 0.025
@@ -38,6 +39,7 @@ class SQLiteConnection(Connection):
     schema_words = MappingProxyType({"key": "TEXT", "int": "INTEGER", "blob": "BLOB", "strict": "STRICT"})
 
     def __init__(self, path: Path, *, writes: bool) -> None:
+        require_recent_sqlite()
         try:
             _create_private(path)
             self.driver = sqlite3.connect(
@@ -49,7 +51,7 @@ class SQLiteConnection(Connection):
             )
         except (OSError, sqlite3.Error) as error:
             raise UnavailableError(f"Cannot open the SQLite database {path}: {error}") from error
-        self._has_signals = False
+        self._writes, self._has_signals = writes, False
         self._enter_wal_mode()
         self.execute("PRAGMA synchronous = FULL")
         self.execute("PRAGMA foreign_keys = ON")
@@ -113,8 +115,8 @@ class SQLiteConnection(Connection):
             return []
         return self.execute("SELECT seq, topics FROM signals WHERE seq > ? ORDER BY seq", seq)
 
-    def begin(self) -> None:
-        self.execute("BEGIN IMMEDIATE")
+    def begin(self, *, lasting: bool = False) -> None:
+        self.execute("BEGIN" if lasting and not self._writes else "BEGIN IMMEDIATE")
 
     def close(self) -> None:
         self.driver.close()
@@ -132,6 +134,14 @@ class SQLiteConnection(Connection):
     def _send_for_clock(self) -> Later[int]:
         now_ms = time.time_ns() // 1_000_000
         return lambda: now_ms
+
+
+def require_recent_sqlite() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+        raise UnsuitableError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and askonce needs 3.37 or later. Use a Python "
+            "with a newer one, such as uv's, conda's or Docker's python image, or use PostgreSQL."
+        )
 
 
 def _create_private(path: Path) -> None:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from askonce.db import Connection, Database, DatabaseError
-from askonce.db.sqlite import SQLiteConnection
+from askonce.db.sqlite import SQLiteConnection, require_recent_sqlite
 from askonce.protocol.fields import Timestamp, from_ms, to_ms
 from askonce.server.maintenance.copying import (
     Progress,
@@ -40,6 +40,7 @@ class _BackupFile(SQLiteConnection):
     """Opened with no journal, so that it is one file, and can be read from storage that cannot be written."""
 
     def __init__(self, path: Path, *, writes: bool) -> None:
+        require_recent_sqlite()
         mode = "mode=rw" if writes else "immutable=1"
         self.driver = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True, isolation_level=None)
         if writes:

@@ -37,14 +37,7 @@ class Digest:
 def transaction(database: Database, *, writes: bool) -> Iterator[Connection]:
     """A transaction that may last long. A reading one sees a single moment, and holds nobody up."""
     with closing(database.connect(writes=writes)) as db:
-        if db.engine == "postgresql":
-            db.execute("SET idle_in_transaction_session_timeout = 0")
-            db.execute("SET statement_timeout = 0")
-            db.execute("SET enable_seqscan = on")
-        if writes:
-            db.begin()
-        else:
-            db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ" if db.engine == "postgresql" else "BEGIN")
+        db.begin(lasting=True)
         yield db
         db.execute("COMMIT")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import psycopg
 from psycopg.adapt import PyFormat, Transformer
-from psycopg.pq import ExecStatus, Format
+from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGresult
 from psycopg.waiting import Wait
 
@@ -17,19 +17,26 @@ from askonce.db.connection import Row
 
 
 class Pipeline:
-    def __init__(self, driver: psycopg.Connection[Any], *, prepares: bool) -> None:
+    def __init__(self, driver: psycopg.Connection[Any]) -> None:
+        #: Keep each statement's plan in the session, under a name.
+        self.prepares = False
         self._driver = driver
         self._libpq = driver.pgconn
         self._adapter = Transformer(driver)
-        self._prepared: dict[tuple[bytes, tuple[int, ...]], bytes] | None = {} if prepares else None
+        self._prepared: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
         self._queued: list[tuple[Any, tuple[Any, ...], list[Row]]] = []
 
-    def add(self, sql: bytes, values: Sequence[object]) -> list[Row]:
+    @property
+    def is_idle(self) -> bool:
+        """Nothing is queued, and no transaction is open."""
+        return not self._queued and self._libpq.transaction_status == TransactionStatus.IDLE
+
+    def add(self, sql: bytes, values: Sequence[object] = ()) -> list[Row]:
         """Queue a statement. The list that is returned gets its rows at the next `flush`."""
         parameters = self._adapter.dump_sequence(values, [PyFormat.AUTO] * len(values))
         types, formats = self._adapter.types or (), self._adapter.formats
         rows: list[Row] = []
-        if self._prepared is None:
+        if not self.prepares:
             self._queued.append((self._libpq.send_query_params, (sql, parameters, types, formats), rows))
             return rows
         if (name := self._prepared.get((sql, types))) is None:
