@@ -11,8 +11,10 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from askonce.cli import main
-from askonce.server.rules import deciding, execution, state
-from askonce.server.store import actions, deliveries, events, idempotency_keys
+from askonce.server.core import idempotency_keys
+from askonce.server.features.actions.rules import deciding, execution, state
+from askonce.server.features.actions.store import actions, events
+from askonce.server.features.notifications import queueing as deliveries
 from chaos import checker
 
 
@@ -33,14 +35,14 @@ def _miscounts():
     save = actions.save
 
     def save_without_counting(tx, changes):
-        save(tx, [replace(change, action=replace(change.action, occurrence_count=1)) for change in changes])
+        save(tx, [replace(change, after=replace(change.after, occurrence_count=1)) for change in changes])
 
     return patch.object(actions, "save", save_without_counting)
 
 
 def _drops_webhooks():
     enqueue, turns = deliveries.enqueue, cycle([True, False])
-    return patch.object(deliveries, "enqueue", lambda unit: next(turns) and enqueue(unit))
+    return patch.object(deliveries, "enqueue", lambda commit: next(turns) and enqueue(commit))
 
 
 def _nothing(*arguments, **named):

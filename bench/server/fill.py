@@ -9,11 +9,12 @@ import msgspec
 from askonce.db import Database
 from askonce.protocol.decoding import convert
 from askonce.protocol.requests import CreateAction, Decide
-from askonce.server.ids import new_id
-from askonce.server.rules import asking, deciding
-from askonce.server.rules.views import action_view
-from askonce.server.store import actions, credentials, events, idempotency_keys
-from askonce.server.store.idempotency_keys import KeyRecord
+from askonce.server.core import credentials, idempotency_keys
+from askonce.server.core.idempotency_keys import KeyRecord
+from askonce.server.core.ids import new_id
+from askonce.server.features.actions.rules import asking, deciding
+from askonce.server.features.actions.rules.views import action_view
+from askonce.server.features.actions.store import actions, events
 from tests.support.server import OPTIONS
 
 BATCH = 2000
@@ -38,11 +39,11 @@ def fill(askonce, sources, count):
                 )
                 changes.append(opened)
                 if number % 10:
-                    answer = Decide(1, opened.action.fingerprint, "approve")
+                    answer = Decide(1, opened.after.fingerprint, "approve")
                     changes += deciding.decide(
-                        opened.action, answer, person, asker.source.policy, list, at_ms + 9000
+                        opened.after, answer, person, asker.source.policy, list, at_ms + 9000
                     )
-                reply = msgspec.json.encode(action_view(opened.action, asker, askonce.server.url))
+                reply = msgspec.json.encode(action_view(opened.after, asker, askonce.server.url))
                 keys.append(KeyRecord(uuid.uuid4().hex, "0" * 40, now_ms + DAY_MS, 201, 0, reply))
             database.transact(lambda tx, changes=changes, keys=keys: _save(tx, changes, keys))
         if database.sqlite_path is None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import psycopg
 
 from askonce.db import Database
-from askonce.server.store.actions import decode_state
+from askonce.server.features.actions.store.actions import decode_state
 from bench import wrk
 from bench.environment import serving
 from tests.support.postgres import Postgres

@@ -5,8 +5,8 @@ import time
 from contextlib import closing
 
 from askonce.db import Database
-from askonce.server.inbox.cookies import SESSION
-from askonce.server.store import credentials
+from askonce.server.core import credentials
+from askonce.server.http.pages.cookies import SESSION
 from tests.support.server import http
 
 

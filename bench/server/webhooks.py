@@ -24,11 +24,12 @@ import uvloop
 from askonce.protocol.admin import AddSource, NewSource
 from askonce.protocol.requests import CreateAction, Resolve
 from askonce.protocol.responses import Action
-from askonce.server.operations import actions, sources
-from askonce.server.operations.context import Context
-from askonce.server.rules.callers import OPERATOR, SOURCES
-from askonce.server.service import Service
-from askonce.server.settings import Settings
+from askonce.server.core.callers import OPERATOR, SOURCES
+from askonce.server.core.context import Context
+from askonce.server.core.service import Service
+from askonce.server.core.settings import Settings
+from askonce.server.features.actions.operations import actions
+from askonce.server.features.sources import operations as sources
 from bench.server.rig import Rig
 
 AT_ONCE = 16

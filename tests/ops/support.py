@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from askonce.cli import main
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.workers import outbox
+from askonce.server.outbox import courier as outbox
 from tests.support.server import http
 
 METRICS_TOKEN = "a-token-for-metrics-only"

@@ -11,8 +11,8 @@ from chaos.history import Call, History
 # A killed server's deliveries are taken over when its hold on them ends, which is 30 idle seconds.
 SHORT_HOLD = """
 from askonce.cli import main
-from askonce.server.workers import outbox
-outbox.LEASE_SECONDS = 3
+from askonce.server.outbox import courier
+courier.LEASE_SECONDS = 3
 main()
 """
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from askonce.server.monitoring import metrics
-from askonce.server.runtime import Runtime
-from askonce.server.settings import SetupError
+from askonce.server.core.runtime import Runtime
+from askonce.server.core.settings import SetupError
+from askonce.server.http.monitoring import metrics
 from chaos.network import nginx
 from tests.ops.support import log_entries
 from tests.support.programs import eventually, free_port, require

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 from askonce.db.sqlite import SQLiteConnection
+from askonce.server.core import timers
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.workers import timers
 from tests.ops.support import METRICS_TOKEN, log_entries, metric, poll, rest_of
 from tests.support.programs import eventually
 from tests.support.server import data, http, new_source, refusal

@@ -4,8 +4,8 @@ from html.parser import HTMLParser
 
 import httpx2
 
-from askonce.server.inbox.cookies import SESSION, cookie_name
-from askonce.server.store import credentials
+from askonce.server.core import credentials
+from askonce.server.http.pages.cookies import SESSION, cookie_name
 
 
 def new_session(server, person):

@@ -26,13 +26,14 @@ def serve(host: str, port: int, workers: int, no_welcome: bool) -> None:
     ASKONCE_PUBLIC_URL, ASKONCE_CALLBACK_ALLOW, and the others in docs/deployment.md.
     """
     # Imported here so that `askonce --help` does not load the server.
-    from askonce.server import oidc, process
-    from askonce.server.callbacks import guard_of
-    from askonce.server.runtime import Runtime
-    from askonce.server.service import Service
-    from askonce.server.settings import Settings, SetupError
-    from askonce.server.store import moved
-    from askonce.server.welcome import welcome
+    from askonce.server import process
+    from askonce.server.core import moved
+    from askonce.server.core.runtime import Runtime
+    from askonce.server.core.service import Service
+    from askonce.server.core.settings import Settings, SetupError
+    from askonce.server.features.accounts import oidc
+    from askonce.server.features.sources.welcome import welcome
+    from askonce.server.outbox.addresses import guard_of
 
     try:
         listener, address = process.listen(host, port)

@@ -12,18 +12,20 @@ from starlette.routing import Match, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from askonce.protocol.errors import Code, Refusal
-from askonce.server import inbox
-from askonce.server.api import openapi
-from askonce.server.api.endpoint import Endpoint, send_json, send_refusal
-from askonce.server.api.table import ROUTES
-from askonce.server.mcp import McpEndpoint
-from askonce.server.monitoring.logs import Log
-from askonce.server.monitoring.scrape import ScrapeEndpoint
-from askonce.server.monitoring.traffic import Traffic
-from askonce.server.runtime import Runtime
-from askonce.server.service import Service
-from askonce.server.workers import outbox, purge, timers
-from askonce.server.workers.loop import keep_running
+from askonce.server.core import purging as purge
+from askonce.server.core import timers
+from askonce.server.core.runtime import Runtime
+from askonce.server.core.service import Service
+from askonce.server.core.workers import keep_running
+from askonce.server.features.mcp.endpoint import McpEndpoint
+from askonce.server.http import openapi
+from askonce.server.http.endpoint import Endpoint, send_json, send_refusal
+from askonce.server.http.monitoring.logs import Log
+from askonce.server.http.monitoring.scrape import ScrapeEndpoint
+from askonce.server.http.monitoring.traffic import Traffic
+from askonce.server.http.pages import mounts
+from askonce.server.http.table import ROUTES
+from askonce.server.outbox import courier as outbox
 
 _WORKER_GRACE_SECONDS = 5
 _SHARE_METRICS_SECONDS = 1.0
@@ -73,7 +75,7 @@ def create_app(service: Service, log: Log | None = None, metrics_folder: Path | 
         Route("/openapi.json", lambda request: Response(_openapi_json(), media_type="application/json")),
         Route("/mcp", mcp, methods=["POST"]),
         Route("/metrics", ScrapeEndpoint(service, traffic.metrics, runtime.metrics_token), methods=["GET"]),
-        *inbox.routes(service),
+        *mounts.routes(service),
     ]
     router = Router(routes, lifespan=lifespan)
     fixed = {

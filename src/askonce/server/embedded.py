@@ -12,12 +12,13 @@ import uvicorn
 from askonce.protocol.admin import AddSource, AddUser, NewSource, NewUser
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.app import create_app
-from askonce.server.operations import people, sources
-from askonce.server.operations.context import Context
-from askonce.server.rules.callers import OPERATOR
-from askonce.server.service import Service
-from askonce.server.settings import Settings, SetupError
-from askonce.server.workers import timers
+from askonce.server.core import timers
+from askonce.server.core.callers import OPERATOR
+from askonce.server.core.context import Context
+from askonce.server.core.service import Service
+from askonce.server.core.settings import Settings, SetupError
+from askonce.server.features.accounts.operations import people
+from askonce.server.features.sources import operations as sources
 
 T = TypeVar("T")
 

@@ -22,11 +22,11 @@ from uvicorn.supervisors import Multiprocess
 
 from askonce.db import UnavailableError
 from askonce.server.app import create_app
-from askonce.server.connections import BoundedProtocol
-from askonce.server.monitoring import logs
-from askonce.server.runtime import Runtime
-from askonce.server.service import Service
-from askonce.server.settings import Settings, SetupError
+from askonce.server.core.runtime import Runtime
+from askonce.server.core.service import Service
+from askonce.server.core.settings import Settings, SetupError
+from askonce.server.http.connections import BoundedProtocol
+from askonce.server.http.monitoring import logs
 
 _BACKLOG = 4096
 _SHUTDOWN_SECONDS = 15

@@ -15,11 +15,11 @@ from askonce.protocol.notifications import (
     PersonalServices,
     SetPersonalServices,
 )
-from askonce.server.operations import deliveries, destinations
-from askonce.server.operations.context import Context
-from askonce.server.rules.callers import Caller
-from askonce.server.store.outbox import TEST_LANE
-from askonce.server.workers.outbox import LEASE_SECONDS, Courier
+from askonce.server.core.callers import Caller
+from askonce.server.core.context import Context
+from askonce.server.features.notifications.operations import deliveries, destinations
+from askonce.server.outbox.courier import LEASE_SECONDS, Courier
+from askonce.server.outbox.store import TEST_LANE
 
 _destination_argument = click.argument("destination_id")
 

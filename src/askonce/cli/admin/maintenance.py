@@ -12,9 +12,9 @@ import click
 
 from askonce.cli.admin.running import json_option, show
 from askonce.db import DatabaseError
+from askonce.server.core.settings import SECRET_KEY_FILE, SetupError
 from askonce.server.maintenance import backups, moving
 from askonce.server.maintenance.copying import Progress
-from askonce.server.settings import SECRET_KEY_FILE, SetupError
 
 if TYPE_CHECKING:
     from rich.progress import TaskID

@@ -14,7 +14,7 @@ from askonce.protocol.admin import (
     UpdateUser,
     User,
 )
-from askonce.server.operations import people, tokens
+from askonce.server.features.accounts.operations import people, tokens
 
 _email_argument = click.argument("email")
 _name_option = click.option("--name", help="The name shown beside the address.")

@@ -7,9 +7,10 @@ import click
 from askonce.cli.admin.running import build, json_option, operate, show, table
 from askonce.protocol.admin import AuditQuery
 from askonce.protocol.receipts import KeySet
-from askonce.server.operations import audit, receipts
-from askonce.server.operations.context import Context
-from askonce.server.rules.callers import Caller
+from askonce.server.core.callers import Caller
+from askonce.server.core.context import Context
+from askonce.server.features.audit import operations as audit
+from askonce.server.features.receipts import operations as receipts
 
 
 @click.command("audit")

@@ -13,10 +13,10 @@ from askonce.db import DatabaseError
 from askonce.protocol.decoding import convert, require_storable
 from askonce.protocol.errors import Refusal
 from askonce.protocol.text import defuse
-from askonce.server.operations.context import Context
-from askonce.server.rules.callers import OPERATOR
-from askonce.server.service import Service
-from askonce.server.settings import DATABASE_FILE, Settings, SetupError, data_folder
+from askonce.server.core.callers import OPERATOR
+from askonce.server.core.context import Context
+from askonce.server.core.service import Service
+from askonce.server.core.settings import DATABASE_FILE, Settings, SetupError, data_folder
 
 T = TypeVar("T")
 

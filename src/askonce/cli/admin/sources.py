@@ -17,7 +17,7 @@ from askonce.protocol.admin import (
     SourceDetails,
     UpdateSource,
 )
-from askonce.server.operations import sources
+from askonce.server.features.sources import operations as sources
 
 _source_argument = click.argument("source")
 _test_option = click.option(

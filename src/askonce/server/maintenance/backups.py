@@ -13,6 +13,12 @@ from msgspec import Struct
 from askonce.db import Connection, Database, DatabaseError
 from askonce.db.sqlite import SQLiteConnection, require_recent_sqlite
 from askonce.protocol.fields import Timestamp, from_ms, to_ms
+from askonce.server.core import admin_log, moved
+from askonce.server.core.callers import OPERATOR
+from askonce.server.core.settings import DATABASE_FILE, SECRET_KEY_FILE, Settings, SetupError, data_folder
+from askonce.server.core.vault import Vault
+from askonce.server.features.receipts import store as receipt_keys
+from askonce.server.http.status import VERSION
 from askonce.server.maintenance.copying import (
     Progress,
     copy,
@@ -20,11 +26,6 @@ from askonce.server.maintenance.copying import (
     require_known_version,
     transaction,
 )
-from askonce.server.operations.status import VERSION
-from askonce.server.rules.callers import OPERATOR
-from askonce.server.settings import DATABASE_FILE, SECRET_KEY_FILE, Settings, SetupError, data_folder
-from askonce.server.store import admin_log, moved, receipt_keys
-from askonce.server.vault import Vault
 
 
 class Manifest(Struct):

@@ -8,9 +8,10 @@ import msgspec
 
 from askonce.db import Connection, Database, Row
 from askonce.db.sqlite import SQLiteConnection
-from askonce.server.settings import SetupError
-from askonce.server.store import catalog, schema
-from askonce.server.store.catalog import Table
+from askonce.server.core import schema
+from askonce.server.core.settings import SetupError
+from askonce.server.maintenance import catalog
+from askonce.server.maintenance.catalog import Table
 
 #: Told what is being done, how many rows of it are done, and how many there are.
 Progress = Callable[[str, int, int], None]

@@ -1,10 +1,11 @@
 """The move from SQLite to PostgreSQL."""
 
 from askonce.db import Database
+from askonce.server.core import moved
+from askonce.server.core.settings import Settings, SetupError
+from askonce.server.core.vault import Vault
+from askonce.server.features.receipts import store as receipt_keys
 from askonce.server.maintenance.copying import Progress, copy, transaction
-from askonce.server.settings import Settings, SetupError
-from askonce.server.store import moved, receipt_keys
-from askonce.server.vault import Vault
 
 
 def move(settings: Settings, target_url: str, progress: Progress) -> int:

@@ -1,0 +1,1 @@
+"""What every feature stands on: settings, callers, the write path, timers and retention."""

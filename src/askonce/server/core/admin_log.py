@@ -1,0 +1,27 @@
+"""What admins and operators changed. Rows are only ever added, and never hold a secret."""
+
+import msgspec
+
+from askonce.db import Connection
+from askonce.protocol.fields import JsonObject
+from askonce.protocol.responses import Actor
+from askonce.server.core.ids import new_id
+
+#: The database was filled from a backup, and does not know what was done after that was made.
+RESTORED = "database.restored"
+#: The same, but its operator said that nothing was.
+RELOCATED = "database.relocated"
+
+
+def add(tx: Connection, actor: Actor, kind: str, data: JsonObject, now_ms: int) -> None:
+    tx.execute(
+        "INSERT INTO admin_log (id, created_at_ms, actor, type, data) VALUES (?, ?, ?, ?, ?)",
+        *(new_id("log", now_ms), now_ms, msgspec.json.encode(actor).decode()),
+        *(kind, msgspec.json.encode(data).decode()),
+    )
+
+
+def restored_at_ms(db: Connection) -> int:
+    """When the latest restore was; 0 if there has been none."""
+    sql = f"SELECT coalesce(max(created_at_ms), 0) FROM admin_log WHERE type = '{RESTORED}'"
+    return int(db.execute(sql)[0][0])

@@ -1,0 +1,95 @@
+"""Who is asking: a Source through one of its keys, a person, or the server itself."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.fields import Environment
+from askonce.protocol.responses import Actor
+from askonce.protocol.sources import SourcePolicy
+
+
+class Role(StrEnum):
+    LIVE_KEY = "a Source's live key"
+    TEST_KEY = "a Source's test key"
+    REVIEWER = "a reviewer's token"
+    ADMIN = "an admin's token"
+    NOBODY = "no credential"
+
+
+SOURCES = frozenset({Role.LIVE_KEY, Role.TEST_KEY})
+PEOPLE = frozenset({Role.REVIEWER, Role.ADMIN})
+ADMINS = frozenset({Role.ADMIN})
+EVERYONE = frozenset(Role)
+
+
+class Source(Struct, frozen=True):
+    id: str
+    name: str
+    policy: SourcePolicy
+
+
+class Person(Struct, frozen=True):
+    id: str
+    email: str
+    display_name: str | None
+    is_admin: bool
+    is_active: bool
+
+
+class Caller(Struct, frozen=True):
+    role: Role
+    actor: Actor
+    #: The hash of the key, token or session, which every read and write checks again.
+    credential: str | None
+
+    @property
+    def key_scope(self) -> str:
+        """Idempotency keys of different scopes never meet."""
+        return self.actor.id or self.role.name
+
+
+class SourceCaller(Caller, frozen=True):
+    source: Source
+    environment: Environment
+
+    @property
+    def key_scope(self) -> str:
+        return f"{self.source.id}/{self.environment}"
+
+    @property
+    def may_answer_itself(self) -> bool:
+        return self.environment == "test" or self.source.policy.allow_self_resolve
+
+
+class PersonCaller(Caller, frozen=True):
+    person: Person
+
+
+SYSTEM = Actor("system")
+NOBODY = Caller(Role.NOBODY, SYSTEM, None)
+#: Whoever can open the database: `askonce admin`, and the server's own workers.
+OPERATOR = Caller(Role.ADMIN, Actor("system", name="operator"), None)
+
+
+def as_source(source: Source, environment: Environment, credential: str | None) -> SourceCaller:
+    role = Role.LIVE_KEY if environment == "live" else Role.TEST_KEY
+    return SourceCaller(role, Actor("source", source.id, source.name), credential, source, environment)
+
+
+def as_person(person: Person, credential: str | None) -> PersonCaller:
+    role = Role.ADMIN if person.is_admin else Role.REVIEWER
+    return PersonCaller(role, Actor("user", person.id, person.email), credential, person)
+
+
+def require_role(caller: Caller | None, roles: frozenset[Role]) -> Caller:
+    """Return the caller if it has one of the roles. `None` stands for a credential that does not work."""
+    if caller is None:
+        raise Refusal(Code.UNAUTHORIZED, "This key, token or session is unknown, expired or revoked.")
+    if caller.role in roles:
+        return caller
+    wanted = " or ".join(role for role in Role if role in roles)
+    if caller.role is Role.NOBODY:
+        raise Refusal(Code.UNAUTHORIZED, f"Send {wanted} in the header `Authorization: Bearer …`.")
+    raise Refusal(Code.FORBIDDEN, f"This needs {wanted}, not {caller.role}.")

@@ -1,0 +1,143 @@
+"""Keys, tokens, sessions and one-time links. Each is long and random, so a plain hash protects it."""
+
+import secrets
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from askonce.db import Columns, Connection
+from askonce.idempotency.rules import digest
+from askonce.protocol.admin import Credential
+from askonce.protocol.fields import from_ms
+from askonce.server.core.callers import Caller, as_person, as_source
+from askonce.server.core.ids import new_id
+from askonce.server.features.accounts.store import people
+from askonce.server.features.sources import store as sources
+
+Kind = Literal["live", "test", "token", "session", "invite", "setup"]
+
+PREFIXES: dict[Kind, str] = {
+    "live": "ask_live_",
+    "test": "ask_test_",
+    "token": "ask_usr_",
+    "session": "ask_ses_",
+    "invite": "ask_inv_",
+    "setup": "ask_set_",
+}
+
+_HASH = Columns(wanted=str)
+_CALLERS = """
+    SELECT c.hash, c.kind, c.expires_at_ms, s.id, s.name, s.policy,
+           p.id, p.email, p.display_name, p.is_admin, p.is_active
+    FROM batch CROSS JOIN credentials AS c
+    LEFT JOIN sources AS s ON s.id = c.source_id
+    LEFT JOIN people AS p ON p.id = c.person_id
+    WHERE c.hash = wanted
+      AND (c.kind IN ('live', 'test') OR c.kind IN ('token', 'session') AND p.is_active = 1)
+"""
+_IN_FORCE = "(expires_at_ms IS NULL OR expires_at_ms > ?)"
+
+
+class Holder(NamedTuple):
+    person_id: str | None
+
+
+def hash_of(secret: str) -> str:
+    return digest(secret)
+
+
+def issue(
+    tx: Connection,
+    kind: Kind,
+    owner_id: str | None,
+    now_ms: int,
+    *,
+    label: str = "",
+    expires_at_ms: int | None = None,
+    issuer_id: str | None = None,
+) -> str:
+    """Make a credential and return its secret, which is not stored."""
+    secret = PREFIXES[kind] + secrets.token_hex(24)
+    owner = (owner_id, None) if kind in ("live", "test") else (None, owner_id)
+    tx.execute(
+        "INSERT INTO credentials (hash, id, kind, source_id, person_id, issuer_id, label, last_four,"
+        " created_at_ms, expires_at_ms) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        *(hash_of(secret), new_id("key", now_ms), kind, *owner, issuer_id, label, secret[-4:]),
+        *(now_ms, expires_at_ms),
+    )
+    return secret
+
+
+def id_of(db: Connection, secret: str) -> str:
+    return str(db.execute("SELECT id FROM credentials WHERE hash = ?", hash_of(secret))[0][0])
+
+
+def callers(db: Connection, hashes: Collection[str]) -> dict[str, Caller]:
+    """Whom each hash stands for, leaving out those that no longer work."""
+    found: dict[str, Caller] = {}
+    for hashed, kind, expires_at_ms, *owner in db.execute_batch(_CALLERS, _HASH, [(one,) for one in hashes]):
+        if expires_at_ms is not None and expires_at_ms <= db.now_ms():
+            continue
+        if kind in ("live", "test"):
+            found[hashed] = as_source(sources.from_row(*owner[:3]), kind, hashed)
+        else:
+            found[hashed] = as_person(people.from_row(*owner[3:]), hashed)
+    return found
+
+
+def holder_of_link(db: Connection, kind: Kind, secret: str, now_ms: int) -> Holder | None:
+    sql = f"SELECT person_id FROM credentials WHERE hash = ? AND kind = ? AND {_IN_FORCE}"
+    rows = db.execute(sql, hash_of(secret), kind, now_ms)
+    return Holder(*rows[0]) if rows else None
+
+
+def held_by(db: Connection, owner_id: str, now_ms: int) -> list[Credential]:
+    """A Source's keys or a person's tokens that still work, newest first."""
+    rows = db.execute(
+        "SELECT id, kind, label, last_four, created_at_ms, expires_at_ms FROM credentials"
+        f" WHERE (source_id = ? OR person_id = ? AND kind = 'token') AND {_IN_FORCE} ORDER BY kind, id DESC",
+        *(owner_id, owner_id, now_ms),
+    )
+    return [
+        Credential(
+            id=credential_id,
+            kind=kind,
+            label=label,
+            last_four=last_four,
+            created_at=from_ms(created_at_ms),
+            expires_at=expires_at_ms and from_ms(expires_at_ms),
+        )
+        for credential_id, kind, label, last_four, created_at_ms, expires_at_ms in rows
+    ]
+
+
+def retire_keys(tx: Connection, source_id: str, kind: Kind, at_ms: int) -> None:
+    """Make a Source's keys stop working by this time. None gets longer to live than it had."""
+    sql = f"UPDATE credentials SET expires_at_ms = ? WHERE source_id = ? AND kind = ? AND {_IN_FORCE}"
+    tx.execute(sql, at_ms, source_id, kind, at_ms)
+
+
+def revoke(tx: Connection, credential_id: str) -> None:
+    tx.execute("DELETE FROM credentials WHERE id = ?", credential_id)
+
+
+def revoke_hash(tx: Connection, hashed: str) -> None:
+    tx.execute("DELETE FROM credentials WHERE hash = ?", hashed)
+
+
+def revoke_all(tx: Connection, person_id: str, *kinds: Kind, but_hash: str | None = None) -> None:
+    sql = "DELETE FROM credentials WHERE person_id = ? AND kind = ? AND hash <> ?"
+    for kind in kinds:
+        tx.execute(sql, person_id, kind, but_hash or "")
+
+
+def revoke_issued_by(tx: Connection, person_id: str) -> None:
+    tx.execute("DELETE FROM credentials WHERE issuer_id = ?", person_id)
+
+
+def revoke_setup_links(tx: Connection) -> None:
+    tx.execute("DELETE FROM credentials WHERE person_id IS NULL AND kind = 'setup'")
+
+
+def purge(tx: Connection, now_ms: int, limit: int) -> int:
+    expired = f"SELECT hash FROM credentials WHERE expires_at_ms <= ? LIMIT ? {tx.skip_locked}"
+    return len(tx.execute(f"DELETE FROM credentials WHERE hash IN ({expired}) RETURNING 1", now_ms, limit))

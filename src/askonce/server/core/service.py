@@ -1,0 +1,72 @@
+"""One process's hold on the database: its writer, its readers and its signals."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from askonce.db import BatchWriter, Connection, Database, DatabaseError
+from askonce.server.core import credentials, schema
+from askonce.server.core.callers import Caller, Role, require_role
+from askonce.server.core.settings import Settings, SetupError
+from askonce.server.core.signals import Signals
+from askonce.server.core.vault import Vault
+from askonce.server.core.writes import Reply, Write, WritePath
+from askonce.server.features.receipts import store as receipt_keys
+
+T = TypeVar("T")
+
+_READERS = 4
+_MAX_QUEUED_WRITES = 4096
+_REMEMBER_CALLERS_SECONDS = 5
+
+
+class Service:
+    """Opening it migrates the database and checks the secret key against it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.vault = Vault(settings.secret_key)
+        try:
+            self.database = Database(settings.database_url)
+            self.engine = self.database.transact(self._prepare)
+        except (DatabaseError, ValueError) as error:
+            raise SetupError(f"Cannot open the database. {error}") from error
+        self.signals = Signals(self.database)
+        write_path = WritePath(self.database, self.vault, self.signals.publish)
+        self.writer = BatchWriter[Write, Reply[Any]](write_path.apply, max_queued=_MAX_QUEUED_WRITES)
+        self._readers = ThreadPoolExecutor(_READERS, thread_name_prefix="askonce-reader")
+        self._remembered: dict[str, Caller] = {}
+        self._remembered_until = 0.0
+
+    def read(self, query: Callable[[Connection], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._readers, self.database.read, query)
+
+    async def authenticate(self, secret: str, roles: frozenset[Role]) -> Caller:
+        """Turn strangers away before their request is read.
+
+        This remembers callers for a few seconds. A revoked one gains nothing by that, since every read and
+        write checks the credential again in the database.
+        """
+        if (now := time.monotonic()) > self._remembered_until:
+            self._remembered, self._remembered_until = {}, now + _REMEMBER_CALLERS_SECONDS
+        hashed = credentials.hash_of(secret)
+        if (caller := self._remembered.get(hashed)) and caller.role in roles:
+            return caller
+        found = await self.read(lambda db: credentials.callers(db, [hashed]))
+        self._remembered |= found
+        return require_role(found.get(hashed), roles)
+
+    def close(self) -> None:
+        self.signals.drain()
+        self.writer.close()
+        self._readers.shutdown()
+        self.database.close()
+
+    def _prepare(self, tx: Connection) -> str:
+        schema.migrate(tx)
+        if not receipt_keys.published(tx):
+            receipt_keys.add(tx, self.vault, tx.now_ms())
+        receipt_keys.newest(tx, self.vault)  # Fails if the secret key is another database's.
+        return tx.engine

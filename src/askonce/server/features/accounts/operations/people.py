@@ -1,0 +1,167 @@
+"""Managing people. Wherever one takes a `user_id`, an email address will do."""
+
+from msgspec.structs import replace
+
+from askonce.db import Connection
+from askonce.protocol.admin import DAY_SECONDS, AddUser, Link, NewUser, UpdateUser, User
+from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.fields import from_ms
+from askonce.protocol.responses import Page
+from askonce.protocol.text import reveal
+from askonce.server.core import credentials
+from askonce.server.core.callers import ADMINS, PEOPLE, Caller, Person, PersonCaller
+from askonce.server.core.commit import Commit
+from askonce.server.core.context import Context, allow
+from askonce.server.core.ids import new_id
+from askonce.server.core.settings import Settings
+from askonce.server.core.writes import Reply
+from askonce.server.features.accounts import oidc
+from askonce.server.features.accounts.rules.people import (
+    Account,
+    clean_email,
+    clean_name,
+    differences,
+    patched,
+    require_an_admin_left,
+)
+from askonce.server.features.accounts.store import people
+from askonce.server.features.actions.rules.reviewers import normal_name
+
+_INVITE_MS = 7 * DAY_SECONDS * 1000
+_RESET_MS = DAY_SECONDS * 1000
+
+
+@allow(ADMINS)
+async def add(context: Context[Caller], body: AddUser) -> Reply[NewUser]:
+    """Add a person, and make the link with which they choose a password."""
+
+    def run(commit: Commit, caller: Caller) -> Reply[NewUser]:
+        account = create(commit, caller, body)
+        link = _issue_link(commit, caller, account, context.service.settings)
+        person_id, token = account.person.id, None
+        if body.with_token:
+            token = credentials.issue(commit.db, "token", person_id, commit.now_ms, issuer_id=caller.actor.id)
+        return Reply.of(NewUser(person_id, link.url, token), 201)
+
+    return await context.transact(run)
+
+
+def create(commit: Commit, caller: Caller, body: AddUser) -> Account:
+    email = clean_email(body.email)
+    if known := people.account(commit.db, email):
+        advice = "make a new link for them" if known.person.is_active else "reactivate it"
+        raise Refusal(Code.ALREADY_EXISTS, f"{email} already has an account; you can {advice}.")
+    person = Person(
+        new_id("usr", commit.now_ms), email, _display_name(body.display_name), body.is_admin, True
+    )
+    people.add(commit.db, person, commit.now_ms)
+    log(commit, caller, "user.created", person, is_admin=person.is_admin, with_token=body.with_token)
+    return require(commit.db, person.id)
+
+
+@allow(ADMINS)
+async def list_all(context: Context[Caller]) -> Page[User]:
+    """List everyone, by email address."""
+    accounts = await context.read(lambda db, _: people.accounts(db))
+    return Page([_view(account, context.service.settings) for account in accounts])
+
+
+@allow(ADMINS)
+async def get(context: Context[Caller], user_id: str) -> User:
+    """Read a person's role, and how they sign in."""
+    return _view(await context.read(lambda db, _: require(db, user_id)), context.service.settings)
+
+
+@allow(PEOPLE)
+async def get_own(context: Context[PersonCaller]) -> User:
+    """Read your own account."""
+    account = await context.read(lambda db, caller: require(db, caller.person.id))
+    return _view(account, context.service.settings)
+
+
+@allow(ADMINS)
+async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Reply[User]:
+    """Change a person's name or role, or deactivate or reactivate them.
+
+    Deactivation ends their sessions, tokens and links at once, and reactivation brings none back.
+    """
+    settings = context.service.settings
+
+    def run(commit: Commit, caller: Caller) -> Reply[User]:
+        old = require(commit.db, user_id)
+        person = patched(old.person, body)
+        person = replace(person, display_name=_display_name(person.display_name or ""))
+        new = replace(old, person=person)
+        if changed := differences(old.person, person):
+            require_an_admin_left(people.accounts(commit.db), new, oidc.issuer(settings))
+            people.save(commit.db, new)
+            if not person.is_active:
+                credentials.revoke_all(commit.db, person.id, "session", "token", "invite")
+            if not (person.is_active and person.is_admin):
+                # A former admin has seen these links and tokens, and could come back through one.
+                credentials.revoke_issued_by(commit.db, person.id)
+            log(commit, caller, "user.updated", person, changed=changed)
+        return Reply.of(_view(new, settings))
+
+    return await context.transact(run)
+
+
+@allow(ADMINS)
+async def make_link(context: Context[Caller], user_id: str) -> Reply[Link]:
+    """Make a link with which a person chooses a new password. Their earlier link stops working."""
+
+    def run(commit: Commit, caller: Caller) -> Reply[Link]:
+        account = require_active(commit.db, user_id)
+        credentials.revoke_all(commit.db, account.person.id, "invite")
+        log(commit, caller, "user.link_made", account.person)
+        return Reply.of(_issue_link(commit, caller, account, context.service.settings), 201)
+
+    return await context.transact(run)
+
+
+def require(db: Connection, id_or_email: str) -> Account:
+    if account := people.account(db, normal_name(id_or_email)):
+        return account
+    raise Refusal(Code.NOT_FOUND, f"Nobody has the id or email address `{reveal(id_or_email)[:100]}`.")
+
+
+def require_active(db: Connection, id_or_email: str) -> Account:
+    if (account := require(db, id_or_email)).person.is_active:
+        return account
+    raise Refusal(Code.INVALID_STATE, f"{account.person.email} is deactivated; reactivate them first.")
+
+
+def log(commit: Commit, caller: Caller, kind: str, person: Person, **facts: object) -> None:
+    commit.log(caller, kind, {"user_id": person.id, "email": person.email, **facts})
+
+
+def _issue_link(commit: Commit, caller: Caller, account: Account, settings: Settings) -> Link:
+    until_ms = commit.now_ms + (_INVITE_MS if account.is_new else _RESET_MS)
+    secret = credentials.issue(
+        commit.db,
+        "invite",
+        account.person.id,
+        commit.now_ms,
+        expires_at_ms=until_ms,
+        issuer_id=caller.actor.id,
+    )
+    return Link(f"{settings.public_url}/invite/{secret}", from_ms(until_ms))
+
+
+def _display_name(text: str) -> str | None:
+    return clean_name("display_name", text, required=False) or None
+
+
+def _view(account: Account, settings: Settings) -> User:
+    person = account.person
+    return User(
+        id=person.id,
+        email=person.email,
+        display_name=person.display_name,
+        is_admin=person.is_admin,
+        is_active=person.is_active,
+        has_password=account.password_hash is not None,
+        has_single_sign_on=account.uses(oidc.issuer(settings)),
+        created_at=from_ms(account.created_at_ms),
+        signed_in_at=from_ms(account.signed_in_at_ms) if account.signed_in_at_ms else None,
+    )

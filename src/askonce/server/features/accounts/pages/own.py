@@ -1,0 +1,66 @@
+"""A person's own account: their password, sessions and tokens."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from askonce.protocol.admin import AddToken, NewSecret
+from askonce.protocol.decoding import convert
+from askonce.server.core.callers import PEOPLE
+from askonce.server.features.accounts import oidc
+from askonce.server.features.accounts.operations import people, sessions, tokens
+from askonce.server.features.accounts.pages.entry import remember_browser
+from askonce.server.features.accounts.rules.people import MIN_PASSWORD_LENGTH
+from askonce.server.http.pages.forms import refused_on
+from askonce.server.http.pages.request import PageRequest
+from askonce.server.http.pages.route import PageRoute
+
+
+async def account_page(request: PageRequest, **shown: Any) -> Response:
+    provider = oidc.provider(request.service.settings)
+    return request.render(
+        "accounts/account.html",
+        user=await people.get_own(request.context),
+        provider_name=provider and provider.name,
+        min_length=MIN_PASSWORD_LENGTH,
+        **shown,
+    )
+
+
+@refused_on(account_page)
+async def change_password(request: PageRequest) -> Response:
+    current, new = request.form.get("current_password"), request.form.get("password")
+    remember_browser(request, (await sessions.change_password(request.context, current, new)).read(str))
+    return request.redirect("/account", notice="Your password is changed, and other browsers are signed out.")
+
+
+async def sign_out_elsewhere(request: PageRequest) -> Response:
+    await sessions.sign_out_elsewhere(request.context)
+    return request.redirect("/account", notice="Every other browser is signed out.")
+
+
+async def tokens_page(request: PageRequest, new: NewSecret | None = None, **shown: Any) -> Response:
+    held = (await tokens.list_own(request.context)).data
+    return request.render("accounts/tokens.html", tokens=held, new=new, **shown)
+
+
+@refused_on(tokens_page)
+async def add_token(request: PageRequest) -> Response:
+    fields = {"label": request.form.text("label"), "expires_in": request.form.text("expires_in") or None}
+    added = await tokens.add_own(request.context, convert(fields, AddToken, strict=False))
+    return await tokens_page(request, added.read(NewSecret))
+
+
+async def revoke_token(request: PageRequest) -> Response:
+    await tokens.revoke_own(request.context, request.form.text("token_id"))
+    return request.redirect("/account/tokens", notice="The token is revoked.")
+
+
+PAGES = [
+    PageRoute("GET", "/account", account_page, PEOPLE),
+    PageRoute("POST", "/account", change_password, PEOPLE),
+    PageRoute("POST", "/account/sign-out-elsewhere", sign_out_elsewhere, PEOPLE),
+    PageRoute("GET", "/account/tokens", tokens_page, PEOPLE),
+    PageRoute("POST", "/account/tokens", add_token, PEOPLE),
+    PageRoute("POST", "/account/tokens/revoke", revoke_token, PEOPLE),
+]

@@ -1,0 +1,130 @@
+"""What makes a name, an email address, a password, a policy or a change of role acceptable."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from msgspec import UNSET, Struct
+from msgspec.structs import asdict, replace
+
+from askonce.protocol.errors import Code, Refusal, invalid
+from askonce.protocol.fields import JsonObject
+from askonce.protocol.sources import SourcePolicy
+from askonce.protocol.text import defuse, reveal
+from askonce.server.core.callers import Person
+from askonce.server.features.actions.rules.reviewers import normal_name
+
+S = TypeVar("S", bound=Struct)
+
+MIN_PASSWORD_LENGTH = 12
+MAX_PASSWORD_LENGTH = 256
+_MAX_NAME_LENGTH = 100
+_MAX_EMAIL_LENGTH = 254
+_EMAIL = re.compile(r'[^\s@<>(),;:"\\\[\]]+@[\w-]+(\.[\w-]+)*')
+
+
+class Account(Struct, frozen=True):
+    """A person, and the ways in which they sign in."""
+
+    person: Person
+    password_hash: str | None
+    oidc_issuer: str | None
+    oidc_subject: str | None
+    created_at_ms: int
+    signed_in_at_ms: int | None
+
+    @property
+    def is_new(self) -> bool:
+        """Invited, and not yet taken up by anyone."""
+        return self.password_hash is None and self.oidc_subject is None
+
+    def uses(self, issuer: str | None) -> bool:
+        return issuer is not None and self.oidc_issuer == issuer
+
+
+def clean_name(field: str, text: str, *, required: bool = True) -> str:
+    """One line, which is safe to print anywhere."""
+    name = " ".join(text.split())
+    if required and not name:
+        raise invalid(field, "is blank; give some text.")
+    if len(name) > _MAX_NAME_LENGTH:
+        raise invalid(field, f"is over {_MAX_NAME_LENGTH} characters.")
+    if defuse(name) != name:
+        raise invalid(field, f"holds a control character: {defuse(name)}")
+    return name
+
+
+def clean_email(text: str) -> str:
+    email = normal_name(text)
+    if len(email) > _MAX_EMAIL_LENGTH or reveal(email) != email or not _EMAIL.fullmatch(email):
+        raise invalid("email", f"`{reveal(text)[:80]}` is not an address like reviewer@example.com.")
+    return email
+
+
+def check_password(password: str, email: str) -> None:
+    if len(password) < MIN_PASSWORD_LENGTH:
+        raise invalid("password", f"needs at least {MIN_PASSWORD_LENGTH} characters; a few words do well.")
+    if len(password) > MAX_PASSWORD_LENGTH:
+        raise invalid("password", f"is over {MAX_PASSWORD_LENGTH} characters.")
+    if len(set(password)) < 5 or normal_name(password) == email:
+        raise invalid("password", "is too easy to guess; try a few unrelated words.")
+
+
+def checked_policy(
+    policy: SourcePolicy, people: Sequence[Person], *, already_listed: Sequence[str] = ()
+) -> SourcePolicy:
+    """The policy with each reviewer named by id.
+
+    A reviewer who is deactivated stays listed: an emptied list would let everyone decide.
+    """
+    known = {name: person for person in people for name in (person.id, person.email)}
+    ids = set()
+    for name in map(normal_name, policy.reviewer_user_ids):
+        person = known.get(name)
+        if person is None or not (person.is_active or person.id in already_listed):
+            raise invalid("reviewers", f"{reveal(name)} is not an active person here; invite them first.")
+        ids.add(person.id)
+    if 0 < len(ids) < policy.required_approvals:
+        raise invalid(
+            "required_approvals",
+            f"{policy.required_approvals} must approve, but the list of reviewers has only {len(ids)}.",
+        )
+    return replace(policy, reviewer_user_ids=sorted(ids))
+
+
+def an_admin_can_sign_in(accounts: Iterable[Account], issuer: str | None) -> bool:
+    return any(_standing(account, issuer) == _CAN_SIGN_IN for account in accounts)
+
+
+def require_an_admin_left(accounts: Sequence[Account], changed: Account, issuer: str | None) -> None:
+    """An invited admin may never arrive, so they do not replace one who can sign in."""
+    after = [changed if account.person.id == changed.person.id else account for account in accounts]
+    if max(_standing(one, issuer) for one in after) < max(_standing(one, issuer) for one in accounts):
+        raise Refusal(
+            Code.INVALID_STATE,
+            f"{changed.person.email} is the last admin. First make someone else an admin, and have them "
+            "sign in.",
+        )
+
+
+_NOT_ADMIN, _INVITED, _CAN_SIGN_IN = range(3)
+
+
+def _standing(account: Account, issuer: str | None) -> int:
+    if not (account.person.is_admin and account.person.is_active):
+        return _NOT_ADMIN
+    return _CAN_SIGN_IN if account.password_hash or account.uses(issuer) else _INVITED
+
+
+def patched(old: S, change: Struct) -> S:
+    return replace(old, **{name: value for name, value in asdict(change).items() if value is not UNSET})
+
+
+def differences(old: S, new: S) -> JsonObject:
+    """What changed, for the admin log."""
+    before = asdict(old)
+    return {
+        name: {"from": before[name], "to": value}
+        for name, value in asdict(new).items()
+        if value != before[name]
+    }

@@ -1,0 +1,55 @@
+"""The people who decide."""
+
+from askonce.db import Connection, Row
+from askonce.server.core.callers import Person
+from askonce.server.features.accounts.rules.people import Account
+
+_PERSON = "id, email, display_name, is_admin, is_active"
+_SELECT = f"SELECT {_PERSON} FROM people"
+_SELECT_ACCOUNT = f"""
+    SELECT {_PERSON}, password_hash, oidc_issuer, oidc_subject, created_at_ms, signed_in_at_ms FROM people
+"""
+
+
+def from_row(person_id: str, email: str, display_name: str | None, is_admin: int, is_active: int) -> Person:
+    return Person(person_id, email, display_name, bool(is_admin), bool(is_active))
+
+
+def add(tx: Connection, person: Person, now_ms: int) -> None:
+    tx.execute(
+        "INSERT INTO people (id, email, display_name, is_admin, is_active, created_at_ms)"
+        " VALUES (?, ?, ?, ?, ?, ?)",
+        *(person.id, person.email, person.display_name, int(person.is_admin), int(person.is_active), now_ms),
+    )
+
+
+def save(tx: Connection, account: Account) -> None:
+    person = account.person
+    tx.execute(
+        "UPDATE people SET display_name = ?, is_admin = ?, is_active = ?, password_hash = ?,"
+        " oidc_issuer = ?, oidc_subject = ?, signed_in_at_ms = ? WHERE id = ?",
+        *(person.display_name, int(person.is_admin), int(person.is_active), account.password_hash),
+        *(account.oidc_issuer, account.oidc_subject, account.signed_in_at_ms, person.id),
+    )
+
+
+def every(db: Connection) -> list[Person]:
+    return [from_row(*row) for row in db.execute(f"{_SELECT} ORDER BY email")]
+
+
+def account(db: Connection, id_or_email: str) -> Account | None:
+    rows = db.execute(f"{_SELECT_ACCOUNT} WHERE id = ? OR email = ?", id_or_email, id_or_email)
+    return _account(rows[0]) if rows else None
+
+
+def account_at_provider(db: Connection, issuer: str, subject: str) -> Account | None:
+    rows = db.execute(f"{_SELECT_ACCOUNT} WHERE oidc_issuer = ? AND oidc_subject = ?", issuer, subject)
+    return _account(rows[0]) if rows else None
+
+
+def accounts(db: Connection) -> list[Account]:
+    return [_account(row) for row in db.execute(f"{_SELECT_ACCOUNT} ORDER BY email")]
+
+
+def _account(row: Row) -> Account:
+    return Account(from_row(*row[:5]), *row[5:])

@@ -1,0 +1,101 @@
+"""Reading Actions. Nothing here changes one."""
+
+import time
+
+import msgspec
+
+from askonce.db import Connection
+from askonce.protocol.errors import Code, Refusal, invalid
+from askonce.protocol.requests import ActionQuery, AskedQuery, InboxQuery, PageQuery, WaitQuery
+from askonce.protocol.responses import Action, Event, Page
+from askonce.server.core import idempotency_keys
+from askonce.server.core.callers import PEOPLE, SOURCES, Caller
+from askonce.server.core.context import Context, allow
+from askonce.server.features.actions.rules.reviewers import require_visible
+from askonce.server.features.actions.rules.views import action_view
+from askonce.server.features.actions.store import actions, events
+from askonce.server.features.actions.store.listing import Filter
+
+
+@allow(SOURCES | PEOPLE)
+async def get(context: Context[Caller], action_id: str, query: WaitQuery) -> Action:
+    """Read an Action, or wait for it.
+
+    With `wait_seconds`, the answer is held until the Action closes, its content is no longer
+    `content_fingerprint`, or the time is up.
+    """
+    service = context.service
+    answer_by = time.monotonic() + query.wait_seconds
+
+    def read(db: Connection, caller: Caller) -> Action | None:
+        action = require_visible(caller, actions.get(db, action_id))
+        is_pending = action.status == "open" and query.content_fingerprint in (
+            None,
+            action.content_fingerprint,
+        )
+        if is_pending and time.monotonic() < answer_by and not service.signals.draining:
+            return None
+        return action_view(action, caller, service.settings.public_url)
+
+    with service.signals.subscribe(action_id) as subscription:
+        while (action := await context.read(read)) is None:
+            await subscription.wait(answer_by - time.monotonic())
+    return action
+
+
+@allow(SOURCES)
+async def list_own(context: Context[Caller], query: ActionQuery) -> Page[Action]:
+    """List this Source's Actions, newest first."""
+    return await _list(context, InboxQuery(**msgspec.structs.asdict(query)))
+
+
+@allow(PEOPLE)
+async def list_visible(context: Context[Caller], query: InboxQuery) -> Page[Action]:
+    """List the Actions that you may see, newest first."""
+    return await _list(context, query)
+
+
+@allow(SOURCES | PEOPLE)
+async def list_events(context: Context[Caller], action_id: str, query: PageQuery) -> Page[Event]:
+    """List an Action's events, oldest first."""
+    cursor = query.cursor or "0"
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 16):
+        raise invalid("cursor", "must be the `next_cursor` of the page before.")
+
+    def read(db: Connection, caller: Caller) -> Page[Event]:
+        require_visible(caller, actions.get(db, action_id))
+        found = events.after(db, action_id, int(cursor), query.limit + 1)
+        return Page(found[: query.limit], str(found[-2].sequence) if len(found) > query.limit else None)
+
+    return await context.read(read)
+
+
+@allow(SOURCES)
+async def get_as_asked(context: Context[Caller], query: AskedQuery) -> Action:
+    """Read the Action as it was first returned under an idempotency key, without asking anything."""
+    key_id = context.key_id(query.idempotency_key) or ""
+
+    def read(db: Connection, caller: Caller) -> Action:
+        first = idempotency_keys.load(db, [key_id])().get(key_id)
+        if first and first.expires_at_ms > db.now_ms():
+            try:
+                return msgspec.json.decode(first.data, type=Action)
+            except msgspec.DecodeError:
+                pass  # The key was used for something else, such as an outcome.
+        raise Refusal(
+            Code.NOT_FOUND, "No Action was asked under this idempotency key, or the key has expired."
+        )
+
+    return await context.read(read)
+
+
+async def _list(context: Context[Caller], query: InboxQuery) -> Page[Action]:
+    public_url = context.service.settings.public_url
+
+    def read(db: Connection, caller: Caller) -> Page[Action]:
+        matching = Filter(caller, query.environment, query.source_id)
+        matching.narrow(db, query)
+        rows, next_cursor = matching.page(db, "state, content", query.limit)
+        return Page([action_view(actions.from_row(*row), caller, public_url) for row in rows], next_cursor)
+
+    return await context.read(read)

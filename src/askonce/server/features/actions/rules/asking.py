@@ -1,0 +1,244 @@
+"""Opening an Action, merging a repeat into it, and editing it."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from askonce.protocol.approval import REJECT, is_rejection
+from askonce.protocol.canonical import canonical_json, content_fingerprint
+from askonce.protocol.content import Content, ResolveOnExpiry
+from askonce.protocol.errors import Code, Refusal, invalid
+from askonce.protocol.fields import (
+    MAX_DEADLINE_SECONDS,
+    MAX_REQUEST_BYTES,
+    MAX_REVIEWERS,
+    MAX_SUBJECT_BYTES,
+    to_ms,
+)
+from askonce.protocol.interactions import SingleChoice
+from askonce.protocol.requests import CreateAction, PatchAction
+from askonce.protocol.responses import Reviewer
+from askonce.server.core.callers import SourceCaller
+from askonce.server.features.actions.rules.answers import check_response
+from askonce.server.features.actions.rules.reviewers import (
+    Directory,
+    find_people,
+    named_people,
+    normal_name,
+    plan_voting,
+)
+from askonce.server.features.actions.rules.state import (
+    ActionRecord,
+    Change,
+    require_open,
+    require_unchanged,
+    step,
+)
+
+MAX_CALLBACK_URLS = 10
+_PATCHABLE = tuple(name for name in PatchAction.__struct_fields__ if name in Content.__struct_fields__)
+_BLANK = Content(title="")
+
+
+def open_action(
+    action_id: str, request: CreateAction, caller: SourceCaller, people: Directory, now_ms: int
+) -> Change:
+    content, reviewers = _asked(request, caller, people)
+    action = ActionRecord(
+        id=action_id,
+        source_id=caller.source.id,
+        environment=caller.environment,
+        content=content,
+        content_fingerprint=content_fingerprint(content),
+        dedupe_key=request.dedupe_key,
+        callback_urls=(request.callback_url,) if request.callback_url else (),
+        metadata=request.metadata,
+        reviewers=reviewers,
+        created_at_ms=now_ms,
+        updated_at_ms=now_ms,
+        expires_at_ms=_deadline_ms(request.expires_at, request.expires_in, now_ms),
+    )
+    voting = plan_voting(action, caller.source.policy, people)
+    return step(action, "action.created", caller.actor, now_ms, {}, voting=voting)
+
+
+def merge(
+    action: ActionRecord, request: CreateAction, caller: SourceCaller, people: Directory, now_ms: int
+) -> Change:
+    """Replace an open Action's content with a later request's."""
+    content, reviewers = _asked(request, caller, people)
+    expires_at_ms = _deadline_ms(request.expires_at, request.expires_in, now_ms)
+    old = action.content
+    if old.visibility == "restricted":
+        content = replace(content, visibility="restricted")
+        if not (reviewers or content.assignee_user_id):
+            content, reviewers = replace(content, assignee_user_id=old.assignee_user_id), action.reviewers
+    if old.requested_by:
+        content = replace(content, requested_by=sorted({*old.requested_by, *content.requested_by}))
+        if len(content.requested_by) > 10 * MAX_REVIEWERS:
+            raise invalid("requested_by", "this Action has gathered too many names; cancel it and ask again.")
+
+    callback_urls = action.callback_urls
+    if url := request.callback_url:
+        callback_urls = (*(known for known in callback_urls if known != url), url)[-MAX_CALLBACK_URLS:]
+    counted: dict[str, Any] = {
+        "occurrence_count": action.occurrence_count + 1,
+        "callback_urls": callback_urls,
+        "metadata": request.metadata,
+    }
+    revised = replace(
+        action,
+        content=content,
+        content_fingerprint=content_fingerprint(content),
+        reviewers=reviewers,
+        expires_at_ms=expires_at_ms,
+    )
+    if revised.content_fingerprint == action.content_fingerprint and named_people(revised) == named_people(
+        action
+    ):
+        data = {"via": "merge", "identical_repeat": True}
+        return step(
+            action, "action.updated", caller.actor, now_ms, data, version=action.version + 1, **counted
+        )
+    return _revise(action, revised, "merge", caller, people, now_ms, **counted)
+
+
+def patch(
+    action: ActionRecord, request: PatchAction, caller: SourceCaller, people: Directory, now_ms: int
+) -> list[Change]:
+    """Edit an open Action. Only a real change of content or deadline makes a new version."""
+    require_unchanged(action, content_fingerprint=request.content_fingerprint)
+    require_open(action)
+    given = {name: value for name in _PATCHABLE if (value := getattr(request, name)) is not UNSET}
+    content = replace(action.content, **{name: _patched(name, value) for name, value in given.items()})
+    if isinstance(question := content.interaction, SingleChoice) and question.label == action.content.title:
+        content = replace(content, interaction=replace(question, label=content.title))
+    _check_content(content, caller)
+    metadata = action.metadata if request.metadata is UNSET else request.metadata or {}
+    if len(canonical_json([content, metadata])) > MAX_REQUEST_BYTES * 1.25:
+        raise Refusal(Code.PAYLOAD_TOO_LARGE, "This edit makes the Action larger than one request may be.")
+
+    expires_at_ms = action.expires_at_ms
+    if request.expires_in or request.expires_at is not UNSET:
+        expires_at_ms = _deadline_ms(request.expires_at or None, request.expires_in, now_ms)
+    revised = replace(
+        action, content=content, content_fingerprint=content_fingerprint(content), expires_at_ms=expires_at_ms
+    )
+    if (revised.content_fingerprint, expires_at_ms) != (action.content_fingerprint, action.expires_at_ms):
+        return [_revise(action, revised, "patch", caller, people, now_ms, metadata=metadata)]
+    if canonical_json(metadata) != canonical_json(action.metadata):
+        data = {"via": "patch", "changed": ["metadata"]}
+        return [step(action, "action.updated", caller.actor, now_ms, data, metadata=metadata)]
+    return []
+
+
+def _revise(
+    action: ActionRecord,
+    revised: ActionRecord,
+    via: str,
+    caller: SourceCaller,
+    people: Directory,
+    now_ms: int,
+    **also: Any,
+) -> Change:
+    """A version that people must read afresh: earlier snapshots and votes no longer count."""
+    changed = [
+        name
+        for name in Content.__struct_fields__
+        if canonical_json(getattr(action.content, name)) != canonical_json(getattr(revised.content, name))
+    ]
+    version = action.version + 1
+    content_version = version if changed else action.content_version
+    changed += ["reviewers"] * (revised.reviewers != action.reviewers)
+    changed += ["expires_at"] * (revised.expires_at_ms != action.expires_at_ms)
+    data = {"via": via, "changed": changed, "votes_voided": len(action.voting.votes) if action.voting else 0}
+    return step(
+        action,
+        "action.updated",
+        caller.actor,
+        now_ms,
+        data,
+        version=version,
+        unchanged_since_version=version,
+        content_version=content_version,
+        content=revised.content,
+        content_fingerprint=revised.content_fingerprint,
+        reviewers=revised.reviewers,
+        expires_at_ms=revised.expires_at_ms,
+        voting=plan_voting(revised, caller.source.policy, people),
+        **also,
+    )
+
+
+def _asked(
+    request: CreateAction, caller: SourceCaller, people: Directory
+) -> tuple[Content, tuple[Reviewer, ...]]:
+    policy = caller.source.policy
+    assignee_user_id, reviewers = None, []
+    if assignee := request.assignee_email or request.assignee_user_id:
+        field = "assignee_email" if request.assignee_email else "assignee_user_id"
+        assignee_user_id = find_people([assignee], field, policy, people)[0].user_id
+    if names := request.reviewer_emails or request.reviewer_user_ids:
+        field = "reviewer_emails" if request.reviewer_emails else "reviewer_user_ids"
+        reviewers = find_people(names, field, policy, people)
+    content = Content(
+        title=request.title,
+        description=request.description,
+        priority=request.priority,
+        interaction=SingleChoice(request.title, request.options) if request.options else request.interaction,
+        subject=request.subject,
+        context=request.context,
+        decision_class=request.decision_class,
+        decision_context=request.decision_context,
+        open_url=request.open_url,
+        on_expire=_patched("on_expire", request.on_expire),
+        visibility=request.visibility,
+        assignee_user_id=assignee_user_id,
+        approval_policy=request.approval_policy,
+        requested_by=sorted(set(map(normal_name, request.requested_by))),
+        gate=request.gate,
+    )
+    _check_content(content, caller)
+    return content, tuple(reviewers)
+
+
+def _patched(name: str, value: Any) -> Any:
+    """A content field's value, with every spelling of "nothing" turned into the default."""
+    if value in (None, "") or (name == "on_expire" and not isinstance(value, ResolveOnExpiry)):
+        return getattr(_BLANK, name)
+    return value
+
+
+def _check_content(content: Content, caller: SourceCaller) -> None:
+    if content.subject and len(canonical_json(content.subject)) > MAX_SUBJECT_BYTES:
+        raise invalid("subject", f"is over {MAX_SUBJECT_BYTES // 1024} KiB; name a large part by its hash.")
+    if (
+        content.approval_policy
+        and content.approval_policy.allow_source_override
+        and not caller.may_answer_itself
+    ):
+        raise asker_may_not("set `approval_policy.allow_source_override`")
+    if content.on_expire is None:
+        return
+    # A short deadline that falls back to "yes" would be the asker answering itself.
+    answer = check_response(content.interaction, content.on_expire.response, "on_expire.response")
+    if not (caller.may_answer_itself or is_rejection(content.interaction, content.approval_policy, answer)):
+        raise asker_may_not(f"give an `on_expire` answer other than the rejection (`false`, or `{REJECT}`)")
+
+
+def asker_may_not(what: str) -> Refusal:
+    return Refusal(
+        Code.FORBIDDEN,
+        f"A live key may not {what}: the asker does not answer. "
+        "An admin can allow it with the Source's `allow_self_resolve`.",
+    )
+
+
+def _deadline_ms(expires_at: datetime | None, expires_in: int | None, now_ms: int) -> int | None:
+    if expires_at is None:
+        return expires_in and now_ms + expires_in * 1000
+    if not now_ms < to_ms(expires_at) <= now_ms + MAX_DEADLINE_SECONDS * 1000:
+        raise invalid("expires_at", "must be in the future, by at most ten years.")
+    return to_ms(expires_at)

@@ -1,0 +1,171 @@
+"""An Action as stored, and the step by which it changes.
+
+    open ──▶ resolved ──▶ claimed ──▶ outcome recorded
+      ├────▶ cancelled      ▼  ▲          ▲
+      └────▶ expired     outcome unknown ─┘
+
+Records are never modified in place: a rule returns new ones, so a batch that rolls back can run again.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from askonce.protocol.canonical import action_fingerprint
+from askonce.protocol.content import Content
+from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.fields import Environment, JsonObject, Status, from_ms
+from askonce.protocol.interactions import Response
+from askonce.protocol.requests import ExecutionState
+from askonce.protocol.responses import Actor, Event, EventType, Outcome, Reviewer, Vote
+
+#: Stands in for the content where that is stored, or read, apart from the rest.
+NO_CONTENT = Content(title="")
+
+
+class Voting(Struct, frozen=True):
+    required: int
+    eligible: int
+    votes: tuple[Vote, ...] = ()
+
+
+class Closing(Struct, frozen=True, omit_defaults=True):
+    at_ms: int
+    by: Actor
+    response: Response | None = None
+    reason: str | None = None
+    #: The version that the person read, which identical repeats may have followed.
+    reviewed_version: int | None = None
+    receipt: str | None = None
+
+
+class ExecutionLease(Struct, frozen=True):
+    worker_hash: str
+    claimed_at_ms: int
+    expires_at_ms: int
+    lapsed: bool = False
+
+
+class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str
+    source_id: str
+    environment: Environment
+    status: Status = "open"
+    version: int = 1
+    #: Only identical repeats have followed this version.
+    unchanged_since_version: int = 1
+    #: The version at which the present content arrived.
+    content_version: int = 1
+    content_fingerprint: str
+    content: Content = NO_CONTENT
+    occurrence_count: int = 1
+    event_count: int = 0
+    dedupe_key: str | None = None
+    #: Oldest first.
+    callback_urls: tuple[str, ...] = ()
+    metadata: JsonObject = {}
+    reviewers: tuple[Reviewer, ...] = ()
+    voting: Voting | None = None
+    created_at_ms: int
+    updated_at_ms: int
+    expires_at_ms: int | None = None
+    closing: Closing | None = None
+    lease: ExecutionLease | None = None
+    outcome: Outcome | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        return action_fingerprint(self.id, self.version, self.content_fingerprint)
+
+    @property
+    def dedupe_name(self) -> str | None:
+        return dedupe_name(self.source_id, self.environment, self.dedupe_key)
+
+    @property
+    def execution_state(self) -> ExecutionState | None:
+        if self.lease is None:
+            return None
+        if self.outcome:
+            return "finished"
+        return "outcome_unknown" if self.lease.lapsed else "running"
+
+    @property
+    def due_at_ms(self) -> int | None:
+        """When the passing of time alone next changes this Action."""
+        if self.status == "open":
+            return self.expires_at_ms
+        return self.lease.expires_at_ms if self.lease and self.execution_state == "running" else None
+
+    def part_id(self, prefix: str, number: int) -> str:
+        """The id of an event, vote or outcome follows from the Action's, which keeps the rules pure."""
+        return f"{prefix}_{self.id.removeprefix('act_')}_{number}"
+
+
+class Change(Struct, frozen=True):
+    """One step: the Action before and after it, and the event that records it."""
+
+    before: ActionRecord | None
+    after: ActionRecord
+    event: Event | None
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.event is not None and self.event.data.get("identical_repeat", False)
+
+
+def step(
+    action: ActionRecord, kind: EventType, actor: Actor, now_ms: int, data: JsonObject, **changed: Any
+) -> Change:
+    after = replace(action, event_count=action.event_count + 1, updated_at_ms=now_ms, **changed)
+    event = Event(
+        id=after.part_id("evt", after.event_count),
+        action_id=after.id,
+        sequence=after.event_count,
+        type=kind,
+        action_version=after.version,
+        actor=actor,
+        data=data,
+        created_at=from_ms(now_ms),
+    )
+    return Change(action if action.event_count else None, after, event)
+
+
+def dedupe_name(source_id: str, environment: Environment, dedupe_key: str | None) -> str | None:
+    """A dedupe key together with its scope."""
+    return dedupe_key and f"{source_id}/{environment}/{dedupe_key}"
+
+
+def require_open(action: ActionRecord) -> None:
+    if closing := action.closing:
+        by = f" by {closing.by.name}" if closing.by.name else ""
+        state = "has expired" if action.status == "expired" else f"was already {action.status}{by}"
+        raise Refusal(
+            Code.ACTION_NOT_OPEN,
+            f"This Action {state}, and that is final.",
+            status=action.status,
+            closed_by=closing.by,
+            closed_at=from_ms(closing.at_ms),
+        )
+
+
+def require_unchanged(
+    action: ActionRecord,
+    *,
+    version: int | None = None,
+    fingerprint: str | None = None,
+    content_fingerprint: str | None = None,
+) -> None:
+    """Refuse unless the Action is still what the caller saw, as far as the caller says."""
+    if (
+        version not in (None, action.version)
+        or content_fingerprint not in (None, action.content_fingerprint)
+        or (fingerprint is not None and fingerprint != action.fingerprint)
+    ):
+        raise Refusal(
+            Code.ACTION_CHANGED,
+            f"This Action is not as you last read it; it is now at version {action.version}. Read it again.",
+            action_version=action.version,
+            fingerprint=action.fingerprint,
+            content_fingerprint=action.content_fingerprint,
+        )

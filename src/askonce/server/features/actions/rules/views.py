@@ -1,0 +1,158 @@
+"""A stored Action as callers see it, and as its receipt states it."""
+
+from datetime import datetime
+from typing import Literal
+
+from askonce.protocol.approval import is_rejection, permits_execution
+from askonce.protocol.content import ApprovalPolicy, ReturnExpired
+from askonce.protocol.fields import from_ms
+from askonce.protocol.interactions import SingleChoice
+from askonce.protocol.receipts import Receipt
+from askonce.protocol.responses import Action, ApprovalProgress, Execution
+from askonce.server.core.callers import Caller, SourceCaller
+from askonce.server.features.actions.rules.deciding import chosen_option
+from askonce.server.features.actions.rules.state import ActionRecord, Closing
+
+_RETURN_EXPIRED = ReturnExpired()
+
+
+def review_url(public_url: str, action_id: str) -> str:
+    return f"{public_url}/actions/{action_id}"
+
+
+def action_view(action: ActionRecord, caller: Caller, public_url: str) -> Action:
+    content, closing = action.content, action.closing
+    resolution = closing if action.status == "resolved" else None
+    # A callback URL may hold a secret, so people never see one.
+    callback_urls = action.callback_urls if isinstance(caller, SourceCaller) else ()
+    return Action(
+        id=action.id,
+        status=action.status,
+        source_id=action.source_id,
+        environment=action.environment,
+        action_version=action.version,
+        fingerprint=action.fingerprint,
+        content_fingerprint=action.content_fingerprint,
+        occurrence_count=action.occurrence_count,
+        title=content.title,
+        description=content.description,
+        priority=content.priority,
+        options=content.interaction.options if isinstance(content.interaction, SingleChoice) else [],
+        interaction=content.interaction,
+        subject=content.subject,
+        context=content.context,
+        decision_class=content.decision_class,
+        decision_context=content.decision_context,
+        open_url=content.open_url,
+        on_expire=content.on_expire or _RETURN_EXPIRED,
+        visibility=content.visibility,
+        assignee_user_id=content.assignee_user_id,
+        approval_policy=content.approval_policy,
+        requested_by=content.requested_by,
+        gate=content.gate,
+        dedupe_key=action.dedupe_key,
+        callback_url=callback_urls[-1] if callback_urls else None,
+        metadata=action.metadata,
+        reviewers=list(action.reviewers),
+        approval_progress=approval_progress(action),
+        response=resolution.response if resolution else None,
+        resolution_option_id=chosen_option(resolution.response if resolution else None),
+        resolution_reason=closing.reason if closing else None,
+        resolved_by_type=resolution.by.type if resolution else None,
+        resolved_by=resolution.by.id if resolution else None,
+        closed_by=closing.by if closing else None,
+        reviewed_version=resolution.reviewed_version if resolution else None,
+        receipt=resolution.receipt if resolution else None,
+        execution=execution_view(action),
+        outcome=action.outcome,
+        created_at=from_ms(action.created_at_ms),
+        updated_at=from_ms(action.updated_at_ms),
+        expires_at=_moment(action.expires_at_ms),
+        resolved_at=from_ms(resolution.at_ms) if resolution else None,
+        closed_at=from_ms(closing.at_ms) if closing else None,
+        review_url=review_url(public_url, action.id),
+    )
+
+
+def execution_view(action: ActionRecord) -> Execution | None:
+    if action.lease is None or action.execution_state is None:
+        return None
+    return Execution(
+        action_id=action.id,
+        state=action.execution_state,
+        claimed_at=from_ms(action.lease.claimed_at_ms),
+        lease_expires_at=from_ms(action.lease.expires_at_ms),
+    )
+
+
+def approval_progress(action: ActionRecord) -> ApprovalProgress | None:
+    if (voting := action.voting) is None:
+        return None
+    approvals = sum(vote.outcome == "approve" for vote in voting.votes)
+    rejections = len(voting.votes) - approvals
+    return ApprovalProgress(
+        state=_voting_state(action, rejections),
+        required_approvals=voting.required,
+        approval_count=approvals,
+        rejection_count=rejections,
+        remaining_approvals=max(voting.required - approvals, 0),
+        eligible_reviewer_count=voting.eligible,
+        votes=list(voting.votes),
+    )
+
+
+def receipt_claims(action: ActionRecord, closing: Closing) -> Receipt:
+    content = action.content
+    claims = Receipt(
+        iss="actionbox",
+        receipt_version=1,
+        status="resolved",
+        action_id=action.id,
+        source_id=action.source_id,
+        environment=action.environment,
+        action_version=action.version,
+        version=action.version,
+        reviewed_version=closing.reviewed_version,
+        fingerprint=action.fingerprint,
+        content_fingerprint=action.content_fingerprint,
+        subject=content.subject,
+        gate=content.gate,
+        option_id=chosen_option(closing.response),
+        response=closing.response,
+        approved=permits_execution(content.interaction, content.approval_policy, closing.response),
+        rejected=is_rejection(content.interaction, content.approval_policy, closing.response),
+        reason=closing.reason,
+        resolved_at=from_ms(closing.at_ms),
+        resolved_by_type=closing.by.type,
+        resolved_by=closing.by.id,
+        resolved_by_name=closing.by.name,
+    )
+    if progress := approval_progress(action):
+        claims.receipt_version = 2
+        claims.approval_progress = progress
+        claims.approval_policy = content.approval_policy or ApprovalPolicy(
+            "quorum", required_approvals=progress.required_approvals
+        )
+        by = closing.by.type
+        claims.resolution_method = (
+            "approval_policy" if by == "user" else "source" if by == "source" else "expiry"
+        )
+    return claims
+
+
+def _voting_state(
+    action: ActionRecord, rejections: int
+) -> Literal["pending", "approved", "rejected", "overridden", "expired", "cancelled"]:
+    if action.closing is None:
+        return "pending"
+    match action.closing.by.type:
+        case "user":
+            return "rejected" if rejections else "approved"
+        case "source":
+            return "overridden" if action.closing.response else "cancelled"
+        case "system":
+            return "expired"
+
+
+def _moment(ms: int | None) -> datetime | None:
+    return None if ms is None else from_ms(ms)

@@ -1,0 +1,83 @@
+"""Finding Actions, newest first. Every list goes through `Filter`, which hides what a caller may not see."""
+
+import re
+from typing import get_args
+
+from askonce.db import Connection, Row
+from askonce.protocol.fields import Environment, Status
+from askonce.protocol.requests import ActionQuery
+from askonce.server.core.callers import Caller, PersonCaller, SourceCaller
+from askonce.server.features.actions.rules.state import dedupe_name
+from askonce.server.features.actions.store.actions import searchable
+from askonce.server.features.sources import store as sources
+
+
+class Filter:
+    """A WHERE clause over `actions`. The SQL is the program's own; callers' text only ever goes in values."""
+
+    def __init__(self, caller: Caller, environment: Environment, source_id: str | None = None) -> None:
+        if isinstance(caller, SourceCaller):
+            environment, source_id = caller.environment, caller.source.id
+        self._environment, self._source_id = environment, source_id
+        #: Every index for lists is ordered by id within one status, so each of these is searched apart.
+        self.statuses: tuple[Status, ...] = get_args(Status)
+        self._has_own_index = False
+        self._scope: tuple[str, list[object]] = ("environment = ?", [environment])
+        if source_id:
+            self._scope = ("environment = ? AND source_id = ?", [environment, source_id])
+        self._conditions: list[str] = []
+        self._values: list[object] = []
+        if isinstance(caller, PersonCaller) and not caller.person.is_admin:
+            self.add("(is_restricted = 0 OR named_people LIKE ?)", f"%{caller.person.id}%")
+
+    def add(self, condition: str, *values: object) -> None:
+        self._conditions.append(condition)
+        self._values += values
+
+    def narrow(self, db: Connection, query: ActionQuery) -> None:
+        if query.status:
+            self.statuses = (query.status,)
+        if query.priority:
+            self.add("priority = ?", query.priority)
+            if query.priority != "normal":
+                self.add("priority <> 'normal'")  # Spelled out, to match the partial index.
+        if query.execution:
+            self.add("execution_state = ?", query.execution)
+            self._has_own_index = True
+        if query.dedupe_key:
+            source_ids = [self._source_id] if self._source_id else [source.id for source in sources.every(db)]
+            names = [dedupe_name(source_id, self._environment, query.dedupe_key) for source_id in source_ids]
+            marks = ", ".join("?" * len(names)) or "NULL"
+            self._scope = (f"dedupe_name IN ({marks})", [*names])  # A name includes its scope.
+            self._has_own_index = True
+        for word in searchable(query.search).split()[:8]:
+            self.add("search_text LIKE ? ESCAPE '!'", "%" + re.sub(r"[!%_]", r"!\g<0>", word) + "%")
+        if query.cursor:
+            self.add("id < ?", query.cursor)
+
+    def page(self, db: Connection, columns: str, limit: int) -> tuple[list[Row], str | None]:
+        """These columns of the newest matches, and the cursor that leads to the rest."""
+        # The inner query stays within an index; only the page's own rows are read whole.
+        newest, values = self._newest_ids(limit + 1)
+        rows = db.execute(
+            f"SELECT id, {columns} FROM actions WHERE id IN ({newest}) ORDER BY id DESC", *values
+        )
+        return [row[1:] for row in rows[:limit]], rows[limit - 1][0] if len(rows) > limit else None
+
+    def count(self, db: Connection, at_most: int) -> int:
+        newest, values = self._newest_ids(at_most)
+        return int(db.execute(f"SELECT count(*) FROM ({newest}) AS found", *values)[0][0])
+
+    def _newest_ids(self, limit: int) -> tuple[str, list[object]]:
+        by_status = [f"status = '{status}'" for status in self.statuses]
+        if self._has_own_index:
+            # In a form that no index fits, so that the narrower one is used.
+            by_status = [f"status || '' IN ({', '.join(map(repr, self.statuses))})"]
+        scope, scope_values = self._scope
+        newest_first = f"ORDER BY id DESC LIMIT {limit:d}"
+        parts = (
+            f"SELECT id FROM (SELECT id FROM actions WHERE {' AND '.join([scope, status, *self._conditions])}"
+            f" {newest_first}) AS part"
+            for status in by_status
+        )
+        return f"{' UNION ALL '.join(parts)} {newest_first}", [*scope_values, *self._values] * len(by_status)

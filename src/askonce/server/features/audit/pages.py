@@ -1,0 +1,54 @@
+"""The admin page for the record of decisions: the audit export, and the keys that sign receipts."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from askonce.protocol.admin import AuditQuery
+from askonce.protocol.decoding import convert
+from askonce.protocol.receipts import KEY_SET_PATH
+from askonce.server.core.callers import ADMINS
+from askonce.server.features.audit import operations
+from askonce.server.features.receipts import operations as receipts
+from askonce.server.features.sources import operations as sources
+from askonce.server.http.pages.forms import refused_on
+from askonce.server.http.pages.request import PageRequest
+from askonce.server.http.pages.route import PageRoute
+
+_PATH = "/admin/audit"
+
+
+async def audit_page(request: PageRequest, **shown: Any) -> Response:
+    return request.render(
+        "audit/audit.html",
+        sources=(await sources.list_all(request.context)).data,
+        receipt_keys=(await receipts.public_keys(request.context)).keys,
+        key_set_path=KEY_SET_PATH,
+        **shown,
+    )
+
+
+@refused_on(audit_page)
+async def download(request: PageRequest) -> Response:
+    given = {name: request.query.text(name) or None for name in AuditQuery.__struct_fields__}
+    return await operations.export(request.context, convert(given, AuditQuery))
+
+
+async def rotate_receipt_key(request: PageRequest) -> Response:
+    await receipts.rotate_key(request.context)
+    return request.redirect(
+        _PATH, notice="A new key signs receipts from now on. Older receipts still verify."
+    )
+
+
+async def withdraw_receipt_key(request: PageRequest) -> Response:
+    await receipts.withdraw_key(request.context, request.form.text("kid"))
+    return request.redirect(_PATH, notice="The key is withdrawn.")
+
+
+PAGES = [
+    PageRoute("GET", _PATH, audit_page, ADMINS),
+    PageRoute("GET", f"{_PATH}/export", download, ADMINS),
+    PageRoute("POST", "/admin/receipt-keys/rotate", rotate_receipt_key, ADMINS),
+    PageRoute("POST", "/admin/receipt-keys/withdraw", withdraw_receipt_key, ADMINS),
+]

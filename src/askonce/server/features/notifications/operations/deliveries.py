@@ -1,0 +1,67 @@
+"""Reading the delivery log, and sending from it again."""
+
+import asyncio
+import time
+
+from askonce.db import Connection
+from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.notifications import Delivery, DeliveryQuery, DeliveryWait
+from askonce.protocol.responses import Page
+from askonce.server.core.callers import ADMINS, PEOPLE, Caller, Role
+from askonce.server.core.commit import Commit
+from askonce.server.core.context import Context, allow
+from askonce.server.core.writes import Reply
+from askonce.server.features.notifications.operations.destinations import as_seen_by
+from askonce.server.features.notifications.store import delivery_log, destinations
+from askonce.server.outbox import store as outbox
+from askonce.server.outbox.pacing import RETRY_FOR_MS
+
+# Few ever wait for a delivery, so they look again instead of having every delivery signal them.
+_POLL_SECONDS = 0.1
+
+
+@allow(ADMINS)
+async def list_all(context: Context[Caller], query: DeliveryQuery) -> Page[Delivery]:
+    """List the webhooks and notifications of the last 30 days, newest first."""
+    found = await context.read(lambda db, _: delivery_log.newest(db, query, query.limit + 1))
+    return Page(found[: query.limit], found[-2].id if len(found) > query.limit else None)
+
+
+@allow(PEOPLE)
+async def get(context: Context[Caller], delivery_id: str, query: DeliveryWait) -> Delivery:
+    """Read a delivery. With `wait_seconds`, wait until its first attempt has ended."""
+    answer_by = time.monotonic() + query.wait_seconds
+    while True:
+        delivery = await context.read(lambda db, caller: _require_visible(db, caller, delivery_id))
+        is_tried = delivery.status != "pending" or delivery.detail is not None
+        if is_tried or time.monotonic() >= answer_by or context.service.signals.draining:
+            return delivery
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+@allow(ADMINS)
+async def resend(context: Context[Caller], delivery_id: str) -> Reply[Delivery]:
+    """Send a delivery again now, with a fresh day of retries.
+
+    A webhook keeps its `id`. A notification goes only if it is still news, and its reader may still see it.
+    """
+
+    def run(commit: Commit, caller: Caller) -> Reply[Delivery]:
+        is_test = _require_visible(commit.db, caller, delivery_id).kind == "test"
+        delivery_log.requeue(
+            commit.db, delivery_id, commit.now_ms, commit.now_ms + (0 if is_test else RETRY_FOR_MS)
+        )
+        commit.topics.add(outbox.TOPIC)
+        commit.log(caller, "delivery.resent", {"delivery_id": delivery_id})
+        return Reply.of(_require_visible(commit.db, caller, delivery_id), 202)
+
+    return await context.transact(run)
+
+
+def _require_visible(db: Connection, caller: Caller, delivery_id: str) -> Delivery:
+    """Admins see every delivery, and other people those to their own destinations."""
+    if delivery := delivery_log.get(db, delivery_id):
+        destination = destinations.get(db, delivery.destination_id or "")
+        if caller.role is Role.ADMIN or (destination and destination.user_id == caller.actor.id):
+            return as_seen_by(caller, delivery)
+    raise Refusal(Code.NOT_FOUND, "There is no such delivery.")

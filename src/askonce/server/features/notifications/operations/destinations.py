@@ -1,0 +1,191 @@
+"""Managing where notifications go. Admins manage all destinations, and each person their own."""
+
+import asyncio
+from importlib import import_module
+from typing import cast
+
+from msgspec.structs import replace
+
+from askonce.db import Connection
+from askonce.extras import MissingExtraError
+from askonce.protocol.errors import Code, Refusal, invalid
+from askonce.protocol.fields import from_ms
+from askonce.protocol.notifications import (
+    AddDestination,
+    AddOwnDestination,
+    Delivery,
+    Destination,
+    PersonalServices,
+    SetPersonalServices,
+)
+from askonce.protocol.responses import Page
+from askonce.server.core.callers import ADMINS, PEOPLE, Caller, Role, require_role
+from askonce.server.core.commit import Commit
+from askonce.server.core.context import Context, allow
+from askonce.server.core.ids import new_id
+from askonce.server.core.writes import Reply
+from askonce.server.features.accounts.operations import people
+from askonce.server.features.notifications import queueing
+from askonce.server.features.notifications.store import delivery_log, destinations
+from askonce.server.features.sources import operations as sources
+
+_MOST_PER_PERSON = 10
+_MOST_TESTS = 10
+_TESTS_WINDOW_MS = 10 * 60_000
+
+
+@allow(ADMINS)
+async def list_all(context: Context[Caller]) -> Page[Destination]:
+    """List every destination."""
+    return await context.read(lambda db, caller: _with_last_delivery(db, caller, destinations.every(db)))
+
+
+@allow(PEOPLE)
+async def list_own(context: Context[Caller]) -> Page[Destination]:
+    """List your own destinations."""
+    return await context.read(
+        lambda db, caller: _with_last_delivery(db, caller, destinations.of_person(db, caller.actor.id or ""))
+    )
+
+
+@allow(ADMINS)
+async def add(context: Context[Caller], body: AddDestination) -> Reply[Destination]:
+    """Add a destination for a Source, for a person, or for every Source."""
+    return await _add(context, body)
+
+
+@allow(PEOPLE)
+async def add_own(context: Context[Caller], body: AddOwnDestination) -> Reply[Destination]:
+    """Add a destination of your own, on a service that admins have allowed."""
+    return await _add(context, AddDestination(body.url, body.name, user_id=context.caller.actor.id))
+
+
+@allow(PEOPLE)
+async def remove(context: Context[Caller], destination_id: str) -> Reply[Destination]:
+    """Remove a destination. What is still queued for it is not sent."""
+
+    def run(commit: Commit, caller: Caller) -> Reply[Destination]:
+        removed = _require_managed(commit.db, caller, destination_id)
+        destinations.remove(commit.db, destination_id)
+        _log(commit, caller, "destination.removed", removed)
+        return Reply.of(removed)
+
+    return await context.transact(run)
+
+
+@allow(PEOPLE)
+async def send_test(context: Context[Caller], destination_id: str) -> Reply[Delivery]:
+    """Queue a test message. Read the delivery to learn whether it arrived."""
+
+    def run(commit: Commit, caller: Caller) -> Reply[Delivery]:
+        _require_managed(commit.db, caller, destination_id)
+        since = new_id("dlv", commit.now_ms - _TESTS_WINDOW_MS)
+        if delivery_log.count_tests_after(commit.db, destination_id, since) >= _MOST_TESTS:
+            raise Refusal(Code.RATE_LIMITED, f"That is {_MOST_TESTS} tests in ten minutes; wait a little.")
+        queued = delivery_log.get(commit.db, queueing.enqueue_test(commit, destination_id))
+        return Reply.of(cast(Delivery, queued), 202)
+
+    return await context.transact(run)
+
+
+@allow(PEOPLE)
+async def get_personal_services(context: Context[Caller]) -> PersonalServices:
+    """Read which services people may use for destinations of their own."""
+    return await context.read(lambda db, _: PersonalServices(destinations.personal_services(db)))
+
+
+@allow(ADMINS)
+async def set_personal_services(
+    context: Context[Caller], body: SetPersonalServices
+) -> Reply[PersonalServices]:
+    """Say which services people may use. One that is taken off the list stops working at once."""
+    await _load_apprise()
+    from askonce.server.features.notifications.services import normal_entry
+
+    allowed = sorted(set(map(normal_entry, body.allowed)))
+
+    def run(commit: Commit, caller: Caller) -> Reply[PersonalServices]:
+        destinations.set_personal_services(commit.db, allowed)
+        commit.log(caller, "personal_services.set", {"allowed": allowed})
+        return Reply.of(PersonalServices(allowed))
+
+    return await context.transact(run)
+
+
+def _require_managed(db: Connection, caller: Caller, destination_id: str) -> Destination:
+    found = destinations.get(db, destination_id)
+    if found is None or not (caller.role is Role.ADMIN or found.user_id == caller.actor.id):
+        raise Refusal(Code.NOT_FOUND, "There is no such destination.")
+    return found
+
+
+def as_seen_by(caller: Caller, delivery: Delivery) -> Delivery:
+    """The Action may have been restricted since, so only an admin is told which one it was."""
+    return delivery if caller.role is Role.ADMIN else replace(delivery, action_id=None, action_title=None)
+
+
+async def _add(context: Context[Caller], body: AddDestination) -> Reply[Destination]:
+    await _load_apprise()
+    from askonce.server.features.notifications.services import service_name
+
+    url = body.url.strip()
+    is_self_added = context.caller.role is not Role.ADMIN
+    allowed = (await get_personal_services(context)).allowed if is_self_added else None
+    service = await asyncio.to_thread(service_name, url, allowed)
+
+    def run(commit: Commit, caller: Caller) -> Reply[Destination]:
+        if not is_self_added:
+            require_role(caller, ADMINS)
+        source = sources.require(commit.db, body.source_id) if body.source_id else None
+        person = people.require(commit.db, body.user_id).person if body.user_id else None
+        added = Destination(
+            id=new_id("dst", commit.now_ms),
+            name=body.name.strip() or service,
+            service=service,
+            source_id=source.id if source else None,
+            user_id=person.id if person else None,
+            audience=source.name if source else person.email if person else None,
+            created_at=from_ms(commit.now_ms),
+        )
+        _require_room(commit, added, url)
+        destinations.add(commit.db, added, commit.vault.seal(url.encode()), is_self_added, commit.now_ms)
+        queueing.catch_up(commit, added.id)
+        _log(commit, caller, "destination.added", added)
+        return Reply.of(added, 201)
+
+    return await context.transact(run)
+
+
+async def _load_apprise() -> None:
+    """It takes a second, which the event loop cannot spare."""
+    try:
+        await asyncio.to_thread(import_module, "askonce.server.features.notifications.services")
+    except MissingExtraError as error:
+        raise Refusal(Code.INVALID_STATE, str(error)) from None
+
+
+def _require_room(commit: Commit, added: Destination, url: str) -> None:
+    """A destination for every Source hears all that one for a single Source does, so they are siblings."""
+    siblings = [
+        one
+        for one in destinations.every(commit.db)
+        if one.user_id == added.user_id and len({one.source_id, added.source_id} - {None}) < 2
+    ]
+    for sibling in siblings:
+        address = destinations.address(commit.db, sibling.id)
+        if address and commit.vault.unseal(address.sealed_url).decode() == url:
+            raise Refusal(Code.ALREADY_EXISTS, f"This URL is already added, as “{sibling.name}”.")
+    if added.user_id and len(siblings) >= _MOST_PER_PERSON:
+        raise invalid("url", f"a person has at most {_MOST_PER_PERSON} destinations; remove one first.")
+
+
+def _with_last_delivery(db: Connection, caller: Caller, found: list[Destination]) -> Page[Destination]:
+    for destination in found:
+        latest = delivery_log.last_tried(db, destination.id)
+        destination.last_delivery = as_seen_by(caller, latest) if latest else None
+    return Page(found)
+
+
+def _log(commit: Commit, caller: Caller, kind: str, destination: Destination) -> None:
+    facts = {name: getattr(destination, name) for name in ("name", "service", "source_id", "user_id")}
+    commit.log(caller, kind, {"destination_id": destination.id, **facts})

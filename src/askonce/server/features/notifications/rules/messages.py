@@ -1,0 +1,126 @@
+"""The words of a notification.
+
+Of the asker's text only the title is sent: the rest may be confidential, and a decision is made on the page.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Self, get_args
+
+from msgspec import Struct
+
+from askonce.protocol.fields import Priority
+from askonce.protocol.notifications import NoticeKind
+from askonce.protocol.text import defuse
+from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.actions.rules.views import review_url
+
+# These keep a message under 1,000 characters, the limit of Teams and Pushover.
+_TITLE_LENGTH = 200
+_DIGEST_TITLE_LENGTH = 70
+_DIGEST_LINES = 8
+_PREFIX: dict[NoticeKind, str] = {
+    "new": "",
+    "changed": "Changed: ",
+    "reminder": "Reminder: ",
+    "outcome_unknown": "Outcome unknown: ",
+}
+_COUNTED: dict[NoticeKind, str] = {
+    "outcome_unknown": "with an unknown outcome",
+    "new": "new",
+    "changed": "changed",
+    "reminder": "still waiting",
+}
+# The start of a tag (`<!channel>`, `<at>`), of a mention (`@here`), of a link's hidden target (`](`), or of
+# an encoded word (`=?utf-8?`), which a mail program would decode into any characters at all.
+_LIVE_MARKUP = re.compile(r"<(?=[^\s\d=])|(?<![A-Za-z0-9])@(?=\S)|@(?=everyone|here)|\](?=\s*[(:\[])|=(?=\?)")
+_MARKDOWN_PUNCTUATION = re.compile(r"[\\`*_~\[\]<>|#&]")
+
+
+class Notice(Struct, frozen=True):
+    """What one message says of one Action. It is small, since a digest gathers many."""
+
+    kind: NoticeKind
+    action_id: str
+    title: str
+    source_name: str
+    priority: Priority
+    expires_at_ms: int | None
+
+    @classmethod
+    def of(cls, kind: NoticeKind, action: ActionRecord, source_name: str) -> Self:
+        content = action.content
+        return cls(kind, action.id, content.title, source_name, content.priority, action.expires_at_ms)
+
+
+class Message(Struct, frozen=True):
+    title: str
+    lines: list[str]
+    link: str
+    is_alarming: bool = False
+
+    def text(self) -> str:
+        return "\n".join([*self.lines, self.link])
+
+    def markdown(self) -> str:
+        """With the title, which services that read Markdown would not escape in its own field."""
+        title, *lines = (_MARKDOWN_PUNCTUATION.sub(r"\\\g<0>", line) for line in (self.title, *self.lines))
+        return "\n\n".join([f"**{title}**", *lines, f"[Open in askonce]({self.link})"])
+
+
+def compose(notices: Sequence[Notice], public_url: str, now_ms: int) -> Message:
+    return _single(notices[0], public_url, now_ms) if len(notices) == 1 else _digest(notices, public_url)
+
+
+def trial(destination_name: str, public_url: str) -> Message:
+    line = f"The destination “{inert(destination_name, _TITLE_LENGTH)}” works. Questions will arrive here."
+    return Message("A test from askonce", [line], public_url)
+
+
+def inert(text: str, length: int) -> str:
+    """One line that reads as written and does nothing: a zero-width space breaks each piece of markup."""
+    line = defuse(" ".join(text.split()))
+    line = line if len(line) <= length else f"{line[: length - 1]}…"
+    return _LIVE_MARKUP.sub("\\g<0>\u200b", line)
+
+
+def _single(notice: Notice, public_url: str, now_ms: int) -> Message:
+    lines = [f"From {inert(notice.source_name, _DIGEST_TITLE_LENGTH)}."]
+    if notice.kind == "outcome_unknown":
+        lines.append(
+            "It was approved, and nobody knows whether the work ran. Check what happened, and record it."
+        )
+    else:
+        if notice.priority != "normal":
+            lines[0] += f" Priority: {notice.priority}."
+        if notice.expires_at_ms:
+            lines[0] += f" Expires in {_duration(notice.expires_at_ms - now_ms)}."
+    title = _PREFIX[notice.kind] + inert(notice.title, _TITLE_LENGTH)
+    return Message(title, lines, review_url(public_url, notice.action_id), _is_alarming(notice))
+
+
+def _digest(notices: Sequence[Notice], public_url: str) -> Message:
+    counts = Counter(notice.kind for notice in notices)
+    lines = [", ".join(f"{counts[kind]:,} {what}" for kind, what in _COUNTED.items() if counts[kind]) + "."]
+    ranked = sorted(
+        notices, key=lambda notice: (not _is_alarming(notice), -get_args(Priority).index(notice.priority))
+    )
+    lines += [
+        f"• {_PREFIX[one.kind]}{inert(one.title, _DIGEST_TITLE_LENGTH)}" for one in ranked[:_DIGEST_LINES]
+    ]
+    if rest := len(ranked[_DIGEST_LINES:]):
+        lines.append(f"…and {rest:,} more.")
+    return Message(f"{len(notices):,} Actions need attention", lines, public_url, _is_alarming(ranked[0]))
+
+
+def _is_alarming(notice: Notice) -> bool:
+    return notice.kind == "outcome_unknown" or notice.priority == "urgent"
+
+
+def _duration(ms: int) -> str:
+    minutes = round(ms / 60_000)
+    for unit, size in (("days", 24 * 60), ("hours", 60), ("minutes", 1)):
+        if minutes >= 2 * size:
+            return f"{round(minutes / size)} {unit}"
+    return "a minute or so"

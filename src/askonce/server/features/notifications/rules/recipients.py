@@ -1,0 +1,81 @@
+"""Which changes people are told of, who is told, and when they are reminded."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from askonce.protocol.fields import from_ms, to_ms
+from askonce.protocol.notifications import NoticeKind
+from askonce.protocol.sources import SourcePolicy
+from askonce.server.core.callers import Person
+from askonce.server.features.actions.rules.execution import may_settle
+from askonce.server.features.actions.rules.reviewers import may_see, obstacle
+from askonce.server.features.actions.rules.state import ActionRecord, Change
+
+_DAY_MS = 24 * 3600 * 1000
+_LONGEST_WARNING_MS = 3600 * 1000
+# With less time than this, the reminder would follow on the heels of the question.
+_SHORTEST_REMINDED_MS = 60_000
+_HELD_UNTIL = "notify_after"
+
+
+class Audience(Struct, frozen=True):
+    """Who reads a destination: one person, or whoever follows a Source (or all Sources)."""
+
+    destination_id: str
+    source_id: str | None
+    person: Person | None
+
+
+def notice_of(change: Change) -> NoticeKind | None:
+    """Identical repeats, edits of metadata, votes and everything about a test Action are no news."""
+    action, before = change.after, change.before
+    if action.environment != "live":
+        return None
+    if before is None:
+        return "new"
+    if action.unchanged_since_version != before.unchanged_since_version:
+        return "changed"
+    return "outcome_unknown" if change.event and change.event.type == "action.outcome_unknown" else None
+
+
+def why_not_tell(
+    kind: NoticeKind, action: ActionRecord, policy: SourcePolicy, audience: Audience
+) -> str | None:
+    """Asked when a notice is queued and again when it is sent, since any of this can change between."""
+    if kind == "outcome_unknown":
+        if action.execution_state != "outcome_unknown":
+            return "The worker has been heard from, or the outcome is recorded."
+    elif action.status != "open":
+        return f"The Action was already {action.status}."
+    if (person := audience.person) is None:
+        if audience.source_id not in (None, action.source_id):
+            return "The Action is another Source's."
+        # Nothing says who reads a shared channel.
+        return "The Action is restricted." if action.content.visibility == "restricted" else None
+    if not (person.is_active and may_see(person, action)):
+        return "This person may not see the Action."
+    if kind == "outcome_unknown":
+        return None if may_settle(person, action, policy) else "This person may not record the outcome."
+    if action.voting and any(vote.reviewer_user_id == person.id for vote in action.voting.votes):
+        return "This person has voted."
+    return "This person may not decide the Action." if obstacle(person, action, policy) else None
+
+
+def remind_at_ms(expires_at_ms: int | None, told_at_ms: int) -> int | None:
+    """After a day, or with a quarter of the time (an hour at most) left, whichever comes first."""
+    if expires_at_ms is None:
+        return told_at_ms + _DAY_MS
+    if (span_ms := expires_at_ms - told_at_ms) < _SHORTEST_REMINDED_MS:
+        return None
+    return min(told_at_ms + _DAY_MS, expires_at_ms - min(span_ms // 4, _LONGEST_WARNING_MS))
+
+
+def hold_back(change: Change, until_ms: int) -> Change:
+    """Tell people of this change only later, if it is still news then. Its event records that."""
+    event = change.event and replace(change.event, data=change.event.data | {_HELD_UNTIL: from_ms(until_ms)})
+    return replace(change, event=event)
+
+
+def tell_at_ms(change: Change) -> int:
+    held_until = change.event and change.event.data.get(_HELD_UNTIL)
+    return to_ms(held_until) if held_until else change.after.updated_at_ms

@@ -1,0 +1,99 @@
+"""Where notifications go. A URL is stored sealed, and is unsealed only to send."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from askonce.db import Columns, Connection
+from askonce.protocol.fields import from_ms
+from askonce.protocol.notifications import Destination
+from askonce.server.features.accounts.store import people
+from askonce.server.features.notifications.rules.recipients import Audience
+from askonce.server.outbox.pacing import MESSAGE_INTERVAL_MS
+
+_ENTRY = Columns(entry=str)
+_SELECT = """
+    SELECT d.id, d.name, service, source_id, person_id, coalesce(sources.name, people.email), d.created_at_ms
+    FROM destinations AS d
+    LEFT JOIN sources ON sources.id = source_id LEFT JOIN people ON people.id = person_id
+"""
+
+
+class SealedAddress(NamedTuple):
+    name: str
+    sealed_url: bytes
+    is_self_added: int
+
+
+def add(tx: Connection, added: Destination, sealed_url: bytes, is_self_added: bool, now_ms: int) -> None:
+    tx.execute(
+        "INSERT INTO destinations (id, name, service, source_id, person_id, is_self_added, sealed_url,"
+        " busy_until_ms, created_at_ms) VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?)",
+        *(added.id, added.name, added.service, added.source_id, added.user_id),
+        *(int(is_self_added), sealed_url, now_ms),
+    )
+
+
+def remove(tx: Connection, destination_id: str) -> None:
+    tx.execute("DELETE FROM destinations WHERE id = ?", destination_id)
+
+
+def get(db: Connection, destination_id: str) -> Destination | None:
+    return next(iter(_select(db, "WHERE d.id = ?", destination_id)), None)
+
+
+def every(db: Connection) -> list[Destination]:
+    return _select(db, "")
+
+
+def of_person(db: Connection, person_id: str) -> list[Destination]:
+    return _select(db, "WHERE person_id = ?", person_id)
+
+
+def audiences(db: Connection) -> list[Audience]:
+    rows = db.execute("SELECT id, source_id, person_id FROM destinations")
+    by_id = {person.id: person for person in people.every(db)} if any(row[2] for row in rows) else {}
+    return [Audience(id, source_id, person_id and by_id[person_id]) for id, source_id, person_id in rows]
+
+
+def address(db: Connection, destination_id: str) -> SealedAddress | None:
+    rows = db.execute("SELECT name, sealed_url, is_self_added FROM destinations WHERE id = ?", destination_id)
+    return SealedAddress(*rows[0]) if rows else None
+
+
+def busy_until_ms(db: Connection, destination_id: str) -> int:
+    rows = db.execute("SELECT busy_until_ms FROM destinations WHERE id = ?", destination_id)
+    return int(rows[0][0]) if rows else 0
+
+
+def count_message(tx: Connection, destination_id: str, now_ms: int) -> None:
+    tx.execute(
+        "UPDATE destinations"
+        " SET busy_until_ms = CASE WHEN busy_until_ms > ? THEN busy_until_ms ELSE ? END + ? WHERE id = ?",
+        *(now_ms, now_ms, MESSAGE_INTERVAL_MS, destination_id),
+    )
+
+
+def personal_services(db: Connection) -> list[str]:
+    return [entry for (entry,) in db.execute("SELECT entry FROM personal_services ORDER BY entry")]
+
+
+def set_personal_services(tx: Connection, entries: Iterable[str]) -> None:
+    tx.execute("DELETE FROM personal_services")
+    tx.execute_batch("INSERT INTO personal_services SELECT * FROM batch", _ENTRY, [(one,) for one in entries])
+
+
+def _select(db: Connection, where: str, *values: object) -> list[Destination]:
+    return [
+        Destination(
+            id=id,
+            name=name,
+            service=service,
+            source_id=source_id,
+            user_id=person_id,
+            audience=audience,
+            created_at=from_ms(created_at_ms),
+        )
+        for id, name, service, source_id, person_id, audience, created_at_ms in db.execute(
+            f"{_SELECT} {where} ORDER BY d.id", *values
+        )
+    ]

@@ -1,0 +1,210 @@
+"""Managing Sources. Wherever one takes a `source_id`, its name will do."""
+
+from statistics import median
+
+from msgspec import UNSET
+
+from askonce.db import Connection
+from askonce.protocol.admin import (
+    DAY_SECONDS,
+    Activity,
+    ActivityQuery,
+    AddSource,
+    Day,
+    NewSecret,
+    NewSource,
+    Rotate,
+    RotateKey,
+    SourceDetails,
+    UpdateSource,
+)
+from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.fields import from_ms
+from askonce.protocol.responses import Page, Reviewer
+from askonce.protocol.text import reveal
+from askonce.server.core import credentials
+from askonce.server.core.callers import ADMINS, Caller, Person, Source
+from askonce.server.core.commit import Commit
+from askonce.server.core.context import Context, allow
+from askonce.server.core.ids import new_id
+from askonce.server.core.writes import Reply
+from askonce.server.features.accounts.rules.people import checked_policy, clean_name, differences, patched
+from askonce.server.features.accounts.store import people
+from askonce.server.features.actions.store.activity import asked_between
+from askonce.server.features.sources import store
+
+_DAY_MS = DAY_SECONDS * 1000
+# Each one adds a signature to every webhook's headers.
+_MAX_WEBHOOK_SECRETS = 5
+# Far more than people can answer in a day. It bounds the rows that a flood makes a chart read.
+_EXAMINED_A_DAY = 2000
+
+
+@allow(ADMINS)
+async def add(context: Context[Caller], body: AddSource) -> Reply[NewSource]:
+    """Add a Source, with a live key, a test key and a webhook secret."""
+    return await context.transact(lambda commit, caller: Reply.of(create(commit, caller, body), 201))
+
+
+def create(commit: Commit, caller: Caller, body: AddSource) -> NewSource:
+    policy = checked_policy(body.policy, commit.people())
+    source = Source(new_id("src", commit.now_ms), clean_name("name", body.name), policy)
+    _save(commit, source)
+    commit.log(caller, "source.created", {"source_id": source.id, "name": source.name, "policy": policy})
+    return NewSource(
+        source.id,
+        live_key=credentials.issue(commit.db, "live", source.id, commit.now_ms),
+        test_key=credentials.issue(commit.db, "test", source.id, commit.now_ms),
+        webhook_secret=store.add_webhook_secret(commit.db, commit.vault, source.id, commit.now_ms).secret,
+    )
+
+
+@allow(ADMINS)
+async def list_all(context: Context[Caller]) -> Page[SourceDetails]:
+    """List the Sources, by name."""
+
+    def read(db: Connection, caller: Caller) -> Page[SourceDetails]:
+        everyone, now_ms = people.every(db), db.now_ms()
+        return Page([_details(db, source, everyone, now_ms) for source in store.every(db)])
+
+    return await context.read(read)
+
+
+@allow(ADMINS)
+async def get(context: Context[Caller], source_id: str) -> SourceDetails:
+    """Read a Source's policy, and which of its keys and webhook secrets work."""
+    return await context.read(lambda db, _: _describe(db, require(db, source_id)))
+
+
+@allow(ADMINS)
+async def update(context: Context[Caller], source_id: str, body: UpdateSource) -> Reply[SourceDetails]:
+    """Rename a Source or change its policy, which then holds for its open Actions too."""
+
+    def run(commit: Commit, caller: Caller) -> Reply[SourceDetails]:
+        old = require(commit.db, source_id)
+        name = old.name if body.name is UNSET else clean_name("name", body.name)
+        policy = checked_policy(
+            patched(old.policy, body.policy), commit.people(), already_listed=old.policy.reviewer_user_ids
+        )
+        if (new := Source(old.id, name, policy)) != old:
+            _save(commit, new)
+            changed = differences(old, Source(old.id, name, old.policy)) | differences(old.policy, policy)
+            commit.log(caller, "source.updated", {"source_id": old.id, "name": name, "changed": changed})
+        return Reply.of(_describe(commit.db, new))
+
+    return await context.transact(run)
+
+
+@allow(ADMINS)
+async def rotate_key(context: Context[Caller], source_id: str, body: RotateKey) -> Reply[NewSecret]:
+    """Make a new live or test key. The old one works until the overlap has passed."""
+
+    def run(commit: Commit, caller: Caller) -> Reply[NewSecret]:
+        source = require(commit.db, source_id)
+        until_ms = commit.now_ms + body.overlap_seconds * 1000
+        credentials.retire_keys(commit.db, source.id, body.environment, until_ms)
+        secret = credentials.issue(commit.db, body.environment, source.id, commit.now_ms)
+        key = NewSecret(credentials.id_of(commit.db, secret), secret)
+        facts = {"key_id": key.id, "environment": body.environment, "overlap_seconds": body.overlap_seconds}
+        commit.log(caller, "source.key_rotated", {"source_id": source.id, "name": source.name, **facts})
+        return Reply.of(key, 201)
+
+    return await context.transact(run)
+
+
+@allow(ADMINS)
+async def revoke_key(context: Context[Caller], source_id: str, key_id: str) -> Reply[SourceDetails]:
+    """Stop a key at once."""
+
+    def run(commit: Commit, caller: Caller) -> Reply[SourceDetails]:
+        source = require(commit.db, source_id)
+        if key_id not in (key.id for key in credentials.held_by(commit.db, source.id, commit.now_ms)):
+            raise Refusal(Code.NOT_FOUND, f"{source.name} has no working key with that id (key_…).")
+        credentials.revoke(commit.db, key_id)
+        facts = {"source_id": source.id, "name": source.name, "key_id": key_id}
+        commit.log(caller, "source.key_revoked", facts)
+        return Reply.of(_describe(commit.db, source))
+
+    return await context.transact(run)
+
+
+@allow(ADMINS)
+async def rotate_webhook_secret(context: Context[Caller], source_id: str, body: Rotate) -> Reply[NewSecret]:
+    """Make a new webhook secret. Webhooks are signed with the old one too until the overlap has passed."""
+
+    def run(commit: Commit, caller: Caller) -> Reply[NewSecret]:
+        source = require(commit.db, source_id)
+        added = store.add_webhook_secret(
+            commit.db, commit.vault, source.id, commit.now_ms, overlap_ms=body.overlap_seconds * 1000
+        )
+        if len(store.describe_webhook_secrets(commit.db, source.id, commit.now_ms)) > _MAX_WEBHOOK_SECRETS:
+            raise Refusal(
+                Code.INVALID_STATE,
+                f"{_MAX_WEBHOOK_SECRETS} secrets already overlap. Wait, or rotate with no overlap.",
+            )
+        facts = {"source_id": source.id, "name": source.name, "overlap_seconds": body.overlap_seconds}
+        commit.log(caller, "source.webhook_secret_rotated", facts)
+        return Reply.of(added, 201)
+
+    return await context.transact(run)
+
+
+@allow(ADMINS)
+async def activity(context: Context[Caller], source_id: str, query: ActivityQuery) -> Activity:
+    """Count a Source's questions, merges and time to decide for each recent day, oldest first."""
+
+    def read(db: Connection, caller: Caller) -> Activity:
+        source, today = require(db, source_id), db.now_ms() // _DAY_MS
+        days, all_waits_ms = [], []
+        for start_ms in range((today + 1 - query.days) * _DAY_MS, today * _DAY_MS + 1, _DAY_MS):
+            questions, latest = asked_between(
+                db, source.id, query.environment, start_ms, start_ms + _DAY_MS, _EXAMINED_A_DAY
+            )
+            waits_ms = [wait_ms for _, wait_ms in latest if wait_ms is not None]
+            all_waits_ms += waits_ms
+            days.append(
+                Day(
+                    date=from_ms(start_ms).date(),
+                    questions=questions,
+                    examined=len(latest),
+                    merges=sum(merges for merges, _ in latest),
+                    decided=len(waits_ms),
+                    median_seconds_to_decide=_median_seconds(waits_ms),
+                )
+            )
+        return Activity(days, _median_seconds(all_waits_ms))
+
+    return await context.read(read)
+
+
+def require(db: Connection, id_or_name: str) -> Source:
+    if source := store.find(db, id_or_name):
+        return source
+    raise Refusal(Code.NOT_FOUND, f"No Source has the id or name `{reveal(id_or_name)[:100]}`.")
+
+
+def _save(commit: Commit, source: Source) -> None:
+    if (other := store.find(commit.db, source.name)) and other.id != source.id:
+        raise Refusal(Code.ALREADY_EXISTS, f"There is already a Source named {other.name}.")
+    store.save(commit.db, source, commit.now_ms)
+
+
+def _describe(db: Connection, source: Source) -> SourceDetails:
+    return _details(db, source, people.every(db), db.now_ms())
+
+
+def _details(db: Connection, source: Source, everyone: list[Person], now_ms: int) -> SourceDetails:
+    listed = [person for person in everyone if person.id in source.policy.reviewer_user_ids]
+    return SourceDetails(
+        id=source.id,
+        name=source.name,
+        policy=source.policy,
+        reviewers=[Reviewer(person.id, person.email, person.display_name) for person in listed],
+        eligible_reviewer_count=sum(person.is_active for person in listed or everyone),
+        keys=credentials.held_by(db, source.id, now_ms),
+        webhook_secrets=store.describe_webhook_secrets(db, source.id, now_ms),
+    )
+
+
+def _median_seconds(waits_ms: list[int]) -> float | None:
+    return median(waits_ms) / 1000 if waits_ms else None

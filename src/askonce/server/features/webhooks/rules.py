@@ -1,0 +1,71 @@
+"""A terminal webhook's body and signatures."""
+
+import hmac
+from collections.abc import Sequence
+from typing import cast
+
+import msgspec
+import standardwebhooks
+
+from askonce.protocol.approval import is_rejection, permits_execution
+from askonce.protocol.fields import from_ms
+from askonce.protocol.webhooks import MAX_WEBHOOK_BYTES, Webhook, WebhookData, WebhookType
+from askonce.server.features.actions.rules.deciding import chosen_option
+from askonce.server.features.actions.rules.state import ActionRecord, Closing
+
+_encode = msgspec.json.Encoder().encode
+
+
+def webhook_body(event_id: str, action: ActionRecord, closing: Closing) -> bytes:
+    """Made only of what is final once an Action has closed, so every attempt sends the same bytes."""
+    is_resolved = action.status == "resolved"
+    question, policy = action.content.interaction, action.content.approval_policy
+    data = WebhookData(
+        action_id=action.id,
+        source_id=action.source_id,
+        environment=action.environment,
+        status=action.status,
+        action_version=action.version,
+        fingerprint=action.fingerprint,
+        content_fingerprint=action.content_fingerprint,
+        dedupe_key=action.dedupe_key,
+        resolution_option_id=chosen_option(closing.response),
+        response=closing.response,
+        approved=permits_execution(question, policy, closing.response),
+        rejected=is_rejection(question, policy, closing.response),
+        resolution_reason=closing.reason,
+        resolved_by_type=closing.by.type if is_resolved else None,
+        resolved_by=closing.by.id if is_resolved else None,
+        receipt=closing.receipt,
+    )
+    kind = cast(WebhookType, f"action.{action.status}")
+    webhook = Webhook(id=event_id, type=kind, created_at=from_ms(closing.at_ms), data=data)
+    # The receipt goes first: it holds the subject and the response, so it is the larger.
+    if len(body := _encode(webhook)) >= MAX_WEBHOOK_BYTES:
+        data.receipt, data.omitted = None, ["receipt"]
+        body = _encode(webhook)
+    if len(body) >= MAX_WEBHOOK_BYTES:
+        data.response, data.omitted = None, ["receipt", "response"]
+        body = _encode(webhook)
+    return body
+
+
+def signature_headers(
+    event_id: str, body: bytes, secrets: Sequence[str], attempt: int, seconds: int
+) -> dict[str, str]:
+    """Sign both ways. `secrets` are newest first, and attempts count from 1.
+
+    ActionBox's header has room for one signature, so attempts take the secrets in turn, oldest first. A
+    receiver that has not switched notices nothing, and one that has accepts a retry.
+    """
+    secret_in_turn = secrets[-attempt % len(secrets)]
+    moment = from_ms(seconds * 1000)
+    standard = (standardwebhooks.Webhook(secret).sign(event_id, moment, body) for secret in secrets)
+    actionbox = hmac.digest(secret_in_turn.encode(), b"%d.%b" % (seconds, body), "sha256")
+    return {
+        "Webhook-Id": event_id,
+        "Webhook-Timestamp": str(seconds),
+        "Webhook-Signature": " ".join(standard),
+        "X-Actionbox-Timestamp": str(seconds),
+        "X-Actionbox-Signature": f"v1={actionbox.hex()}",
+    }

@@ -1,0 +1,1 @@
+"""What turns operations into a JSON API and into pages, with the limits and the monitoring around both."""

@@ -1,0 +1,141 @@
+"""Serving one page: find the session, check the form, run the handler, and turn any refusal into a page."""
+
+from urllib.parse import quote, urlencode, urlsplit
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from askonce.protocol.decoding import require_storable
+from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.fields import MAX_REQUEST_BYTES
+from askonce.server.core.callers import NOBODY, PEOPLE, Caller
+from askonce.server.core.context import Context
+from askonce.server.core.credentials import PREFIXES
+from askonce.server.core.service import Service
+from askonce.server.http.endpoint import as_refusal, read_body
+from askonce.server.http.pages.cookies import SESSION, VISITOR
+from askonce.server.http.pages.fields import Fields
+from askonce.server.http.pages.request import CSRF_FIELD, KEY_FIELD, PageRequest, local_path
+from askonce.server.http.pages.route import PageRoute
+
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "cache-control": "no-store",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    # An invite's address is its secret.
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+}
+_HEADINGS = {
+    Code.FORBIDDEN: "Not allowed",
+    Code.NOT_FOUND: "Not found",
+    Code.RATE_LIMITED: "Too many tries",
+    Code.IDEMPOTENCY_KEY_REUSED: "Already sent",
+    Code.INTERNAL_ERROR: "Something went wrong",
+    Code.UNAVAILABLE: "Briefly unavailable",
+}
+# The API's words for these speak of headers.
+_MESSAGES = {
+    Code.IDEMPOTENCY_KEY_REUSED: (
+        "This form was already sent, with other values, and that took effect. Go back to see the result."
+    ),
+    Code.INTERNAL_ERROR: "The server failed; its log says why. Reloading is safe: nothing is done twice.",
+    Code.UNAVAILABLE: (
+        "The server cannot reach its database. Reload in a moment. That is safe: nothing is done twice."
+    ),
+}
+
+
+class PageEndpoint:
+    def __init__(self, page: PageRoute, service: Service) -> None:
+        self._page = page
+        self._service = service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = PageRequest(Request(scope, receive), self._service)
+        try:
+            response = await self._run(request)
+        except Exception as error:
+            response = self._refused(request, as_refusal(error))
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
+        request.cookies.write_to(response)
+        await response(scope, receive, send)
+
+    async def _run(self, request: PageRequest) -> Response:
+        page, http = self._page, request.http
+        request.context = Context(self._service, await self._caller(request.cookies.get(SESSION)))
+        if request.context.caller.role not in page.roles:
+            if request.person:
+                raise Refusal(Code.FORBIDDEN, "This page is for admins.")
+            raise Refusal(Code.UNAUTHORIZED, "Sign in first.")
+        for name, value in http.path_params.items():
+            require_storable(name, value)
+        request.query = Fields.parse(http.scope["query_string"])
+        if page.method == "POST":
+            await self._read_form(request)
+        return await page.handler(request, **http.path_params)
+
+    async def _caller(self, secret: str) -> Caller:
+        """Only a session counts: keys and tokens are for the API."""
+        if not secret.startswith(PREFIXES["session"]):
+            return NOBODY
+        try:
+            remembered = await self._service.authenticate(secret, PEOPLE)
+            # Checked afresh, since not every page goes on to read or write.
+            return await Context(self._service, remembered).read(lambda db, caller: caller)
+        except Refusal:
+            return NOBODY
+
+    async def _read_form(self, request: PageRequest) -> None:
+        http = request.http
+        length = http.headers.get("content-length", "").encode()
+        request.form = Fields.parse(await read_body(http.receive, length, MAX_REQUEST_BYTES))
+        token, key = request.form.take(CSRF_FIELD), request.form.take(KEY_FIELD)
+        owners = (SESSION, VISITOR) if self._page.is_public else (SESSION,)
+        is_from_here = http.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
+        if not (is_from_here and any(request.is_csrf_token(token, of=owner) for owner in owners)):
+            raise Refusal(
+                Code.FORBIDDEN,
+                "This form is out of date, or came from another site, so nothing was done. Open the page "
+                f"again at {self._service.settings.public_url}, with cookies allowed.",
+            )
+        if self._page.needs_key:
+            request.context = request.context.keyed(key, (http.scope["path"], request.form.values))
+            if request.context.key is None:
+                raise Refusal(Code.IDEMPOTENCY_KEY_REQUIRED, "This form is incomplete. Open the page again.")
+
+    def _refused(self, request: PageRequest, refusal: Refusal) -> Response:
+        if refusal.code is Code.UNAUTHORIZED and not self._page.is_public:
+            query = {"next": _last_page(request.http)} | (
+                {"unsent": "1"} if self._page.method == "POST" else {}
+            )
+            return request.redirect("/sign-in?" + urlencode(query, safe="/"))
+        response = request.render(
+            "refused.html",
+            status=refusal.code.status,
+            heading=_HEADINGS.get(refusal.code, "That did not work"),
+            message=_MESSAGES.get(refusal.code, refusal.message),
+            back=_last_page(request.http) if self._page.method == "POST" else None,
+        )
+        if refusal.code is Code.UNAVAILABLE:
+            response.headers["retry-after"] = "1"
+        return response
+
+
+def _last_page(http: Request) -> str:
+    """The page that the visitor asked for, or the one that their form was on."""
+    if http.method == "POST":
+        try:
+            _, _, path, query, _ = urlsplit(http.headers.get("referer", ""))
+        except ValueError:
+            return "/"
+    else:
+        path, query = quote(http.scope["path"]), http.scope["query_string"].decode("latin-1")
+    return local_path(f"{path}?{query}" if query else path)

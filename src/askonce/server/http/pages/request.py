@@ -1,0 +1,104 @@
+"""What a page's handler is given: who is here, what they sent, and the ways to answer."""
+
+import re
+import secrets
+from hmac import compare_digest
+from typing import Any
+from urllib.parse import quote, unquote
+
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from askonce.protocol.errors import Refusal
+from askonce.server.core.callers import NOBODY, Person, PersonCaller
+from askonce.server.core.context import Context
+from askonce.server.core.service import Service
+from askonce.server.http.pages.cookies import NOTICE, SESSION, VISITOR, Cookies
+from askonce.server.http.pages.fields import Fields
+from askonce.server.http.pages.templating import templates
+
+CSRF_FIELD = "_csrf"
+KEY_FIELD = "_key"
+
+_HIDDEN = Markup('<input type="hidden" name="{}" value="{}">')
+# Browsers read `//host` and `/\host` as another site, and drop tabs and newlines before they look.
+_LOCAL_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
+_NOTICE_SECONDS = 60
+_MAX_NOTICE_LENGTH = 300
+
+
+def local_path(path: str) -> str:
+    """The path if it stays on this server, else the inbox."""
+    return path if _LOCAL_PATH.fullmatch(path) else "/"
+
+
+class PageRequest:
+    def __init__(self, http: Request, service: Service) -> None:
+        self.http = http
+        self.service = service
+        self.cookies = Cookies(http, service.settings)
+        #: For operations. On a signed-in POST it carries the form's idempotency key.
+        self.context: Context[Any] = Context(service, NOBODY)
+        self.query = Fields()
+        self.form = Fields()
+
+    @property
+    def person(self) -> Person | None:
+        caller = self.context.caller
+        return caller.person if isinstance(caller, PersonCaller) else None
+
+    @property
+    def next_path(self) -> str:
+        """Where to go after signing in."""
+        return local_path(self.form.get("next") or self.query.get("next"))
+
+    def start_session(self, secret: str, *, seconds: int) -> None:
+        self.cookies.set(SESSION, secret, seconds=seconds)
+
+    def end_session(self) -> None:
+        self.cookies.clear(SESSION)
+
+    def render(self, template: str, /, *, status: int = 200, **values: Any) -> Response:
+        values = {"notice": self._take_notice(), **values}
+        return HTMLResponse(self.html(template, **values), status)
+
+    def refuse(self, refusal: Refusal, template: str, /, **values: Any) -> Response:
+        """Show a page again with the refusal at its top. `request.form` still holds what was typed."""
+        return self.render(template, status=refusal.code.status, error=refusal.message, **values)
+
+    def html(self, template: str, /, **values: Any) -> str:
+        return templates.get_template(template).render(values, request=self)
+
+    def redirect(self, path: str, *, notice: str | None = None) -> Response:
+        """Go to a page of this server, which shows `notice` once."""
+        if notice:
+            text = quote(notice[:_MAX_NOTICE_LENGTH], safe="")
+            self.cookies.set(NOTICE, f"{self._sign(NOTICE, text)}.{text}", seconds=_NOTICE_SECONDS)
+        return RedirectResponse(local_path(path), 303)
+
+    def form_fields(self) -> Markup:
+        """The hidden fields that every POST form needs: its CSRF token, and an idempotency key of its own."""
+        owner = SESSION if self.person else VISITOR
+        if not self.cookies.get(owner):
+            self.cookies.set(owner, secrets.token_hex(16))
+        token = self._sign("csrf", self.cookies.get(owner))
+        return _HIDDEN.format(CSRF_FIELD, token) + _HIDDEN.format(KEY_FIELD, secrets.token_hex(16))
+
+    def is_csrf_token(self, token: str, *, of: str) -> bool:
+        """Whether `token` came from a page that was served to the holder of the cookie `of`."""
+        cookie = self.cookies.get(of)
+        return bool(cookie) and self._is_signature(token, "csrf", cookie)
+
+    def _take_notice(self) -> str | None:
+        if not (cookie := self.cookies.get(NOTICE)):
+            return None
+        self.cookies.clear(NOTICE)
+        signature, _, text = cookie.partition(".")
+        return unquote(text) if self._is_signature(signature, NOTICE, text) else None
+
+    def _sign(self, purpose: str, text: str) -> str:
+        return self.service.vault.sign(purpose, text.encode())
+
+    def _is_signature(self, signature: str, purpose: str, text: str) -> bool:
+        return compare_digest(signature.encode(), self._sign(purpose, text).encode())

@@ -1,0 +1,30 @@
+"""A row of the page table."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from starlette.responses import Response
+
+from askonce.server.core.callers import Role
+
+
+@dataclass(frozen=True)
+class PageRoute:
+    method: Literal["GET", "POST"]
+    path: str
+    #: Called with the `PageRequest`, and the path's parameters by name.
+    handler: Callable[..., Awaitable[Response]]
+    #: `PEOPLE`, `ADMINS`, or `EVERYONE` for a page that needs no session.
+    roles: frozenset[Role]
+    #: False exempts a signed-in form from carrying an idempotency key.
+    keyed: bool = True
+
+    @property
+    def is_public(self) -> bool:
+        return Role.NOBODY in self.roles
+
+    @property
+    def needs_key(self) -> bool:
+        """Signed-out visitors have no scope of their own to keep keys in."""
+        return self.method == "POST" and self.keyed and not self.is_public

@@ -1,1 +1,0 @@
-"""The two ways out of the server: signed webhooks, and notifications through Apprise."""

@@ -1,1 +1,0 @@
-"""SQL by topic, written once for both engines. Each function takes the connection that it runs on."""

@@ -1,0 +1,65 @@
+"""Settings, migrations and the secret key."""
+
+import pytest
+
+from askonce.db import Database
+from askonce.server.core import schema
+from askonce.server.core.service import Service
+from askonce.server.core.settings import Settings, SetupError
+
+
+@pytest.fixture
+def open_with(tmp_path, database_url):
+    base = {"ASKONCE_DATA": str(tmp_path / "data"), "ASKONCE_DATABASE_URL": database_url}
+    return lambda **variables: Service(Settings.load(base | variables)).close()
+
+
+def test_a_newer_schema_is_not_opened(open_with, database_url):
+    open_with()
+    Database(database_url).transact(lambda tx: tx.execute("INSERT INTO schema_migrations VALUES (999, 0)"))
+    with pytest.raises(SetupError, match=r"schema version 999.*Upgrade askonce"):
+        open_with()
+
+
+def test_a_migration_applies_once_and_a_failing_one_leaves_nothing(open_with, database_url, monkeypatch):
+    open_with()
+    released, addition = schema.migrations(), "CREATE TABLE added (id $key PRIMARY KEY);\n"
+    monkeypatch.setattr(schema, "migrations", lambda: [*released, addition + "SELECT * FROM missing;\n"])
+    with pytest.raises(SetupError, match="missing"):
+        open_with()
+    monkeypatch.setattr(schema, "migrations", lambda: [*released, addition])
+    open_with()
+    open_with()
+    assert Database(database_url).read(lambda db: db.execute("SELECT count(*) FROM added")) == [(0,)]
+
+
+def test_another_secret_key_is_refused(open_with, tmp_path):
+    open_with()
+    open_with(ASKONCE_SECRET_KEY=(tmp_path / "data" / "secret.key").read_text() + "\r\n")
+    with pytest.raises(SetupError, match="not the one that this database was set up with"):
+        open_with(ASKONCE_SECRET_KEY="x" * 32)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("ASKONCE_SECRET_KEY", "short", "at least 32"),
+        ("ASKONCE_PUBLIC_URL", "ask.example.com", "ASKONCE_PUBLIC_URL"),
+        ("ASKONCE_PUBLIC_URL", "https://example.com/ask", "no path"),
+        ("ASKONCE_DATABASE_URL", "mysql://user:hush@host/db", "postgresql://"),
+        ("ASKONCE_DATABASE_URL", "postgresql://user:hush%zz@127.0.0.1/db", "malformed"),
+        ("ASKONCE_DATABASE_URL", "sqlite:////no/such/folder/x.db", "/no/such/folder"),
+        ("ASKONCE_DATA", "/dev/null/data", "ASKONCE_DATA"),
+    ],
+)
+def test_a_bad_setting_is_named_without_its_secret(tmp_path, name, value, cause):
+    with pytest.raises(SetupError, match=cause) as refused:
+        Service(Settings.load({"ASKONCE_DATA": str(tmp_path), name: value}))
+    assert "hush" not in str(refused.value)
+
+
+def test_the_public_url_is_read_as_people_write_it(tmp_path):
+    settings = Settings.load(
+        {"ASKONCE_DATA": str(tmp_path), "ASKONCE_PUBLIC_URL": "HTTPS://Ask.Example.com:443/\n"}
+    )
+    assert settings.public_url == "https://ask.example.com"

@@ -1,0 +1,134 @@
+import json
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from askonce.cli import main
+from askonce.cli.admin import admin as admin_group
+from tests.support.accounts import is_signed_in, use_link, works
+from tests.support.server import Caller, data, http, unique
+
+
+def run(environ, *arguments):
+    return CliRunner(env=environ, catch_exceptions=False).invoke(main, ["admin", *arguments])
+
+
+class Operator:
+    def __init__(self, server):
+        self.environ = dict(server.service.settings.variables)
+
+    def says(self, *arguments):
+        result = run(self.environ, *arguments)
+        assert (result.exit_code, result.stderr) == (0, "")
+        return result.stdout
+
+    def gets(self, *arguments):
+        return json.loads(self.says(*arguments, "--json"))
+
+    def fails(self, *arguments):
+        result = run(self.environ, *arguments)
+        assert result.exit_code in (1, 2)
+        assert result.stdout == ""
+        return result.stderr
+
+
+@pytest.fixture
+def operator(server):
+    return Operator(server)
+
+
+def test_every_command_takes_json():
+    context = click.Context(admin_group)
+    commands = [admin_group.get_command(context, name) for name in admin_group.list_commands(context)]
+    assert {"add-source", "audit", "backup", "add-destination"} <= {command.name for command in commands}
+    assert [one.name for one in commands if not any("--json" in option.opts for option in one.params)] == []
+
+
+def test_a_new_data_folder_is_announced_once_and_only_on_stderr(tmp_path):
+    for folder, note in ((tmp_path / "typo", "a new data folder"), (tmp_path, "a new database")):
+        environ = {"ASKONCE_DATA": str(folder)}
+        first = run(environ, "add-source", "deploys", "--json")
+        assert list(json.loads(first.stdout)) == ["id", "live_key", "test_key", "webhook_secret"]
+        assert note in first.stderr
+        assert str(folder) in first.stderr
+        assert run(environ, "list-sources").stderr == ""
+
+
+def test_people_are_added_changed_and_reset(server, operator, admin):
+    email = unique("reviewer") + "@example.com"
+    assert list(operator.gets("add-user", f"other-{email}")) == ["id", "invite_url"]
+    added = operator.gets("add-user", email.upper(), "--admin", "--token")
+    assert list(added) == ["id", "invite_url", "token"]
+    token = Caller(server.url, added["token"])
+    assert data(token.get("/v1/me"))["is_admin"]
+
+    assert "On call" in operator.says("update-user", email, "--reviewer", "--name", "On call")
+    assert not data(token.get("/v1/me"))["is_admin"]
+    browser = use_link(server, operator.says("reset-password", email).split()[-1])
+    assert is_signed_in(browser)
+
+    second = operator.gets("add-token", email, "--label", "laptop", "--days", "1")
+    assert "laptop" in operator.says("list-tokens", email)
+    operator.says("revoke-token", email, second["id"])
+    assert (works(Caller(server.url, second["secret"])), works(token)) == (False, True)
+    assert operator.gets("update-user", email, "--deactivate")["display_name"] == "On call"
+    assert (works(token), is_signed_in(browser)) == (False, False)
+    assert "deactivated" in operator.says("list-users")
+
+
+def test_a_sources_policy_and_secrets_are_managed_by_name(server, operator, person, admin):
+    name = unique("deploys")
+    printed = operator.says("add-source", name, "--reviewer", f"{person.email}, {admin.email}")
+    old = Caller(server.url, next(word for word in printed.split() if word.startswith("ask_live_")))
+    changed = operator.gets("update-source", name, "--required-approvals", "2", "--requester-may-approve")
+    assert changed["policy"] == {
+        "reviewer_user_ids": [person.id, admin.id],
+        "required_approvals": 2,
+        "requester_may_approve": True,
+        "allow_self_resolve": False,
+        "require_idempotency_key": False,
+    }
+    assert person.email in operator.says("list-sources")
+    assert "everyone" in operator.says("update-source", name, "--any-reviewer", "--required-approvals", "1")
+
+    data(person.decide(old.ask(title="=1+1"), "approve"))
+    assert sum(day["decided"] for day in operator.gets("activity", name)["days"]) == 1
+    assert '"\'=1+1"' in operator.says("audit", "--source", name, "--csv")
+    assert json.loads(operator.says("audit", "--source", name).splitlines()[-1])["content"]["title"] == "=1+1"
+
+    new = operator.gets("rotate-key", name)
+    assert operator.says("rotate-key", name, "--test", "--overlap-hours", "0").split()[-1][:9] == "ask_test_"
+    assert new["id"] in operator.says("show-source", name)
+    operator.says("revoke-key", name, new["id"])
+    assert (works(old), works(Caller(server.url, new["secret"]))) == (True, False)
+    assert operator.gets("rotate-webhook-secret", name)["secret"].startswith("whsec_")
+
+
+def test_receipt_keys_rotate_and_are_withdrawn(server, operator):
+    new, old = (key["kid"] for key in operator.gets("rotate-receipt-key")["keys"])
+    assert old in operator.says("list-receipt-keys")
+    assert "rotate first" in operator.fails("withdraw-receipt-key", new)
+    operator.says("withdraw-receipt-key", old)
+    published = http().get(f"{server.url}/.well-known/actionbox-receipt-keys.json").json()
+    assert [key["kid"] for key in published["keys"]] == [new]
+
+
+def test_mistakes_are_named_and_change_nothing(operator, source, person):
+    before = operator.says("audit")
+    mistakes = {
+        ("add-source", source.name.upper()): "already a Source",
+        ("add-source", ""): "name",
+        ("add-source", "x", "--required-approvals", "0"): "required_approvals",
+        ("add-user", person.email): "already has an account",
+        ("add-user", "\udcff@example.com"): "surrogate",
+        ("show-source", "\x1b[2J"): "No Source has the id or name `<U+001B>[2J`",
+        ("show-source", "\udcff"): "surrogate",
+        ("update-source", source.name, "--reviewer", ""): "blank",
+        ("update-source", source.name, "--reviewer", person.email, "--any-reviewer"): "not both",
+        ("reset-password", "typo@example.com"): "typo@example.com",
+        ("audit", "--csv", "--since", "yesterday"): "2027-01-31",
+    }
+    for arguments, reason in mistakes.items():
+        assert reason in operator.fails(*arguments)
+    assert operator.says("audit") == before

@@ -1,0 +1,305 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from askonce.server.embedded import EmbeddedServer
+from askonce.server.features.inbox import action_page
+from askonce.server.features.inbox import operations as inbox
+from tests.server.features.inbox.samples import EVERYTHING, QUESTIONS, path_of
+from tests.support.pages import Html, Visitor, text_of
+from tests.support.programs import eventually
+from tests.support.server import data, message, new_person, new_source
+
+
+def answer(client, action, page=None, **fields):
+    return client.submit(page or path_of(action), path_of(action), **fields)
+
+
+def strings_in(value):
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from () if name in ("type", "style", "id") else strings_in(item)
+    else:
+        yield from re.findall(r"\w+", str(value).lower())
+
+
+def test_every_word_of_the_request_is_on_the_page_except_the_callback_url(source, visitor):
+    action = source.ask(**EVERYTHING, callback_url="https://hooks.example.com/?token=hush")
+    page = visitor.get(path_of(action))
+    sent = {name: value for name, value in EVERYTHING.items() if name != "expires_in"}
+    assert set(strings_in(sent)) - set(strings_in(page.text)) == set()
+    assert "hush" not in page.text
+    assert "Metadata Not part of the decision" in text_of(page)
+
+
+def test_reading_changes_nothing(server, source, visitor):
+    action = source.ask()
+    before = source.read(action)
+    for client in (visitor, Visitor(server)):
+        for method in ("GET", "HEAD"):
+            assert client.request(method, path_of(action) + "?answer=approve").status_code == 200
+    assert source.read(action) == before
+
+
+def test_a_double_tap_decides_once_and_another_answer_on_the_same_form_does_not(source, person, visitor):
+    action = source.ask()
+    page = visitor.get(path_of(action))
+    for _ in range(2):
+        done = answer(visitor, action, page, answer="approve", reason=" Fine.\r\nReally. ")
+        assert "Your answer is recorded" in text_of(done)
+    again = answer(visitor, action, page, answer="reject")
+    assert (again.status_code, "that one stands" in again.text) == (409, True)
+    decided = source.read(action)
+    assert (decided["resolution_option_id"], decided["resolution_reason"]) == ("approve", "Fine.\nReally.")
+    assert (decided["resolved_by"], len(source.events(action))) == (person.id, 2)
+    assert "is recorded" not in text_of(visitor.get(path_of(action)))
+
+
+def test_the_slower_of_two_people_sees_who_decided_and_keeps_their_words(server, source, visitor):
+    action, quicker = source.ask(), new_person(server)
+    page = visitor.get(path_of(action))
+    data(quicker.decide(action, "reject"))
+    late = answer(visitor, action, page, answer="approve", reason="my words")
+    assert late.status_code == 409
+    for words in (f"already resolved by {quicker.email}", "Answer: Reject", "not recorded my words"):
+        assert words in text_of(late)
+
+
+def test_a_click_after_the_deadline_is_no_answer(server, source, visitor):
+    action = source.ask(expires_in=60)
+    page = visitor.get(path_of(action))
+    server.advance_clock(61, run_timers=False)
+    assert "Expired, with no answer" in text_of(answer(visitor, action, page, answer="approve"))
+    assert source.read(action)["response"] is None
+
+
+def test_a_stale_form_is_refused_even_if_the_question_is_now_another_kind(source, visitor):
+    action = source.ask(dedupe_key="k")
+    page = visitor.get(path_of(action))
+    source.ask(dedupe_key="k", interaction=QUESTIONS["form"])
+    refused = answer(visitor, action, page, answer="approve", reason="kept")
+    assert refused.status_code == 409
+    for words in ("changed while you were reading", '- "type": "single_choice"', "Rollout settings", "kept"):
+        assert words in text_of(refused)
+
+
+@pytest.mark.parametrize(
+    ("edits", "words"),
+    [
+        ([{"expires_in": 60}], "The deadline is now"),
+        ([{"title": "Other"}, {"title": "Ship build 42?"}], "changed back"),
+    ],
+)
+def test_a_change_that_leaves_no_difference_is_still_explained(source, visitor, edits, words):
+    action = source.ask()
+    page = visitor.get(path_of(action))
+    for edit in edits:
+        data(source.patch(action, **edit))
+    refused = answer(visitor, action, page, answer="approve")
+    assert (refused.status_code, words in text_of(refused)) == (409, True)
+    assert answer(visitor, action, refused, answer="approve").status_code == 200
+
+
+def test_the_requester_gets_the_apis_refusal_and_may_still_reject(server, source, person, visitor):
+    action = source.ask(requested_by=person.email)
+    refused = answer(visitor, action, answer="approve")
+    assert refused.status_code == 403
+    assert f'role="alert">{message(person.decide(action, "approve"))}<' in refused.text
+    assert "Answer: Reject" in text_of(answer(visitor, action, answer="reject"))
+
+
+def test_someone_who_may_only_watch_gets_no_form(server, source, visitor):
+    page = visitor.get(path_of(source.ask(assignee_email=new_person(server).email)))
+    assert "you are not one of them" in text_of(page)
+    assert Html(page.text).forms == []
+
+
+@pytest.mark.parametrize(
+    ("question", "typed", "value"),
+    [
+        ({"type": "number"}, ".5", 0.5),
+        ({"type": "number"}, " 007 ", 7),
+        ({"type": "integer"}, "1e3", 1000),
+        ({"type": "integer"}, "9007199254740991", 9007199254740991),
+        ({"type": "text", "max_length": 4}, " a\r\nb", " a\nb"),
+        ({"type": "multi_choice", "options": [{"id": "a", "label": "A"}]}, [], []),
+        ({"type": "single_choice", "options": [{"id": " a%41\n", "label": "A"}]}, "%20a%2541%0A", " a%41\n"),
+    ],
+)
+def test_an_answer_arrives_as_it_was_meant(source, visitor, question, typed, value):
+    action = source.ask(interaction={"label": "Which?", **question})
+    assert answer(visitor, action, answer=typed).status_code == 200
+    assert source.read(action)["response"]["value"] == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "words"),
+    [
+        ("integer", {"answer": "3"}, "Your answer must go in steps of 2"),
+        ("integer", {"answer": "NaN"}, "Your answer must be a number"),
+        ("number", {"answer": "0.1000000000000000000001"}, "more digits than can be kept"),
+        ("number", {"answer": "1e999"}, "more digits than can be kept"),
+        ("boolean", {}, "Your answer is required"),
+        (
+            "boolean",
+            {"answer": "true", "reason": "x" * 10_001},
+            "The reason must be at most 10000 characters",
+        ),
+        ("form", {"answer.boolean": "true"}, "“Which plan?” is required"),
+    ],
+)
+def test_an_answer_that_does_not_fit_is_refused_in_plain_words(source, visitor, kind, fields, words):
+    action = source.ask(interaction=QUESTIONS[kind])
+    refused = answer(visitor, action, **{"reason": "kept"} | fields)
+    assert refused.status_code == 422
+    assert words in text_of(refused)
+    assert fields.get("reason", "kept") in refused.text
+    assert source.read(action)["status"] == "open"
+
+
+def labelled(**labels):
+    return [{"id": name, "label": label} for name, label in labels.items()]
+
+
+@pytest.mark.parametrize(
+    ("asked", "shown"),
+    [
+        ({}, "Approve Reject Details"),
+        ({"interaction": {"type": "boolean", "label": "Go?"}}, "Yes No Details"),
+        ({"options": labelled(approve="Stop", reject="Approve")}, "Stop approves Approve rejects"),
+        ({"options": labelled(approve="Approve", reject="Approve")}, "Approve Approve rejects"),
+        ({"options": labelled(approve="Approve", deny="Reject")}, "Approve Reject deny"),
+        (
+            {"options": labelled(production="Staging", try_later="Try later")},
+            "Staging production Try later D",
+        ),
+        ({"options": labelled(a="A", b="B", c="C", d="D", approve="None")}, "A B C D None approves"),
+        (
+            {"interaction": {"type": "boolean", "label": "Go?", "true_label": "No", "false_label": "Yes"}},
+            "No approves Yes rejects",
+        ),
+        (
+            {"options": labelled(stop="Stop", reject="Go"), "approval_policy": {"mode": "any"}},
+            "Stop approves Go rejects",
+        ),
+        ({"interaction": QUESTIONS["form"]}, "Go yes Stop no"),
+        ({"interaction": QUESTIONS["multi_choice"]}, "Europe eu Americas us"),
+    ],
+)
+def test_a_label_cannot_disguise_what_a_choice_does(source, visitor, asked, shown):
+    assert shown in text_of(visitor.get(path_of(source.ask(**asked))))
+
+
+def test_an_option_that_is_not_the_rejection_is_closed_to_the_requester(source, person, visitor):
+    action = source.ask(options=labelled(approve="Approve", deny="Deny"), requested_by=person.email)
+    assert Html(visitor.get(path_of(action)).text).forms == []
+    assert person.decide(action, "deny").status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("before", "typed", "change", "is_kept"),
+    [
+        ("multi_choice", "eu", {}, True),
+        ("multi_choice", "eu", {"options": labelled(eu="Everywhere")}, False),
+        ("integer", "18", {}, True),
+        ("integer", "18", {"unit": "thousand"}, False),
+        ("text", "my words", {"label": "Note", "max_length": 5}, True),
+    ],
+)
+def test_a_stale_answer_is_kept_only_for_the_same_question(source, visitor, before, typed, change, is_kept):
+    action = source.ask(dedupe_key="k", interaction=QUESTIONS[before])
+    page = visitor.get(path_of(action))
+    source.ask(dedupe_key="k", description="New", interaction=QUESTIONS[before] | change)
+    refused = answer(visitor, action, page, answer=typed).text
+    assert bool(re.search(f'"eu" checked|value="18"|\n{typed}</textarea>', refused)) == is_kept
+
+
+def test_a_click_does_not_become_the_answer_to_a_later_question(source, visitor):
+    action = source.ask(dedupe_key="k")
+    page = visitor.get(path_of(action))
+    source.ask(dedupe_key="k", interaction=QUESTIONS["text"])
+    assert "approve</textarea>" not in answer(visitor, action, page, answer="approve").text
+
+
+def test_a_new_reviewer_cannot_read_what_was_restricted_to_others(server, source, person, admin, visitor):
+    def ask(description, reviewer):
+        named = {"visibility": "restricted", "reviewer_emails": [reviewer.email]}
+        return source.ask(dedupe_key="k", description=description, **named)
+
+    ask("first words", new_person(server))
+    ask("second words", person)
+    path = path_of(ask("third words", person))
+    for address in (f"{path}?since=1", f"{path}/live?since=1"):
+        assert "first words" not in (shown := text_of(visitor.get(address)))
+        assert "restricted to other reviewers" in shown
+    assert "- second words" in text_of(visitor.get(f"{path}?since=2"))
+    assert "- first words" in text_of(Visitor(server, admin).get(f"{path}?since=1"))
+
+
+def test_a_notice_is_marked_done(source, visitor):
+    action = source.ask(options=[])
+    assert "Marked as done" in text_of(answer(visitor, action))
+
+
+def test_a_closing_that_no_person_made_says_so(server, visitor):
+    source = new_source(server, allow_self_resolve=True)
+    own = data(source.act(source.ask(), "resolve", option_id="approve"))
+    fallback = source.ask(expires_in=1, on_expire=EVERYTHING["on_expire"])
+    server.advance_clock(2)
+    for action in (own, fallback):
+        assert "not by a person" in text_of(visitor.get(path_of(action)))
+
+
+def test_only_its_reviewers_record_an_unknown_outcome_and_the_first_is_final(server, source, person, visitor):
+    action = data(person.decide(source.ask(assignee_email=person.email), "approve"))
+    data(source.claim(action, lease_seconds=5))
+    assert "Running" in text_of(visitor.get(path_of(action)))
+    server.advance_clock(6)
+    assert Html(Visitor(server, new_person(server)).get(path_of(action)).text).forms == []
+    page = visitor.get(path_of(action))
+    data(source.report(action, worker_id="worker-1"))
+    late = answer(visitor, action, page, outcome="failed", note="my findings")
+    assert late.status_code == 409
+    for words in ("first one is final", "Outcome: succeeded", "my findings"):
+        assert words in text_of(late)
+
+
+def test_the_timeline_folds_repeats_and_says_what_it_leaves_out(source, visitor, monkeypatch):
+    for title in "AAABB":
+        action = source.ask(title=title, dedupe_key="k")
+    steps = r"asked .* Repeated 2 times, unchanged .* changed the title.* Repeated once, unchanged"
+    assert re.search(steps, text_of(visitor.get(path_of(action))).partition("Timeline")[2])
+    monkeypatch.setattr(inbox, "_TIMELINE_STEPS", 1)
+    assert "3 earlier steps are not shown" in text_of(visitor.get(path_of(action)))
+
+
+def test_a_poll_sends_the_content_only_when_that_has_changed(source, visitor):
+    action = source.ask(description="the long part", dedupe_key="k")
+    poll = path_of(action) + "/live?seen=1&shown=1&since=1"
+    assert visitor.get(poll).status_code == 204
+    source.ask(description="the long part", dedupe_key="k")
+    repeated = text_of(visitor.get(poll))
+    assert ("asked 2 times" in repeated, "the long part" in repeated) == (True, False)
+    source.ask(description="the new part", dedupe_key="k")
+    assert "- the long part + the new part" in text_of(visitor.get(poll))
+
+
+def test_a_held_poll_returns_at_a_change_and_when_the_server_drains(tmp_path, monkeypatch):
+    monkeypatch.setattr(action_page, "HOLD_SECONDS", 3600)
+    with EmbeddedServer(tmp_path) as server, ThreadPoolExecutor() as threads:
+        source, visitor, signals = (
+            new_source(server),
+            Visitor(server, new_person(server)),
+            server.service.signals,
+        )
+        action = source.ask()
+        for seen, happen, status in (
+            (1, lambda: source.patch(action, title="New"), 200),
+            (2, signals.drain, 204),
+        ):
+            held = threads.submit(visitor.get, f"{path_of(action)}/live?seen={seen}&hold")
+            eventually(lambda: action["id"] in signals._subscriptions)
+            happen()
+            assert held.result().status_code == status
+        assert [visitor.get(poll).status_code for poll in ("/live", path_of(action) + "/live")] == [503, 503]

@@ -1,0 +1,153 @@
+import re
+import subprocess
+from html import unescape
+from itertools import product
+
+from askonce.server.embedded import EmbeddedServer
+from askonce.server.features.inbox import operations as inbox
+from tests.server.features.inbox.samples import path_of
+from tests.support.pages import Visitor, end_sessions, text_of
+from tests.support.programs import require
+from tests.support.server import data, new_person, new_source, unique
+
+
+def ids_in(response):
+    assert response.status_code == 200, response.text
+    return re.findall(r'href="/actions/(\w+)"', response.text)
+
+
+def listed(client, source, view="mine", **query):
+    return ids_in(client.get("/", params={"view": view, "source": source.id, **query}))
+
+
+def ids(*actions):
+    return [action["id"] for action in actions]
+
+
+def test_each_list_holds_its_own_kind(server, source, person, visitor):
+    mine, others = source.ask(), source.ask(assignee_email=new_person(server).email)
+    cancelled = data(source.act(source.ask(), "cancel"))
+    silent = data(person.decide(source.ask(), "approve"))
+    data(source.claim(silent, lease_seconds=1))
+    server.advance_clock(2)
+    trial = source.test.ask()
+
+    assert listed(visitor, source) == ids(mine)
+    assert listed(visitor, source, "open") == ids(others, mine)
+    assert listed(visitor, source, "unknown") == ids(silent)
+    assert listed(visitor, source, "history") == ids(silent, cancelled)
+    assert listed(visitor, source, "history", status="cancelled") == ids(cancelled)
+    assert listed(visitor, source, environment="test") == ids(trial)
+
+
+def test_waiting_for_me_is_exactly_what_i_could_approve(server, person, visitor):
+    two = [new_person(server), new_person(server)]
+    look_alike = person.email.replace("-", "_")
+    outcomes = set()
+    for reviewers, lenient in product(([], two, [*two, person]), (False, True)):
+        source = new_source(
+            server, reviewer_user_ids=[one.id for one in reviewers], requester_may_approve=lenient
+        )
+        asked = [
+            source.ask(),
+            source.ask(assignee_email=two[0].email),
+            *(source.ask(requested_by=name) for name in (person.email.upper(), person.id, look_alike)),
+            source.ask(requested_by=person.email, options=[]),
+            voted := source.ask(approval_policy={"mode": "quorum", "required_approvals": 2}),
+        ]
+        person.decide(voted, "approve")
+        waiting = listed(visitor, source)
+        for action in asked:
+            could = person.decide(action, "approve" if action["options"] else None).is_success
+            assert (action["id"] in waiting) == could, action
+            outcomes.add(could)
+    assert outcomes == {True, False}
+
+
+def test_pages_go_from_most_urgent_to_least_and_miss_nothing(source, visitor, monkeypatch):
+    monkeypatch.setattr(inbox, "PAGE_SIZE", 2)
+    order = ["urgent", "high", "normal", "low"]
+    asked = [source.ask(priority=priority) for priority in ["normal", "low", "urgent"] * 3]
+    found, address = [], f"/?view=open&source={source.id}"
+    while address:
+        page = visitor.get(address)
+        found += ids_in(page)
+        address = (more := re.search(r'href="([^"]+)" rel="next"', page.text)) and unescape(more[1])
+    asked.reverse()
+    assert found == ids(*sorted(asked, key=lambda action: order.index(action["priority"])))
+
+
+def test_search_and_filters(source, visitor):
+    big = source.ask(title="Refund 100% of ORDER 7", priority="high")
+    keyed = source.ask(title="Refund 100 euros", dedupe_key="Straße-7")
+    assert listed(visitor, source, search=" order REFUND ") == ids(big)
+    assert listed(visitor, source, search="100%") == ids(big)
+    assert listed(visitor, source, search="strasse") == ids(keyed)
+    assert listed(visitor, source, priority="normal", utm_source="mail") == ids(keyed)
+    assert "Nothing matches" in text_of(visitor.get("/", params={"search": unique("absent")}))
+    assert "view: Invalid" in text_of(visitor.get("/?view=nope"))
+
+
+def test_an_entry_shows_its_priority_deadline_count_and_votes(server, source, person, visitor):
+    for _ in range(3):
+        action = source.ask(
+            priority="urgent",
+            dedupe_key="k",
+            expires_in=600,
+            approval_policy={"mode": "quorum", "required_approvals": 2},
+            reviewer_emails=[person.email, new_person(server).email],
+        )
+    data(person.decide(action, "approve"))
+    text = text_of(visitor.get("/", params={"view": "open", "source": source.id}))
+    for words in ("Urgent", "asked 3 times", "expires", "1 of 2 approved", source.name):
+        assert words in text
+
+
+def test_a_restricted_action_is_hidden_everywhere_but_from_its_people(server, source, admin, visitor):
+    named, word = new_person(server), unique("secret")
+    seen = re.search(r'data-seen="(\w+)"', visitor.get("/?view=open").text)[1]
+    action = source.ask(title=word, visibility="restricted", reviewer_emails=[named.email])
+    # Not even a count has moved.
+    assert visitor.get("/live", params={"view": "open", "seen": seen}).status_code == 204
+
+    def places(client, views):
+        queries = [{"view": view, "search": search} for view in views for search in ("", word)]
+        pages = [client.get(path, params=query) for path in ("/", "/live") for query in queries]
+        return [action["id"] in ids_in(page) for page in pages]
+
+    assert not any(places(visitor, ["mine", "open"]))
+    assert all(places(Visitor(server, named), ["mine", "open"]) + places(Visitor(server, admin), ["open"]))
+    for path in (path_of(action), path_of(action) + "/live"):
+        assert text_of(visitor.get(path)) == text_of(visitor.get("/actions/act_none"))
+        assert word in Visitor(server, named).get(path).text
+
+    data(source.claim(data(named.decide(action, "approve")), lease_seconds=1))
+    server.advance_clock(2)
+    assert not any(places(visitor, ["unknown", "history"]))
+    assert all(places(Visitor(server, named), ["unknown", "history"]))
+
+
+def test_counts_stop_early(server, source, visitor, monkeypatch):
+    monkeypatch.setattr(inbox, "MANY", 3)
+    for _ in range(4):
+        source.ask()
+    assert "<title>(2+) Inbox" in visitor.get("/").text
+
+
+def test_polls_end_with_the_session(server, source, person, visitor):
+    polls = ["/live", path_of(source.ask()) + "/live"]
+    assert [visitor.get(poll).status_code for poll in polls] == [200, 200]
+    end_sessions(server, person)
+    assert [visitor.get(poll).url.path for poll in polls] == ["/sign-in", "/sign-in"]
+
+
+def test_the_empty_inbox_shows_a_command_that_works(tmp_path):
+    require("curl", "curl")
+    with EmbeddedServer(tmp_path) as server:
+        visitor = Visitor(server, new_person(server))
+        command = unescape(re.search(r"<code>(curl.*?)</code>", visitor.get("/").text, re.DOTALL)[1])
+        key = new_source(server).secret
+        subprocess.run(f"ASKONCE_KEY={key}; export no_proxy='*'; {command}", shell=True, check=True)
+        text = text_of(visitor.get("/"))
+    assert "Ship build 42?" in text
+    assert "curl" not in text
