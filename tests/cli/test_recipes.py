@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support import later
 from tests.support.examples import ROOT, code_blocks
 from tests.support.programs import eventually
 
@@ -117,6 +118,14 @@ def test_matrix_legs_and_a_jobs_second_gate_are_not_taken_for_work_already_done(
         2,
     )
     assert (step(2, {"region": "eu"}, same_job=True, name="second").wait(), deploys()) == (0, 3)
+
+
+def test_a_later_server_deploys_unless_its_state_is_unknown(box, proxy, step, deploys):
+    box.reviewer.approves()
+    later.serve(proxy, later.UNKNOWN_STATES["status"])
+    assert (step(url=proxy.url).wait(), outputs()["result"], deploys()) == (125, "not_understood", 0)
+    later.serve(proxy, later.ADDITIONS)
+    assert (step(url=proxy.url).wait(), outputs()["result"], deploys()) == (0, "done", 1)
 
 
 def test_an_unset_secret_fails_the_step(box, step):

@@ -131,12 +131,9 @@ def test_both_clients_and_every_exception_are_exported():
         return {name for name in dir(thing) if not name.startswith("_")}
 
     assert public(Client) == public(AsyncClient)
-    exceptions = {
-        name for name in public(errors) if getattr(getattr(errors, name), "__module__", "") == errors.__name__
-    }
-    assert exceptions - {"api_error", "invalid"} <= {
-        name for name in askonce.__all__ if getattr(askonce, name)
-    }
+    classes = [one for one in vars(errors).values() if isinstance(one, type)]
+    exceptions = {one for one in classes if issubclass(one, errors.AskonceError)}
+    assert exceptions <= {getattr(askonce, name) for name in askonce.__all__}
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,8 @@ class LossyProxy:
     def __init__(self, upstream, choose=lambda request: None):
         self.upstream = upstream
         self.choose = choose
+        #: From a request and the upstream's status and body, to the status and body to answer with.
+        self.rewrite = lambda request, status, body: (status, body)
         self.seen = []
         self._injected = []
         self._lock = threading.Lock()
@@ -112,7 +114,8 @@ class _Relay(BaseHTTPRequestHandler):
             return self._hang_up()
         if request.fault is Fault.BAD_GATEWAY:
             return self._answer(502, [("Content-Type", "text/html")], b"<h1>502 Bad Gateway</h1>")
-        return self._answer(request.status, headers, body, cut=request.fault is Fault.CUT_RESPONSE)
+        status, body = self.server.proxy.rewrite(request, request.status, body)
+        return self._answer(status, headers, body, cut=request.fault is Fault.CUT_RESPONSE)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 

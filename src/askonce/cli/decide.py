@@ -4,9 +4,10 @@ import click
 import msgspec
 
 from askonce.cli.common import ClientCommand, action_argument, one_line, output
-from askonce.cli.display import describe, state
+from askonce.cli.display import describe, is_whole, state
 from askonce.client.clients import Client
-from askonce.client.errors import api_error
+from askonce.client.errors import NotUnderstood, api_error
+from askonce.client.verdicts import require_understood
 from askonce.protocol.errors import Code
 from askonce.protocol.interactions import (
     Boolean,
@@ -20,6 +21,7 @@ from askonce.protocol.interactions import (
     Text,
 )
 from askonce.protocol.responses import Action
+from askonce.protocol.tolerant import Unknown
 
 
 @click.command(cls=ClientCommand)
@@ -40,6 +42,7 @@ def decide(
     """
     action = client.get(action_id)
     question = action.interaction
+    _require_answerable(action)
     if action.status != "open":
         by = f", by {action.closed_by.name}" if action.closed_by and action.closed_by.name else ""
         raise api_error(Code.ACTION_NOT_OPEN, f"{action.id} is closed already: {state(action)}{by}.")
@@ -60,6 +63,18 @@ def decide(
             click.confirm(f"Answer {one_line(answer)}?" if answer else "Mark it done?", abort=True, err=True)
     decided = client.decide(action, value, reason=reason)
     output(decided, lambda: _summary(decided))
+
+
+def _require_answerable(action: Action) -> None:
+    """Nobody answers what they were not shown, or a question whose answers this version cannot read."""
+    require_understood(action)
+    fields = action.interaction.fields if isinstance(action.interaction, Form) else []
+    if not is_whole(action) or any(isinstance(field, Unknown) for field in fields):
+        raise NotUnderstood(
+            f"{action.id} holds something that this version of askonce cannot show or answer. "
+            f"Upgrade it, or answer at {action.review_url}",
+            action,
+        )
 
 
 def _prompt(question: Interaction | FormField, label: str, *, required: bool = True) -> object:

@@ -10,6 +10,8 @@ import msgspec
 from askonce.cli.common import inert, one_line
 from askonce.client.gate_steps import answer_of
 from askonce.protocol.approval import is_rejection
+from askonce.protocol.canonical import content_fingerprint
+from askonce.protocol.content import Content, ReturnExpired
 from askonce.protocol.context import (
     CommandBlock,
     ContextBlock,
@@ -23,6 +25,7 @@ from askonce.protocol.context import (
 from askonce.protocol.interactions import Form, Interaction, MultiChoice, SingleChoice
 from askonce.protocol.responses import Action, Event
 from askonce.protocol.text import defuse, reveal
+from askonce.protocol.tolerant import Unknown
 
 _MARGIN = click.style("  | ", dim=True)
 _DIFF_STYLES = {
@@ -39,7 +42,7 @@ def describe(action: Action) -> str:
         ("Description", defuse(action.description).splitlines()),
         ("Decision context", _pairs(msgspec.to_builtins(action.decision_context) or {})),
         *(
-            (block.title or block.type.replace("_", " ").capitalize(), _block(block))
+            (block.title or str(block.type).replace("_", " ").capitalize(), _block(block))
             for block in action.context
         ),
         ("Metadata (not part of the decision)", _pairs(action.metadata)),
@@ -50,30 +53,42 @@ def describe(action: Action) -> str:
     for heading, content in sections:
         if body := [inert(_MARGIN + line) for line in content]:
             lines += ["", _heading(heading), *body]
+    if not is_whole(action):
+        lines += ["", one_line(f"There is more, which this version cannot show: see {action.review_url}")]
     return "\n".join(lines)
 
 
+def is_whole(action: Action) -> bool:
+    """Whether nothing of the content was dropped in reading it, as a later version's fields are."""
+    content = {name: getattr(action, name) for name in Content.__struct_fields__}
+    if isinstance(action.on_expire, ReturnExpired):
+        content["on_expire"] = None
+    return content_fingerprint(Content(**content)) == action.content_fingerprint
+
+
 def table(actions: Sequence[Action]) -> str:
-    rows = [(a.id, state(a), a.priority, _time(a.created_at), one_line(a.title)) for a in actions]
+    rows = [(a.id, state(a), one_line(a.priority), _time(a.created_at), one_line(a.title)) for a in actions]
     return "\n".join(_rows([("ID", "STATE", "PRIORITY", "ASKED", "TITLE"), *rows]))
 
 
 def history(events: Sequence[Event]) -> str:
-    rows = [(_time(e.created_at), e.type, one_line(e.actor.name or e.actor.type)) for e in events]
+    rows = [(_time(e.created_at), one_line(e.type), one_line(e.actor.name or e.actor.type)) for e in events]
     return "\n".join([_heading("History"), *_rows(rows)])
 
 
 def state(action: Action) -> str:
     """The furthest that it has come, in a word or two."""
-    if action.outcome:
-        word = "done" if action.outcome.status == "success" else "failed"
+    if action.status != "resolved":
+        word: str = action.status
+    elif action.outcome:
+        word = "done" if action.outcome.status == "success" else action.outcome.status
     elif action.execution:
         word = action.execution.state.replace("_", " ")
     elif is_rejection(action.interaction, action.approval_policy, action.response):
         word = "rejected"
     else:
         word = action.status
-    return f"{word} (test)" if action.environment == "test" else word
+    return one_line(word if action.environment == "live" else f"{word} ({action.environment})")
 
 
 def _heading(text: str) -> str:
@@ -82,7 +97,8 @@ def _heading(text: str) -> str:
 
 def _facts(action: Action) -> Iterator[tuple[str, str]]:
     progress, outcome, answer = action.approval_progress, action.outcome, answer_of(action)
-    fallback = getattr(action.on_expire, "response", None)
+    expiry = action.on_expire
+    fallback = expiry if isinstance(expiry, Unknown) else getattr(expiry, "response", None)
     facts = {
         "Action": action.id,
         "State": state(action),
@@ -107,6 +123,8 @@ def _facts(action: Action) -> Iterator[tuple[str, str]]:
 
 
 def _block(block: ContextBlock) -> Iterable[str]:
+    if isinstance(block, Unknown):
+        return reveal(_json(block)).splitlines()
     match block:
         case DiffBlock():
             lines = defuse(block.content or "(empty)").splitlines()
@@ -128,6 +146,9 @@ def _block(block: ContextBlock) -> Iterable[str]:
 def _question(question: Interaction | None) -> Iterator[str]:
     if question is None:
         return
+    if isinstance(question, Unknown):
+        yield from reveal(_json(question)).splitlines()
+        return
     limits = {
         name: value
         for name, value in msgspec.to_builtins(question).items()
@@ -140,7 +161,7 @@ def _question(question: Interaction | None) -> Iterator[str]:
     if isinstance(question, Form):
         for field in question.fields:
             first, *rest = _question(field)
-            yield from [f"  {one_line(field.id)}: {first}", *(f"  {line}" for line in rest)]
+            yield from [f"  {one_line(str(field.id))}: {first}", *(f"  {line}" for line in rest)]
 
 
 def _pairs(values: Mapping[str, object]) -> list[str]:

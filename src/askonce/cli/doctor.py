@@ -63,7 +63,7 @@ def _key(client: Client) -> Check:
         return Check("key", "ok", f"the token of {who.name}: it can decide, but not ask")
     if who.environment == "test":
         return Check("key", "warning", f"the test key of {who.name}: nobody is notified, and gates refuse it")
-    return Check("key", "ok", f"the live key of {who.name}")
+    return Check("key", "ok", f"the {who.environment or who.type} key of {who.name}")
 
 
 def _line(check: Check) -> str:

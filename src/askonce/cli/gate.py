@@ -54,7 +54,7 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
       122  superseded
       123  running elsewhere, outcome unknown, or failed earlier
       124  still open at --timeout
-      125  could not ask
+      125  could not ask, or did not understand the answer
     Any other is the command's own; its 120 to 125 become 1.
     """
     _check_command(command)

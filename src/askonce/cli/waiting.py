@@ -18,6 +18,7 @@ from askonce.client.errors import (
     DoNotRun,
     FailedEarlier,
     NotAnswered,
+    NotUnderstood,
     OutcomeUnknown,
     Rejected,
     RunningElsewhere,
@@ -27,6 +28,7 @@ from askonce.client.errors import (
 from askonce.client.gate_steps import answer_of
 from askonce.protocol.responses import Action
 
+COULD_NOT_ASK = 125
 EXIT_CODES: dict[type[DoNotRun], int] = {
     AlreadyDone: 0,
     Rejected: 120,
@@ -36,8 +38,8 @@ EXIT_CODES: dict[type[DoNotRun], int] = {
     OutcomeUnknown: 123,
     FailedEarlier: 123,
     StillOpen: 124,
+    NotUnderstood: COULD_NOT_ASK,
 }
-COULD_NOT_ASK = 125
 OUR_EXIT_CODES = range(120, 126)
 
 

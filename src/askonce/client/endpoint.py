@@ -10,11 +10,12 @@ from urllib.parse import urlencode
 import msgspec
 from httpx2 import URL, InvalidURL, LocalProtocolError, Request, Response, Timeout, TransportError
 
-from askonce.client.errors import ConfigurationError, Unavailable, api_error, invalid
+from askonce.client.errors import ConfigurationError, Unavailable, Unreadable, api_error, invalid, refusal
 from askonce.client.flow import Flow
 from askonce.client.retry import KEY_HEADER, Retry, retrying
 from askonce.protocol.errors import Code, ErrorBody
 from askonce.protocol.fields import MAX_REQUEST_BYTES
+from askonce.protocol.tolerant import read_json
 
 T = TypeVar("T")
 
@@ -116,18 +117,18 @@ class Endpoint:
     def _decode(self, response: Response, returns: type[T]) -> T:
         try:
             if response.is_success:
-                return msgspec.json.decode(response.content, type=returns)
-            error = msgspec.json.decode(response.content, type=ErrorBody).error
-        except (msgspec.DecodeError, UnicodeDecodeError) as problem:
-            # A gateway's page while the server restarts, or the wrong address altogether.
-            moved = (
-                f", a redirect to {response.headers['Location']}" if response.has_redirect_location else ""
-            )
-            raise api_error(
-                Code.UNAVAILABLE,
-                f"{self.url} did not answer as an askonce server does (HTTP {response.status_code}{moved}).",
-            ) from problem
-        raise api_error(error.code, error.message, error.details)
+                return read_json(response.content, returns)
+            error = read_json(response.content, ErrorBody).error
+        except ValueError as problem:
+            # A gateway's page while the server restarts, the wrong address, or a format that has changed.
+            why = f"HTTP {response.status_code}"
+            if response.has_redirect_location:
+                why += f", a redirect to {response.headers['Location']}"
+            elif isinstance(problem, msgspec.ValidationError):
+                why += f", in which {problem}"
+            message = f"{self.url} did not answer as an askonce server does ({why})."
+            raise Unreadable(message, Code.UNAVAILABLE.value, {"status": response.status_code}) from problem
+        raise refusal(response.status_code, error.code, error.message, error.details)
 
 
 def given(fields: dict[str, Any]) -> dict[str, Any]:

@@ -46,6 +46,10 @@ class Unavailable(ApiError):
     idempotency_key: str | None = None
 
 
+class Unreadable(Unavailable):
+    """Something answered, with the HTTP status in `details`, but not as an askonce server does."""
+
+
 class Unauthorized(ApiError):
     """The key is unknown or revoked."""
 
@@ -134,14 +138,19 @@ class FailedEarlier(DoNotRun):
     """An earlier run failed. The next `attempt` asks afresh."""
 
 
+class NotUnderstood(DoNotRun):
+    """The Action is in a state, or asks a kind of question, that only a later version of the SDK knows."""
+
+
+_BY_STATUS: dict[int, type[ApiError]] = {
+    400: ValidationError,
+    401: Unauthorized,
+    403: Forbidden,
+    404: NotFound,
+    413: ValidationError,
+    422: ValidationError,
+}
 _BY_CODE: dict[str, type[ApiError]] = {
-    Code.INVALID_IDEMPOTENCY_KEY: ValidationError,
-    Code.IDEMPOTENCY_KEY_REQUIRED: ValidationError,
-    Code.PAYLOAD_TOO_LARGE: ValidationError,
-    Code.VALIDATION_ERROR: ValidationError,
-    Code.UNAUTHORIZED: Unauthorized,
-    Code.FORBIDDEN: Forbidden,
-    Code.NOT_FOUND: NotFound,
     Code.IDEMPOTENCY_KEY_REUSED: IdempotencyKeyReused,
     Code.ACTION_CHANGED: ActionChanged,
     Code.ACTION_NOT_OPEN: ActionNotOpen,
@@ -150,14 +159,22 @@ _BY_CODE: dict[str, type[ApiError]] = {
     Code.ALREADY_CLAIMED: AlreadyClaimed,
     Code.OUTCOME_CONFLICT: OutcomeConflict,
     Code.INVALID_STATE: InvalidState,
-    Code.RATE_LIMITED: Unavailable,
-    Code.INTERNAL_ERROR: Unavailable,
-    Code.UNAVAILABLE: Unavailable,
 }
 
 
-def api_error(code: str, message: str, details: dict[str, Any] | None = None) -> ApiError:
-    return _BY_CODE.get(code, ApiError)(message, str(code), details)
+def api_error(code: Code, message: str, details: dict[str, Any] | None = None) -> ApiError:
+    return refusal(code.status, code.value, message, details)
+
+
+def refusal(status: int, code: str, message: str, details: dict[str, Any] | None) -> ApiError:
+    """The HTTP status gives a class even to a code that this version does not know."""
+    by_status = Unavailable if is_passing(status) else _BY_STATUS.get(status, ApiError)
+    return _BY_CODE.get(code, by_status)(message, code, details)
+
+
+def is_passing(status: int) -> bool:
+    """Whether an HTTP status says that the server is busy or away for now."""
+    return status == 429 or status >= 500
 
 
 def invalid(message: str) -> ApiError:

@@ -12,7 +12,7 @@ from functools import partial
 import httpx2
 
 from askonce.client.endpoint import Endpoint
-from askonce.client.errors import AlreadyDone, ApiError, Unavailable
+from askonce.client.errors import AlreadyDone, ApiError, NotUnderstood, Unavailable
 from askonce.client.fields import GateFields
 from askonce.client.flow import Flow, arun, run
 from askonce.client.gate_steps import Approval, hold, obtain, report
@@ -108,7 +108,7 @@ def _keep_lease(api: Endpoint, approval: Approval, finished: threading.Event) ->
         while not finished.is_set():
             try:
                 run(hold(api, approval), http.send)
-            except Unavailable as error:
+            except (Unavailable, NotUnderstood) as error:
                 logger.warning(
                     "The lease on %s was not renewed; the work goes on. %s", approval.action.id, error
                 )

@@ -8,7 +8,15 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from askonce.client.endpoint import Data, Endpoint, given
-from askonce.client.errors import IdempotencyKeyReused, StillOpen, Unavailable, api_error, invalid
+from askonce.client.errors import (
+    IdempotencyKeyReused,
+    StillOpen,
+    Unavailable,
+    Unreadable,
+    api_error,
+    invalid,
+    is_passing,
+)
 from askonce.client.fields import (
     ActionFields,
     AskFields,
@@ -21,7 +29,7 @@ from askonce.client.fields import (
 )
 from askonce.client.flow import Flow
 from askonce.client.retry import Retry
-from askonce.client.verdicts import require_same_content, require_yes
+from askonce.client.verdicts import not_understood, require_same_content, require_yes
 from askonce.protocol.approval import APPROVE
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import Environment, Priority, Status
@@ -180,6 +188,8 @@ def wait(
 ) -> Flow[Action]:
     """The Action once it is closed, however it closed. Raises `Superseded`, or `StillOpen` at the timeout.
 
+    A status that this version does not know ends the wait too.
+
     The wait is pinned to the content of the Action given; for a bare id, to the content first seen.
     """
     give_up_at = time.monotonic() + (math.inf if timeout is None else seconds(timeout))
@@ -200,8 +210,12 @@ def wait(
 
 
 def _poll(api: Endpoint, path: str, pin: str | None, give_up_at: float, *, hold: bool) -> Flow[Action]:
-    """One answer from the server, however long it is away. With `hold`, it answers when there is news."""
-    failures = 0
+    """One answer from the server, however long it is away. With `hold`, it answers when there is news.
+
+    An answer that cannot be read is another matter. A success ends the wait at once. Any other is borne for
+    `retry.max_seconds`, since some gateways say 404 while the server behind them restarts.
+    """
+    failures, last_away = 0, time.monotonic()
     while True:
         started = time.monotonic()
         held = math.ceil(max(0, min(_POLL_SECONDS, give_up_at - started))) if hold else 0
@@ -211,6 +225,10 @@ def _poll(api: Endpoint, path: str, pin: str | None, give_up_at: float, *, hold:
         try:
             action = (yield from api.call("GET", path, Data[Action], query=query, retry=retry)).data
         except Unavailable as error:
+            if _is_away(error):
+                last_away = time.monotonic()
+            elif error.details["status"] < 300 or time.monotonic() >= last_away + api.retry.max_seconds:
+                raise
             if time.monotonic() >= give_up_at:
                 raise
             if not failures:
@@ -222,6 +240,10 @@ def _poll(api: Endpoint, path: str, pin: str | None, give_up_at: float, *, hold:
         if held and no_news and time.monotonic() - started < 0.5:
             yield api.retry.first_pause  # A server that is shutting down holds nothing.
         return action
+
+
+def _is_away(error: Unavailable) -> bool:
+    return not isinstance(error, Unreadable) or is_passing(error.details["status"])
 
 
 def ask(
@@ -266,7 +288,10 @@ def claim(
         "option_id": option_id,
         "lease_seconds": lease_seconds,
     }
-    return (yield from api.call("POST", _path(action) + "/execution", Data[Execution], body=given(body))).data
+    held = (yield from api.call("POST", _path(action) + "/execution", Data[Execution], body=given(body))).data
+    if held.state != "running":
+        raise not_understood(action, "execution", held.state)
+    return held
 
 
 def report_outcome(

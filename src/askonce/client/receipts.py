@@ -2,7 +2,7 @@
 
 from base64 import urlsafe_b64decode
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
@@ -13,6 +13,8 @@ from askonce.client.errors import InvalidReceipt
 from askonce.protocol.canonical import canonical_json
 from askonce.protocol.fields import Environment
 from askonce.protocol.receipts import KeySet, Receipt, ReceiptHeader, base64url
+from askonce.protocol.responses import VotingState
+from askonce.protocol.tolerant import read, read_json
 
 
 def verify_receipt(
@@ -33,9 +35,11 @@ def verify_receipt(
     A genuine receipt may be for anything, so say what it must be for: `subject`, `action_id` and so on.
     """
     claims = _signed_claims(receipt or "", keys)
+    if claims.status != "resolved":
+        raise InvalidReceipt(f"The receipt's status is {claims.status!r}, not 'resolved'.")
     if claims.resolved_by_type != "user" and not allow_machine:
         raise InvalidReceipt(f"The decision was made by the {claims.resolved_by_type}, not by a person.")
-    if not allow_rejection and (claims.rejected or not (option_id or claims.approved)):
+    if not (allow_rejection or _is_a_yes(claims, option_id)):
         raise InvalidReceipt(
             "The receipt records no approval. If another option clears the work, give option_id."
         )
@@ -54,8 +58,15 @@ def verify_receipt(
     return claims
 
 
+def _is_a_yes(claims: Receipt, option_id: str | None) -> bool:
+    vote = claims.approval_progress
+    is_understood = vote is msgspec.UNSET or vote.state in get_args(VotingState)
+    return is_understood and not claims.rejected and bool(option_id or claims.approved)
+
+
 def _signed_claims(receipt: str, keys: KeySet | Mapping[str, Any]) -> Receipt:
-    public_keys = {key.kid: key.x for key in msgspec.convert(keys, KeySet).keys}
+    key_set = keys if isinstance(keys, KeySet) else read(dict(keys), KeySet)
+    public_keys = {key.kid: key.x for key in key_set.keys if key.x}
     try:
         header, payload, signature = receipt.strip().split(".")
         key_id = msgspec.json.decode(_decode(header), type=ReceiptHeader).kid
@@ -65,11 +76,13 @@ def _signed_claims(receipt: str, keys: KeySet | Mapping[str, Any]) -> Receipt:
             )
         public_key = Ed25519PublicKey.from_public_bytes(_decode(public_keys[key_id]))
         public_key.verify(_decode(signature), f"{header}.{payload}".encode())
-        return msgspec.json.decode(_decode(payload), type=Receipt)
+        return read_json(_decode(payload), Receipt)
     except InvalidSignature:
         raise InvalidReceipt("The receipt's signature does not match its contents.") from None
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise InvalidReceipt("This is not a decision receipt.") from error
+        raise InvalidReceipt(
+            "This is not a decision receipt, or none that this version can check."
+        ) from error
 
 
 def _decode(part: str) -> bytes:

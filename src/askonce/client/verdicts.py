@@ -1,21 +1,51 @@
 """What an Action means for the caller who asked it. Pure: each check returns, or raises `DoNotRun`."""
 
+from typing import get_args
+
 from askonce.client.errors import (
     AlreadyDone,
     AttemptRefused,
     FailedEarlier,
     NotAnswered,
+    NotUnderstood,
     OutcomeUnknown,
     Rejected,
     RunningElsewhere,
     Superseded,
 )
 from askonce.protocol.approval import approval_option_id, is_rejection, permits_execution
-from askonce.protocol.interactions import SingleChoice
-from askonce.protocol.responses import Action
+from askonce.protocol.fields import ActorType, Status
+from askonce.protocol.interactions import InteractionType, SingleChoice
+from askonce.protocol.requests import ExecutionState, OutcomeStatus
+from askonce.protocol.responses import Action, VotingState
+from askonce.protocol.tolerant import Unknown
 
 # Options that nobody would take for a go-ahead, whatever the others are called.
 _REFUSALS = frozenset({"reject", "no", "deny"})
+
+
+def require_understood(action: Action) -> None:
+    """All that says whether work may run, or may be asked for again, is known to this version."""
+    for what, value, known in [
+        ("status", action.status, Status),
+        ("decider", action.resolved_by_type, ActorType),
+        ("answer", action.response and action.response.type, InteractionType),
+        ("vote", action.approval_progress and action.approval_progress.state, VotingState),
+        ("execution", action.execution and action.execution.state, ExecutionState),
+        ("outcome", action.outcome and action.outcome.status, OutcomeStatus),
+    ]:
+        if value is not None and value not in get_args(known):
+            raise not_understood(action, what, value)
+    if isinstance(action.interaction, Unknown):
+        raise not_understood(action, "question", action.interaction.type)
+
+
+def not_understood(action: Action, what: str, value: object) -> NotUnderstood:
+    return NotUnderstood(
+        f"The {what} of {action.id} is {value!r}, which this version of askonce does not understand. "
+        f"Upgrade it, or see {action.review_url}",
+        action,
+    )
 
 
 def require_same_content(action: Action, content_fingerprint: str) -> None:
@@ -25,6 +55,7 @@ def require_same_content(action: Action, content_fingerprint: str) -> None:
 
 def require_yes(action: Action, option_id: str | None = None) -> None:
     """A person answered the closed Action, and not with a no."""
+    require_understood(action)
     because = f": {action.resolution_reason}" if action.resolution_reason else "."
     if action.status != "resolved":
         ending = "expired" if action.status == "expired" else "was cancelled"
@@ -43,6 +74,7 @@ def require_yes(action: Action, option_id: str | None = None) -> None:
 
 def require_unspent(action: Action) -> None:
     """Nobody has acted on the approval."""
+    require_understood(action)
     if outcome := action.outcome:
         when = f"{outcome.created_at:%Y-%m-%d %H:%M} UTC"
         if outcome.status == "success":

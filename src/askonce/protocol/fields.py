@@ -47,8 +47,9 @@ _MILLISECOND = timedelta(milliseconds=1)
 class Input(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Something that a caller sends.
 
-    An unknown field is refused by name. Defaults are left out when it is encoded, so spelling one out
-    changes no fingerprint, and neither does a field that a later release adds.
+    The server refuses an unknown field by name; a client that gets the part back does not (see `tolerant`).
+    Defaults are left out when it is encoded, so spelling one out changes no fingerprint, and neither does a
+    field that a later release adds.
     """
 
 

@@ -15,6 +15,8 @@ KEY_SET_PATH = "/.well-known/actionbox-receipt-keys.json"
 
 
 class ReceiptHeader(Struct, kw_only=True):
+    """Read strictly, unlike the claims: `v` rises only when older verifiers must refuse the receipt."""
+
     alg: Literal["EdDSA"]
     typ: Literal["actionbox-decision-receipt"]
     kid: str
@@ -52,8 +54,7 @@ class Receipt(Struct, kw_only=True):
     resolution_method: Literal["approval_policy", "source", "expiry"] | UnsetType = UNSET
 
 
-class PublicKey(Struct, kw_only=True):
-    kty: Literal["OKP"] = "OKP"
+class PublicKey(Struct, kw_only=True, tag_field="kty", tag="OKP"):
     crv: Literal["Ed25519"] = "Ed25519"
     kid: str
     x: str

@@ -1,4 +1,4 @@
-"""What the Actions API returns inside `data`. Readers ignore fields that they do not know."""
+"""What the Actions API returns inside `data`. Clients read it with `tolerant`, so all of it may grow."""
 
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
@@ -25,6 +25,7 @@ EventType = Literal[
     "action.outcome_unknown",
     "action.outcome_recorded",
 ]
+VotingState = Literal["pending", "approved", "rejected", "overridden", "expired", "cancelled"]
 
 
 class Actor(Struct, frozen=True):
@@ -54,7 +55,7 @@ class Vote(Struct, kw_only=True):
 
 
 class ApprovalProgress(Struct, kw_only=True):
-    state: Literal["pending", "approved", "rejected", "overridden", "expired", "cancelled"]
+    state: VotingState
     required_approvals: int
     approval_count: int
     rejection_count: int
