@@ -19,6 +19,14 @@ export class Unavailable extends ApiError {
   }
 }
 
+/** Something answered, with the HTTP status in `details`, but not as an askonce server does. */
+export class Unreadable extends Unavailable {
+  constructor(message, idempotencyKey, status) {
+    super(message, idempotencyKey);
+    this.details = { status };
+  }
+}
+
 /** The answer, or the lack of one, does not clear the work. */
 export class DoNotRun extends AskonceError {
   constructor(message, action) {
@@ -31,3 +39,4 @@ export class Rejected extends DoNotRun {}
 export class Superseded extends DoNotRun {}
 export class NotAnswered extends DoNotRun {}
 export class StillOpen extends NotAnswered {}
+export class NotUnderstood extends DoNotRun {}

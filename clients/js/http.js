@@ -1,5 +1,5 @@
 // One call to the server, under the same key and retry rules as the Python SDK.
-import { ApiError, Unavailable } from "./errors.js";
+import { ApiError, Unavailable, Unreadable } from "./errors.js";
 
 const MAX_REQUEST_BYTES = 512 * 1024;
 
@@ -46,8 +46,12 @@ export async function call({ url, key, timeout, retry }, method, path, options =
     if (result.data) return result.data;
     signal?.throwIfAborted();
     if (result.refusal) throw new ApiError(result.refusal.message, result.refusal.code, result.refusal.details);
+    if (result.unreadable) {
+      const message = `${url} did not answer as an askonce server does (HTTP ${result.unreadable}).`;
+      throw new Unreadable(message, idempotencyKey, result.unreadable);
+    }
     const pause = backoff(retry, tries - 1) + (result.retryAfter ?? 0);
-    if (result.final || tries >= attempts || now() + pause > giveUpAt) {
+    if (tries >= attempts || now() + pause > giveUpAt) {
       throw new Unavailable(`No answer from ${url}: ${result.problem}`, idempotencyKey);
     }
     await sleep(pause, signal);
@@ -63,12 +67,13 @@ async function tryOnce(url, request) {
     return { problem: error.cause?.message || error.cause?.code || error.message };
   }
   const { data, error } = parse(text);
-  const problem = error?.message ?? `HTTP ${response.status}, not in askonce's form`;
   if (response.status === 429 || response.status >= 500) {
+    const problem = error?.message ?? `HTTP ${response.status}, not in askonce's form`;
     return { problem, retryAfter: retryAfter(response.headers.get("Retry-After") ?? "") };
   }
-  if (response.ok && data) return { data };
-  return error?.code ? { refusal: error } : { problem, final: true };
+  // An Action and an outcome, which are all that this client reads, both have these.
+  if (response.ok && typeof data?.id === "string" && typeof data.status === "string") return { data };
+  return error?.code ? { refusal: error } : { unreadable: response.status };
 }
 
 function parse(text) {

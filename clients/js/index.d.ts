@@ -94,6 +94,7 @@ export interface Outcome extends Required<OutcomeDetails> {
   created_at: string;
 }
 
+/** A later server may add fields, and values to any of these unions. */
 export interface Action {
   id: string;
   status: "open" | "resolved" | "cancelled" | "expired";
@@ -182,6 +183,7 @@ export class ApiError extends AskonceError {
 export class Unavailable extends ApiError {
   idempotencyKey?: string;
 }
+export class Unreadable extends Unavailable {}
 export class DoNotRun extends AskonceError {
   action: Action;
 }
@@ -189,3 +191,4 @@ export class Rejected extends DoNotRun {}
 export class Superseded extends DoNotRun {}
 export class NotAnswered extends DoNotRun {}
 export class StillOpen extends NotAnswered {}
+export class NotUnderstood extends DoNotRun {}

@@ -1,6 +1,7 @@
 // The methods are described in index.d.ts.
-import { ApiError, AskonceError, NotAnswered, Rejected, StillOpen, Superseded, Unavailable } from "./errors.js";
+import { ApiError, AskonceError, StillOpen, Superseded, Unavailable, Unreadable } from "./errors.js";
 import { DEFAULT_RETRY, backoff, call, now, sleep } from "./http.js";
+import { requireYes } from "./verdicts.js";
 
 export * from "./errors.js";
 
@@ -71,18 +72,18 @@ export class Client {
     const asked = await this.create(question, key, options);
     await onAsked?.(asked);
     const action = await this.wait(asked, options);
-    if (action.status !== "resolved" || action.resolved_by_type !== "user") {
-      throw new NotAnswered(`${action.id} is ${action.status}, with no person's answer.`, action);
-    }
-    if (!isGoAhead(action)) {
-      const because = action.resolution_reason ? `: ${action.resolution_reason}` : ".";
-      throw new Rejected(`Not approved by ${action.closed_by?.name ?? "the reviewer"}${because}`, action);
-    }
+    requireYes(action);
     return action;
   }
 
-  /** One answer from the server, however long it is away. With a pin, it answers when there is news. */
+  /**
+   * One answer from the server, however long it is away. With a pin, it answers when there is news.
+   *
+   * An answer that cannot be read is another matter. A success ends the wait at once. Any other is borne for
+   * `retry.maxSeconds`, since some gateways say 404 while the server behind them restarts.
+   */
   async #poll(id, pin, giveUpAt, signal) {
+    let lastAway = now();
     for (let failures = 0; ; failures++) {
       const heldSeconds = pin ? Math.ceil(Math.max(0, Math.min(POLL_SECONDS, giveUpAt - now()))) : 0;
       const query = pin ? `?${new URLSearchParams({ wait_seconds: heldSeconds, content_fingerprint: pin })}` : "";
@@ -92,20 +93,12 @@ export class Client {
         return await call(this.#endpoint, "GET", `/v1/source/actions/${id}${query}`, { heldSeconds, attempts, signal });
       } catch (error) {
         if (!(error instanceof Unavailable) || now() >= giveUpAt) throw error;
+        if (!(error instanceof Unreadable)) lastAway = now();
+        else if (error.details.status < 300 || now() >= lastAway + this.#endpoint.retry.maxSeconds) throw error;
         await sleep(Math.min(backoff(this.#endpoint.retry, failures), giveUpAt - now()), signal);
       }
     }
   }
-}
-
-/** Where one option is the approval, no other is. A plain choice has no wrong answer but a refusal. */
-function isGoAhead({ interaction, approval_policy: policy, response }) {
-  if (interaction.type === "boolean") return response.value === true;
-  if (interaction.type !== "single_choice") return true;
-  if (response.value === policy?.rejection_option_id) return false;
-  const approval = policy?.approval_option_id ?? "approve";
-  if (interaction.options.some((option) => option.id === approval)) return response.value === approval;
-  return !["reject", "no", "deny"].includes(response.value.toLowerCase());
 }
 
 function idOf(action) {

@@ -1,7 +1,11 @@
+import json
 import os
 import subprocess
 from collections import Counter, defaultdict
 
+import pytest
+
+from tests.support import later
 from tests.support.examples import ROOT, code_blocks
 from tests.support.lossy_proxy import Fault
 from tests.support.programs import require
@@ -25,6 +29,54 @@ def test_the_javascript_client(box, proxy):
     assert "# pass 8\n" in node("--test", "--test-reporter=tap", "test/client.test.js", **variables)
     assert set(Counter(action.title for action in box.actions()).values()) == {1}
     assert box.client.create("Once?", idempotency_key="clé-鍵").idempotent_replay
+
+
+@pytest.fixture
+def ask(box, proxy):
+    """Runs `ask` behind the proxy. Gives its answer, or the name of its error."""
+    script = """
+        import { Client } from "askonce";
+        const maxSeconds = Number(process.env.MAX_SECONDS);
+        const client = new Client({ retry: { firstPause: 0.005, maxPause: 0.02, maxSeconds } });
+        const asked = client.ask({ title: "Ship?" });
+        console.log(await asked.then((action) => action.response.value, (error) => error.name));
+    """
+    box.reviewer.approves()
+
+    def ask(max_seconds=0.3):
+        variables = {"ASKONCE_URL": proxy.url, "MAX_SECONDS": str(max_seconds)}
+        return node("--input-type=module", "--eval", script, **variables).strip()
+
+    return ask
+
+
+def test_a_later_servers_additions_are_passed_over(ask, proxy):
+    later.serve(proxy, later.ADDITIONS)
+    assert ask() == "approve"
+
+
+@pytest.mark.parametrize("changes", later.UNKNOWN_STATES.values(), ids=later.UNKNOWN_STATES)
+def test_an_unknown_state_is_no_approval(ask, proxy, changes):
+    later.serve(proxy, changes)
+    assert ask() == "NotUnderstood"
+
+
+@pytest.mark.parametrize(("status", "body"), later.UNREADABLE)
+def test_a_wait_ends_on_an_answer_that_it_cannot_read(ask, proxy, status, body):
+    later.answer_polls(proxy, status, body)
+    assert ask() == "Unreadable"
+
+
+@pytest.mark.parametrize(("status", "body", "times", "max_seconds"), later.PASSING)
+def test_a_wait_rides_out_a_restart(ask, proxy, status, body, times, max_seconds):
+    later.answer_polls(proxy, status, body, times)
+    assert ask(max_seconds) == "approve"
+
+
+def test_the_package_holds_every_module():
+    folder = ROOT / "clients/js"
+    packed = json.loads((folder / "package.json").read_text())["files"]
+    assert {path.name for path in folder.glob("*.js")} <= set(packed)
 
 
 def test_the_documented_example(box):
