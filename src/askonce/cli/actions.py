@@ -10,8 +10,7 @@ from askonce.cli.display import describe, history, table
 from askonce.client.clients import Client
 from askonce.client.errors import api_error
 from askonce.protocol.errors import Code
-from askonce.protocol.fields import Environment, Priority, Status
-from askonce.protocol.requests import ExecutionState, OutcomeStatus
+from askonce.protocol.fields import Environment, ExecutionState, OutcomeStatus, Priority, Status
 from askonce.protocol.responses import Action
 
 _PAGE_SIZE = 100

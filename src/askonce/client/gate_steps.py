@@ -25,8 +25,7 @@ from askonce.client.fields import GateFields, Json, as_question
 from askonce.client.flow import Flow
 from askonce.client.verdicts import require_attempt_over, require_unspent, require_yes
 from askonce.protocol.errors import Code
-from askonce.protocol.fields import MAX_KEY_TTL_SECONDS
-from askonce.protocol.requests import OutcomeStatus
+from askonce.protocol.fields import MAX_KEY_TTL_SECONDS, OutcomeStatus
 from askonce.protocol.responses import Action, Execution, Outcome
 
 _DEFAULT_EXPIRY_SECONDS = 7 * 24 * 3600

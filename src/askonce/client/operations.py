@@ -32,9 +32,8 @@ from askonce.client.retry import Retry
 from askonce.client.verdicts import not_understood, require_same_content, require_yes
 from askonce.protocol.approval import APPROVE
 from askonce.protocol.errors import Code
-from askonce.protocol.fields import Environment, Priority, Status
+from askonce.protocol.fields import Environment, ExecutionState, OutcomeStatus, Priority, Status
 from askonce.protocol.receipts import KEY_SET_PATH, KeySet
-from askonce.protocol.requests import ExecutionState, OutcomeStatus
 from askonce.protocol.responses import Action, Event, Execution, Health, Identity, Outcome, Page
 
 logger = logging.getLogger("askonce.client")

@@ -14,9 +14,8 @@ from askonce.client.errors import (
     Superseded,
 )
 from askonce.protocol.approval import approval_option_id, is_rejection, permits_execution
-from askonce.protocol.fields import ActorType, Status
+from askonce.protocol.fields import ActorType, ExecutionState, OutcomeStatus, Status
 from askonce.protocol.interactions import InteractionType, SingleChoice
-from askonce.protocol.requests import ExecutionState, OutcomeStatus
 from askonce.protocol.responses import Action, VotingState
 from askonce.protocol.tolerant import Unknown
 

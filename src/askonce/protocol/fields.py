@@ -39,6 +39,8 @@ Status = Literal["open", "resolved", "cancelled", "expired"]
 Priority = Literal["low", "normal", "high", "urgent"]
 Visibility = Literal["workspace", "restricted"]
 ActorType = Literal["user", "source", "system"]
+ExecutionState = Literal["running", "outcome_unknown", "finished"]
+OutcomeStatus = Literal["success", "failed"]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)

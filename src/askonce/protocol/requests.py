@@ -15,11 +15,13 @@ from askonce.protocol.fields import (
     Count,
     Description,
     Environment,
+    ExecutionState,
     Fingerprint,
     Input,
     JsonObject,
     Name,
     OptionalName,
+    OutcomeStatus,
     Priority,
     Prose,
     ShortText,
@@ -37,8 +39,6 @@ Seconds = Annotated[int, Meta(ge=1, le=MAX_DEADLINE_SECONDS)]
 People = Annotated[list[Name], Meta(max_length=MAX_REVIEWERS)]
 WorkerId = Annotated[str, Meta(min_length=1, max_length=255, description="A random token, shown to nobody.")]
 PageSize = Annotated[int, Meta(ge=1, le=100)]
-ExecutionState = Literal["running", "outcome_unknown", "finished"]
-OutcomeStatus = Literal["success", "failed"]
 
 
 class CreateAction(Input):

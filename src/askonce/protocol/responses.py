@@ -7,9 +7,17 @@ from msgspec import Struct
 
 from askonce.protocol.content import ApprovalPolicy, Gate, OnExpire
 from askonce.protocol.context import ContextBlock, DecisionContext
-from askonce.protocol.fields import ActorType, Environment, JsonObject, Priority, Status, Visibility
+from askonce.protocol.fields import (
+    ActorType,
+    Environment,
+    ExecutionState,
+    JsonObject,
+    OutcomeStatus,
+    Priority,
+    Status,
+    Visibility,
+)
 from askonce.protocol.interactions import Interaction, Option, Response
-from askonce.protocol.requests import ExecutionState, OutcomeStatus
 
 T = TypeVar("T")
 

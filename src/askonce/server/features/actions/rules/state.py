@@ -15,9 +15,8 @@ from msgspec.structs import replace
 from askonce.protocol.canonical import action_fingerprint
 from askonce.protocol.content import Content
 from askonce.protocol.errors import Code, Refusal
-from askonce.protocol.fields import Environment, JsonObject, Status, from_ms
+from askonce.protocol.fields import Environment, ExecutionState, JsonObject, Status, from_ms
 from askonce.protocol.interactions import Response
-from askonce.protocol.requests import ExecutionState
 from askonce.protocol.responses import Actor, Event, EventType, Outcome, Reviewer, Vote
 
 #: Stands in for the content where that is stored, or read, apart from the rest.
