@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from askonce.cli import main
 from askonce.server.core import idempotency_keys
-from askonce.server.features.actions.rules import deciding, execution, state
-from askonce.server.features.actions.store import actions, events
-from askonce.server.features.notifications import queueing as deliveries
+from askonce.server.features.actions.rules import asking, deciding, execution, state
+from askonce.server.features.actions.store import events
+from askonce.server.outbox import store as outbox
 from chaos import checker
 
 
@@ -32,17 +32,18 @@ def _loses_commits():
 
 
 def _miscounts():
-    save = actions.save
+    merge = asking.merge
 
-    def save_without_counting(tx, changes):
-        save(tx, [replace(change, after=replace(change.after, occurrence_count=1)) for change in changes])
+    def merge_without_counting(*arguments):
+        change = merge(*arguments)
+        return replace(change, after=replace(change.after, occurrence_count=1))
 
-    return patch.object(actions, "save", save_without_counting)
+    return patch.object(asking, "merge", merge_without_counting)
 
 
 def _drops_webhooks():
-    enqueue, turns = deliveries.enqueue, cycle([True, False])
-    return patch.object(deliveries, "enqueue", lambda commit: next(turns) and enqueue(commit))
+    add, turns = outbox.add, cycle([True, False])
+    return patch.object(outbox, "add", lambda commit, queued: queued and next(turns) and add(commit, queued))
 
 
 def _nothing(*arguments, **named):

@@ -14,7 +14,7 @@ from askonce.server.core.idempotency_keys import KeyRecord
 from askonce.server.core.ids import new_id
 from askonce.server.features.actions.rules import asking, deciding
 from askonce.server.features.actions.rules.views import action_view
-from askonce.server.features.actions.store import actions, events
+from askonce.server.features.actions.store import actions
 from tests.support.server import OPTIONS
 
 BATCH = 2000
@@ -44,7 +44,9 @@ def fill(askonce, sources, count):
                         opened.after, answer, person, asker.source.policy, list, at_ms + 9000
                     )
                 reply = msgspec.json.encode(action_view(opened.after, asker, askonce.server.url))
-                keys.append(KeyRecord(uuid.uuid4().hex, "0" * 40, now_ms + DAY_MS, 201, 0, reply))
+                keys.append(
+                    KeyRecord(uuid.uuid4().hex, "0" * 40, now_ms + DAY_MS, 201, opened.after.id, 0, 0, reply)
+                )
             database.transact(lambda tx, changes=changes, keys=keys: _save(tx, changes, keys))
         if database.sqlite_path is None:
             with closing(database.connect(writes=True)) as connection:
@@ -67,5 +69,4 @@ def _request(choices, number):
 
 def _save(tx, changes, keys):
     actions.save(tx, changes)
-    events.add(tx, changes)
     idempotency_keys.save(tx, keys)

@@ -24,9 +24,9 @@ import uvloop
 from askonce.protocol.admin import AddSource, NewSource
 from askonce.protocol.requests import CreateAction, Resolve
 from askonce.protocol.responses import Action
+from askonce.server.app import open_service
 from askonce.server.core.callers import OPERATOR, SOURCES
 from askonce.server.core.context import Context
-from askonce.server.core.service import Service
 from askonce.server.core.settings import Settings
 from askonce.server.features.actions.operations import actions
 from askonce.server.features.sources import operations as sources
@@ -105,7 +105,7 @@ def _compare(database_url: str, *, count: int, rounds: int) -> None:
 
 
 async def _queue(environ: dict[str, str], url: str, count: int) -> None:
-    with closing(Service(Settings.load(environ))) as service:
+    with closing(open_service(Settings.load(environ))) as service:
         added = await sources.add(Context(service, OPERATOR), AddSource(f"bench-{os.urandom(6).hex()}"))
         context = Context(service, await service.authenticate(added.read(NewSource).live_key, SOURCES))
 

@@ -11,13 +11,11 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from askonce.server.core.runtime import Runtime
-from askonce.server.core.settings import SetupError
-from askonce.server.http.monitoring import metrics
+from askonce.server.embedded import EmbeddedServer
 from chaos.network import nginx
-from tests.ops.support import log_entries
+from tests.ops.support import METRICS_TOKEN, log_entries
 from tests.support.programs import eventually, free_port, require
-from tests.support.server import ServerProcess
+from tests.support.server import Caller, ServerProcess
 
 ROOT = Path(__file__).parents[2]
 SETTING = r"ASKONCE_[A-Z_]*[A-Z]\b"
@@ -33,7 +31,7 @@ def test_the_table_of_settings_has_exactly_those_that_the_server_reads():
     package = ROOT / "src" / "askonce"
     files = [*(package / "server").rglob("*.py"), *(package / "cli" / "admin").glob("*.py")]
     read = {name for file in files for name in re.findall(SETTING, file.read_text())} - CLIENT_SETTINGS
-    assert first_column("deployment.md", SETTING) == read | set(Runtime.__struct_encode_fields__)
+    assert first_column("deployment.md", SETTING) == read
 
 
 def test_the_deployment_files_name_only_real_settings():
@@ -49,31 +47,10 @@ def test_a_service_puts_no_secret_in_its_log(name, tmp_path):
     assert not re.search("ask_|whsec_|/setup/", server.log.read_text())
 
 
-def test_every_metric_is_documented():
-    text = metrics.Metrics(dict, None).exposition(dict.fromkeys(metrics._MEANINGS, 0)).decode()
+def test_every_metric_is_documented(tmp_path):
+    with EmbeddedServer(tmp_path, {"ASKONCE_METRICS_TOKEN": METRICS_TOKEN}) as server:
+        text = Caller(server.url, METRICS_TOKEN).get("/metrics").text
     assert first_column("operations.md", r"askonce_\w+") == set(re.findall(r"# TYPE (\w+)", text))
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("ASKONCE_LOG_LEVEL", "loud"),
-        ("ASKONCE_LOG_FORMAT", "xml"),
-        ("ASKONCE_MAX_CONNECTIONS", "many"),
-        ("ASKONCE_METRICS_TOKEN", "short"),
-        ("ASKONCE_TRUSTED_PROXIES", "*"),
-    ],
-)
-def test_a_bad_setting_is_refused_by_name(name, value):
-    with pytest.raises(SetupError, match=f"^{name} must be"):
-        Runtime.parse({name: value})
-
-
-def test_settings_are_read_as_people_type_them():
-    runtime = Runtime.parse(
-        {"ASKONCE_LOG_LEVEL": "WARNING", "ASKONCE_TRUSTED_PROXIES": "10.0.0.5, 172.16.0.1/12,"}
-    )
-    assert (runtime.log_level, runtime.proxy_networks()) == ("warning", ["10.0.0.5/32", "172.16.0.0/12"])
 
 
 def test_systemd_accepts_the_unit(tmp_path):

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 from askonce.db.sqlite import SQLiteConnection
-from askonce.server.core import timers
 from askonce.server.embedded import EmbeddedServer
+from askonce.server.features.actions.operations import reading
 from tests.ops.support import METRICS_TOKEN, log_entries, metric, poll, rest_of
 from tests.support.programs import eventually
 from tests.support.server import data, http, new_source, refusal
@@ -42,7 +42,7 @@ def test_a_full_disk(prepare, tmp_path):
 
 def test_a_lost_signal(tmp_path, monkeypatch):
     monkeypatch.setattr(SQLiteConnection, "notify", lambda *_: None)
-    monkeypatch.setattr(timers, "_SLOW_POLL_SECONDS", 0.1)
+    monkeypatch.setattr(reading, "_SLOW_POLL_SECONDS", 0.1)
     with ThreadPoolExecutor() as pool, EmbeddedServer(tmp_path) as one, EmbeddedServer(tmp_path) as other:
         action = (source := new_source(one)).ask()
         waiting = pool.submit(source.read, action, wait_seconds=30)

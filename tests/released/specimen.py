@@ -79,6 +79,7 @@ def _ask(source, admin, reviewer):
     source.ask(interaction={"type": "text", "label": "Why?"}, priority="urgent", expires_in=7 * DAY)
     source.ask(visibility="restricted", reviewer_emails=[admin.email], requested_by=reviewer.email)
     source.ask(title="Expired", expires_in=1)
+    source.ask(title="Large", description="A long plan. " * 1000, key="large")
     data(source.act(source.ask(title="Closed by its Source"), "resolve"))
     for percent in (90, 95, 95):
         context = [{"type": "logs", "content": f"/var is {percent}% full"}]

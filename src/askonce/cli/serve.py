@@ -27,23 +27,15 @@ def serve(host: str, port: int, workers: int, no_welcome: bool) -> None:
     """
     # Imported here so that `askonce --help` does not load the server.
     from askonce.server import process
-    from askonce.server.core import moved
-    from askonce.server.core.runtime import Runtime
-    from askonce.server.core.service import Service
+    from askonce.server.app import open_service, require_fit_to_serve
     from askonce.server.core.settings import Settings, SetupError
-    from askonce.server.features.accounts import oidc
     from askonce.server.features.sources.welcome import welcome
-    from askonce.server.outbox.addresses import guard_of
 
     try:
         listener, address = process.listen(host, port)
         settings = Settings.load(listening_at=address)
-        Runtime.parse(settings.variables)
-        guard_of(settings)
-        oidc.check(settings)
-        with closing(Service(settings)) as service:
-            if service.database.read(moved.is_sealed):
-                raise SetupError(moved.NOTICE)
+        with closing(open_service(settings)) as service:
+            require_fit_to_serve(service)
             greeting = "" if no_welcome else asyncio.run(welcome(service))
     except SetupError as error:
         raise click.ClickException(str(error)) from error

@@ -1,124 +1,131 @@
-"""The ASGI application: the API, the pages and the workers around one `Service`."""
+"""The features, and the ASGI application that they make together."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
-import msgspec
-from starlette.responses import Response
-from starlette.routing import Match, Route, Router
+from starlette import routing
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from askonce.protocol.errors import Code, Refusal
-from askonce.server.core import purging as purge
-from askonce.server.core import timers
-from askonce.server.core.runtime import Runtime
+from askonce.server.core import moved, retention, timers
 from askonce.server.core.service import Service
-from askonce.server.core.workers import keep_running
-from askonce.server.features.mcp.endpoint import McpEndpoint
-from askonce.server.http import openapi
-from askonce.server.http.endpoint import Endpoint, send_json, send_refusal
+from askonce.server.core.settings import Settings, SetupError
+from askonce.server.core.workers import Step, keep_running
+from askonce.server.feature import Feature
+from askonce.server.features import (
+    accounts,
+    actions,
+    alerts,
+    audit,
+    inbox,
+    mcp,
+    notifications,
+    receipts,
+    sources,
+    webhooks,
+)
+from askonce.server.http import openapi, status
+from askonce.server.http.endpoint import Endpoint
 from askonce.server.http.monitoring.logs import Log
 from askonce.server.http.monitoring.scrape import ScrapeEndpoint
 from askonce.server.http.monitoring.traffic import Traffic
-from askonce.server.http.pages import mounts
-from askonce.server.http.table import ROUTES
-from askonce.server.outbox import courier as outbox
+from askonce.server.http.pages import templating
+from askonce.server.http.pages.endpoint import LOST, PageEndpoint
+from askonce.server.http.pages.request import Site
+from askonce.server.http.route import Route
+from askonce.server.http.router import Mount, Router
+from askonce.server.outbox import courier
+from askonce.server.outbox import store as outbox
+
+#: Each may use, and react to, those before it.
+FEATURES = (
+    accounts.FEATURE,
+    receipts.FEATURE,
+    actions.FEATURE,
+    sources.FEATURE,
+    inbox.FEATURE,
+    webhooks.FEATURE,
+    notifications.FEATURE,
+    audit.FEATURE,
+    alerts.FEATURE,
+    mcp.FEATURE,
+)
 
 _WORKER_GRACE_SECONDS = 5
-_SHARE_METRICS_SECONDS = 1.0
 
 
-def create_app(service: Service, log: Log | None = None, metrics_folder: Path | None = None) -> ASGIApp:
+def open_service(settings: Settings, features: Sequence[Feature] = FEATURES) -> Service:
+    return Service(settings, [outbox.HOOKS, *features])
+
+
+def require_fit_to_serve(service: Service) -> None:
+    for feature in FEATURES:
+        if feature.check:
+            feature.check(service.settings)
+    if service.database.read(moved.is_sealed):
+        raise SetupError(moved.NOTICE)
+
+
+def routes_of(features: Sequence[Feature]) -> list[Route]:
+    return [*(route for feature in features for route in feature.routes), *status.ROUTES]
+
+
+def create_app(
+    service: Service, features: Sequence[Feature], log: Log | None = None, metrics_folder: Path | None = None
+) -> ASGIApp:
     """The application closes the service when it shuts down. Workers on one port share a `metrics_folder`."""
-    runtime = Runtime.parse(service.settings.variables)
-    traffic = Traffic(service, runtime.max_connections, log, metrics_folder)
-    mcp = McpEndpoint(service)
-
-    async def share_metrics(service: Service) -> float:
-        traffic.metrics.share()
-        return _SHARE_METRICS_SECONDS
+    traffic = Traffic(service, log, metrics_folder)
+    router = _router(service, features, traffic)
+    steps: list[Step] = [
+        timers.catch_up,
+        retention.purge,
+        *(step for one in features for step in one.workers),
+    ]
+    if days := service.settings.retention_days:
+        steps.append(partial(retention.apply_retention, days=days))
+    if metrics_folder:
+        steps.append(traffic.share_metrics)
 
     @asynccontextmanager
     async def lifespan(app: object) -> AsyncIterator[None]:
         service.signals.start()
-        jobs = [
-            keep_running(timers.catch_up, service),
-            keep_running(timers.wake_the_forgotten, service),
-            keep_running(purge.purge, service),
-            outbox.run(service),
-        ]
-        if runtime.retention_days:
-            jobs.append(keep_running(partial(purge.apply_retention, days=runtime.retention_days), service))
-        if metrics_folder:
-            jobs.append(keep_running(share_metrics, service))
+        sending = courier.run(service, [channel for one in features for channel in one.channels])
+        jobs = [sending, *(keep_running(step, service) for step in steps)]
         workers = [asyncio.create_task(job) for job in jobs]
-        mcp_task = asyncio.create_task(mcp.run())
         try:
             yield
         finally:
-            mcp_task.cancel()
             service.signals.drain()
             _, unfinished = await asyncio.wait(workers, timeout=_WORKER_GRACE_SECONDS)
             for worker in unfinished:
                 worker.cancel()
-            await asyncio.gather(*workers, mcp_task, return_exceptions=True)
+            await asyncio.gather(*workers, return_exceptions=True)
             service.close()
             traffic.metrics.share()
             if log:
                 log.close()
 
-    routes = [
-        *(Route(route.path, Endpoint(route, service), methods=[route.method]) for route in ROUTES),
-        Route("/openapi.json", lambda request: Response(_openapi_json(), media_type="application/json")),
-        Route("/mcp", mcp, methods=["POST"]),
-        Route("/metrics", ScrapeEndpoint(service, traffic.metrics, runtime.metrics_token), methods=["GET"]),
-        *mounts.routes(service),
-    ]
-    router = Router(routes, lifespan=lifespan)
-    fixed = {
-        (method, route.path): route
-        for route in reversed(routes)
-        if isinstance(route, Route) and not route.param_convertors
-        for method in route.methods or ()
-    }
-
-    def dispatch(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        scope["router"] = router
-        scope["path"] = "/" + scope["path"].strip("/")  # Not a redirect, which clients would not follow.
-        if route := fixed.get((scope["method"], scope["path"])):
-            scope.update(path_params={}, route=route)
-            return route.app(scope, receive, send)
-        return _search(router, scope, receive, send)
-
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await traffic.serve(dispatch, scope, receive, send)
+            await traffic.serve(router, scope, receive, send)
         else:
-            await router(scope, receive, send)
+            await routing.Router(lifespan=lifespan)(scope, receive, send)
 
     return app
 
 
-def _search(router: Router, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-    """Serve the first route whose pattern matches, or refuse in JSON."""
-    allowed: set[str] = set()
-    for route in router.routes:
-        match, found = route.matches(scope)
-        if match is Match.FULL:
-            scope.update(found, route=route)
-            return route.handle(scope, receive, send)
-        if match is Match.PARTIAL:
-            allowed |= getattr(route, "methods", set())
-    if not allowed:
-        return send_refusal(send, Refusal(Code.NOT_FOUND, "There is no such route; see /openapi.json."))
-    methods = ", ".join(sorted(allowed))
-    refusal = Refusal(Code.METHOD_NOT_ALLOWED, f"This route takes {methods}.")
-    return send_json(send, 405, msgspec.json.encode(refusal.body()), [(b"allow", methods.encode())])
-
-
-@cache
-def _openapi_json() -> bytes:
-    return msgspec.json.encode(openapi.document(ROUTES))
+def _router(service: Service, features: Sequence[Feature], traffic: Traffic) -> Router:
+    routes = routes_of(features)
+    templates, static = templating.load(tuple(feature.folder for feature in features if feature.folder))
+    site = Site([page for feature in features for page in feature.pages], templates)
+    mounts = [
+        *(Mount(route.method, route.path, Endpoint(route, service)) for route in routes),
+        *(Mount(*at, partial(serve, service)) for one in features for at, serve in one.endpoints.items()),
+        *(Mount(page.method, page.path, PageEndpoint(page, service, site)) for page in site.pages),
+        Mount("GET", "/openapi.json", openapi.endpoint(routes)),
+        Mount("GET", "/metrics", ScrapeEndpoint(service, traffic.metrics)),
+        Mount("GET", "/static/{name}", routing.request_response(static.serve)),
+    ]
+    return Router(mounts, lost=Mount(LOST.method, LOST.path, PageEndpoint(LOST, service, site)))

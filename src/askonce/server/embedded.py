@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -11,14 +11,15 @@ import uvicorn
 
 from askonce.protocol.admin import AddSource, AddUser, NewSource, NewUser
 from askonce.protocol.sources import SourcePolicy
-from askonce.server.app import create_app
+from askonce.server.app import FEATURES, create_app, open_service
 from askonce.server.core import timers
 from askonce.server.core.callers import OPERATOR
 from askonce.server.core.context import Context
-from askonce.server.core.service import Service
 from askonce.server.core.settings import Settings, SetupError
+from askonce.server.feature import Feature
 from askonce.server.features.accounts.operations import people
 from askonce.server.features.sources import operations as sources
+from askonce.server.http.connections import server_config
 
 T = TypeVar("T")
 
@@ -26,17 +27,19 @@ T = TypeVar("T")
 class EmbeddedServer:
     """Use as a context manager. `variables` are `ASKONCE_…` settings; the process's own are not read."""
 
-    def __init__(self, data: Path, variables: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, data: Path, variables: Mapping[str, str] | None = None, features: Sequence[Feature] = FEATURES
+    ) -> None:
         self._socket = socket.create_server(("127.0.0.1", 0))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
         try:
             environ = {"ASKONCE_DATA": str(data), **(variables or {})}
-            self.service = Service(Settings.load(environ, listening_at=self.url))
+            self.service = open_service(Settings.load(environ, listening_at=self.url), features)
         except BaseException:
             self._socket.close()
             raise
-        config = uvicorn.Config(create_app(self.service), log_config=None, access_log=False, ws="none")
+        config = server_config(create_app(self.service, features), self.service.settings)
         self._server = uvicorn.Server(config)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._serve, name="askonce-embedded", daemon=True)

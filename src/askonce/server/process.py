@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,17 +22,12 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from askonce.db import UnavailableError
-from askonce.server.app import create_app
-from askonce.server.core.runtime import Runtime
-from askonce.server.core.service import Service
+from askonce.server.app import FEATURES, create_app, open_service
 from askonce.server.core.settings import Settings, SetupError
-from askonce.server.http.connections import BoundedProtocol
+from askonce.server.http.connections import server_config
 from askonce.server.http.monitoring import logs
 
 _BACKLOG = 4096
-_SHUTDOWN_SECONDS = 15
-# Longer than a reverse proxy's usual 60 s, so that it never reuses a connection just as we close it.
-_KEEP_ALIVE_SECONDS = 75
 _HUNG_WORKER_SECONDS = 30  # Starting takes a good part of this on a loaded machine.
 _OTHER_FILES = 512  # The database, outgoing deliveries, and connections accepted only to be refused.
 
@@ -52,25 +48,14 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
 
 def serve(listener: socket.socket, settings: Settings, workers: int) -> None:
     """Run until SIGTERM or SIGINT, then finish what is in hand and return."""
-    runtime = Runtime.parse(settings.variables)
-    # Worker processes read their settings afresh.
-    os.environ["ASKONCE_PUBLIC_URL"] = settings.public_url
-    os.environ["ASKONCE_MAX_CONNECTIONS"] = str(_room_for(runtime.max_connections))
+    settings = replace(settings, max_connections=_room_for(settings.max_connections))
     with TemporaryDirectory(prefix="askonce-metrics-") if workers > 1 else nullcontext() as shared_folder:
-        config = uvicorn.Config(
-            partial(_worker_app, Path(shared_folder) if shared_folder else None),
+        config = server_config(
+            partial(_worker_app, settings, Path(shared_folder) if shared_folder else None),
+            settings,
             factory=True,
             workers=workers,
-            http=BoundedProtocol,
-            lifespan="on",
-            ws="none",
-            log_config=None,
-            access_log=False,  # It would show the secrets in one-time links.
-            server_header=False,
-            forwarded_allow_ips=runtime.proxy_networks(),
             backlog=_BACKLOG,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             timeout_worker_healthcheck=_HUNG_WORKER_SECONDS,
         )
         if workers == 1:
@@ -78,7 +63,7 @@ def serve(listener: socket.socket, settings: Settings, workers: int) -> None:
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
             uvicorn.Server(config).run(sockets=[listener])
             return
-        logs.start(runtime)
+        logs.start(settings)
         supervisor = _Supervisor(config, sockets=[listener])
         supervisor.run()
         if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
@@ -93,19 +78,16 @@ class _Supervisor(Multiprocess):
         super().terminate_all()
 
 
-def _worker_app(shared_folder: Path | None) -> ASGIApp:
-    settings = Settings.load()
-    runtime = Runtime.parse(settings.variables)
-    output = logs.start(runtime)
+def _worker_app(settings: Settings, shared_folder: Path | None) -> ASGIApp:
+    output = logs.start(settings)
     try:
-        service = Service(settings)
+        service = open_service(settings)
     except SetupError as error:
         log.error("%s", error)
         output.close()
         # The supervisor replaces a worker that found the database away, and stops for any other reason.
         sys.exit(1 if isinstance(error.__cause__, UnavailableError) else STARTUP_FAILURE)
-    BoundedProtocol.max_connections = runtime.max_connections
-    app = create_app(service, output, shared_folder)
+    app = create_app(service, FEATURES, output, shared_folder)
     # uvicorn waits for requests to end before it tells the application, and held polls would not end.
     _also_on_exit_signal(service.signals.drain)
     if supervisor := multiprocessing.parent_process():

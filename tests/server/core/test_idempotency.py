@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from askonce.server.core.purging import purge
+from askonce.server.core.retention import purge
 from tests.support.server import OPTIONS, binding, data, message, new_source, refusal
 
 DAY = 24 * 3600

@@ -1,8 +1,4 @@
-import pytest
-
-from askonce.server.core.purging import apply_retention
-from askonce.server.core.runtime import Runtime
-from askonce.server.core.settings import SetupError
+from askonce.server.core.retention import apply_retention
 from askonce.server.maintenance import catalog
 from tests.ops.support import opened
 from tests.released.record import GATE
@@ -68,7 +64,7 @@ def test_a_server_with_a_period_deletes_an_action_with_all_of_its_rows(database_
         source = new_source(server)
         for number in range(260):  # More events than one step deletes, and more Actions than one page.
             action = source.ask(dedupe_key="hot", title=f"Reading {number // 100}")
-        for closing in [action, *(source.ask() for _ in range(60))]:
+        for closing in [action, *(source.ask(requested_by="carol") for _ in range(60))]:
             data(source.act(closing, "cancel"))
         kept = source.ask(title="open")
         in_two_days = server.service.database.read(lambda db: db.now_ms()) + 2 * DAY * 1000
@@ -78,13 +74,3 @@ def test_a_server_with_a_period_deletes_an_action_with_all_of_its_rows(database_
         tables = [table.name for table in catalog.tables() if "action_id" in table.columns.types]
         sql = " UNION ".join(f"SELECT action_id FROM {table}" for table in tables)
         assert server.service.database.read(lambda db: db.execute(sql)) == [(kept["id"],)]
-
-
-def test_there_is_no_period_unless_one_is_set():
-    assert Runtime.parse({}).retention_days is None
-
-
-@pytest.mark.parametrize("days", ["0", "-1", "30d", "0.5"])
-def test_a_period_is_whole_days(days):
-    with pytest.raises(SetupError, match="ASKONCE_RETENTION_DAYS must be a whole number of days"):
-        Runtime.parse({"ASKONCE_RETENTION_DAYS": days})

@@ -3,15 +3,15 @@
 import pytest
 
 from askonce.db import Database
+from askonce.server.app import open_service
 from askonce.server.core import schema
-from askonce.server.core.service import Service
 from askonce.server.core.settings import Settings, SetupError
 
 
 @pytest.fixture
 def open_with(tmp_path, database_url):
     base = {"ASKONCE_DATA": str(tmp_path / "data"), "ASKONCE_DATABASE_URL": database_url}
-    return lambda **variables: Service(Settings.load(base | variables)).close()
+    return lambda **variables: open_service(Settings.load(base | variables)).close()
 
 
 def test_a_newer_schema_is_not_opened(open_with, database_url):
@@ -44,6 +44,12 @@ def test_another_secret_key_is_refused(open_with, tmp_path):
     ("name", "value", "cause"),
     [
         ("ASKONCE_SECRET_KEY", "short", "at least 32"),
+        ("ASKONCE_LOG_LEVEL", "loud", "^ASKONCE_LOG_LEVEL must be"),
+        ("ASKONCE_LOG_FORMAT", "xml", "^ASKONCE_LOG_FORMAT must be"),
+        ("ASKONCE_MAX_CONNECTIONS", "many", "^ASKONCE_MAX_CONNECTIONS must be"),
+        ("ASKONCE_METRICS_TOKEN", "hush", "^ASKONCE_METRICS_TOKEN must be"),
+        ("ASKONCE_TRUSTED_PROXIES", "*", "^ASKONCE_TRUSTED_PROXIES must be"),
+        *(("ASKONCE_RETENTION_DAYS", days, "a whole number of days") for days in ("0", "-1", "30d", "0.5")),
         ("ASKONCE_PUBLIC_URL", "ask.example.com", "ASKONCE_PUBLIC_URL"),
         ("ASKONCE_PUBLIC_URL", "https://example.com/ask", "no path"),
         ("ASKONCE_DATABASE_URL", "mysql://user:hush@host/db", "postgresql://"),
@@ -54,7 +60,7 @@ def test_another_secret_key_is_refused(open_with, tmp_path):
 )
 def test_a_bad_setting_is_named_without_its_secret(tmp_path, name, value, cause):
     with pytest.raises(SetupError, match=cause) as refused:
-        Service(Settings.load({"ASKONCE_DATA": str(tmp_path), name: value}))
+        open_service(Settings.load({"ASKONCE_DATA": str(tmp_path), name: value}))
     assert "hush" not in str(refused.value)
 
 
@@ -63,3 +69,10 @@ def test_the_public_url_is_read_as_people_write_it(tmp_path):
         {"ASKONCE_DATA": str(tmp_path), "ASKONCE_PUBLIC_URL": "HTTPS://Ask.Example.com:443/\n"}
     )
     assert settings.public_url == "https://ask.example.com"
+
+
+def test_settings_are_read_as_people_type_them(tmp_path):
+    typed = {"ASKONCE_LOG_LEVEL": "WARNING", "ASKONCE_TRUSTED_PROXIES": "10.0.0.5, 172.16.0.1/12,"}
+    settings = Settings.load({"ASKONCE_DATA": str(tmp_path), **typed})
+    assert (settings.log_level, settings.trusted_proxies) == ("warning", ["10.0.0.5/32", "172.16.0.0/12"])
+    assert settings.retention_days is None

@@ -150,3 +150,8 @@ def test_any_subject_is_stored_verbatim(server):
         assert json.dumps(source.read(source.ask(subject=subject))["subject"]) == json.dumps(subject)
 
     check()
+
+
+def test_the_embedded_server_has_the_limits_of_a_real_one(source):
+    answer = source.request("GET", "/v1/whoami", headers={"X-Large": "x" * 40_000})
+    assert refusal(answer) == (431, "PAYLOAD_TOO_LARGE")

@@ -16,9 +16,9 @@ from hypothesis import Phase, settings
 from schemathesis.specs.openapi import checks
 
 from askonce.server.http import openapi
-from askonce.server.http.table import ROUTES
 from tests.ops.support import opened
 from tests.support.server import binding, data, new_person, new_source, unique
+from tests.support.tables import ROUTES
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
 CHECKS = [

@@ -9,10 +9,10 @@ from askonce.db import UnavailableError
 from askonce.server.core.callers import ADMINS, EVERYONE, PEOPLE
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.http.pages.request import local_path
-from askonce.server.http.pages.table import PAGES
 from tests.server.features.inbox.samples import path_of
 from tests.support.pages import Visitor, end_sessions, hidden_fields, text_of
 from tests.support.server import new_person
+from tests.support.tables import PAGES
 
 SIGNED_IN = [page for page in PAGES if not page.is_public]
 FORMS = [page for page in PAGES if page.method == "POST"]

@@ -1,19 +1,41 @@
 """The OpenAPI document and the API page say what the server does."""
 
+import re
 from pathlib import Path
 
 from askonce.protocol.errors import Code
 from askonce.protocol.requests import CreateAction
-from askonce.server.http.table import ROUTES
 from tests.support.server import http
 
-PAGE = (Path(__file__).parents[3] / "docs" / "api.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
+PAGE = (DOCS / "api.md").read_text()
 
 
-def test_the_openapi_document_has_every_route_with_its_types_and_headers(server):
+def test_the_document_and_the_server_agree_on_each_route_of_the_manual(server):
+    described = {name for name, _ in operations(server)}
+    manual = "".join(page.read_text() for page in DOCS.glob("*.md") if page.name != "architecture.md")
+    named = set(re.findall(r"`([A-Z]+ /v1/[\w/{}-]+)", re.sub(r"{\w+}", "{}", manual)))
+    assert len(named) > 25
+    assert named <= described
+
+    for name, operation in operations(server):
+        method, path = name.replace("{}", "unknown").split()
+        answer = http().request(method, server.url + path)
+        assert answer.status_code == (401 if "security" in operation else 200), name
+
+
+def operations(server):
+    paths = http().get(f"{server.url}/openapi.json").json()["paths"]
+    return [
+        (f"{method.upper()} {re.sub(r'{.*?}', '{}', path)}", operation)
+        for path, methods in paths.items()
+        for method, operation in methods.items()
+    ]
+
+
+def test_the_document_has_the_limits_and_the_headers(server):
     document = http().get(f"{server.url}/openapi.json").json()
-    described = {(method.upper(), path) for path, methods in document["paths"].items() for method in methods}
-    assert (document["openapi"], described) == ("3.1.0", {(route.method, route.path) for route in ROUTES})
+    assert document["openapi"] == "3.1.0"
     assert document["components"]["schemas"]["CreateAction"]["properties"]["title"]["maxLength"] == 500
 
     def parameters(path):

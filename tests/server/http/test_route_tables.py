@@ -9,11 +9,10 @@ from fnmatch import fnmatch
 import pytest
 
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.http.pages.table import PAGES
-from askonce.server.http.table import ROUTES
 from tests.support.accounts import PASSWORD, update_user, write
 from tests.support.pages import Visitor, hidden_fields, new_session
 from tests.support.server import data, http, new_person, new_source, unique
+from tests.support.tables import PAGES, ROUTES
 
 KEYS, PEOPLE, ADMIN, ANYONE = {"live", "test"}, {"reviewer", "admin"}, {"admin"}, None
 

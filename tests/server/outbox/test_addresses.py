@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from askonce.server.core.settings import SetupError
-from askonce.server.outbox.addresses import is_public, known_addresses, parse_callback, parse_guard
+from askonce.server.core.settings import Settings, SetupError
+from askonce.server.outbox.addresses import is_public, known_addresses, parse_callback, permits
 
 NOT_PUBLIC = """
     0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 100.100.100.200 127.0.0.1 127.9.9.9 168.63.129.16 169.254.169.254
@@ -52,20 +52,24 @@ def test_a_host_that_no_resolver_takes_is_refused(host):
         parse_callback(f"http://{host}/")
 
 
-def test_the_setting_adds_hosts_and_networks():
-    guard = parse_guard(" Hooks.Internal. , 10.2.3.4/16,[::1],\n")
-    assert guard.permits("hooks.internal", ip_address("192.168.0.1"))
-    assert guard.permits("other", ip_address("10.2.0.9"))
-    assert guard.permits("other", ip_address("::ffff:10.2.0.9"))
-    assert guard.permits("other", ip_address("::1"))
-    assert not guard.permits("other", ip_address("10.3.0.9"))
-    assert not guard.permits("evil.hooks.internal", ip_address("192.168.0.1"))
+def allow(folder, setting):
+    return Settings.load({"ASKONCE_DATA": str(folder), "ASKONCE_CALLBACK_ALLOW": setting}).callback_allow
+
+
+def test_the_setting_adds_hosts_and_networks(tmp_path):
+    allowed = allow(tmp_path, " Hooks.Internal. , 10.2.3.4/16,[::1],\n")
+    assert permits(allowed, "hooks.internal", ip_address("192.168.0.1"))
+    assert permits(allowed, "other", ip_address("10.2.0.9"))
+    assert permits(allowed, "other", ip_address("::ffff:10.2.0.9"))
+    assert permits(allowed, "other", ip_address("::1"))
+    assert not permits(allowed, "other", ip_address("10.3.0.9"))
+    assert not permits(allowed, "evil.hooks.internal", ip_address("192.168.0.1"))
 
 
 @pytest.mark.parametrize("entry", ["http://hooks", "hooks:8080", "10.0.0.0/33", "10.0.0", "*", "10.0.0.256"])
-def test_a_malformed_setting_is_named(entry):
+def test_a_malformed_setting_is_named(entry, tmp_path):
     with pytest.raises(SetupError, match="ASKONCE_CALLBACK_ALLOW") as raised:
-        parse_guard(f"localhost,{entry}")
+        allow(tmp_path, f"localhost,{entry}")
     assert entry in str(raised.value)
 
 

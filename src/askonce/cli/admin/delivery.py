@@ -18,8 +18,8 @@ from askonce.protocol.notifications import (
 from askonce.server.core.callers import Caller
 from askonce.server.core.context import Context
 from askonce.server.features.notifications.operations import deliveries, destinations
+from askonce.server.features.notifications.sending import CHANNELS, lane_for_tests
 from askonce.server.outbox.courier import LEASE_SECONDS, Courier
-from askonce.server.outbox.store import TEST_LANE
 
 _destination_argument = click.argument("destination_id")
 
@@ -136,7 +136,7 @@ def resend_delivery(delivery_id: str, as_json: bool) -> None:
 async def _send_test(context: Context[Caller], destination_id: str) -> Delivery:
     """No server may be running, so serve the test's lane here. If one takes the test first, wait for it."""
     queued = (await destinations.send_test(context, destination_id)).read(Delivery)
-    courier = Courier(context.service, only=TEST_LANE + destination_id)
+    courier = Courier(context.service, CHANNELS, only=lane_for_tests(destination_id))
     await courier.round()
     await courier.stop(LEASE_SECONDS)
     return await deliveries.get(context, queued.id, DeliveryWait(LEASE_SECONDS))

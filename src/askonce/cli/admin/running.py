@@ -13,9 +13,9 @@ from askonce.db import DatabaseError
 from askonce.protocol.decoding import convert, require_storable
 from askonce.protocol.errors import Refusal
 from askonce.protocol.text import defuse
+from askonce.server.app import open_service
 from askonce.server.core.callers import OPERATOR
 from askonce.server.core.context import Context
-from askonce.server.core.service import Service
 from askonce.server.core.settings import DATABASE_FILE, Settings, SetupError, data_folder
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ def operate(operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         for argument in arguments:
             if isinstance(argument, str):
                 require_storable("argument", argument)
-        with closing(Service(_load_settings())) as service:
+        with closing(open_service(_load_settings())) as service:
             return await operation(Context(service, OPERATOR), *arguments)
 
     try:

@@ -93,3 +93,8 @@ def require_role(caller: Caller | None, roles: frozenset[Role]) -> Caller:
     if caller.role is Role.NOBODY:
         raise Refusal(Code.UNAUTHORIZED, f"Send {wanted} in the header `Authorization: Bearer …`.")
     raise Refusal(Code.FORBIDDEN, f"This needs {wanted}, not {caller.role}.")
+
+
+def normal_name(name: str) -> str:
+    """An email address or user id as it is stored."""
+    return name.strip().lower()

@@ -1,98 +1,166 @@
-"""One transaction's view of the world: what it has loaded, and the changes that it will write."""
+"""One commit in the making: the records that it has locked, and the changes to them that it will save.
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+A feature describes each of its tables of records with a `RecordType`. That is all that the write path, the
+timers and retention know of it.
+"""
 
-from askonce.db import Connection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from askonce.db import Connection, Later
 from askonce.protocol.fields import JsonObject
-from askonce.server.core import admin_log
+from askonce.server.core import admin_log, directory
 from askonce.server.core.callers import Caller, Person, Source
 from askonce.server.core.vault import Vault
-from askonce.server.features.accounts.store import people
-from askonce.server.features.actions.rules import deciding, execution
-from askonce.server.features.actions.rules.reviewers import require_visible
-from askonce.server.features.actions.rules.state import ActionRecord, Change
-from askonce.server.features.actions.rules.views import receipt_claims
-from askonce.server.features.receipts import store as receipt_keys
-from askonce.server.features.sources import store as sources
+
+
+class Record(Protocol):
+    """Never modified in place, so that a batch which rolls back can run again."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def held_name(self) -> str | None:
+        """A name by which it is found, and which no other record has at the same time."""
+
+    @property
+    def due_at_ms(self) -> int | None:
+        """When the passing of time alone next changes it."""
+
+
+class RecordChange(Protocol):
+    @property
+    def after(self) -> Record: ...
+
+
+R = TypeVar("R", bound=Record)
+C = TypeVar("C", bound=RecordChange)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RecordType(Generic[R, C]):
+    #: It has the columns `id`, made by `new_id` with this prefix, and `due_at_ms`, which is indexed.
+    table: str
+    id_prefix: str
+    #: The records with these ids, and the holders of these names, locked in the order of their ids.
+    lock_and_load: Callable[[Connection, Collection[str], Collection[str]], Later[Iterable[R]]]
+    save: Callable[[Connection, Sequence[C]], None]
+    #: Stages what has happened to a record that is due. It runs before any write sees the record, so a
+    #: deadline holds whether or not a timer has fired.
+    catch_up: Callable[["Commit", R], None]
+    #: Which of these ids are done with, and unchanged since this time. Without it, all are kept for good.
+    outlived: Callable[[Connection, Collection[str], int], Collection[str]] | None = None
+
+
+class Wanted(NamedTuple):
+    """A record that a write will ask for, by its id or by the name that it holds."""
+
+    record_type: RecordType[Any, Any]
+    id: str | None = None
+    name: str | None = None
+
+
+class _Loaded:
+    def __init__(self) -> None:
+        #: `None` where there is known to be no such record.
+        self.by_id: dict[str, Any] = {}
+        self.holders: dict[str, str] = {}
+        self.locked_names: set[str] = set()
+        self.changes: list[Any] = []
+        self.saved = 0
+
+    def remember(self, record: Record) -> None:
+        if (old := self.by_id.get(record.id)) and (name := old.held_name):
+            del self.holders[name]
+        self.by_id[record.id] = record
+        if name := record.held_name:
+            self.holders[name] = record.id
 
 
 class Commit:
-    """Each write sees the Actions as the writes before it in the batch left them."""
+    """Each write sees the records as the writes before it in the batch left them.
 
-    def __init__(self, db: Connection, vault: Vault, now_ms: int, locked: Iterable[ActionRecord]) -> None:
+    What the writes said they wanted is loaded beforehand, in one round trip and in an order that cannot
+    deadlock. Anything else is locked and loaded when it is first asked for. Should that deadlock,
+    PostgreSQL rolls one of the batches back, and its writes run again one by one.
+    """
+
+    def __init__(self, db: Connection, vault: Vault, now_ms: int) -> None:
         self.db = db
         self.vault = vault
         self.now_ms = now_ms
-        self.changes: list[Change] = []
-        #: What to wake after the commit: Action ids, and the names of workers that have new work.
+        #: What to wake after the commit: records' ids, and the names of workers that have new work.
         self.topics: set[str] = set()
-        self._actions: dict[str, ActionRecord] = {}
-        self._open_ids: dict[str, str] = {}
-        self._sources: dict[str, Source] = {}
-        for action in locked:
-            self._remember(action)
-            self._catch_up(action)
+        self._loaded: defaultdict[RecordType[Any, Any], _Loaded] = defaultdict(_Loaded)
+        self._known: dict[object, Any] = {}
 
-    def action(self, action_id: str, caller: Caller) -> ActionRecord:
-        """An Action that the write named, if the caller may see it."""
-        return require_visible(caller, self._actions.get(action_id))
+    def get(self, record_type: RecordType[R, C], record_id: str) -> R | None:
+        by_id: dict[str, R | None] = self._loaded[record_type].by_id
+        if record_id not in by_id:
+            self.take(record_type, [record_id], [], record_type.lock_and_load(self.db, [record_id], [])())
+        return by_id[record_id]
 
-    def open_action(self, dedupe_name: str | None) -> ActionRecord | None:
-        """The open Action under a dedupe key that the write named."""
-        action_id = self._open_ids.get(dedupe_name or "")
-        return self._actions[action_id] if action_id else None
+    def holder(self, record_type: RecordType[R, C], name: str) -> R | None:
+        """If there is none, nobody else can take the name before this commit."""
+        loaded = self._loaded[record_type]
+        if name not in loaded.locked_names:
+            self.db.lock([name])
+            self.take(record_type, [], [name], record_type.lock_and_load(self.db, [], [name])())
+        return self.get(record_type, loaded.holders[name]) if name in loaded.holders else None
+
+    def stage(self, record_type: RecordType[R, C], change: C) -> None:
+        """Accept a rule's result. It is saved even if the write refuses after this."""
+        loaded = self._loaded[record_type]
+        loaded.remember(change.after)
+        loaded.changes.append(change)
+
+    def changes(self, record_type: RecordType[R, C]) -> Sequence[C]:
+        return self._loaded[record_type].changes
+
+    def once(self, query: Callable[..., T], *arguments: object) -> T:
+        """`query(db, *arguments)`, read once for the whole batch."""
+        if (key := (query, arguments)) not in self._known:
+            self._known[key] = query(self.db, *arguments)
+        result: T = self._known[key]
+        return result
 
     def source(self, source_id: str) -> Source:
-        if source_id not in self._sources and (source := sources.get(self.db, source_id)):
-            self._sources[source_id] = source
-        return self._sources[source_id]
+        source = self.once(directory.source, source_id)
+        assert source is not None  # Sources are never deleted.
+        return source
 
     def people(self) -> Sequence[Person]:
-        return self._people
-
-    @cached_property
-    def restored_at_ms(self) -> int:
-        return admin_log.restored_at_ms(self.db)
-
-    def stage(self, *changes: Change) -> None:
-        """Accept a rule's result. It is written even if the write refuses after this."""
-        for change in changes:
-            action, event = change.after, change.event
-            if event and event.type == "action.resolved" and action.closing:
-                receipt = self._signing_key.sign(receipt_claims(action, action.closing))
-                change = deciding.with_receipt(change, receipt)
-            self._remember(change.after)
-            self.changes.append(change)
-            # Nobody waits on a new Action, a repeat or a lease renewal, and those are most of the traffic.
-            if event and change.before and not change.is_repeat:
-                self.topics.add(action.id)
+        return self.once(directory.people)
 
     def log(self, caller: Caller, kind: str, data: JsonObject) -> None:
         """Record an admin's change, such as `source.created`, in the same commit."""
         admin_log.add(self.db, caller.actor, kind, data, self.now_ms)
 
-    def _catch_up(self, action: ActionRecord) -> None:
-        """Deadlines and leases hold at the moment of the write, whether or not a worker has run yet."""
-        if action.due_at_ms is None or action.due_at_ms > self.now_ms:
-            return
-        if action.lease:
-            self.stage(execution.lapse(action, action.lease, self.now_ms))
-        else:
-            self.stage(deciding.expire(action, self.source(action.source_id).policy, self.now_ms))
+    def take(
+        self, record_type: RecordType[R, C], ids: Iterable[str], names: Iterable[str], found: Iterable[R]
+    ) -> None:
+        """For the write path: what locking these ids and names has found."""
+        loaded = self._loaded[record_type]
+        fresh = {record.id: record for record in found if record.id not in loaded.by_id}
+        for record in fresh.values():
+            loaded.remember(record)
+        for record_id in ids:
+            loaded.by_id.setdefault(record_id, None)
+        loaded.locked_names.update(names)
+        for record in fresh.values():
+            is_due = record.due_at_ms is not None and record.due_at_ms <= self.now_ms
+            if is_due and loaded.by_id[record.id] is record:
+                record_type.catch_up(self, record)
 
-    def _remember(self, action: ActionRecord) -> None:
-        self._actions[action.id] = action
-        if name := action.dedupe_name:
-            if action.status == "open":
-                self._open_ids[name] = action.id
-            elif self._open_ids.get(name) == action.id:
-                del self._open_ids[name]
-
-    @cached_property
-    def _people(self) -> list[Person]:
-        return people.every(self.db)
-
-    @cached_property
-    def _signing_key(self) -> receipt_keys.SigningKey:
-        return receipt_keys.newest(self.db, self.vault)
+    def save(self) -> dict[RecordType[Any, Any], list[Any]]:
+        """For the write path: save what has been staged since the last call, and return it."""
+        unsaved = {}
+        for record_type, loaded in self._loaded.items():
+            if changes := loaded.changes[loaded.saved :]:
+                record_type.save(self.db, changes)
+                unsaved[record_type], loaded.saved = changes, len(loaded.changes)
+        return unsaved

@@ -1,6 +1,6 @@
 """What an operation is given: who calls, under which idempotency key, and the ways to read and write."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import Any, Generic, Self, TypeVar, cast
 
@@ -13,9 +13,11 @@ from askonce.protocol.canonical import canonical_json
 from askonce.protocol.errors import Code, Refusal
 from askonce.server.core import credentials
 from askonce.server.core.callers import EVERYONE, Caller, Role, require_role
-from askonce.server.core.commit import Commit
+from askonce.server.core.commit import Commit, Wanted
+from askonce.server.core.idempotency_keys import RequestKey
+from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
-from askonce.server.core.writes import Reply, RequestKey, Write
+from askonce.server.core.writes import Write
 
 C = TypeVar("C", bound=Caller, covariant=True)
 T = TypeVar("T")
@@ -53,17 +55,9 @@ class Context(Struct, Generic[C], frozen=True):
 
         return self.service.read(checked)
 
-    def change(
-        self,
-        run: Callable[[Commit, C], Reply[T]],
-        *,
-        action_ids: Sequence[str] = (),
-        dedupe_name: str | None = None,
-    ) -> Awaitable[Reply[T]]:
-        """Change the named Actions, in a batch with others. `run` stages changes and writes no SQL."""
-        return self.service.writer.submit(
-            Write(run, self.caller, self.roles, self.key, action_ids, dedupe_name)
-        )
+    def change(self, run: Callable[[Commit, C], Reply[T]], *wanted: Wanted) -> Awaitable[Reply[T]]:
+        """Change records, in a batch with others. `run` stages changes and writes no SQL."""
+        return self.service.writer.submit(Write(run, self.caller, self.roles, self.key, wanted))
 
     def transact(
         self, run: Callable[[Commit, C], Reply[T]], *, lock: str = "accounts"

@@ -8,10 +8,9 @@ from askonce.db import Columns, Connection
 from askonce.idempotency.rules import digest
 from askonce.protocol.admin import Credential
 from askonce.protocol.fields import from_ms
+from askonce.server.core import directory
 from askonce.server.core.callers import Caller, as_person, as_source
 from askonce.server.core.ids import new_id
-from askonce.server.features.accounts.store import people
-from askonce.server.features.sources import store as sources
 
 Kind = Literal["live", "test", "token", "session", "invite", "setup"]
 
@@ -26,12 +25,12 @@ PREFIXES: dict[Kind, str] = {
 
 _HASH = Columns(wanted=str)
 _CALLERS = """
-    SELECT c.hash, c.kind, c.expires_at_ms, s.id, s.name, s.policy,
+    SELECT c.secret_hash, c.kind, c.expires_at_ms, s.id, s.name, s.policy,
            p.id, p.email, p.display_name, p.is_admin, p.is_active
     FROM batch CROSS JOIN credentials AS c
     LEFT JOIN sources AS s ON s.id = c.source_id
     LEFT JOIN people AS p ON p.id = c.person_id
-    WHERE c.hash = wanted
+    WHERE c.secret_hash = wanted
       AND (c.kind IN ('live', 'test') OR c.kind IN ('token', 'session') AND p.is_active = 1)
 """
 _IN_FORCE = "(expires_at_ms IS NULL OR expires_at_ms > ?)"
@@ -59,7 +58,7 @@ def issue(
     secret = PREFIXES[kind] + secrets.token_hex(24)
     owner = (owner_id, None) if kind in ("live", "test") else (None, owner_id)
     tx.execute(
-        "INSERT INTO credentials (hash, id, kind, source_id, person_id, issuer_id, label, last_four,"
+        "INSERT INTO credentials (secret_hash, id, kind, source_id, person_id, issuer_id, label, last_four,"
         " created_at_ms, expires_at_ms) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         *(hash_of(secret), new_id("key", now_ms), kind, *owner, issuer_id, label, secret[-4:]),
         *(now_ms, expires_at_ms),
@@ -68,7 +67,7 @@ def issue(
 
 
 def id_of(db: Connection, secret: str) -> str:
-    return str(db.execute("SELECT id FROM credentials WHERE hash = ?", hash_of(secret))[0][0])
+    return str(db.execute("SELECT id FROM credentials WHERE secret_hash = ?", hash_of(secret))[0][0])
 
 
 def callers(db: Connection, hashes: Collection[str]) -> dict[str, Caller]:
@@ -78,14 +77,14 @@ def callers(db: Connection, hashes: Collection[str]) -> dict[str, Caller]:
         if expires_at_ms is not None and expires_at_ms <= db.now_ms():
             continue
         if kind in ("live", "test"):
-            found[hashed] = as_source(sources.from_row(*owner[:3]), kind, hashed)
+            found[hashed] = as_source(directory.source_from_row(*owner[:3]), kind, hashed)
         else:
-            found[hashed] = as_person(people.from_row(*owner[3:]), hashed)
+            found[hashed] = as_person(directory.person_from_row(*owner[3:]), hashed)
     return found
 
 
 def holder_of_link(db: Connection, kind: Kind, secret: str, now_ms: int) -> Holder | None:
-    sql = f"SELECT person_id FROM credentials WHERE hash = ? AND kind = ? AND {_IN_FORCE}"
+    sql = f"SELECT person_id FROM credentials WHERE secret_hash = ? AND kind = ? AND {_IN_FORCE}"
     rows = db.execute(sql, hash_of(secret), kind, now_ms)
     return Holder(*rows[0]) if rows else None
 
@@ -121,11 +120,11 @@ def revoke(tx: Connection, credential_id: str) -> None:
 
 
 def revoke_hash(tx: Connection, hashed: str) -> None:
-    tx.execute("DELETE FROM credentials WHERE hash = ?", hashed)
+    tx.execute("DELETE FROM credentials WHERE secret_hash = ?", hashed)
 
 
 def revoke_all(tx: Connection, person_id: str, *kinds: Kind, but_hash: str | None = None) -> None:
-    sql = "DELETE FROM credentials WHERE person_id = ? AND kind = ? AND hash <> ?"
+    sql = "DELETE FROM credentials WHERE person_id = ? AND kind = ? AND secret_hash <> ?"
     for kind in kinds:
         tx.execute(sql, person_id, kind, but_hash or "")
 
@@ -139,5 +138,7 @@ def revoke_setup_links(tx: Connection) -> None:
 
 
 def purge(tx: Connection, now_ms: int, limit: int) -> int:
-    expired = f"SELECT hash FROM credentials WHERE expires_at_ms <= ? LIMIT ? {tx.skip_locked}"
-    return len(tx.execute(f"DELETE FROM credentials WHERE hash IN ({expired}) RETURNING 1", now_ms, limit))
+    expired = f"SELECT secret_hash FROM credentials WHERE expires_at_ms <= ? LIMIT ? {tx.skip_locked}"
+    return len(
+        tx.execute(f"DELETE FROM credentials WHERE secret_hash IN ({expired}) RETURNING 1", now_ms, limit)
+    )

@@ -1,12 +1,28 @@
 """The first response to each keyed request."""
 
+import zlib
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from askonce.db import Columns, Connection, Later
+from askonce.server.core import parts
+from askonce.server.core.commit import Commit
+from askonce.server.core.replies import Reply
+from askonce.server.core.vault import Vault
 
 _ID = Columns(wanted=str)
-_ROW = Columns(id=str, fingerprint=str, expires_at_ms=int, status=int, is_sealed=int, data=bytes)
+_ROW = Columns(
+    id=str,
+    fingerprint=str,
+    expires_at_ms=int,
+    status=int,
+    subject_id=str,
+    is_sealed=int,
+    is_packed=int,
+    data=bytes,
+)
 _LOAD = f"SELECT {_ROW.names} FROM batch CROSS JOIN idempotency_keys WHERE id = wanted"
 # A row that is already there has expired and not been purged yet.
 _SAVE = f"""
@@ -15,13 +31,51 @@ _SAVE = f"""
 """
 
 
+class RequestKey(Struct, frozen=True):
+    """An idempotency key hashed with its scope, and the fingerprint of the request that carried it."""
+
+    id: str
+    fingerprint: str
+    ttl_seconds: int
+
+
 class KeyRecord(NamedTuple):
     id: str
     fingerprint: str
     expires_at_ms: int
     status: int
+    subject_id: str | None
     is_sealed: int
+    is_packed: int
     data: bytes
+
+
+def record(commit: Commit, key: RequestKey, reply: Reply[Any], *, is_secret: bool) -> KeyRecord:
+    expires_at_ms, data = commit.now_ms + key.ttl_seconds * 1000, reply.data
+    is_packed = False
+    if is_secret:
+        data = commit.vault.seal(data)
+    elif reply.subject_id and len(data) >= parts.LARGE_DOCUMENT_BYTES:
+        data, is_packed = zlib.compress(parts.pack(commit.db, reply.subject_id, data, expires_at_ms)), True
+    return KeyRecord(
+        key.id,
+        key.fingerprint,
+        expires_at_ms,
+        reply.status,
+        reply.subject_id,
+        int(is_secret),
+        int(is_packed),
+        data,
+    )
+
+
+def replay(db: Connection, vault: Vault, first: KeyRecord) -> Reply[Any]:
+    data = first.data
+    if first.is_sealed:
+        data = vault.unseal(data)
+    elif first.is_packed:
+        data = parts.unpack(db, first.subject_id or "", zlib.decompress(data))
+    return Reply(first.status, data, first.subject_id, replayed=True)
 
 
 def load(db: Connection, ids: Collection[str]) -> Later[dict[str, KeyRecord]]:
@@ -36,3 +90,14 @@ def save(tx: Connection, records: Sequence[KeyRecord]) -> None:
 def purge(tx: Connection, now_ms: int, limit: int) -> int:
     expired = f"SELECT id FROM idempotency_keys WHERE expires_at_ms <= ? LIMIT ? {tx.skip_locked}"
     return len(tx.execute(f"DELETE FROM idempotency_keys WHERE id IN ({expired}) RETURNING 1", now_ms, limit))
+
+
+def subjects_after(db: Connection, after_key: str, limit: int) -> tuple[set[str], str | None]:
+    """The records that a page of live keys would replay, and the key to go on from.
+
+    Reading every key once a sweep costs less than an index on them, which every write would pay for.
+    """
+    sql = "SELECT id, expires_at_ms, subject_id FROM idempotency_keys WHERE id > ? ORDER BY id LIMIT ?"
+    now_ms, rows = db.now_ms(), db.execute(sql, after_key, limit)
+    live = {subject_id for _, expires_at_ms, subject_id in rows if subject_id and expires_at_ms > now_ms}
+    return live, rows[-1][0] if rows else None

@@ -19,5 +19,5 @@ def seal(tx: Connection, tables: Iterable[str]) -> None:
 
 def is_sealed(db: Connection) -> bool:
     return db.engine == "sqlite" and bool(
-        db.execute("SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND name = 'moved_actions_insert'")
+        db.execute("SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND name GLOB 'moved_*'")
     )

@@ -2,18 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from askonce.db import BatchWriter, Connection, Database, DatabaseError
 from askonce.server.core import credentials, schema
 from askonce.server.core.callers import Caller, Role, require_role
+from askonce.server.core.hooks import Hooks
+from askonce.server.core.replies import Reply
 from askonce.server.core.settings import Settings, SetupError
 from askonce.server.core.signals import Signals
 from askonce.server.core.vault import Vault
-from askonce.server.core.writes import Reply, Write, WritePath
-from askonce.server.features.receipts import store as receipt_keys
+from askonce.server.core.writes import Write, WritePath
 
 T = TypeVar("T")
 
@@ -23,10 +24,11 @@ _REMEMBER_CALLERS_SECONDS = 5
 
 
 class Service:
-    """Opening it migrates the database and checks the secret key against it."""
+    """Opening it migrates the database. `askonce.server.app.open_service` gives it the features."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, hooks: Sequence[Hooks]) -> None:
         self.settings = settings
+        self.hooks = hooks
         self.vault = Vault(settings.secret_key)
         try:
             self.database = Database(settings.database_url)
@@ -34,7 +36,7 @@ class Service:
         except (DatabaseError, ValueError) as error:
             raise SetupError(f"Cannot open the database. {error}") from error
         self.signals = Signals(self.database)
-        write_path = WritePath(self.database, self.vault, self.signals.publish)
+        write_path = WritePath(self.database, self.vault, hooks, self.signals.publish)
         self.writer = BatchWriter[Write, Reply[Any]](write_path.apply, max_queued=_MAX_QUEUED_WRITES)
         self._readers = ThreadPoolExecutor(_READERS, thread_name_prefix="askonce-reader")
         self._remembered: dict[str, Caller] = {}
@@ -66,7 +68,7 @@ class Service:
 
     def _prepare(self, tx: Connection) -> str:
         schema.migrate(tx)
-        if not receipt_keys.published(tx):
-            receipt_keys.add(tx, self.vault, tx.now_ms())
-        receipt_keys.newest(tx, self.vault)  # Fails if the secret key is another database's.
+        for one in self.hooks:
+            if one.prepare:
+                one.prepare(tx, self.vault)
         return tx.engine

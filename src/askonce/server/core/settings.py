@@ -1,14 +1,19 @@
-"""The server's settings, read from the environment and the data folder."""
+"""Every setting of the server, read once from the environment and the data folder."""
 
 import os
+import re
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8642
@@ -16,10 +21,47 @@ SECRET_KEY_FILE = "secret.key"
 DATABASE_FILE = "askonce.db"
 _ADDRESS_FILE = "address"
 _MIN_SECRET_LENGTH = 32
+DISCOVERY_PATH = "/.well-known/openid-configuration"
+HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
+
+# Each is the field of the same name: its type, and that type in words.
+_PLAIN: dict[str, tuple[Any, str]] = {
+    "ASKONCE_LOG_LEVEL": (Literal["info", "warning", "error"], "info, warning or error"),
+    "ASKONCE_LOG_FORMAT": (Literal["json", "text"], "json or text"),
+    "ASKONCE_MAX_CONNECTIONS": (Annotated[int, Meta(ge=8)], "a whole number, at least 8"),
+    "ASKONCE_METRICS_TOKEN": (
+        Annotated[str, Meta(min_length=16)],
+        "at least 16 characters long: `openssl rand -hex 16`",
+    ),
+    "ASKONCE_RETENTION_DAYS": (
+        Annotated[int, Meta(ge=1, le=36_500)],
+        "a whole number of days from 1 to 36500, or unset to keep everything",
+    ),
+}
 
 
 class SetupError(Exception):
     """The server cannot start as it is set up. The message says what to change."""
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """Where webhooks may go besides public addresses."""
+
+    hosts: frozenset[str]
+    networks: tuple[IPv4Network | IPv6Network, ...]
+
+
+@dataclass(frozen=True)
+class Provider:
+    """For single sign-on."""
+
+    issuer: str
+    client_id: str
+    client_secret: str | None = field(repr=False)
+    name: str
+    #: People with an address at one of these domains get a reviewer's account without an invitation.
+    signup_domains: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -28,8 +70,21 @@ class Settings:
     public_url: str
     database_url: str = field(repr=False)
     secret_key: str = field(repr=False)
-    #: Every non-empty `ASKONCE_…` variable, for the features that parse their own.
+    #: Every non-empty `ASKONCE_…` variable, as it was given.
     variables: Mapping[str, str] = field(repr=False)
+    trusted_proxies: list[str]
+    callback_allow: Allowed
+    provider: Provider | None
+    #: Unset, these two suit a terminal if the log goes to one, and a log collector if not.
+    log_level: str | None = None
+    log_format: str | None = None
+    max_connections: int = 20_000
+    metrics_token: str | None = field(default=None, repr=False)
+    retention_days: int | None = None
+
+    @property
+    def issuer(self) -> str | None:
+        return self.provider.issuer if self.provider else None
 
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ, *, listening_at: str | None = None) -> Self:
@@ -58,6 +113,10 @@ class Settings:
             database_url=variables.get("ASKONCE_DATABASE_URL") or f"sqlite:///{data / DATABASE_FILE}",
             secret_key=secret_key,
             variables=variables,
+            trusted_proxies=_proxies(variables.get("ASKONCE_TRUSTED_PROXIES", "127.0.0.1,::1")),
+            callback_allow=_allowed(variables.get("ASKONCE_CALLBACK_ALLOW", "")),
+            provider=_provider(variables),
+            **dict(_plain(name, value) for name, value in variables.items() if name in _PLAIN),
         )
 
 
@@ -93,3 +152,69 @@ def _origin(url: str) -> str:
             default_port = ":443" if parts.scheme == "https" else ":80"
             return f"{parts.scheme}://{parts.netloc.lower().removesuffix(default_port)}"
     raise SetupError("ASKONCE_PUBLIC_URL must be an origin with no path, such as https://ask.example.com.")
+
+
+def _plain(name: str, value: str) -> tuple[str, Any]:
+    kind, in_words = _PLAIN[name]
+    try:
+        parsed = msgspec.convert(value.lower() if "_LOG_" in name else value, kind, strict=False)
+    except msgspec.ValidationError:
+        raise SetupError(f"{name} must be {in_words}.") from None
+    return name.removeprefix("ASKONCE_").lower(), parsed
+
+
+def _proxies(setting: str) -> list[str]:
+    try:
+        return [str(ip_network(entry, strict=False)) for entry in _entries(setting)]
+    except ValueError:
+        raise SetupError(
+            "ASKONCE_TRUSTED_PROXIES must be addresses or networks with commas between, such as "
+            "10.0.0.5,172.16.0.0/12."
+        ) from None
+
+
+def _allowed(setting: str) -> Allowed:
+    hosts, networks = set(), []
+    for entry in _entries(setting):
+        try:
+            networks.append(ip_network(re.sub(r"^\[(.*)\]$", r"\1", entry), strict=False))
+        except ValueError:
+            name = entry.removesuffix(".")
+            if not HOST_NAME.fullmatch(name) or name.rpartition(".")[2].isdigit():
+                raise SetupError(
+                    f"ASKONCE_CALLBACK_ALLOW: {entry!r} is not a host name, an address or a network. Leave "
+                    "out scheme, port and path, as in: hooks.internal,127.0.0.1,10.2.0.0/16"
+                ) from None
+            hosts.add(name)
+    return Allowed(frozenset(hosts), tuple(networks))
+
+
+def _provider(variables: Mapping[str, str]) -> Provider | None:
+    if not any(name.startswith("ASKONCE_OIDC_") for name in variables):
+        return None
+    issuer = variables.get("ASKONCE_OIDC_ISSUER", "").removesuffix(DISCOVERY_PATH).rstrip("/")
+    if not (issuer and (client_id := variables.get("ASKONCE_OIDC_CLIENT_ID"))):
+        raise SetupError("Single sign-on needs both ASKONCE_OIDC_ISSUER and ASKONCE_OIDC_CLIENT_ID.")
+    if not _is_secure(issuer):
+        raise SetupError("ASKONCE_OIDC_ISSUER must be an https:// URL, unless it is on this machine.")
+    domains = _entries(variables.get("ASKONCE_OIDC_SIGNUP_DOMAINS", ""))
+    return Provider(
+        issuer=issuer,
+        client_id=client_id,
+        client_secret=variables.get("ASKONCE_OIDC_CLIENT_SECRET"),
+        name=variables.get("ASKONCE_OIDC_NAME", "single sign-on"),
+        signup_domains=frozenset(domain.removeprefix("@") for domain in domains),
+    )
+
+
+def _entries(setting: str) -> list[str]:
+    return setting.lower().replace(",", " ").split()
+
+
+def _is_secure(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    is_local = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "::1", "localhost")
+    return is_local or (parts.scheme == "https" and bool(parts.hostname))

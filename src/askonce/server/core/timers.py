@@ -1,44 +1,48 @@
-"""What happens to Actions with the mere passing of time."""
+"""What happens to records with the mere passing of time."""
 
 import asyncio
 import logging
+from typing import Any
 
 from askonce.db import UnavailableError
 from askonce.server.core.callers import OPERATOR
+from askonce.server.core.commit import RecordType, Wanted
 from askonce.server.core.context import Context
+from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
-from askonce.server.core.writes import Reply
-from askonce.server.features.actions.store import actions
 
 _STEP = 100
 # The shortest deadline is a second, so each is seen before it is due.
 _LOOK_AHEAD_SECONDS = 1.0
-_SLOW_POLL_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
 
 
-async def catch_up(service: Service, stuck: int = 0) -> float:
-    """Let the deadlines and leases that have run out take effect, passing over the first `stuck`."""
-    soonest, now_ms = await service.read(lambda db: (actions.soonest_due(db, _STEP, stuck), db.now_ms()))
-    due = [action_id for action_id, due_at_ms in soonest if due_at_ms <= now_ms]
+async def catch_up(service: Service) -> float:
+    """Bring records that are due up to date. Returns the seconds until more may be due."""
+    pauses = [await _catch_up(service, one) for hooks in service.hooks for one in hooks.record_types]
+    return min([_LOOK_AHEAD_SECONDS, *pauses])
+
+
+async def _catch_up(service: Service, record_type: RecordType[Any, Any], stuck: int = 0) -> float:
+    """Passes over the first `stuck`."""
+    sql = f"SELECT id, due_at_ms FROM {record_type.table} WHERE due_at_ms IS NOT NULL ORDER BY due_at_ms"
+    soonest, now_ms = await service.read(
+        lambda db: (db.execute(f"{sql} LIMIT ? OFFSET ?", _STEP, stuck), db.now_ms())
+    )
+    due = [Wanted(record_type, record_id) for record_id, due_at_ms in soonest if due_at_ms <= now_ms]
     if not due:
-        return min(_LOOK_AHEAD_SECONDS, (soonest[0][1] - now_ms) / 1000) if soonest else _LOOK_AHEAD_SECONDS
-    # Loading an Action for a write is what brings it up to date, so these commands have nothing to add.
+        return (soonest[0][1] - now_ms) / 1000 if soonest else _LOOK_AHEAD_SECONDS
+    # Loading a record for a write is what brings it up to date, so these writes have nothing to add.
     context = Context(service, OPERATOR)
-    commands = (context.change(lambda *_: Reply.of(None), action_ids=[action_id]) for action_id in due)
-    results = await asyncio.gather(*commands, return_exceptions=True)
+    writes = (context.change(lambda *_: Reply.of(None), one) for one in due)
+    results = await asyncio.gather(*writes, return_exceptions=True)
     if not (faults := [result for result in results if isinstance(result, BaseException)]):
         return 0
     if isinstance(faults[0], UnavailableError):
         raise faults[0]
     # A damaged row must not hold up everybody else's deadlines.
-    log.error("%d overdue Actions could not be brought up to date", len(faults), exc_info=faults[0])
-    return await catch_up(service, stuck + len(faults))
-
-
-async def wake_the_forgotten(service: Service) -> float:
-    """The slow poll behind the signals, for a database or a pooler that loses them without a sign."""
-    if watched := service.signals.topics():
-        service.signals.publish(await service.read(lambda db: actions.closed_among(db, watched)))
-    return _SLOW_POLL_SECONDS
+    log.error(
+        "%d overdue %s could not be brought up to date", len(faults), record_type.table, exc_info=faults[0]
+    )
+    return await _catch_up(service, record_type, stuck + len(faults))

@@ -1,4 +1,4 @@
-"""Running a worker's single step for as long as the server does."""
+"""Background work. Every server runs every worker; the database keeps them from doing anything twice."""
 
 import logging
 from collections.abc import Awaitable, Callable

@@ -2,58 +2,32 @@
 
 For each batch, in one transaction:
 
-1. lock the idempotency keys and dedupe keys that the writes name, then their Actions;
+1. lock the idempotency keys and the names that the writes want, then their records;
 2. only then read the clock, the callers and the key records;
 3. run the writes in arrival order, each checked against its caller and its key;
-4. write the Actions, events, deliveries and key records, in one statement each.
+4. save the changes and the key records, and let features react to the changes.
 
 Callers are answered after the commit.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import Any, Generic, Self, TypeVar
+from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from askonce.db import Connection, Database
 from askonce.idempotency.rules import Verdict, judge
 from askonce.protocol.errors import Code, Refusal
-from askonce.server.core import credentials, idempotency_keys
+from askonce.server.core import credentials, idempotency_keys, schema
 from askonce.server.core.callers import Caller, Role, require_role
-from askonce.server.core.commit import Commit
-from askonce.server.core.idempotency_keys import KeyRecord
+from askonce.server.core.commit import Commit, RecordType, Wanted
+from askonce.server.core.hooks import Hooks
+from askonce.server.core.idempotency_keys import KeyRecord, RequestKey
+from askonce.server.core.replies import Reply
 from askonce.server.core.vault import Vault
-from askonce.server.features.actions.store import actions, events
-from askonce.server.features.notifications import queueing as deliveries
 
-T = TypeVar("T")
-
-_encode = msgspec.json.Encoder().encode
-
-
-class Reply(Struct, Generic[T], frozen=True):
-    """A write's answer, already encoded, since a replay must give the very same one."""
-
-    status: int
-    data: bytes
-    replayed: bool = False
-
-    @classmethod
-    def of(cls, value: T, status: int = 200) -> Self:
-        return cls(status, _encode(value))
-
-    def read(self, kind: type[T]) -> T:
-        return msgspec.json.decode(self.data, type=kind)
-
-
-class RequestKey(Struct, frozen=True):
-    """An idempotency key hashed with its scope, and the fingerprint of the request that carried it."""
-
-    id: str
-    fingerprint: str
-    ttl_seconds: int
+_IdsAndNames = tuple[set[str], set[str]]
 
 
 class Write(Struct, frozen=True):
@@ -61,17 +35,21 @@ class Write(Struct, frozen=True):
     caller: Caller
     roles: frozenset[Role]
     key: RequestKey | None = None
-    action_ids: Sequence[str] = ()
-    dedupe_name: str | None = None
+    wanted: Sequence[Wanted] = ()
     #: Set for a write that runs SQL of its own. It gets a transaction to itself, under this lock, and its
     #: stored reply is sealed, since it may hold a secret.
     alone_under: str | None = None
 
 
 class WritePath:
-    def __init__(self, database: Database, vault: Vault, wake: Callable[[Sequence[str]], None]) -> None:
+    def __init__(
+        self, database: Database, vault: Vault, hooks: Sequence[Hooks], wake: Callable[[Sequence[str]], None]
+    ) -> None:
         self._database = database
         self._vault = vault
+        self._record_types = [record_type for one in hooks for record_type in one.record_types]
+        self._reactions = [reaction for one in hooks for reaction in one.reactions]
+        self._schema_version = len(schema.migrations())
         self._wake = wake
         self._topics: list[str] = []
 
@@ -86,64 +64,80 @@ class WritePath:
         return results
 
     def _apply_in(self, tx: Connection, writes: Sequence[Write]) -> list[Reply[Any] | Exception]:
-        key_ids = {write.key.id for write in writes if write.key}
-        dedupe_names = {write.dedupe_name for write in writes if write.dedupe_name}
-        tx.lock([*key_ids, *dedupe_names, *filter(None, [writes[0].alone_under])])
-        named_ids = {action_id for write in writes for action_id in write.action_ids}
-        locked = actions.lock_and_load(tx, named_ids, dedupe_names)
-        now_ms = tx.send_for_now_ms()
-        records = idempotency_keys.load(tx, key_ids)
-        hashes = {write.caller.credential for write in writes if write.caller.credential}
-        callers = credentials.callers(tx, hashes)  # The first to wait: all of the above is one round trip.
-
-        commit, known = Commit(tx, self._vault, now_ms(), locked()), records()
+        commit, callers, known = self._begin(tx, writes)
         used: list[KeyRecord] = []
-
         results: list[Reply[Any] | Exception] = []
         for write in writes:
             try:
                 credential = write.caller.credential
                 caller = require_role(callers.get(credential) if credential else write.caller, write.roles)
-                results.append(self._run_once(write, caller, commit, known, used))
+                results.append(_run_once(write, caller, commit, known, used))
             except Refusal as refusal:
                 if write.alone_under:
                     raise  # To roll back what it has written.
                 results.append(refusal.with_traceback(None))
-
-        actions.save(tx, commit.changes)
-        events.add(tx, commit.changes)
         idempotency_keys.save(tx, used)
-        deliveries.enqueue(commit)
+        while saved := commit.save():  # A reaction may stage changes, to which others react in turn.
+            for record_type, react in self._reactions:
+                if record_type in saved:
+                    react(commit, saved[record_type])
         if commit.topics:
             tx.notify(list(commit.topics))
             self._topics += commit.topics
         return results
 
-    def _run_once(
-        self, write: Write, caller: Caller, commit: Commit, known: dict[str, KeyRecord], used: list[KeyRecord]
-    ) -> Reply[Any]:
-        if (key := write.key) is None:
-            return write.run(commit, caller)
-        verdict = judge(known.get(key.id), key.fingerprint, commit.now_ms)
-        if verdict is Verdict.REUSED:
-            raise Refusal(
-                Code.IDEMPOTENCY_KEY_REUSED,
-                "This Idempotency-Key was first used for a different request. "
-                "Send that request unchanged, or use a new key for a new request.",
-            )
-        if verdict is Verdict.REPLAY:
-            first = known[key.id]
-            return Reply(
-                first.status, self._vault.unseal(first.data) if first.is_sealed else first.data, True
-            )
+    def _begin(
+        self, tx: Connection, writes: Sequence[Write]
+    ) -> tuple[Commit, dict[str, Caller], dict[str, KeyRecord]]:
+        """Everything here is one round trip."""
+        key_ids = {write.key.id for write in writes if write.key}
+        wanted = self._wanted(writes)
+        all_names = [name for _, names in wanted.values() for name in names]
+        tx.lock([*key_ids, *all_names, *filter(None, [writes[0].alone_under])])
+        require_known_schema = schema.send_check(tx, self._schema_version)
+        try:
+            # A later feature's records go first, since they may lead on to an earlier one's.
+            found = {one: one.lock_and_load(tx, *wanted[one]) for one in reversed(wanted)}
+            now_ms = tx.send_for_now_ms()
+            key_records = idempotency_keys.load(tx, key_ids)
+            hashes = {write.caller.credential for write in writes if write.caller.credential}
+            callers = credentials.callers(tx, hashes)
+            commit = Commit(tx, self._vault, now_ms())
+        finally:
+            require_known_schema()  # If a newer schema has made the rest fail, this is the better error.
+        for record_type, (ids, names) in wanted.items():
+            commit.take(record_type, ids, names, found[record_type]())
+        return commit, callers, key_records()
 
-        reply = write.run(commit, caller)
-        is_sealed = write.alone_under is not None
-        data = self._vault.seal(reply.data) if is_sealed else reply.data
-        expires_at_ms = commit.now_ms + key.ttl_seconds * 1000
-        known[key.id] = KeyRecord(key.id, key.fingerprint, expires_at_ms, reply.status, int(is_sealed), data)
-        used.append(known[key.id])
-        return reply
+    def _wanted(self, writes: Sequence[Write]) -> dict[RecordType[Any, Any], _IdsAndNames]:
+        wanted: dict[RecordType[Any, Any], _IdsAndNames] = {one: (set(), set()) for one in self._record_types}
+        for write in writes:
+            for record_type, record_id, name in write.wanted:
+                if record_id:
+                    wanted[record_type][0].add(record_id)
+                if name:
+                    wanted[record_type][1].add(name)
+        return wanted
+
+
+def _run_once(
+    write: Write, caller: Caller, commit: Commit, known: dict[str, KeyRecord], used: list[KeyRecord]
+) -> Reply[Any]:
+    if (key := write.key) is None:
+        return write.run(commit, caller)
+    verdict = judge(known.get(key.id), key.fingerprint, commit.now_ms)
+    if verdict is Verdict.REUSED:
+        raise Refusal(
+            Code.IDEMPOTENCY_KEY_REUSED,
+            "This Idempotency-Key was first used for a different request. "
+            "Send that request unchanged, or use a new key for a new request.",
+        )
+    if verdict is Verdict.REPLAY:
+        return idempotency_keys.replay(commit.db, commit.vault, known[key.id])
+    reply = write.run(commit, caller)
+    known[key.id] = idempotency_keys.record(commit, key, reply, is_secret=write.alone_under is not None)
+    used.append(known[key.id])
+    return reply
 
 
 def _transactions(writes: Sequence[Write]) -> Iterator[list[Write]]:

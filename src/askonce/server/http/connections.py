@@ -2,16 +2,21 @@
 
 uvicorn bounds none of these: the size of a request's head, the time that a request may take to arrive or a
 response to leave, the requests sent ahead on one connection, or the bytes held for all connections together.
+`HttpToolsProtocol` is not part of its public interface, so `pyproject.toml` allows only tested releases.
 """
 
 import asyncio
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
 
 import msgspec
+import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from askonce.protocol.errors import Code, Refusal
+from askonce.server.core.settings import Settings
 
 MAX_HEAD_BYTES = 32 * 1024
 MAX_HELD_BYTES = 64 * 1024 * 1024
@@ -20,6 +25,9 @@ _SMALL_BYTES = 16 * 1024
 _SECONDS_WHEN_FULL = 2.0
 _MAX_HEADERS = 200
 _MAX_SENT_AHEAD = 64
+_SHUTDOWN_SECONDS = 15
+# Longer than a reverse proxy's usual 60 s, so that it never reuses a connection just as we close it.
+_KEEP_ALIVE_SECONDS = 75
 BUSY = Refusal(Code.UNAVAILABLE, "The server has too many requests in hand. Retry shortly.")
 _HEAD_TOO_LARGE = Refusal(
     Code.PAYLOAD_TOO_LARGE,
@@ -27,19 +35,43 @@ _HEAD_TOO_LARGE = Refusal(
 )
 
 
+def server_config(app: Any, settings: Settings, **options: Any) -> uvicorn.Config:
+    """How every askonce server speaks HTTP."""
+    return uvicorn.Config(
+        app,
+        http=cast(type[asyncio.Protocol], partial(BoundedProtocol, _Shared(settings.max_connections))),
+        lifespan="on",
+        ws="none",
+        log_config=None,
+        access_log=False,  # It would show the secrets in one-time links.
+        server_header=False,
+        forwarded_allow_ips=settings.trusted_proxies,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        **options,
+    )
+
+
+@dataclass
+class _Shared:
+    """By all of one server's connections."""
+
+    max_connections: int
+    held_bytes: int = 0
+
+
 class BoundedProtocol(HttpToolsProtocol):
-    """One connection. The class's own attributes are shared by all of this process's connections.
+    """One connection.
 
     The methods that run for every request name the base class, which is quicker than `super()`.
     """
 
-    max_connections = 20_000
     #: How long a request may take to arrive, and a client to take what has been sent to it.
     patience_seconds = 60.0
-    held_bytes = 0
 
-    def __init__(self, *arguments: Any, **named: Any) -> None:
-        super().__init__(*arguments, **named)
+    def __init__(self, shared: _Shared, **named: Any) -> None:
+        super().__init__(**named)
+        self._shared = shared
         self._app: ASGIApp = self.app
         self.app = self._serve
         self._head_bytes = 0
@@ -53,7 +85,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        if len(self.connections) > self.max_connections:
+        if len(self.connections) > self._shared.max_connections:
             self._refuse(503, BUSY)
         else:
             self._await_request()
@@ -92,11 +124,11 @@ class BoundedProtocol(HttpToolsProtocol):
             return  # The rest of a refused body is read and dropped, so that its sender gets the answer.
         self._request_bytes += len(body)
         if self._request_bytes > _SMALL_BYTES:
-            if BoundedProtocol.held_bytes > MAX_HELD_BYTES:
+            if self._shared.held_bytes > MAX_HELD_BYTES:
                 self._refuse(503, BUSY)
                 return
             self._body_bytes += len(body)
-            BoundedProtocol.held_bytes += len(body)
+            self._shared.held_bytes += len(body)
         HttpToolsProtocol.on_body(self, body)
 
     def on_message_complete(self) -> None:
@@ -111,10 +143,10 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        seconds = _SECONDS_WHEN_FULL if BoundedProtocol.held_bytes > MAX_HELD_BYTES else self.patience_seconds
+        seconds = _SECONDS_WHEN_FULL if self._shared.held_bytes > MAX_HELD_BYTES else self.patience_seconds
         self._write_deadline = self.loop.call_later(seconds, self.transport.abort)
         self._unsent_bytes = self.transport.get_write_buffer_size()
-        BoundedProtocol.held_bytes += self._unsent_bytes
+        self._shared.held_bytes += self._unsent_bytes
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -132,7 +164,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def _forget_bodies(self) -> None:
         if not self._serving and (self.transport.is_closing() or not self.pipeline):
-            BoundedProtocol.held_bytes -= self._body_bytes
+            self._shared.held_bytes -= self._body_bytes
             self._body_bytes = 0
 
     def _await_request(self) -> None:
@@ -147,7 +179,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def _forget_unsent(self) -> None:
         if self._write_deadline:
             self._write_deadline.cancel()
-        BoundedProtocol.held_bytes -= self._unsent_bytes
+        self._shared.held_bytes -= self._unsent_bytes
         self._unsent_bytes = 0
 
     def _refuse(self, status: int, refusal: Refusal) -> None:

@@ -18,8 +18,9 @@ from askonce.protocol.responses import Page
 from askonce.server.core.callers import NOBODY, Caller, Role, require_role
 from askonce.server.core.context import Context
 from askonce.server.core.credentials import PREFIXES
+from askonce.server.core.replies import Reply
+from askonce.server.core.schema import OutdatedError
 from askonce.server.core.service import Service
-from askonce.server.core.writes import Reply
 from askonce.server.http.route import Route
 
 Header = tuple[bytes, bytes]
@@ -131,6 +132,8 @@ def as_refusal(error: Exception) -> Refusal:
         return error
     if isinstance(error, UnavailableError):
         log.warning("The database is unavailable: %s", error)
+        if isinstance(error, OutdatedError):
+            return Refusal(Code.UNAVAILABLE, str(error))
         state = (
             "may or may not have taken effect" if isinstance(error, CommitUnknownError) else "was not served"
         )

@@ -3,22 +3,30 @@
 import inspect
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, get_args, get_origin
 
 import msgspec
 from starlette.responses import Response
+from starlette.routing import request_response
+from starlette.types import ASGIApp
 
 from askonce.idempotency.rules import MAX_KEY_LENGTH, KeyPolicy
 from askonce.protocol.errors import Code, ErrorBody
 from askonce.protocol.fields import MAX_KEY_TTL_SECONDS, JsonObject
 from askonce.protocol.responses import Page
 from askonce.server.core.callers import Role
-from askonce.server.core.writes import Reply
+from askonce.server.core.replies import Reply
+from askonce.server.core.version import VERSION
 from askonce.server.http.route import Route
-from askonce.server.http.status import VERSION
 
 _REFERENCE = "#/components/schemas/{name}"
 _REPLAY_FLAG = {"properties": {"idempotent_replay": {"type": "boolean"}}, "required": ["idempotent_replay"]}
+
+
+def endpoint(routes: Sequence[Route]) -> ASGIApp:
+    encoded = cache(lambda: msgspec.json.encode(document(routes)))
+    return request_response(lambda _: Response(encoded(), media_type="application/json"))
 
 
 def document(routes: Sequence[Route]) -> JsonObject:

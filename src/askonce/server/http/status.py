@@ -1,7 +1,6 @@
 """What a caller can learn about the server and about itself."""
 
 import asyncio
-from importlib.metadata import version
 
 from askonce.db import Connection
 from askonce.protocol.errors import Code, Refusal
@@ -9,9 +8,10 @@ from askonce.protocol.responses import Health, Identity
 from askonce.server.core import moved
 from askonce.server.core.callers import EVERYONE, PEOPLE, SOURCES, Caller, PersonCaller, SourceCaller
 from askonce.server.core.context import Context, allow
-from askonce.server.core.writes import Reply
+from askonce.server.core.replies import Reply
+from askonce.server.core.version import VERSION
+from askonce.server.http.route import Route
 
-VERSION = version("askonce")
 _READY_SECONDS = 3
 
 
@@ -53,3 +53,10 @@ async def whoami(context: Context[SourceCaller | PersonCaller]) -> Identity:
         )
 
     return await context.read(read)
+
+
+ROUTES = [
+    Route("GET", "/v1/whoami", whoami),
+    Route("GET", "/health", health, wrapped=False),
+    Route("GET", "/ready", ready, wrapped=False),
+]

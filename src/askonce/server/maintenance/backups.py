@@ -17,8 +17,8 @@ from askonce.server.core import admin_log, moved
 from askonce.server.core.callers import OPERATOR
 from askonce.server.core.settings import DATABASE_FILE, SECRET_KEY_FILE, Settings, SetupError, data_folder
 from askonce.server.core.vault import Vault
+from askonce.server.core.version import VERSION
 from askonce.server.features.receipts import store as receipt_keys
-from askonce.server.http.status import VERSION
 from askonce.server.maintenance.copying import (
     Progress,
     copy,

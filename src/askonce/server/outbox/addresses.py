@@ -5,25 +5,22 @@ that it can reach: its own host, its private network, a cloud's metadata service
 URL, since it may hold a secret.
 """
 
-import re
 import socket
 from base64 import b64encode
 from contextlib import suppress
-from functools import cache
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import idna
 from msgspec import Struct
 
 from askonce.protocol.errors import invalid
-from askonce.server.core.settings import Settings, SetupError
+from askonce.server.core.settings import HOST_NAME, Allowed
 
 Address = IPv4Address | IPv6Address
 
 SETTING = "ASKONCE_CALLBACK_ALLOW"
 
-_HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 _LOOPBACK = (ip_address("127.0.0.1"), ip_address("::1"))
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
@@ -49,38 +46,10 @@ class Callback(Struct, frozen=True):
         return host if self.port == _default_port(self.scheme) else f"{host}:{self.port}"
 
 
-class Guard(Struct, frozen=True):
-    """Public addresses, and the hosts and networks that the operator has added."""
-
-    hosts: frozenset[str] = frozenset()
-    networks: tuple[IPv4Network | IPv6Network, ...] = ()
-
-    def permits(self, host: str, address: Address) -> bool:
-        """Whether the server may connect to `address`, which is where `host` leads."""
-        address = getattr(address, "ipv4_mapped", None) or address
-        return host in self.hosts or is_public(address) or any(address in net for net in self.networks)
-
-
-def guard_of(settings: Settings) -> Guard:
-    """Raises `SetupError` if the setting is malformed."""
-    return parse_guard(settings.variables.get(SETTING, ""))
-
-
-@cache
-def parse_guard(setting: str) -> Guard:
-    hosts, networks = set(), []
-    for entry in setting.lower().replace(",", " ").split():
-        try:
-            networks.append(ip_network(re.sub(r"^\[(.*)\]$", r"\1", entry), strict=False))
-        except ValueError:
-            name = entry.removesuffix(".")
-            if not _HOST_NAME.fullmatch(name) or name.rpartition(".")[2].isdigit():
-                raise SetupError(
-                    f"{SETTING}: {entry!r} is not a host name, an address or a network. Leave out scheme, "
-                    "port and path, as in: hooks.internal,127.0.0.1,10.2.0.0/16"
-                ) from None
-            hosts.add(name)
-    return Guard(frozenset(hosts), tuple(networks))
+def permits(allowed: Allowed, host: str, address: Address) -> bool:
+    """Whether the server may connect to `address`, which is where `host` leads."""
+    address = getattr(address, "ipv4_mapped", None) or address
+    return host in allowed.hosts or is_public(address) or any(address in net for net in allowed.networks)
 
 
 def is_public(address: Address) -> bool:
@@ -108,7 +77,7 @@ def parse_callback(url: str) -> Callback:
     host = parts.hostname or ""
     # Python's own codec follows an older standard, and would turn `faß.example` into another's domain.
     host = (host if host.isascii() else idna.encode(host, uts46=True).decode()).removesuffix(".")
-    if parts.port == 0 or "%" in host or not (_HOST_NAME.fullmatch(host) or IPv6Address(host)):
+    if parts.port == 0 or "%" in host or not (HOST_NAME.fullmatch(host) or IPv6Address(host)):
         raise ValueError("no usable host and port")
     credentials = b":".join(unquote_to_bytes(part or "") for part in (parts.username, parts.password))
     return Callback(
@@ -120,14 +89,14 @@ def parse_callback(url: str) -> Callback:
     )
 
 
-def require_deliverable(url: str, settings: Settings) -> None:
+def require_deliverable(url: str, allowed: Allowed) -> None:
     """Refuse a callback URL that is known, without connecting, to lead somewhere forbidden."""
     try:
         host = parse_callback(url).host
     except ValueError:
         raise invalid("callback_url", "has no valid host and port.") from None
-    guard, addresses = guard_of(settings), known_addresses(host)
-    if addresses and not any(guard.permits(host, address) for address in addresses):
+    addresses = known_addresses(host)
+    if addresses and not any(permits(allowed, host, address) for address in addresses):
         raise invalid(
             "callback_url", f"is not a public address. The server's operator can allow it in {SETTING}."
         )

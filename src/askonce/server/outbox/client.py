@@ -1,10 +1,9 @@
-"""Posting a webhook. httpcore alone does it: it follows no redirect, keeps no cookie and uses no proxy."""
+"""The guarded HTTP client: httpcore alone, which follows no redirect, keeps no cookie and uses no proxy."""
 
 import asyncio
 import socket
 import ssl
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from ipaddress import ip_address
@@ -12,8 +11,8 @@ from typing import Any
 
 import httpcore2
 
-from askonce.server.features.webhooks.rules import signature_headers
-from askonce.server.outbox.addresses import SETTING, Guard, known_addresses, parse_callback
+from askonce.server.core.settings import Allowed
+from askonce.server.outbox.addresses import SETTING, known_addresses, parse_callback, permits
 from askonce.server.outbox.pacing import SENT, SendResult
 from askonce.server.outbox.threads import on_own_thread
 
@@ -29,20 +28,18 @@ class _Unreachable(Exception):
     """Its message is safe to show."""
 
 
-class Receiver:
+class GuardedClient:
     """The connections to one host."""
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, allowed: Allowed) -> None:
         self._pool = httpcore2.AsyncConnectionPool(
-            _ssl_context(), max_connections=None, keepalive_expiry=2, network_backend=_GuardedBackend(guard)
+            _ssl_context(), max_connections=None, keepalive_expiry=2, network_backend=_GuardedBackend(allowed)
         )
 
-    async def post(
-        self, url: str, event_id: str, body: bytes, secrets: Sequence[str], attempt: int
-    ) -> SendResult:
+    async def post(self, url: str, body: bytes, signatures: Mapping[str, str]) -> SendResult:
         callback = parse_callback(url)
         headers = {"Host": callback.authority, "User-Agent": "askonce", "Content-Type": "application/json"}
-        headers |= signature_headers(event_id, body, secrets, attempt, int(time.time()))
+        headers |= signatures
         if callback.authorization:
             headers["Authorization"] = callback.authorization
         where = httpcore2.URL(
@@ -73,8 +70,8 @@ class Receiver:
 class _GuardedBackend(httpcore2.AnyIOBackend):
     """Connects to the very address that it has checked, so a name cannot change its answer in between."""
 
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
+    def __init__(self, allowed: Allowed) -> None:
+        self._allowed = allowed
 
     async def connect_tcp(
         self,
@@ -93,7 +90,7 @@ class _GuardedBackend(httpcore2.AnyIOBackend):
             ]
         except OSError:
             raise _Unreachable("The host name was not found.") from None
-        permitted = [address for address in addresses if self._guard.permits(host, address)]
+        permitted = [address for address in addresses if permits(self._allowed, host, address)]
         if not permitted:
             raise _Unreachable(f"The host's address is not public, and not in {SETTING}.")
         for address in permitted:

@@ -1,11 +1,11 @@
-"""When a delivery is tried again, and how often a destination may be written to."""
+"""When a delivery is tried again, and how often a paced lane may be written to."""
 
 from msgspec import Struct
 
 from askonce.protocol.notifications import DeliveryStatus
 
 RETRY_FOR_MS = 24 * 3600 * 1000
-#: A destination takes `BURST` messages at once, and then one in each of these.
+#: A paced lane takes `BURST` messages at once, and then one in each of these.
 MESSAGE_INTERVAL_MS = 60_000
 BURST = 5
 

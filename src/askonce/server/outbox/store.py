@@ -1,27 +1,41 @@
-"""Taking deliveries from the outbox, and recording what came of them.
+"""Adding deliveries to the outbox, taking them from it, and recording what came of them.
 
 A lease only moves a delivery's due time on. So one whose server dies simply falls due again, and nothing is
 marked as sent before it has been.
 """
 
 import random
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from askonce.db import Columns, Connection
-from askonce.protocol.notifications import DeliveryKind
-from askonce.server.features.actions.rules.state import ActionRecord
-from askonce.server.features.actions.store import actions
-from askonce.server.outbox.pacing import SendResult, next_message_at_ms, retry_at_ms
+from askonce.server.core.commit import Commit
+from askonce.server.core.hooks import Dependents, Gauge, Hooks
+from askonce.server.core.ids import new_id
+from askonce.server.outbox.pacing import (
+    MESSAGE_INTERVAL_MS,
+    RETRY_FOR_MS,
+    SendResult,
+    next_message_at_ms,
+    retry_at_ms,
+)
 
 TOPIC = "outbox"
-#: How the lanes of webhooks and of tests begin. Any other lane is a destination's id.
-WEBHOOK_LANE = "hook_"
-TEST_LANE = "test_"
 
-_ACTIONS_AT_ONCE = 50
+_KEPT_MS = 30 * 24 * 3600 * 1000
 _ID = Columns(wanted=str)
+_ROW = Columns(id=str, lane=str, kind=str, due_at_ms=int, subject_id=str, recipient_id=str, note=str)
+_ADD = f"""
+    INSERT INTO deliveries ({_ROW.names}, status, attempts, retry_until_ms, created_at_ms, updated_at_ms)
+    SELECT *, 'pending', 0, due_at_ms + ?, ?, ? FROM batch
+"""
+_COUNT_MESSAGE = """
+    INSERT INTO paced_lanes VALUES (?, ?) ON CONFLICT (lane) DO UPDATE SET busy_until_ms = CASE
+        WHEN paced_lanes.busy_until_ms > ? THEN paced_lanes.busy_until_ms + ? ELSE excluded.busy_until_ms
+    END
+"""
 # Steps through the index from one lane to the next, so a backlog in one costs the others nothing.
 _LANES = """
     WITH RECURSIVE lanes (name) AS (
@@ -33,11 +47,11 @@ _LANES = """
     SELECT
         name,
         (SELECT min(due_at_ms) FROM deliveries WHERE due_at_ms IS NOT NULL AND lane = lanes.name),
-        (SELECT busy_until_ms FROM destinations WHERE id = lanes.name)
+        (SELECT busy_until_ms FROM paced_lanes WHERE lane = lanes.name)
     FROM lanes WHERE name IS NOT NULL
 """
 _PENDING = """
-    SELECT id, kind, action_id, destination_id, event_id, callback_index, attempts + 1, retry_until_ms
+    SELECT id, kind, subject_id, recipient_id, note, attempts + 1, retry_until_ms
     FROM deliveries WHERE lane = ?
 """
 _LEASE = "UPDATE deliveries SET due_at_ms = ?, attempts = attempts + 1 WHERE id IN (SELECT wanted FROM batch)"
@@ -54,13 +68,24 @@ _SETTLE = """
 """
 
 
+class Queued(NamedTuple):
+    """It holds no URL and no text. Its channel composes it when it is sent."""
+
+    lane: str
+    kind: str
+    due_at_ms: int
+    #: The record that it tells of, which retention spares until it has gone.
+    subject_id: str | None = None
+    recipient_id: str | None = None
+    note: str | None = None
+
+
 class Leased(Struct, array_like=True):
     id: str
-    kind: DeliveryKind
-    action_id: str | None
-    destination_id: str | None
-    event_id: str | None
-    callback_index: int | None
+    kind: str
+    subject_id: str | None
+    recipient_id: str | None
+    note: str | None
     #: Counting the one about to be made.
     attempts: int
     retry_until_ms: int
@@ -78,6 +103,23 @@ class Parcel(Struct, array_like=True):
 EndedAttempt = tuple[Parcel, Sequence[SendResult]]
 
 
+def add(commit: Commit, queued: Sequence[Queued], retry_for_ms: int = RETRY_FOR_MS) -> list[str]:
+    """Returns the deliveries' ids."""
+    if rows := [(new_id("dlv", commit.now_ms), *one) for one in queued]:
+        commit.db.send_batch(_ADD, _ROW, rows, retry_for_ms, commit.now_ms, commit.now_ms)
+        commit.topics.add(TOPIC)
+    return [row[0] for row in rows]
+
+
+def requeue(commit: Commit, delivery_id: str, retry_for_ms: int) -> None:
+    commit.db.execute(
+        "UPDATE deliveries SET status = 'pending', attempts = 0, detail = NULL, due_at_ms = ?,"
+        " updated_at_ms = ?, retry_until_ms = ? WHERE id = ?",
+        *(commit.now_ms, commit.now_ms, commit.now_ms + retry_for_ms, delivery_id),
+    )
+    commit.topics.add(TOPIC)
+
+
 def lanes(db: Connection) -> list[tuple[int, str]]:
     """Each lane that has anything pending, after the time when it can next be served; soonest first."""
     return sorted(
@@ -91,10 +133,10 @@ def lock_due(tx: Connection, lane: str, now_ms: int, limit: int) -> list[Leased]
     return [Leased(*row) for row in tx.execute(sql, lane, now_ms, limit)]
 
 
-def lock_waiting(tx: Connection, lane: str, now_ms: int, action_ids: Collection[str | None]) -> list[Leased]:
-    """What is held back, or is to be retried, about these Actions."""
+def lock_waiting(tx: Connection, lane: str, now_ms: int, subject_ids: Collection[str | None]) -> list[Leased]:
+    """What is held back, or is to be retried, about these subjects."""
     sql = f"{_PENDING} AND due_at_ms > ? AND (attempts = 0 OR detail IS NOT NULL) {tx.skip_locked}"
-    return [due for row in tx.execute(sql, lane, now_ms) if (due := Leased(*row)).action_id in action_ids]
+    return [due for row in tx.execute(sql, lane, now_ms) if (due := Leased(*row)).subject_id in subject_ids]
 
 
 def lease(tx: Connection, due: Sequence[Leased], until_ms: int) -> None:
@@ -113,9 +155,40 @@ def settle(tx: Connection, attempts: Sequence[EndedAttempt], now_ms: int) -> Non
     tx.execute_batch(_SETTLE, _SETTLED, rows, now_ms)
 
 
-def whole_actions(db: Connection, action_ids: Sequence[str]) -> Iterator[ActionRecord]:
-    """A few at a time, since each may be large."""
-    sql = "SELECT state, content FROM batch CROSS JOIN actions WHERE id = wanted"
-    for start in range(0, len(action_ids), _ACTIONS_AT_ONCE):
-        part = [(action_id,) for action_id in action_ids[start : start + _ACTIONS_AT_ONCE]]
-        yield from (actions.from_row(*row) for row in db.execute_batch(sql, _ID, part))
+def busy_until_ms(db: Connection, lane: str) -> int:
+    rows = db.execute("SELECT busy_until_ms FROM paced_lanes WHERE lane = ?", lane)
+    return int(rows[0][0]) if rows else 0
+
+
+def count_message(tx: Connection, lane: str, now_ms: int) -> None:
+    tx.execute(_COUNT_MESSAGE, lane, now_ms + MESSAGE_INTERVAL_MS, now_ms, MESSAGE_INTERVAL_MS)
+
+
+def purge(tx: Connection, now_ms: int, limit: int) -> int:
+    """Delete finished deliveries once they are 30 days old. Ids sort by age."""
+    old = f"SELECT id FROM deliveries WHERE id < ? AND due_at_ms IS NULL LIMIT ? {tx.skip_locked}"
+    cutoff = new_id("dlv", now_ms - _KEPT_MS)
+    return len(tx.execute(f"DELETE FROM deliveries WHERE id IN ({old}) RETURNING 1", cutoff, limit))
+
+
+def _purge_idle_lanes(tx: Connection, now_ms: int, limit: int) -> int:
+    idle = f"SELECT lane FROM paced_lanes WHERE busy_until_ms < ? LIMIT ? {tx.skip_locked}"
+    return len(tx.execute(f"DELETE FROM paced_lanes WHERE lane IN ({idle}) RETURNING 1", now_ms, limit))
+
+
+HOOKS = Hooks(
+    purges=[purge, _purge_idle_lanes],
+    dependents=[Dependents("deliveries", "subject_id", "id", keep_while="due_at_ms IS NOT NULL")],
+    gauges=[
+        Gauge(
+            "deliveries_pending",
+            "Webhooks and notifications not yet delivered.",
+            "deliveries WHERE status = 'pending'",
+        ),
+        Gauge(
+            "deliveries_failed",
+            "Webhooks and notifications that were given up on.",
+            "deliveries WHERE status = 'failed'",
+        ),
+    ],
+)

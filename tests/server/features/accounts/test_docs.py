@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from askonce.cli.admin import people, records, sources
-from askonce.server.http.accounts import ROUTES
+from askonce.server import features
 from tests.support.server import data
 
 DOCS = Path(__file__).parents[4] / "docs"
@@ -15,7 +15,7 @@ def test_the_manual_names_every_command_and_route():
     manual = re.sub(r"{\w+}", "{}", (DOCS / "admin.md").read_text() + (DOCS / "people.md").read_text())
     defined = [one for module in (people, records, sources) for one in vars(module).values()]
     names = [f"`{one.name}" for one in defined if isinstance(one, click.Command)]
-    for route in ROUTES:
+    for route in (*features.accounts.FEATURE.routes, *features.sources.FEATURE.routes):
         names.append(f"`{route.method} {re.sub(r'{.*?}', '{}', route.path).removeprefix('/v1/admin')}`")
     assert [name for name in names if name not in manual] == []
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from askonce.server.core import timers
 from askonce.server.embedded import EmbeddedServer
+from askonce.server.features.actions.operations import reading
 from tests.support.programs import eventually
 from tests.support.server import Caller, data, http, message, new_source, refusal
 
@@ -63,7 +63,7 @@ def test_a_wait_ends_even_if_its_signal_is_lost(server, source, person, waiting,
     with monkeypatch.context() as deaf:
         deaf.setattr(server.service.signals, "_wake", lambda topics: None)
         data(person.decide(action, "approve"))
-    asyncio.run(timers.wake_the_forgotten(server.service))
+    asyncio.run(reading.wake_the_forgotten(server.service))
     assert held.result(timeout=20)["status"] == "resolved"
 
 

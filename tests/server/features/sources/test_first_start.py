@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlsplit
 
-from askonce.server.core.service import Service
+from askonce.server.app import open_service
 from askonce.server.features.sources.welcome import welcome
 from tests.support.accounts import DAY, PASSWORD, is_signed_in, sign_in, use_link
 from tests.support.pages import Visitor, text_of
@@ -16,7 +16,7 @@ from tests.support.server import ServerProcess, data, new_person
 
 def start(server):
     """What one more start on this server's database prints."""
-    with closing(Service(server.service.settings)) as service:
+    with closing(open_service(server.service.settings)) as service:
         return asyncio.run(welcome(service))
 
 

@@ -1,0 +1,53 @@
+"""Actions: asking, deciding, and spending an approval once."""
+
+from askonce.idempotency.rules import KeyPolicy
+from askonce.server.core.callers import ADMINS as ADMINS
+from askonce.server.core.callers import PEOPLE, SOURCES
+from askonce.server.core.hooks import Dependents, Gauge
+from askonce.server.core.hooks import Reaction as Reaction
+from askonce.server.feature import Feature
+from askonce.server.features.actions.operations import actions, reading
+from askonce.server.features.actions.records import ACTIONS
+from askonce.server.http.route import Route
+
+_ONE = "/v1/actions/{action_id}"
+_LIVE = "actions WHERE environment = 'live' AND"
+
+FEATURE = Feature(
+    record_types=[ACTIONS],
+    dependents=[
+        Dependents("events", "action_id", "action_id, is_repeat, sequence"),
+        Dependents("past_contents", "action_id", "action_id, version"),
+    ],
+    routes=[
+        Route("POST", "/v1/actions", actions.create, statuses=(201, 200)),
+        Route("GET", "/v1/source/actions/{action_id}", reading.get, only=SOURCES),
+        Route("POST", f"{_ONE}/decision", actions.decide),
+        # A replayed 201 would tell a second worker that it is the first.
+        Route("POST", f"{_ONE}/execution", actions.claim, statuses=(201, 200), keys=KeyPolicy.IGNORED),
+        Route("POST", f"{_ONE}/outcome", actions.report_outcome, statuses=(201, 200)),
+        Route("POST", f"{_ONE}/resolve", actions.resolve),
+        Route("POST", f"{_ONE}/cancel", actions.cancel),
+        Route("PATCH", _ONE, actions.patch),
+        Route("GET", "/v1/source/actions", reading.list_own),
+        Route("GET", "/v1/source/actions/{action_id}/events", reading.list_events, only=SOURCES),
+        Route("GET", "/v1/source/asked", reading.get_as_asked),
+        Route("GET", "/v1/me/actions", reading.list_visible),
+        Route("GET", _ONE, reading.get, only=PEOPLE),
+        Route("GET", f"{_ONE}/events", reading.list_events, only=PEOPLE),
+    ],
+    workers=[reading.wake_the_forgotten],
+    gauges=[
+        Gauge("actions_open", "Live Actions that are waiting for people.", f"{_LIVE} status = 'open'"),
+        Gauge(
+            "executions_running",
+            "Live executions that a worker holds.",
+            f"{_LIVE} execution_state = 'running'",
+        ),
+        Gauge(
+            "executions_unknown",
+            "Live executions whose outcome a person must record.",
+            f"{_LIVE} execution_state = 'outcome_unknown'",
+        ),
+    ],
+)

@@ -1,0 +1,19 @@
+"""The export of who decided what, and of what admins changed."""
+
+from pathlib import Path
+
+from askonce.server.core.callers import ADMINS as ADMINS
+from askonce.server.core.callers import PEOPLE as PEOPLE
+from askonce.server.core.callers import SOURCES as SOURCES
+from askonce.server.core.hooks import Dependents as Dependents
+from askonce.server.core.hooks import Gauge as Gauge
+from askonce.server.core.hooks import Reaction as Reaction
+from askonce.server.feature import Feature
+from askonce.server.features.audit import operations, pages
+from askonce.server.http.route import Route
+
+FEATURE = Feature(
+    routes=[Route("GET", "/v1/admin/audit", operations.export)],
+    pages=pages.PAGES,
+    folder=Path(__file__).parent,
+)

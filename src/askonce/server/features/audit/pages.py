@@ -13,7 +13,7 @@ from askonce.server.features.receipts import operations as receipts
 from askonce.server.features.sources import operations as sources
 from askonce.server.http.pages.forms import refused_on
 from askonce.server.http.pages.request import PageRequest
-from askonce.server.http.pages.route import PageRoute
+from askonce.server.http.pages.route import PageRoute, Tab
 
 _PATH = "/admin/audit"
 
@@ -47,7 +47,7 @@ async def withdraw_receipt_key(request: PageRequest) -> Response:
 
 
 PAGES = [
-    PageRoute("GET", _PATH, audit_page, ADMINS),
+    PageRoute("GET", _PATH, audit_page, ADMINS, tabs=[Tab("admin", 50, "Audit")]),
     PageRoute("GET", f"{_PATH}/export", download, ADMINS),
     PageRoute("POST", "/admin/receipt-keys/rotate", rotate_receipt_key, ADMINS),
     PageRoute("POST", "/admin/receipt-keys/withdraw", withdraw_receipt_key, ADMINS),

@@ -67,7 +67,7 @@ def steps_after(db: Connection, scope: Selection, last: Event | None, limit: int
 def with_content(db: Connection, steps: Sequence[Event]) -> list[AuditEntry]:
     found: dict[str, tuple[ActionRecord, str]] = {}
     for *row, source_name in db.execute_batch(_ACTIONS, _ID, list({(step.action_id,) for step in steps})):
-        action = actions.from_row(*row)
+        action = actions.from_row(db, *row)
         found[action.id] = action, source_name
     # Retention may have deleted an Action since its steps were read.
     return [_entry(db, step, *found[step.action_id]) for step in steps if step.action_id in found]

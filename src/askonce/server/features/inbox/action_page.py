@@ -8,9 +8,9 @@ from starlette.responses import HTMLResponse, Response
 from askonce.protocol.decoding import convert
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.requests import Decide, ReportOutcome
-from askonce.protocol.responses import Action
 from askonce.server.core.callers import PEOPLE
 from askonce.server.features.actions.operations import actions
+from askonce.server.features.actions.rules.views import Gist
 from askonce.server.features.inbox import answers, operations
 from askonce.server.features.inbox.live import HOLD_SECONDS, NOTHING_NEW, require_running
 from askonce.server.http.pages.fields import Fields
@@ -61,7 +61,7 @@ async def _decide(request: PageRequest, action_id: str) -> Response:
         # A form for an earlier version may not fit today's question. The rules refuse it as stale.
         if reading.action.status == "open" and body.action_version >= reading.action.unchanged_since_version:
             body.response = answers.read_answer(reading.action.content.interaction, form)
-        decided = (await actions.decide(request.context, action_id, body)).read(Action)
+        decided = (await actions.decide(request.context, action_id, body)).read(Gist)
     except Refusal as refusal:
         return await _page(request, action_id, since=version, refusal=refusal)
     what = "vote" if decided.status == "open" else "answer"

@@ -9,7 +9,7 @@ from askonce.protocol.interactions import Boolean, MultiChoice, SingleChoice
 from askonce.protocol.responses import Event, Vote
 from askonce.server.core.callers import Person
 from askonce.server.features.actions.rules.execution import may_settle
-from askonce.server.features.actions.rules.reviewers import approvals_needed, obstacle
+from askonce.server.features.actions.rules.reviewers import VOTED, approvals_needed, obstacle
 from askonce.server.features.inbox import answers
 from askonce.server.features.inbox.operations import Reading
 from askonce.server.features.inbox.rendering import changes, prose, verbatim
@@ -30,14 +30,14 @@ class ActionView:
         self.obstacle = obstacle(person, action, policy)
         self.may_reject = obstacle(person, action, policy, approving=False) is None
         self.may_settle = may_settle(person, action, policy)
-        self.has_voted = any(vote.reviewer_user_id == person.id for vote in self.votes)
+        self.has_voted = VOTED.stops(person, action)
 
     @property
     def stage(self) -> str:
         """What the reader can do, or learn, in the answer panel."""
         action = self.reading.action
         if action.status != "open":
-            return action.execution_state or ("finished" if action.outcome else action.status)
+            return action.phase
         if self.has_voted:
             return "voted"
         can_say_no = self.may_reject and answers.has_rejection(action.content)

@@ -15,7 +15,7 @@ from askonce.server.features.inbox import operations
 from askonce.server.features.inbox.live import NOTHING_NEW, require_running
 from askonce.server.features.inbox.operations import ListQuery
 from askonce.server.http.pages.request import PageRequest
-from askonce.server.http.pages.route import PageRoute
+from askonce.server.http.pages.route import PageRoute, Tab
 
 
 async def show(request: PageRequest) -> Response:
@@ -52,6 +52,6 @@ async def _listing(request: PageRequest) -> dict[str, Any]:
 
 
 PAGES = [
-    PageRoute("GET", "/", show, PEOPLE),
+    PageRoute("GET", "/", show, PEOPLE, tabs=[Tab("main", 10, "Inbox")]),
     PageRoute("GET", "/live", refresh, PEOPLE),
 ]

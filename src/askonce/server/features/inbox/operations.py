@@ -12,16 +12,15 @@ from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import Environment, Input, Name, Priority, ShortText
 from askonce.protocol.requests import ActionQuery
 from askonce.protocol.responses import Event
+from askonce.server.core import directory
 from askonce.server.core.callers import PEOPLE, Person, PersonCaller, Source
 from askonce.server.core.context import Context, allow
-from askonce.server.features.accounts.store import people
-from askonce.server.features.actions.rules.reviewers import may_see, named_people
+from askonce.server.features.actions.rules.reviewers import FROM_APPROVING, VOTED, may_see, named_people
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.store import actions, events
 from askonce.server.features.actions.store.listing import Filter
 from askonce.server.features.inbox import store
 from askonce.server.features.inbox.store import ListEntry
-from askonce.server.features.sources import store as sources
 
 View = Literal["mine", "open", "unknown", "history"]
 Closed = Literal["resolved", "cancelled", "expired"]
@@ -74,7 +73,7 @@ async def list_entries(context: Context[PersonCaller], query: ListQuery) -> List
     """Open Actions come most urgent first, and otherwise all come newest first."""
 
     def read(db: Connection, caller: PersonCaller) -> Listing:
-        known = sources.every(db)
+        known = directory.sources(db)
 
         def in_view(view: View, source_id: str | None = None) -> Filter:
             matching = Filter(caller, query.environment, source_id)
@@ -83,7 +82,8 @@ async def list_entries(context: Context[PersonCaller], query: ListQuery) -> List
             else:
                 matching.statuses = get_args(Closed) if view == "history" else ("open",)
             if view == "mine":
-                store.keep_waiting_for(matching, caller.person, known)
+                for bar in (*FROM_APPROVING, VOTED):
+                    matching.leave_out(bar, caller.person, known)
             return matching
 
         found: list[ListEntry] = []
@@ -109,7 +109,7 @@ async def read_action(context: Context[PersonCaller], action_id: str, since: int
 
     def read(db: Connection, caller: PersonCaller) -> Reading:
         action = _visible(db, caller, action_id)
-        source = sources.get(db, action.source_id)
+        source = directory.source(db, action.source_id)
         assert source is not None
         named = named_people(action)
         steps = events.latest_without_repeats(db, action_id, _TIMELINE_STEPS)
@@ -119,7 +119,7 @@ async def read_action(context: Context[PersonCaller], action_id: str, since: int
             source=source,
             # A commit may have come between the two reads.
             events=[event for event in steps if event.sequence <= action.event_count],
-            named=[person for person in people.every(db) if person.id in named] if named else [],
+            named=[person for person in directory.people(db) if person.id in named] if named else [],
             is_revised=is_revised,
             earlier=_earlier(db, caller.person, action, since, steps) if since and is_revised else None,
         )

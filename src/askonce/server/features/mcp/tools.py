@@ -40,6 +40,7 @@ from askonce.protocol.responses import Action
 from askonce.server.core.callers import SourceCaller
 from askonce.server.core.context import Context
 from askonce.server.features.actions.operations import actions, reading
+from askonce.server.features.actions.rules.views import Gist
 
 State = Literal[
     "pending",
@@ -134,7 +135,7 @@ async def ask(context: Context[SourceCaller], arguments: Ask) -> Standing:
     keyed = context.keyed(key, ("ask", request), MAX_KEY_TTL_SECONDS)
     if keyed.key is None:
         raise invalid("key", "is blank; name the piece of work.")
-    asked = (await actions.create(keyed, request)).read(Action)
+    asked = (await actions.create(keyed, request)).read(Gist)
     return await wait(context, Wait(asked.id, asked.content_fingerprint, wait_seconds=0))
 
 

@@ -1,19 +1,17 @@
 """The tools on the official MCP library: stateless, so any server of a cluster can take any call."""
 
 import inspect
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any, get_type_hints
 
 import msgspec
-from starlette.types import ASGIApp
+from starlette.types import Receive, Scope, Send
 
 from askonce.extras import needs_extra
 from askonce.protocol.decoding import convert
 from askonce.protocol.errors import Code, Refusal
+from askonce.server.core.version import VERSION
 from askonce.server.features.mcp.tools import TOOLS
 from askonce.server.http.endpoint import as_refusal
-from askonce.server.http.status import VERSION
 
 with needs_extra("mcp", "MCP"):
     from mcp import types
@@ -27,15 +25,14 @@ _INSTRUCTIONS = (
 _ARGUMENTS = {name: get_type_hints(tool)["arguments"] for name, tool in TOOLS.items()}
 
 
-@asynccontextmanager
-async def serving() -> AsyncIterator[ASGIApp]:
+async def serve(scope: Scope, receive: Receive, send: Send) -> None:
     server: Server[Any] = Server(
         "askonce", version=VERSION, instructions=_INSTRUCTIONS, on_list_tools=_list, on_call_tool=_call
     )
     # No Host check against DNS rebinding: every call needs a key, which a rebound page does not have.
     manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
     async with manager.run():
-        yield manager.handle_request
+        await manager.handle_request(scope, receive, send)
 
 
 async def _list(call: ServerRequestContext[Any], params: object) -> types.ListToolsResult:

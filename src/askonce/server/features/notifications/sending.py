@@ -2,19 +2,21 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple, cast
 
 from askonce.db import Connection
 from askonce.extras import MissingExtraError
 from askonce.protocol.notifications import NoticeKind
+from askonce.server.core import directory
 from askonce.server.core.service import Service
+from askonce.server.features.actions.store import actions
 from askonce.server.features.notifications.rules import messages
 from askonce.server.features.notifications.rules.messages import Message, Notice
 from askonce.server.features.notifications.rules.recipients import Audience, why_not_tell
 from askonce.server.features.notifications.store import destinations
-from askonce.server.features.sources import store as sources
-from askonce.server.outbox import store as outbox
+from askonce.server.outbox.channels import Channel, ClientOf, Send
 from askonce.server.outbox.pacing import SENT, SendResult
 from askonce.server.outbox.store import Leased, Parcel
 from askonce.server.outbox.threads import on_own_thread
@@ -32,7 +34,19 @@ class _Letter(NamedTuple):
     is_digest: bool
 
 
-async def notify(service: Service, parcel: Parcel) -> list[SendResult]:
+def lane_for_tests(destination_id: str) -> str:
+    return f"test_{destination_id}"
+
+
+def _prepare(service: Service, parcels: Sequence[Parcel], client_of: ClientOf) -> list[Send]:
+    return [partial(_notify, service, parcel) for parcel in parcels]
+
+
+# A destination's lane is its id.
+CHANNELS = [Channel("dst", _prepare, is_paced=True), Channel("test", _prepare)]
+
+
+async def _notify(service: Service, parcel: Parcel) -> list[SendResult]:
     letter, skipped = await service.read(lambda db: _write(db, service, parcel.deliveries))
     result = _GONE
     if letter:
@@ -57,7 +71,7 @@ def _write(
     db: Connection, service: Service, parcel: list[Leased]
 ) -> tuple[_Letter | None, dict[str, SendResult]]:
     """The message, if there is still anything to say, and the deliveries that are left out of it."""
-    destination_id, public_url = parcel[0].destination_id or "", service.settings.public_url
+    destination_id, public_url = parcel[0].recipient_id or "", service.settings.public_url
     audience = next((one for one in destinations.audiences(db) if one.destination_id == destination_id), None)
     if audience is None or (address := destinations.address(db, destination_id)) is None:
         return None, {}
@@ -80,11 +94,11 @@ def _still_news(
     """One notice for each Action, of the kind that came first."""
     by_action: defaultdict[str, list[Leased]] = defaultdict(list)
     for due in sorted(parcel, key=lambda due: due.id):
-        by_action[due.action_id or ""].append(due)
-    source_of = cache(partial(sources.get, db))
+        by_action[due.subject_id or ""].append(due)
+    source_of = cache(partial(directory.source, db))
     notices: dict[str, Notice] = {}
     skipped = dict.fromkeys((due.id for due in parcel), _GONE)
-    for action in outbox.whole_actions(db, list(by_action)):
+    for action in actions.get_many(db, list(by_action)):
         if (source := source_of(action.source_id)) is None:
             continue
         for due in by_action[action.id]:

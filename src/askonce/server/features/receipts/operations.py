@@ -5,7 +5,7 @@ from askonce.protocol.receipts import KeySet
 from askonce.server.core.callers import ADMINS, EVERYONE, Caller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
-from askonce.server.core.writes import Reply
+from askonce.server.core.replies import Reply
 from askonce.server.features.receipts import store
 
 

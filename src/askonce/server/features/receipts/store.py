@@ -46,3 +46,9 @@ def published(db: Connection) -> list[PublicKey]:
 
 def remove(tx: Connection, key_id: str) -> None:
     tx.execute("DELETE FROM receipt_keys WHERE id = ?", key_id)
+
+
+def prepare(tx: Connection, vault: Vault) -> None:
+    if not published(tx):
+        add(tx, vault, tx.now_ms())
+    newest(tx, vault)  # Fails if the secret key is another database's.

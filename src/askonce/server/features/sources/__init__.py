@@ -1,0 +1,30 @@
+"""Sources: their policies, keys and webhook secrets, and the first one that a new server makes."""
+
+from pathlib import Path
+
+from askonce.server.core.callers import ADMINS as ADMINS
+from askonce.server.core.callers import PEOPLE as PEOPLE
+from askonce.server.core.callers import SOURCES as SOURCES
+from askonce.server.core.hooks import Dependents as Dependents
+from askonce.server.core.hooks import Gauge as Gauge
+from askonce.server.core.hooks import Reaction as Reaction
+from askonce.server.feature import Feature
+from askonce.server.features.sources import operations, pages
+from askonce.server.http.route import Route
+
+_ONE = "/v1/admin/sources/{source_id}"
+
+FEATURE = Feature(
+    routes=[
+        Route("GET", "/v1/admin/sources", operations.list_all),
+        Route("POST", "/v1/admin/sources", operations.add, statuses=(201,)),
+        Route("GET", _ONE, operations.get),
+        Route("PATCH", _ONE, operations.update),
+        Route("GET", f"{_ONE}/activity", operations.activity),
+        Route("POST", f"{_ONE}/keys", operations.rotate_key, statuses=(201,)),
+        Route("DELETE", f"{_ONE}/keys/{{key_id}}", operations.revoke_key),
+        Route("POST", f"{_ONE}/webhook-secrets", operations.rotate_webhook_secret, statuses=(201,)),
+    ],
+    pages=pages.PAGES,
+    folder=Path(__file__).parent,
+)

@@ -22,16 +22,16 @@ from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import from_ms
 from askonce.protocol.responses import Page, Reviewer
 from askonce.protocol.text import reveal
-from askonce.server.core import credentials
+from askonce.server.core import credentials, directory
 from askonce.server.core.callers import ADMINS, Caller, Person, Source
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import new_id
-from askonce.server.core.writes import Reply
-from askonce.server.features.accounts.rules.people import checked_policy, clean_name, differences, patched
-from askonce.server.features.accounts.store import people
+from askonce.server.core.replies import Reply
+from askonce.server.features.accounts.rules.people import clean_name, differences, patched
 from askonce.server.features.actions.store.activity import asked_between
 from askonce.server.features.sources import store
+from askonce.server.features.sources.rules import checked_policy
 
 _DAY_MS = DAY_SECONDS * 1000
 # Each one adds a signature to every webhook's headers.
@@ -64,8 +64,8 @@ async def list_all(context: Context[Caller]) -> Page[SourceDetails]:
     """List the Sources, by name."""
 
     def read(db: Connection, caller: Caller) -> Page[SourceDetails]:
-        everyone, now_ms = people.every(db), db.now_ms()
-        return Page([_details(db, source, everyone, now_ms) for source in store.every(db)])
+        everyone, now_ms = directory.people(db), db.now_ms()
+        return Page([_details(db, source, everyone, now_ms) for source in directory.sources(db)])
 
     return await context.read(read)
 
@@ -190,7 +190,7 @@ def _save(commit: Commit, source: Source) -> None:
 
 
 def _describe(db: Connection, source: Source) -> SourceDetails:
-    return _details(db, source, people.every(db), db.now_ms())
+    return _details(db, source, directory.people(db), db.now_ms())
 
 
 def _details(db: Connection, source: Source, everyone: list[Person], now_ms: int) -> SourceDetails:

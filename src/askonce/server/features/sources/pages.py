@@ -22,7 +22,7 @@ from askonce.server.features.sources.charts import charts
 from askonce.server.features.sources.welcome import first_curl
 from askonce.server.http.pages.forms import edited, refused_on
 from askonce.server.http.pages.request import PageRequest
-from askonce.server.http.pages.route import PageRoute
+from askonce.server.http.pages.route import PageRoute, Tab
 
 _LIST = "/admin/sources"
 _ONE = "/admin/sources/{source_id}"
@@ -105,8 +105,8 @@ async def revoke_key(request: PageRequest, source_id: str) -> Response:
 
 
 PAGES = [
-    PageRoute("GET", "/admin", admin_page, ADMINS),
-    PageRoute("GET", _LIST, sources_page, ADMINS),
+    PageRoute("GET", "/admin", admin_page, ADMINS, tabs=[Tab("main", 80, "Admin")]),
+    PageRoute("GET", _LIST, sources_page, ADMINS, tabs=[Tab("admin", 10, "Sources")]),
     PageRoute("POST", _LIST, add_source, ADMINS),
     PageRoute("GET", _ONE, source_page, ADMINS),
     PageRoute("POST", _ONE, update_source, ADMINS),

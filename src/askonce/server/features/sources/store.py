@@ -8,21 +8,15 @@ import msgspec
 from askonce.db import Connection
 from askonce.protocol.admin import NewSecret, WebhookSecret
 from askonce.protocol.fields import from_ms
-from askonce.protocol.sources import SourcePolicy
+from askonce.server.core import directory
 from askonce.server.core.callers import Source
 from askonce.server.core.ids import new_id
 from askonce.server.core.vault import Vault
 
-_SELECT = "SELECT id, name, policy FROM sources"
 _SECRETS_IN_FORCE = """
     FROM webhook_secrets WHERE source_id = ? AND (expires_at_ms IS NULL OR expires_at_ms > ?)
     ORDER BY expires_at_ms IS NULL DESC, id DESC
 """
-_decode_policy = msgspec.json.Decoder(SourcePolicy).decode
-
-
-def from_row(source_id: str, name: str, policy: str) -> Source:
-    return Source(source_id, name, _decode_policy(policy))
 
 
 def save(tx: Connection, source: Source, now_ms: int) -> None:
@@ -35,18 +29,9 @@ def save(tx: Connection, source: Source, now_ms: int) -> None:
     )
 
 
-def get(db: Connection, source_id: str) -> Source | None:
-    rows = db.execute(f"{_SELECT} WHERE id = ?", source_id)
-    return from_row(*rows[0]) if rows else None
-
-
 def find(db: Connection, id_or_name: str) -> Source | None:
-    rows = db.execute(f"{_SELECT} WHERE folded_name = ?", " ".join(id_or_name.split()).casefold())
-    return get(db, id_or_name.strip()) or (from_row(*rows[0]) if rows else None)
-
-
-def every(db: Connection) -> list[Source]:
-    return [from_row(*row) for row in db.execute(f"{_SELECT} ORDER BY folded_name")]
+    rows = db.execute("SELECT id FROM sources WHERE folded_name = ?", " ".join(id_or_name.split()).casefold())
+    return directory.source(db, id_or_name.strip()) or (directory.source(db, rows[0][0]) if rows else None)
 
 
 def add_webhook_secret(

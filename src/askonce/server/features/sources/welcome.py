@@ -6,16 +6,14 @@ from shlex import quote
 from msgspec import Struct
 
 from askonce.protocol.admin import DAY_SECONDS, AddSource, NewSource
-from askonce.server.core import credentials
+from askonce.server.core import credentials, directory
 from askonce.server.core.callers import OPERATOR, Caller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context
+from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
-from askonce.server.core.writes import Reply
-from askonce.server.features.accounts import oidc
 from askonce.server.features.accounts.rules.people import an_admin_can_sign_in
 from askonce.server.features.accounts.store import people
-from askonce.server.features.sources import store
 from askonce.server.features.sources.operations import create
 
 _FIRST_SOURCE = "first-source"
@@ -36,11 +34,11 @@ async def welcome(service: Service) -> str:
     settings = service.settings
 
     def run(commit: Commit, caller: Caller) -> Reply[_Start]:
-        if an_admin_can_sign_in(people.accounts(commit.db), oidc.issuer(settings)):
+        if an_admin_can_sign_in(people.accounts(commit.db), settings.issuer):
             return Reply.of(_Start())
         until_ms = commit.now_ms + DAY_SECONDS * 1000
         secret = credentials.issue(commit.db, "setup", None, commit.now_ms, expires_at_ms=until_ms)
-        source = None if store.every(commit.db) else create(commit, caller, AddSource(_FIRST_SOURCE))
+        source = None if directory.sources(commit.db) else create(commit, caller, AddSource(_FIRST_SOURCE))
         return Reply.of(_Start(secret, source))
 
     start = (await Context(service, OPERATOR).transact(run)).read(_Start)

@@ -19,7 +19,7 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
-from askonce.server.core.runtime import Runtime
+from askonce.server.core.settings import Settings
 
 #: The id of the request that the running task serves.
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
@@ -108,11 +108,11 @@ class Log(logging.Handler):
         self.dropped += lines.count(b"\n", done)
 
 
-def start(runtime: Runtime) -> Log:
+def start(settings: Settings) -> Log:
     """Take over this process's logging."""
     on_terminal = sys.stderr.isatty()
-    as_text = (runtime.log_format or ("text" if on_terminal else "json")) == "text"
-    level = runtime.log_level or ("warning" if on_terminal else "info")
+    as_text = (settings.log_format or ("text" if on_terminal else "json")) == "text"
+    level = settings.log_level or ("warning" if on_terminal else "info")
     log = Log(
         sys.stderr.fileno(), as_lines_of_text if as_text else msgspec.json.Encoder().encode_lines, level
     )

@@ -17,13 +17,14 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from askonce.server.http.status import VERSION
+from askonce.server.core.hooks import Gauge
+from askonce.server.core.version import VERSION
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
 #: A method, a route's pattern, a status, and whether the request was a long poll. Each has few values.
-Kind = tuple[str, str, int, bool]
+Labels = tuple[str, str, int, bool]
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 _MEANINGS = {
@@ -34,11 +35,6 @@ _MEANINGS = {
     "cpu_seconds_total": "Processor time used.",
     "log_lines_dropped_total": "Log lines dropped because the log was not being read.",
     "database_up": "1 if the database answered this scrape.",
-    "actions_open": "Live Actions that are waiting for people.",
-    "executions_running": "Live executions that a worker holds.",
-    "executions_unknown": "Live executions whose outcome a person must record.",
-    "deliveries_pending": "Webhooks and notifications not yet delivered.",
-    "deliveries_failed": "Webhooks and notifications that were given up on.",
 }
 
 
@@ -50,7 +46,7 @@ class Tally(Struct):
 
 class Snapshot(Struct):
     pid: int
-    requests: list[tuple[Kind, Tally]]
+    requests: list[tuple[Labels, Tally]]
     #: Those whose names end in `_total` still count after the process has gone.
     readings: dict[str, float]
 
@@ -59,10 +55,10 @@ class Metrics:
     def __init__(self, read: Callable[[], Mapping[str, float]], shared_folder: Path | None) -> None:
         self._read = read
         self._file = shared_folder and shared_folder / f"{os.getpid()}-{time.time_ns()}.json"
-        self._requests: defaultdict[Kind, Tally] = defaultdict(Tally)
+        self._requests: defaultdict[Labels, Tally] = defaultdict(Tally)
 
-    def count(self, kind: Kind, seconds: float) -> None:
-        tally = self._requests[kind]
+    def count(self, labels: Labels, seconds: float) -> None:
+        tally = self._requests[labels]
         tally.counts[bisect_left(_BUCKETS, seconds)] += 1
         tally.seconds += seconds
 
@@ -73,7 +69,7 @@ class Metrics:
                 draft.write_bytes(msgspec.json.encode(self._snapshot()))
                 draft.replace(self._file)
 
-    def exposition(self, of_database: Mapping[str, float]) -> bytes:
+    def exposition(self, of_database: Mapping[str, float], gauges: Sequence[Gauge]) -> bytes:
         """Every worker's counts and the database's figures, in Prometheus's text format."""
         from prometheus_client import generate_latest
 
@@ -83,7 +79,7 @@ class Metrics:
             snapshots = [msgspec.json.decode(file.read_bytes(), type=Snapshot) for file in files]
         else:
             snapshots = [self._snapshot()]
-        return generate_latest(_Collector(snapshots, of_database))
+        return generate_latest(_Collector(snapshots, of_database, gauges))
 
     def _snapshot(self) -> Snapshot:
         readings = {"processes": 1, "cpu_seconds_total": time.process_time(), **self._read()}
@@ -91,7 +87,10 @@ class Metrics:
 
 
 class _Collector:
-    def __init__(self, snapshots: Sequence[Snapshot], of_database: Mapping[str, float]) -> None:
+    def __init__(
+        self, snapshots: Sequence[Snapshot], of_database: Mapping[str, float], gauges: Sequence[Gauge]
+    ) -> None:
+        self._meanings = _MEANINGS | {gauge.name: gauge.meaning for gauge in gauges}
         self._readings = defaultdict(float, of_database)
         self._totals: Counter[tuple[str, str, str]] = Counter()
         self._times: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
@@ -119,7 +118,7 @@ class _Collector:
         yield times
         for name, value in self._readings.items():
             family = core.CounterMetricFamily if name.endswith("_total") else core.GaugeMetricFamily
-            yield family(f"askonce_{name}", _MEANINGS[name], value)
+            yield family(f"askonce_{name}", self._meanings[name], value)
 
     def _add(self, snapshot: Snapshot) -> None:
         is_running = _is_running(snapshot.pid)

@@ -21,6 +21,7 @@ from askonce.server.http.monitoring import logs
 from askonce.server.http.monitoring.metrics import Metrics
 
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
+_SHARE_METRICS_SECONDS = 1.0
 _PROBES = frozenset({"/health", "/ready", "/metrics"})
 _is_request_id = re.compile(rb"(?!ask_|whsec_)[\w.-]{1,64}").fullmatch
 _is_action_id = re.compile(r"act_[0-9a-f]{30}").fullmatch
@@ -29,15 +30,13 @@ _is_action_id = re.compile(r"act_[0-9a-f]{30}").fullmatch
 class Traffic:
     """A request reads the database once at a time, so bounding requests bounds the readers' queue too."""
 
-    def __init__(
-        self, service: Service, max_requests: int, output: logs.Log | None, metrics_folder: Path | None
-    ) -> None:
+    def __init__(self, service: Service, output: logs.Log | None, metrics_folder: Path | None) -> None:
         self.metrics = Metrics(self._readings, metrics_folder)
         self._service = service
         self._output = output
-        self._max_requests = max_requests
+        self._max_requests = service.settings.max_connections
         # Waiters must leave room for the decisions that they wait for.
-        self._max_polls = max_requests * 3 // 4
+        self._max_polls = self._max_requests * 3 // 4
         self._requests = self._polls = 0
         self._id_form = os.urandom(6).hex().encode() + b"-%x"
         self._numbers = count(1)
@@ -71,6 +70,10 @@ class Traffic:
             self._requests -= 1
             self._polls -= is_poll
             self._record(scope, id_text, status or 500, is_poll, perf_counter() - started)
+
+    async def share_metrics(self, service: Service) -> float:
+        self.metrics.share()
+        return _SHARE_METRICS_SECONDS
 
     def _id_of(self, scope: Scope) -> bytes:
         """A proxy's id for the request is kept, so that the two logs can be joined."""

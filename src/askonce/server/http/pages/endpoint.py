@@ -9,14 +9,14 @@ from starlette.types import Receive, Scope, Send
 from askonce.protocol.decoding import require_storable
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import MAX_REQUEST_BYTES
-from askonce.server.core.callers import NOBODY, PEOPLE, Caller
+from askonce.server.core.callers import EVERYONE, NOBODY, PEOPLE, Caller
 from askonce.server.core.context import Context
 from askonce.server.core.credentials import PREFIXES
 from askonce.server.core.service import Service
 from askonce.server.http.endpoint import as_refusal, read_body
 from askonce.server.http.pages.cookies import SESSION, VISITOR
 from askonce.server.http.pages.fields import Fields
-from askonce.server.http.pages.request import CSRF_FIELD, KEY_FIELD, PageRequest, local_path
+from askonce.server.http.pages.request import CSRF_FIELD, KEY_FIELD, PageRequest, Site, local_path
 from askonce.server.http.pages.route import PageRoute
 
 _HEADERS = {
@@ -47,18 +47,26 @@ _MESSAGES = {
     ),
     Code.INTERNAL_ERROR: "The server failed; its log says why. Reloading is safe: nothing is done twice.",
     Code.UNAVAILABLE: (
-        "The server cannot reach its database. Reload in a moment. That is safe: nothing is done twice."
+        "The server cannot use its database. Reload in a moment. That is safe: nothing is done twice."
     ),
 }
 
 
+async def _no_such_page(request: PageRequest) -> Response:
+    raise Refusal(Code.NOT_FOUND, "There is no page at this address.")
+
+
+LOST = PageRoute("GET", "/{path:path}", _no_such_page, EVERYONE)
+
+
 class PageEndpoint:
-    def __init__(self, page: PageRoute, service: Service) -> None:
+    def __init__(self, page: PageRoute, service: Service, site: Site) -> None:
         self._page = page
         self._service = service
+        self._site = site
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = PageRequest(Request(scope, receive), self._service)
+        request = PageRequest(Request(scope, receive), self._service, self._site)
         try:
             response = await self._run(request)
         except Exception as error:

@@ -2,10 +2,12 @@
 
 import re
 import secrets
+from collections.abc import Sequence
 from hmac import compare_digest
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+from jinja2 import Environment
 from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -16,7 +18,7 @@ from askonce.server.core.context import Context
 from askonce.server.core.service import Service
 from askonce.server.http.pages.cookies import NOTICE, SESSION, VISITOR, Cookies
 from askonce.server.http.pages.fields import Fields
-from askonce.server.http.pages.templating import templates
+from askonce.server.http.pages.route import PageRoute
 
 CSRF_FIELD = "_csrf"
 KEY_FIELD = "_key"
@@ -33,10 +35,16 @@ def local_path(path: str) -> str:
     return path if _LOCAL_PATH.fullmatch(path) else "/"
 
 
+class Site(NamedTuple):
+    pages: Sequence[PageRoute]
+    templates: Environment
+
+
 class PageRequest:
-    def __init__(self, http: Request, service: Service) -> None:
+    def __init__(self, http: Request, service: Service, site: Site) -> None:
         self.http = http
         self.service = service
+        self._site = site
         self.cookies = Cookies(http, service.settings)
         #: For operations. On a signed-in POST it carries the form's idempotency key.
         self.context: Context[Any] = Context(service, NOBODY)
@@ -53,6 +61,12 @@ class PageRequest:
         """Where to go after signing in."""
         return local_path(self.form.get("next") or self.query.get("next"))
 
+    def tabs(self, menu: str) -> list[tuple[str, str]]:
+        """The path and the label of each page in a menu that this person may open."""
+        pages = (page for page in self._site.pages if self.context.caller.role in page.roles)
+        found = sorted((tab, page.path) for page in pages for tab in page.tabs if tab.menu == menu)
+        return [(path, tab.label) for tab, path in found]
+
     def start_session(self, secret: str, *, seconds: int) -> None:
         self.cookies.set(SESSION, secret, seconds=seconds)
 
@@ -68,7 +82,7 @@ class PageRequest:
         return self.render(template, status=refusal.code.status, error=refusal.message, **values)
 
     def html(self, template: str, /, **values: Any) -> str:
-        return templates.get_template(template).render(values, request=self)
+        return self._site.templates.get_template(template).render(values, request=self)
 
     def redirect(self, path: str, *, notice: str | None = None) -> Response:
         """Go to a page of this server, which shows `notice` once."""

@@ -1,12 +1,21 @@
 """A row of the page table."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from starlette.responses import Response
 
 from askonce.server.core.callers import Role
+
+
+class Tab(NamedTuple):
+    """A link to the page, for those who may open it."""
+
+    menu: Literal["main", "admin", "account"]
+    #: A menu is sorted by this.
+    place: int
+    label: str
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,7 @@ class PageRoute:
     roles: frozenset[Role]
     #: False exempts a signed-in form from carrying an idempotency key.
     keyed: bool = True
+    tabs: Sequence[Tab] = ()
 
     @property
     def is_public(self) -> bool:

@@ -1,6 +1,7 @@
 """The template engine. Whatever a template prints is escaped, and cannot hide or reorder the text near it."""
 
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from jinja2 import ChoiceLoader, Environment, FileSystemLoader, PrefixLoader, StrictUndefined
@@ -8,7 +9,7 @@ from markupsafe import Markup, escape
 
 from askonce.protocol.fields import from_ms
 from askonce.protocol.text import defuse
-from askonce.server.http.pages.static_files import static_url
+from askonce.server.http.pages.static_files import StaticFiles
 
 _HERE = Path(__file__).parent
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
@@ -37,25 +38,21 @@ def _defused(value: object) -> object:
     return defuse(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-templates = Environment(
-    loader=ChoiceLoader(
-        [
-            FileSystemLoader(_HERE / "templates"),
-            PrefixLoader(
-                {
-                    path.parent.name: FileSystemLoader(path)
-                    for path in _HERE.glob("../../features/*/templates")
-                }
-            ),
-        ]
-    ),
-    autoescape=True,
-    finalize=_defused,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-templates.globals.update(static_url=static_url, zip=zip, notice=None, error=None)
-# `exact` is for a form's values, which must come back as they went out.
-templates.filters.update(time=time_tag, duration=duration, number="{:,}".format, exact=escape)
+@cache
+def load(folders: tuple[Path, ...]) -> tuple[Environment, StaticFiles]:
+    """The shared templates and files, and those in each folder, whose name goes before a template's."""
+    static = StaticFiles(path for folder in (_HERE, *folders) for path in folder.glob("static/*"))
+    by_feature = PrefixLoader({folder.name: FileSystemLoader(folder / "templates") for folder in folders})
+    templates = Environment(
+        loader=ChoiceLoader([FileSystemLoader(_HERE / "templates"), by_feature]),
+        autoescape=True,
+        finalize=_defused,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals.update(static_url=static.url, zip=zip, notice=None, error=None)
+    # `exact` is for a form's values, which must come back as they went out.
+    templates.filters.update(time=time_tag, duration=duration, number="{:,}".format, exact=escape)
+    return templates, static

@@ -9,13 +9,12 @@ from askonce.protocol.fields import from_ms
 from askonce.protocol.responses import Page
 from askonce.protocol.text import reveal
 from askonce.server.core import credentials
-from askonce.server.core.callers import ADMINS, PEOPLE, Caller, Person, PersonCaller
+from askonce.server.core.callers import ADMINS, PEOPLE, Caller, Person, PersonCaller, normal_name
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import new_id
+from askonce.server.core.replies import Reply
 from askonce.server.core.settings import Settings
-from askonce.server.core.writes import Reply
-from askonce.server.features.accounts import oidc
 from askonce.server.features.accounts.rules.people import (
     Account,
     clean_email,
@@ -25,7 +24,6 @@ from askonce.server.features.accounts.rules.people import (
     require_an_admin_left,
 )
 from askonce.server.features.accounts.store import people
-from askonce.server.features.actions.rules.reviewers import normal_name
 
 _INVITE_MS = 7 * DAY_SECONDS * 1000
 _RESET_MS = DAY_SECONDS * 1000
@@ -93,7 +91,7 @@ async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Re
         person = replace(person, display_name=_display_name(person.display_name or ""))
         new = replace(old, person=person)
         if changed := differences(old.person, person):
-            require_an_admin_left(people.accounts(commit.db), new, oidc.issuer(settings))
+            require_an_admin_left(people.accounts(commit.db), new, settings.issuer)
             people.save(commit.db, new)
             if not person.is_active:
                 credentials.revoke_all(commit.db, person.id, "session", "token", "invite")
@@ -161,7 +159,7 @@ def _view(account: Account, settings: Settings) -> User:
         is_admin=person.is_admin,
         is_active=person.is_active,
         has_password=account.password_hash is not None,
-        has_single_sign_on=account.uses(oidc.issuer(settings)),
+        has_single_sign_on=account.uses(settings.issuer),
         created_at=from_ms(account.created_at_ms),
         signed_in_at=from_ms(account.signed_in_at_ms) if account.signed_in_at_ms else None,
     )

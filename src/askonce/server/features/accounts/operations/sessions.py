@@ -15,13 +15,21 @@ from askonce.protocol.admin import DAY_SECONDS, AddUser
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.text import defuse
 from askonce.server.core import credentials
-from askonce.server.core.callers import EVERYONE, OPERATOR, PEOPLE, Caller, PersonCaller, as_person
+from askonce.server.core.callers import (
+    EVERYONE,
+    OPERATOR,
+    PEOPLE,
+    Caller,
+    PersonCaller,
+    as_person,
+    normal_name,
+)
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
-from askonce.server.core.settings import Settings
+from askonce.server.core.replies import Reply
+from askonce.server.core.settings import Provider, Settings
 from askonce.server.core.vault import Vault
-from askonce.server.core.writes import Reply
-from askonce.server.features.accounts import oidc, passwords
+from askonce.server.features.accounts import passwords
 from askonce.server.features.accounts.operations.people import create, log, require
 from askonce.server.features.accounts.rules import guessing, single_sign_on
 from askonce.server.features.accounts.rules.guessing import Allowance
@@ -33,7 +41,6 @@ from askonce.server.features.accounts.rules.people import (
 )
 from askonce.server.features.accounts.rules.single_sign_on import ProviderIdentity
 from askonce.server.features.accounts.store import guesses, people
-from askonce.server.features.actions.rules.reviewers import normal_name
 
 _SESSION_SECONDS = 14 * DAY_SECONDS
 # Short, so that someone whom the provider has removed does not stay in for long.
@@ -75,23 +82,25 @@ async def sign_in(
 
 @allow(EVERYONE)
 async def sign_in_by_provider(
-    context: Context[Caller], provider: oidc.Provider, claims: ProviderIdentity
+    context: Context[Caller], provider: Provider, identity: ProviderIdentity
 ) -> Session:
     """Called with a session, this also lets a person connect the provider to their own account."""
 
     def join(commit: Commit, caller: Caller) -> Account:
-        email = single_sign_on.verified_email(claims)
+        email = single_sign_on.verified_email(identity)
         if (account := people.account(commit.db, email)) is None:
             single_sign_on.require_may_sign_up(email, provider.signup_domains)
-            name = claims.name[:100] if defuse(claims.name) == claims.name else ""
+            name = identity.name[:100] if defuse(identity.name) == identity.name else ""
             account = create(commit, _PROVIDER, AddUser(email, display_name=name))
-        single_sign_on.require_may_join(account, claims, caller.actor.id)
+        single_sign_on.require_may_join(account, identity, caller.actor.id)
         credentials.revoke_all(commit.db, account.person.id, "invite")
         log(commit, as_person(account.person, None), "user.single_sign_on_connected", account.person)
-        return replace(account, oidc_issuer=claims.issuer, oidc_subject=claims.subject)
+        return replace(account, oidc_issuer=identity.issuer, oidc_subject=identity.subject)
 
     def run(commit: Commit, caller: Caller) -> Reply[Session]:
-        account = people.account_at_provider(commit.db, claims.issuer, claims.subject) or join(commit, caller)
+        account = people.account_at_provider(commit.db, identity.issuer, identity.subject) or join(
+            commit, caller
+        )
         if caller.actor.id not in (None, account.person.id):
             raise Refusal(
                 Code.FORBIDDEN,
@@ -219,7 +228,7 @@ def _invited(db: Connection, secret: str) -> Account:
 
 
 def _require_setup_link(db: Connection, secret: str, settings: Settings) -> None:
-    if an_admin_can_sign_in(people.accounts(db), oidc.issuer(settings)):
+    if an_admin_can_sign_in(people.accounts(db), settings.issuer):
         raise Refusal(Code.NOT_FOUND, "This server already has an admin, so its setup links have ended.")
     if not credentials.holder_of_link(db, "setup", secret, db.now_ms()):
         raise Refusal(Code.NOT_FOUND, "This setup link is wrong or has expired. Each start prints a new one.")

@@ -11,7 +11,7 @@ from askonce.server.core import credentials
 from askonce.server.core.callers import ADMINS, PEOPLE, Caller, PersonCaller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
-from askonce.server.core.writes import Reply
+from askonce.server.core.replies import Reply
 from askonce.server.features.accounts.operations import people
 from askonce.server.features.accounts.rules.people import clean_name
 

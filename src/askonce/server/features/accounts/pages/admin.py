@@ -10,7 +10,7 @@ from askonce.server.core.callers import ADMINS
 from askonce.server.features.accounts.operations import people, tokens
 from askonce.server.http.pages.forms import edited, refused_on
 from askonce.server.http.pages.request import PageRequest
-from askonce.server.http.pages.route import PageRoute
+from askonce.server.http.pages.route import PageRoute, Tab
 
 _LIST = "/admin/people"
 _ONE = "/admin/people/{user_id}"
@@ -57,7 +57,7 @@ def _given(request: PageRequest, kind: type[AddUser | UpdateUser]) -> dict[str, 
 
 
 PAGES = [
-    PageRoute("GET", _LIST, people_page, ADMINS),
+    PageRoute("GET", _LIST, people_page, ADMINS, tabs=[Tab("admin", 20, "People")]),
     PageRoute("POST", _LIST, invite, ADMINS),
     PageRoute("GET", _ONE, person_page, ADMINS),
     PageRoute("POST", _ONE, update_person, ADMINS),

@@ -9,6 +9,7 @@ from starlette.responses import RedirectResponse, Response
 
 from askonce.protocol.errors import Code, Refusal
 from askonce.server.core.callers import EVERYONE, PEOPLE
+from askonce.server.core.settings import Provider
 from askonce.server.features.accounts import oidc
 from askonce.server.features.accounts.operations import sessions
 from askonce.server.features.accounts.rules.people import MIN_PASSWORD_LENGTH
@@ -78,7 +79,7 @@ async def set_up(request: PageRequest, secret: str) -> Response:
 
 async def go_to_provider(request: PageRequest) -> Response:
     try:
-        url, trip = await _provider(request).depart()
+        url, trip = await oidc.depart(_provider(request), request.service.settings.public_url)
     except Refusal as refusal:
         return _sign_in_form(request, request.next_path, refusal)
     carried = urlsafe_b64encode(msgspec.json.encode((trip, request.next_path))).decode()
@@ -93,8 +94,8 @@ async def back_from_provider(request: PageRequest) -> Response:
         trip, next_path = _take_trip(request)
         if not (code := request.query.get("code")):
             raise Refusal(Code.FORBIDDEN, "The sign-in provider did not let you in, or you cancelled.")
-        claims = await provider.identify(trip, code)
-        session = await sessions.sign_in_by_provider(request.context, provider, claims)
+        identity = await oidc.identify(provider, request.service.settings.public_url, trip, code)
+        session = await sessions.sign_in_by_provider(request.context, provider, identity)
     except Refusal as refusal:
         if request.person:
             raise
@@ -133,14 +134,14 @@ async def _setup_form(request: PageRequest, secret: str, refusal: Refusal | None
 
 
 def _form(request: PageRequest, template: str, refusal: Refusal | None, **values: object) -> Response:
-    provider = oidc.provider(request.service.settings)
+    provider = request.service.settings.provider
     status, error = (refusal.code.status, in_words(refusal)) if refusal else (200, None)
     values |= {"provider_name": provider and provider.name, "min_length": MIN_PASSWORD_LENGTH}
     return request.render(template, status=status, error=error, **values)
 
 
-def _provider(request: PageRequest) -> oidc.Provider:
-    if provider := oidc.provider(request.service.settings):
+def _provider(request: PageRequest) -> Provider:
+    if provider := request.service.settings.provider:
         return provider
     raise Refusal(Code.NOT_FOUND, "Single sign-on is not set up on this server.")
 

@@ -7,17 +7,16 @@ from starlette.responses import Response
 from askonce.protocol.admin import AddToken, NewSecret
 from askonce.protocol.decoding import convert
 from askonce.server.core.callers import PEOPLE
-from askonce.server.features.accounts import oidc
 from askonce.server.features.accounts.operations import people, sessions, tokens
 from askonce.server.features.accounts.pages.entry import remember_browser
 from askonce.server.features.accounts.rules.people import MIN_PASSWORD_LENGTH
 from askonce.server.http.pages.forms import refused_on
 from askonce.server.http.pages.request import PageRequest
-from askonce.server.http.pages.route import PageRoute
+from askonce.server.http.pages.route import PageRoute, Tab
 
 
 async def account_page(request: PageRequest, **shown: Any) -> Response:
-    provider = oidc.provider(request.service.settings)
+    provider = request.service.settings.provider
     return request.render(
         "accounts/account.html",
         user=await people.get_own(request.context),
@@ -57,10 +56,16 @@ async def revoke_token(request: PageRequest) -> Response:
 
 
 PAGES = [
-    PageRoute("GET", "/account", account_page, PEOPLE),
+    PageRoute(
+        "GET",
+        "/account",
+        account_page,
+        PEOPLE,
+        tabs=[Tab("main", 90, "Account"), Tab("account", 10, "Account")],
+    ),
     PageRoute("POST", "/account", change_password, PEOPLE),
     PageRoute("POST", "/account/sign-out-elsewhere", sign_out_elsewhere, PEOPLE),
-    PageRoute("GET", "/account/tokens", tokens_page, PEOPLE),
+    PageRoute("GET", "/account/tokens", tokens_page, PEOPLE, tabs=[Tab("account", 30, "Tokens")]),
     PageRoute("POST", "/account/tokens", add_token, PEOPLE),
     PageRoute("POST", "/account/tokens/revoke", revoke_token, PEOPLE),
 ]

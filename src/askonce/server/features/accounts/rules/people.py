@@ -1,4 +1,4 @@
-"""What makes a name, an email address, a password, a policy or a change of role acceptable."""
+"""What makes a name, an email address, a password or a change of role acceptable."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,10 +9,8 @@ from msgspec.structs import asdict, replace
 
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import JsonObject
-from askonce.protocol.sources import SourcePolicy
 from askonce.protocol.text import defuse, reveal
-from askonce.server.core.callers import Person
-from askonce.server.features.actions.rules.reviewers import normal_name
+from askonce.server.core.callers import Person, normal_name
 
 S = TypeVar("S", bound=Struct)
 
@@ -68,28 +66,6 @@ def check_password(password: str, email: str) -> None:
         raise invalid("password", f"is over {MAX_PASSWORD_LENGTH} characters.")
     if len(set(password)) < 5 or normal_name(password) == email:
         raise invalid("password", "is too easy to guess; try a few unrelated words.")
-
-
-def checked_policy(
-    policy: SourcePolicy, people: Sequence[Person], *, already_listed: Sequence[str] = ()
-) -> SourcePolicy:
-    """The policy with each reviewer named by id.
-
-    A reviewer who is deactivated stays listed: an emptied list would let everyone decide.
-    """
-    known = {name: person for person in people for name in (person.id, person.email)}
-    ids = set()
-    for name in map(normal_name, policy.reviewer_user_ids):
-        person = known.get(name)
-        if person is None or not (person.is_active or person.id in already_listed):
-            raise invalid("reviewers", f"{reveal(name)} is not an active person here; invite them first.")
-        ids.add(person.id)
-    if 0 < len(ids) < policy.required_approvals:
-        raise invalid(
-            "required_approvals",
-            f"{policy.required_approvals} must approve, but the list of reviewers has only {len(ids)}.",
-        )
-    return replace(policy, reviewer_user_ids=sorted(ids))
 
 
 def an_admin_can_sign_in(accounts: Iterable[Account], issuer: str | None) -> bool:

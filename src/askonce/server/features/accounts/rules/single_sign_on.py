@@ -20,11 +20,11 @@ class ProviderIdentity(Struct, frozen=True):
     name: str
 
 
-def verified_email(claims: ProviderIdentity) -> str:
+def verified_email(identity: ProviderIdentity) -> str:
     # Lower-casing maps some other letters, such as the Kelvin sign, onto plain ones.
-    if not claims.email or any(not one.isascii() and one != one.lower() for one in claims.email):
+    if not identity.email or any(not one.isascii() and one != one.lower() for one in identity.email):
         raise Refusal(Code.FORBIDDEN, "Your sign-in provider did not give a verified email address for you.")
-    return clean_email(claims.email)
+    return clean_email(identity.email)
 
 
 def require_may_sign_up(email: str, domains: Collection[str]) -> None:
@@ -32,9 +32,9 @@ def require_may_sign_up(email: str, domains: Collection[str]) -> None:
         raise Refusal(Code.FORBIDDEN, f"{email} has no account here. Ask an admin to add you.")
 
 
-def require_may_join(account: Account, claims: ProviderIdentity, signed_in_id: str | None) -> None:
+def require_may_join(account: Account, identity: ProviderIdentity, signed_in_id: str | None) -> None:
     email = account.person.email
-    if account.uses(claims.issuer):
+    if account.uses(identity.issuer):
         raise Refusal(
             Code.FORBIDDEN,
             f"{email} belongs to another account at your sign-in provider. Ask an admin for a reset link.",

@@ -1,18 +1,14 @@
 """The people who decide."""
 
 from askonce.db import Connection, Row
+from askonce.server.core import directory
 from askonce.server.core.callers import Person
 from askonce.server.features.accounts.rules.people import Account
 
-_PERSON = "id, email, display_name, is_admin, is_active"
-_SELECT = f"SELECT {_PERSON} FROM people"
-_SELECT_ACCOUNT = f"""
-    SELECT {_PERSON}, password_hash, oidc_issuer, oidc_subject, created_at_ms, signed_in_at_ms FROM people
+_SELECT_ACCOUNT = """
+    SELECT id, email, display_name, is_admin, is_active,
+        password_hash, oidc_issuer, oidc_subject, created_at_ms, signed_in_at_ms FROM people
 """
-
-
-def from_row(person_id: str, email: str, display_name: str | None, is_admin: int, is_active: int) -> Person:
-    return Person(person_id, email, display_name, bool(is_admin), bool(is_active))
 
 
 def add(tx: Connection, person: Person, now_ms: int) -> None:
@@ -33,10 +29,6 @@ def save(tx: Connection, account: Account) -> None:
     )
 
 
-def every(db: Connection) -> list[Person]:
-    return [from_row(*row) for row in db.execute(f"{_SELECT} ORDER BY email")]
-
-
 def account(db: Connection, id_or_email: str) -> Account | None:
     rows = db.execute(f"{_SELECT_ACCOUNT} WHERE id = ? OR email = ?", id_or_email, id_or_email)
     return _account(rows[0]) if rows else None
@@ -52,4 +44,4 @@ def accounts(db: Connection) -> list[Account]:
 
 
 def _account(row: Row) -> Account:
-    return Account(from_row(*row[:5]), *row[5:])
+    return Account(directory.person_from_row(*row[:5]), *row[5:])

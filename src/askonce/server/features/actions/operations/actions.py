@@ -6,15 +6,15 @@ from typing import TypeVar, cast
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.requests import Cancel, Claim, CreateAction, Decide, PatchAction, ReportOutcome, Resolve
 from askonce.protocol.responses import Action, Execution, Outcome
+from askonce.server.core import admin_log
 from askonce.server.core.callers import PEOPLE, SOURCES, Caller, Role, SourceCaller
-from askonce.server.core.commit import Commit
+from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
-from askonce.server.core.ids import new_id
-from askonce.server.core.writes import Reply
+from askonce.server.core.replies import Reply
+from askonce.server.features.actions.records import ACTIONS, open_or_merge, stage, visible
 from askonce.server.features.actions.rules import asking, deciding, execution
 from askonce.server.features.actions.rules.state import ActionRecord, Change, dedupe_name
 from askonce.server.features.actions.rules.views import action_view, execution_view
-from askonce.server.features.alerts.rules import groups as alerts
 from askonce.server.outbox.addresses import require_deliverable
 
 C = TypeVar("C", bound=Caller)
@@ -28,24 +28,20 @@ async def create(context: Context[SourceCaller], body: CreateAction) -> Reply[Ac
     """
     settings = context.service.settings
     if body.callback_url:
-        require_deliverable(body.callback_url, settings)
-    if body.dedupe_key and body.dedupe_key.startswith(alerts.DEDUPE_PREFIX):
-        raise invalid("dedupe_key", f"`{alerts.DEDUPE_PREFIX}` is kept for alerts; use another prefix.")
+        require_deliverable(body.callback_url, settings.callback_allow)
+    if body.dedupe_key and body.dedupe_key.startswith(asking.ALERT_PREFIX):
+        raise invalid("dedupe_key", f"`{asking.ALERT_PREFIX}` is kept for alerts; use another prefix.")
     name = dedupe_name(context.caller.source.id, context.caller.environment, body.dedupe_key)
 
     def run(commit: Commit, caller: SourceCaller) -> Reply[Action]:
         if caller.source.policy.require_idempotency_key and context.key is None:
             raise Refusal(Code.IDEMPOTENCY_KEY_REQUIRED, "This Source must send an Idempotency-Key header.")
-        if existing := commit.open_action(name):
-            change = asking.merge(existing, body, caller, commit.people, commit.now_ms)
-        else:
-            change = asking.open_action(
-                new_id("act", commit.now_ms), body, caller, commit.people, commit.now_ms
-            )
-        commit.stage(change)
-        return Reply.of(action_view(change.after, caller, settings.public_url), 200 if existing else 201)
+        change = open_or_merge(commit, body, caller)
+        stage(commit, change)
+        view = action_view(change.after, caller, settings.public_url)
+        return Reply.of(view, 200 if change.before else 201, about=view.id)
 
-    return await context.change(run, dedupe_name=name)
+    return await context.change(run, Wanted(ACTIONS, name=name))
 
 
 @allow(SOURCES)
@@ -101,15 +97,16 @@ async def claim(context: Context[SourceCaller], action_id: str, body: Claim) -> 
     """
 
     def run(commit: Commit, caller: SourceCaller) -> Reply[Execution]:
-        commit.stage(
-            *execution.doubt(commit.action(action_id, caller), body, commit.restored_at_ms, commit.now_ms)
+        restored_at_ms = commit.once(admin_log.restored_at_ms)
+        stage(
+            commit, *execution.doubt(visible(commit, action_id, caller), body, restored_at_ms, commit.now_ms)
         )
-        action = commit.action(action_id, caller)
+        action = visible(commit, action_id, caller)
         change = execution.claim(action, body, caller, commit.now_ms)
-        commit.stage(change)
+        stage(commit, change)
         return Reply.of(cast(Execution, execution_view(change.after)), 200 if action.lease else 201)
 
-    return await context.change(run, action_ids=[action_id])
+    return await context.change(run, Wanted(ACTIONS, action_id))
 
 
 @allow(SOURCES | PEOPLE)
@@ -120,24 +117,23 @@ async def report_outcome(context: Context[Caller], action_id: str, body: ReportO
     """
 
     def run(commit: Commit, caller: Caller) -> Reply[Outcome]:
-        action = commit.action(action_id, caller)
-        commit.stage(
-            *execution.report(action, body, caller, commit.source(action.source_id).policy, commit.now_ms)
+        action = visible(commit, action_id, caller)
+        stage(
+            commit,
+            *execution.report(action, body, caller, commit.source(action.source_id).policy, commit.now_ms),
         )
-        return Reply.of(
-            cast(Outcome, commit.action(action_id, caller).outcome), 200 if action.outcome else 201
-        )
+        outcome = cast(Outcome, visible(commit, action_id, caller).outcome)
+        return Reply.of(outcome, 200 if action.outcome else 201, about=action_id)
 
-    return await context.change(run, action_ids=[action_id])
+    return await context.change(run, Wanted(ACTIONS, action_id))
 
 
 def _apply(
     context: Context[C], action_id: str, rule: Callable[[Commit, ActionRecord, C], Sequence[Change]]
 ) -> Awaitable[Reply[Action]]:
     def run(commit: Commit, caller: C) -> Reply[Action]:
-        commit.stage(*rule(commit, commit.action(action_id, caller), caller))
-        return Reply.of(
-            action_view(commit.action(action_id, caller), caller, context.service.settings.public_url)
-        )
+        stage(commit, *rule(commit, visible(commit, action_id, caller), caller))
+        view = action_view(visible(commit, action_id, caller), caller, context.service.settings.public_url)
+        return Reply.of(view, about=action_id)
 
-    return context.change(run, action_ids=[action_id])
+    return context.change(run, Wanted(ACTIONS, action_id))

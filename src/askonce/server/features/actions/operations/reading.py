@@ -1,6 +1,8 @@
 """Reading Actions. Nothing here changes one."""
 
 import time
+from contextlib import suppress
+from typing import cast
 
 import msgspec
 
@@ -11,10 +13,13 @@ from askonce.protocol.responses import Action, Event, Page
 from askonce.server.core import idempotency_keys
 from askonce.server.core.callers import PEOPLE, SOURCES, Caller
 from askonce.server.core.context import Context, allow
+from askonce.server.core.service import Service
 from askonce.server.features.actions.rules.reviewers import require_visible
-from askonce.server.features.actions.rules.views import action_view
+from askonce.server.features.actions.rules.views import Gist, action_view
 from askonce.server.features.actions.store import actions, events
 from askonce.server.features.actions.store.listing import Filter
+
+_SLOW_POLL_SECONDS = 10.0
 
 
 @allow(SOURCES | PEOPLE)
@@ -77,16 +82,23 @@ async def get_as_asked(context: Context[Caller], query: AskedQuery) -> Action:
 
     def read(db: Connection, caller: Caller) -> Action:
         first = idempotency_keys.load(db, [key_id])().get(key_id)
-        if first and first.expires_at_ms > db.now_ms():
-            try:
-                return msgspec.json.decode(first.data, type=Action)
-            except msgspec.DecodeError:
-                pass  # The key was used for something else, such as an outcome.
+        if first and first.subject_id and first.expires_at_ms > db.now_ms():
+            reply = idempotency_keys.replay(db, context.service.vault, first)
+            with suppress(msgspec.DecodeError):  # The key was used for something else, such as an outcome.
+                reply.read(Gist)
+                return cast(Action, msgspec.Raw(reply.data))  # As it was sent, by whichever version.
         raise Refusal(
             Code.NOT_FOUND, "No Action was asked under this idempotency key, or the key has expired."
         )
 
     return await context.read(read)
+
+
+async def wake_the_forgotten(service: Service) -> float:
+    """The slow poll behind the signals, for a database or a pooler that loses them without a sign."""
+    if awaited := service.signals.topics():
+        service.signals.publish(await service.read(lambda db: actions.closed_among(db, awaited)))
+    return _SLOW_POLL_SECONDS
 
 
 async def _list(context: Context[Caller], query: InboxQuery) -> Page[Action]:
@@ -96,6 +108,8 @@ async def _list(context: Context[Caller], query: InboxQuery) -> Page[Action]:
         matching = Filter(caller, query.environment, query.source_id)
         matching.narrow(db, query)
         rows, next_cursor = matching.page(db, "state, content", query.limit)
-        return Page([action_view(actions.from_row(*row), caller, public_url) for row in rows], next_cursor)
+        return Page(
+            [action_view(actions.from_row(db, *row), caller, public_url) for row in rows], next_cursor
+        )
 
     return await context.read(read)

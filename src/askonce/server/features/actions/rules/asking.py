@@ -20,13 +20,12 @@ from askonce.protocol.fields import (
 from askonce.protocol.interactions import SingleChoice
 from askonce.protocol.requests import CreateAction, PatchAction
 from askonce.protocol.responses import Reviewer
-from askonce.server.core.callers import SourceCaller
+from askonce.server.core.callers import SourceCaller, normal_name
 from askonce.server.features.actions.rules.answers import check_response
 from askonce.server.features.actions.rules.reviewers import (
     Directory,
     find_people,
     named_people,
-    normal_name,
     plan_voting,
 )
 from askonce.server.features.actions.rules.state import (
@@ -38,7 +37,20 @@ from askonce.server.features.actions.rules.state import (
 )
 
 MAX_CALLBACK_URLS = 10
-_PATCHABLE = tuple(name for name in PatchAction.__struct_fields__ if name in Content.__struct_fields__)
+#: No question may use a dedupe key that begins so, or a recovery would close one that merged into an alert.
+ALERT_PREFIX = "alertmanager:"
+
+#: The fields of a request that no decision is about. Every other one is content, and so is in the
+#: fingerprint: a new field that neither this nor `Content` has stops every request.
+NOT_CONTENT = {
+    *("metadata", "dedupe_key", "callback_url", "expires_at", "expires_in", "content_fingerprint"),
+    *("reviewer_emails", "reviewer_user_ids", "controls", "context_request_mode"),
+}
+# These are other spellings of `interaction` and `assignee_user_id`.
+_ASKED = [
+    name for name in CreateAction.__struct_fields__ if name not in {*NOT_CONTENT, "options", "assignee_email"}
+]
+_PATCHABLE = [name for name in PatchAction.__struct_fields__ if name not in NOT_CONTENT]
 _BLANK = Content(title="")
 
 
@@ -110,7 +122,7 @@ def patch(
 ) -> list[Change]:
     """Edit an open Action. Only a real change of content or deadline makes a new version."""
     require_unchanged(action, content_fingerprint=request.content_fingerprint)
-    require_open(action)
+    require_open(action, "action.updated")
     given = {name: value for name in _PATCHABLE if (value := getattr(request, name)) is not UNSET}
     content = replace(action.content, **{name: _patched(name, value) for name, value in given.items()})
     if isinstance(question := content.interaction, SingleChoice) and question.label == action.content.title:
@@ -183,23 +195,12 @@ def _asked(
     if names := request.reviewer_emails or request.reviewer_user_ids:
         field = "reviewer_emails" if request.reviewer_emails else "reviewer_user_ids"
         reviewers = find_people(names, field, policy, people)
-    content = Content(
-        title=request.title,
-        description=request.description,
-        priority=request.priority,
-        interaction=SingleChoice(request.title, request.options) if request.options else request.interaction,
-        subject=request.subject,
-        context=request.context,
-        decision_class=request.decision_class,
-        decision_context=request.decision_context,
-        open_url=request.open_url,
-        on_expire=_patched("on_expire", request.on_expire),
-        visibility=request.visibility,
-        assignee_user_id=assignee_user_id,
-        approval_policy=request.approval_policy,
-        requested_by=sorted(set(map(normal_name, request.requested_by))),
-        gate=request.gate,
-    )
+    fields = {name: getattr(request, name) for name in _ASKED}
+    fields["assignee_user_id"] = assignee_user_id
+    fields["requested_by"] = sorted(set(map(normal_name, request.requested_by)))
+    if request.options:
+        fields["interaction"] = SingleChoice(request.title, request.options)
+    content = Content(**fields)
     _check_content(content, caller)
     return content, tuple(reviewers)
 

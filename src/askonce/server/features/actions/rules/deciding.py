@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from askonce.protocol.approval import is_rejection
 from askonce.protocol.canonical import action_fingerprint
 from askonce.protocol.errors import Code, Refusal, invalid
-from askonce.protocol.fields import Status, from_ms
+from askonce.protocol.fields import from_ms
 from askonce.protocol.interactions import Response
 from askonce.protocol.requests import Cancel, Decide, Resolve
 from askonce.protocol.responses import Actor, EventType, Vote
@@ -14,6 +14,7 @@ from askonce.server.core.callers import SYSTEM, Caller, PersonCaller, SourceCall
 from askonce.server.features.actions.rules.answers import answer_to
 from askonce.server.features.actions.rules.asking import asker_may_not
 from askonce.server.features.actions.rules.reviewers import (
+    VOTED,
     Directory,
     approvals_needed,
     can_be_voted_on,
@@ -29,13 +30,9 @@ from askonce.server.features.actions.rules.state import (
     require_unchanged,
     step,
 )
+from askonce.server.features.actions.rules.transitions import TRANSITIONS
 
 _TEST_REVIEWER = "test_reviewer_"
-_EVENT_OF: dict[Status, EventType] = {
-    "resolved": "action.resolved",
-    "cancelled": "action.cancelled",
-    "expired": "action.expired",
-}
 
 
 def decide(
@@ -47,7 +44,7 @@ def decide(
     now_ms: int,
 ) -> list[Change]:
     """A person answers the version that they read. A test key plays the next reviewer."""
-    require_open(action)
+    require_open(action, "action.resolved")
     if not (request.allow_repeats and _only_repeats_followed(action, request)):
         require_unchanged(action, version=request.action_version, fingerprint=request.fingerprint)
     content = action.content
@@ -67,7 +64,7 @@ def decide(
     closing = Closing(now_ms, actor, answer, request.reason or None, request.action_version)
     if action.voting or approvals_needed(action, policy) > 1:
         return _vote(action, closing, rejects, policy, people)
-    return [_close(action, "resolved", closing)]
+    return [_close(action, "action.resolved", closing)]
 
 
 def _only_repeats_followed(action: ActionRecord, request: Decide) -> bool:
@@ -95,7 +92,7 @@ def _vote(
         if vote.reviewer_user_id in eligible or vote.reviewer_user_id.startswith(_TEST_REVIEWER)
     ]
     if any(vote.reviewer_user_id == closing.by.id for vote in votes):
-        raise Refusal(Code.ALREADY_VOTED, "You have already voted on this Action; each person votes once.")
+        raise Refusal(Code.ALREADY_VOTED, VOTED.reason)
     vote = Vote(
         id=action.part_id("avt", action.event_count + 1),
         reviewer_user_id=closing.by.id or "",
@@ -111,7 +108,7 @@ def _vote(
     data = {"outcome": vote.outcome, **_what_was_said(action, closing)}
     voted = step(action, "action.approval_recorded", closing.by, closing.at_ms, data, voting=voting)
     if rejects or len(voting.votes) >= required:
-        return [voted, _close(voted.after, "resolved", closing)]
+        return [voted, _close(voted.after, "action.resolved", closing)]
     return [voted]
 
 
@@ -120,7 +117,7 @@ def resolve(action: ActionRecord, request: Resolve, caller: SourceCaller, now_ms
     answers = bool(request.option_id or request.response)
     if (answers or request.approval_override) and not caller.may_answer_itself:
         raise asker_may_not("answer its own question")
-    require_open(action)
+    require_open(action, "action.resolved")
     require_unchanged(
         action,
         version=request.action_version,
@@ -135,15 +132,15 @@ def resolve(action: ActionRecord, request: Resolve, caller: SourceCaller, now_ms
         if not (request.approval_override and request.reason.strip()):
             raise invalid("approval_override", "overriding a vote needs this to be true, and a `reason`.")
     answer = answer_to(action.content.interaction, request.option_id, request.response)
-    return _close(action, "resolved", Closing(now_ms, caller.actor, answer, request.reason or None))
+    return _close(action, "action.resolved", Closing(now_ms, caller.actor, answer, request.reason or None))
 
 
 def cancel(action: ActionRecord, request: Cancel, caller: SourceCaller, now_ms: int) -> list[Change]:
     require_unchanged(action, content_fingerprint=request.content_fingerprint)
     if action.status == "cancelled":
         return []  # Some clients retry a cancel without a key.
-    require_open(action)
-    return [_close(action, "cancelled", Closing(now_ms, caller.actor, reason=request.reason or None))]
+    require_open(action, "action.cancelled")
+    return [_close(action, "action.cancelled", Closing(now_ms, caller.actor, reason=request.reason or None))]
 
 
 def expire(action: ActionRecord, policy: SourcePolicy, now_ms: int) -> Change:
@@ -153,8 +150,8 @@ def expire(action: ActionRecord, policy: SourcePolicy, now_ms: int) -> Change:
         answer = answer_to(content.interaction, None, fallback.response)
         has_leave = action.environment == "test" or policy.allow_self_resolve
         if has_leave or is_rejection(content.interaction, content.approval_policy, answer):
-            return _close(action, "resolved", Closing(now_ms, SYSTEM, answer, fallback.reason or None))
-    return _close(action, "expired", Closing(now_ms, SYSTEM))
+            return _close(action, "action.resolved", Closing(now_ms, SYSTEM, answer, fallback.reason or None))
+    return _close(action, "action.expired", Closing(now_ms, SYSTEM))
 
 
 def with_receipt(change: Change, receipt: str) -> Change:
@@ -166,9 +163,10 @@ def chosen_option(answer: Response | None) -> str | None:
     return answer.value if answer and answer.type == "single_choice" else None
 
 
-def _close(action: ActionRecord, status: Status, closing: Closing) -> Change:
+def _close(action: ActionRecord, kind: EventType, closing: Closing) -> Change:
     data = _what_was_said(action, closing)
-    return step(action, _EVENT_OF[status], closing.by, closing.at_ms, data, status=status, closing=closing)
+    status = TRANSITIONS[action.phase][kind]
+    return step(action, kind, closing.by, closing.at_ms, data, status=status, closing=closing)
 
 
 def _what_was_said(action: ActionRecord, closing: Closing) -> dict[str, object]:

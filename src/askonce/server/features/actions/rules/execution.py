@@ -32,15 +32,15 @@ def claim(action: ActionRecord, request: Claim, caller: Caller, now_ms: int) -> 
             status=action.status,
             content_fingerprint=action.content_fingerprint,
         )
-    held = action.lease
-    if action.outcome or (held and not _holds(request.worker_id, held)):
-        raise _already_claimed(action)
     expires_at_ms = now_ms + request.lease_seconds * 1000
-    if held is None:
+    if action.allows("action.execution_claimed"):
         lease = ExecutionLease(digest(request.worker_id), now_ms, expires_at_ms)
         return step(action, "action.execution_claimed", caller.actor, now_ms, {}, lease=lease)
+    held = action.lease
+    if action.phase == "finished" or not (held and _holds(request.worker_id, held)):
+        raise _already_claimed(action)
     lease = replace(held, expires_at_ms=expires_at_ms, lapsed=False)
-    if held.lapsed:
+    if action.allows("action.execution_resumed"):
         return step(action, "action.execution_resumed", caller.actor, now_ms, {}, lease=lease)
     return Change(action, replace(action, lease=lease), event=None)
 
@@ -56,7 +56,7 @@ def doubt(action: ActionRecord, request: Claim, restored_at_ms: int, now_ms: int
     It goes to people only once a worker wants it, so a restore does not raise every old approval at once.
     """
     is_from_backup = action.closing is not None and action.closing.at_ms <= restored_at_ms
-    if not is_from_backup or action.lease or action.outcome or _why_not_approved(action, request):
+    if not is_from_backup or action.phase != "resolved" or _why_not_approved(action, request):
         return []
     lease = ExecutionLease(_NO_WORKER, now_ms, now_ms, lapsed=True)
     return [step(action, "action.outcome_unknown", SYSTEM, now_ms, {"cause": "restore"}, lease=lease)]
@@ -65,7 +65,7 @@ def doubt(action: ActionRecord, request: Claim, restored_at_ms: int, now_ms: int
 def report(
     action: ActionRecord, request: ReportOutcome, caller: Caller, policy: SourcePolicy, now_ms: int
 ) -> list[Change]:
-    if action.status != "resolved":
+    if not (action.outcome or action.allows("action.outcome_recorded")):
         raise Refusal(
             Code.INVALID_STATE, f"Only a resolved Action has an outcome; this one is {action.status}."
         )

@@ -2,9 +2,14 @@
 
 The Source's policy and the request each narrow the circle, so a request can tighten but never weaken. The
 policy is applied as it stands at each decision, not as it stood when the question was asked.
+
+Each reason to stop someone is a `Bar`, which is data. `Bar.stops` applies it to one Action, and
+`store.listing` to all of them in SQL, so a page and a list cannot disagree.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from msgspec import Struct
 
 from askonce.protocol.approval import APPROVE, REJECT, rejection_option_id
 from askonce.protocol.content import ApprovalPolicy, Content
@@ -12,7 +17,7 @@ from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.interactions import Boolean, SingleChoice
 from askonce.protocol.responses import Reviewer
 from askonce.protocol.sources import SourcePolicy
-from askonce.server.core.callers import Caller, Person, PersonCaller, Role, SourceCaller
+from askonce.server.core.callers import Caller, Person, PersonCaller, Role, SourceCaller, normal_name
 from askonce.server.features.actions.rules.state import ActionRecord, Voting
 
 #: Everyone with an account. A function, since most requests name nobody and need not load it.
@@ -25,8 +30,68 @@ def named_people(action: ActionRecord) -> set[str]:
     return named | {assignee} if (assignee := action.content.assignee_user_id) else named
 
 
+#: The lists of people that an Action carries. They are also rows of `action_people`.
+LISTS: dict[str, Callable[[ActionRecord], Collection[str]]] = {
+    "named": named_people,
+    # An empty list would stop nobody, so a name that nobody has stands in.
+    "readers": lambda one: (named_people(one) or {""}) if one.content.visibility == "restricted" else (),
+    "requesters": lambda one: one.content.requested_by if one.content.interaction else (),
+    "voters": lambda one: [vote.reviewer_user_id for vote in one.voting.votes] if one.voting else (),
+}
+
+
+def names_of(person: Person) -> tuple[str, ...]:
+    """What a list may know a person by."""
+    return person.id, person.email
+
+
+def _is_unlisted(person: Person, policy: SourcePolicy) -> bool:
+    return bool(policy.reviewer_user_ids) and person.id not in policy.reviewer_user_ids
+
+
+class Bar(Struct, frozen=True):
+    """It stops a person if all that it gives holds."""
+
+    reason: str
+    person: Callable[[Person], bool] | None = None
+    policy: Callable[[Person, SourcePolicy], bool] | None = None
+    #: The person is on this list.
+    among: str | None = None
+    #: This list has names, and the person is not on it.
+    outside: str | None = None
+
+    def stops(self, person: Person, action: ActionRecord, policy: SourcePolicy | None = None) -> bool:
+        if self.person and not self.person(person):
+            return False
+        if self.policy and policy and not self.policy(person, policy):
+            return False
+        if self.among and set(names_of(person)).isdisjoint(LISTS[self.among](action)):
+            return False
+        if self.outside:
+            listed = LISTS[self.outside](action)
+            return bool(listed) and set(names_of(person)).isdisjoint(listed)
+        return True
+
+
+HIDDEN = Bar("This Action is restricted.", person=lambda person: not person.is_admin, outside="readers")
+VOTED = Bar("You have already voted on this Action; each person votes once.", among="voters")
+_FROM_DECIDING = (
+    Bar("Your account is deactivated.", person=lambda person: not person.is_active),
+    Bar("You are not one of this Source's reviewers.", policy=_is_unlisted),
+    Bar("This Action names its reviewers, and you are not one of them.", outside="named"),
+)
+FROM_APPROVING = (
+    *_FROM_DECIDING,
+    Bar(
+        "You asked for this, so someone else must approve it.",
+        policy=lambda _, policy: not policy.requester_may_approve,
+        among="requesters",
+    ),
+)
+
+
 def may_see(person: Person, action: ActionRecord) -> bool:
-    return action.content.visibility != "restricted" or person.is_admin or person.id in named_people(action)
+    return not HIDDEN.stops(person, action)
 
 
 def require_visible(caller: Caller, action: ActionRecord | None) -> ActionRecord:
@@ -48,17 +113,8 @@ def obstacle(
     person: Person, action: ActionRecord, policy: SourcePolicy, *, approving: bool = True
 ) -> str | None:
     """Why this person may not decide, or `None` if they may. Saying no is open to the requester too."""
-    if not person.is_active:
-        return "Your account is deactivated."
-    if policy.reviewer_user_ids and person.id not in policy.reviewer_user_ids:
-        return "You are not one of this Source's reviewers."
-    if (named := named_people(action)) and person.id not in named:
-        return "This Action names its reviewers, and you are not one of them."
-    requested_by = action.content.requested_by
-    is_requester = person.email in requested_by or person.id in requested_by
-    if approving and is_requester and action.content.interaction and not policy.requester_may_approve:
-        return "You asked for this, so someone else must approve it."
-    return None
+    bars = FROM_APPROVING if approving else _FROM_DECIDING
+    return next((bar.reason for bar in bars if bar.stops(person, action, policy)), None)
 
 
 def eligible_people(action: ActionRecord, policy: SourcePolicy, people: Iterable[Person]) -> list[Person]:
@@ -72,15 +128,10 @@ def find_people(names: Iterable[str], field: str, policy: SourcePolicy, people: 
         person = next((person for person in people() if name in (person.email, person.id)), None)
         if person is None or not person.is_active:
             raise invalid(field, f"{name} is not an active person here; an admin can invite them.")
-        if policy.reviewer_user_ids and person.id not in policy.reviewer_user_ids:
+        if _is_unlisted(person, policy):
             raise invalid(field, f"{name} is not one of this Source's reviewers.")
         found.add(Reviewer(person.id, person.email, person.display_name))
     return sorted(found, key=lambda reviewer: reviewer.user_id)
-
-
-def normal_name(name: str) -> str:
-    """An email address or user id as it is stored."""
-    return name.strip().lower()
 
 
 def approvals_needed(action: ActionRecord, policy: SourcePolicy) -> int:

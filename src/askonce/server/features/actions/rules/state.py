@@ -1,9 +1,5 @@
 """An Action as stored, and the step by which it changes.
 
-    open ──▶ resolved ──▶ claimed ──▶ outcome recorded
-      ├────▶ cancelled      ▼  ▲          ▲
-      └────▶ expired     outcome unknown ─┘
-
 Records are never modified in place: a rule returns new ones, so a batch that rolls back can run again.
 """
 
@@ -18,6 +14,7 @@ from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import Environment, ExecutionState, JsonObject, Status, from_ms
 from askonce.protocol.interactions import Response
 from askonce.protocol.responses import Actor, Event, EventType, Outcome, Reviewer, Vote
+from askonce.server.features.actions.rules.transitions import TRANSITIONS, Phase
 
 #: Stands in for the content where that is stored, or read, apart from the rest.
 NO_CONTENT = Content(title="")
@@ -82,6 +79,17 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return dedupe_name(self.source_id, self.environment, self.dedupe_key)
 
     @property
+    def held_name(self) -> str | None:
+        """One Action at a time is open under a dedupe key."""
+        return self.dedupe_name if self.status == "open" else None
+
+    @property
+    def phase(self) -> Phase:
+        if not self.event_count:
+            return "unasked"
+        return "finished" if self.outcome else self.execution_state or self.status
+
+    @property
     def execution_state(self) -> ExecutionState | None:
         if self.lease is None:
             return None
@@ -95,6 +103,9 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.status == "open":
             return self.expires_at_ms
         return self.lease.expires_at_ms if self.lease and self.execution_state == "running" else None
+
+    def allows(self, kind: EventType) -> bool:
+        return kind in TRANSITIONS[self.phase]
 
     def part_id(self, prefix: str, number: int) -> str:
         """The id of an event, vote or outcome follows from the Action's, which keeps the rules pure."""
@@ -117,6 +128,8 @@ def step(
     action: ActionRecord, kind: EventType, actor: Actor, now_ms: int, data: JsonObject, **changed: Any
 ) -> Change:
     after = replace(action, event_count=action.event_count + 1, updated_at_ms=now_ms, **changed)
+    if TRANSITIONS[action.phase].get(kind) != after.phase:
+        raise RuntimeError(f"{kind} does not lead from {action.phase} to {after.phase}.")
     event = Event(
         id=after.part_id("evt", after.event_count),
         action_id=after.id,
@@ -135,8 +148,9 @@ def dedupe_name(source_id: str, environment: Environment, dedupe_key: str | None
     return dedupe_key and f"{source_id}/{environment}/{dedupe_key}"
 
 
-def require_open(action: ActionRecord) -> None:
-    if closing := action.closing:
+def require_open(action: ActionRecord, kind: EventType) -> None:
+    """For the steps that only an open Action can take."""
+    if not action.allows(kind) and (closing := action.closing):
         by = f" by {closing.by.name}" if closing.by.name else ""
         state = "has expired" if action.status == "expired" else f"was already {action.status}{by}"
         raise Refusal(

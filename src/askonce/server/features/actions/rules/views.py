@@ -3,9 +3,11 @@
 from datetime import datetime
 from typing import Literal
 
+from msgspec import Struct
+
 from askonce.protocol.approval import is_rejection, permits_execution
 from askonce.protocol.content import ApprovalPolicy, ReturnExpired
-from askonce.protocol.fields import from_ms
+from askonce.protocol.fields import Status, from_ms
 from askonce.protocol.interactions import SingleChoice
 from askonce.protocol.receipts import Receipt
 from askonce.protocol.responses import Action, ApprovalProgress, Execution
@@ -14,6 +16,14 @@ from askonce.server.features.actions.rules.deciding import chosen_option
 from askonce.server.features.actions.rules.state import ActionRecord, Closing
 
 _RETURN_EXPIRED = ReturnExpired()
+
+
+class Gist(Struct):
+    """What every version's reply about an Action has. A stored reply may lack the rest of today's fields."""
+
+    id: str
+    status: Status
+    content_fingerprint: str
 
 
 def review_url(public_url: str, action_id: str) -> str:

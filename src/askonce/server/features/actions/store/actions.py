@@ -1,17 +1,20 @@
 """Loading and saving whole Actions."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from askonce.db import Columns, Connection, Later, Row
 from askonce.protocol.content import Content
-from askonce.server.features.actions.rules.reviewers import named_people
+from askonce.server.core import parts
+from askonce.server.features.actions.rules.reviewers import LISTS
 from askonce.server.features.actions.rules.state import NO_CONTENT, ActionRecord, Change
+from askonce.server.features.actions.store import events
 
-_MAX_SEARCH_BYTES = 1000  # With the most `named_people`, this still fits a PostgreSQL index entry.
+_MAX_SEARCH_BYTES = 1000  # This fits a PostgreSQL index entry.
 
+_AT_ONCE = 50
 _NAME = Columns(name=str)
 _ID_OR_NAME = Columns(wanted=str, name=str)
 _ROW = Columns(
@@ -30,9 +33,6 @@ _ROW = Columns(
     decided_after_ms=int,
     due_at_ms=int,
     is_restricted=int,
-    named_people=str,
-    voters=str,
-    requesters=str,
     title=str,
     search_text=str,
     state=str,
@@ -44,6 +44,8 @@ _SAVE = f"""
         {", ".join(f"{name} = excluded.{name}" for name in list(_ROW.types)[5:-1])},
         content = CASE excluded.content WHEN '' THEN actions.content ELSE excluded.content END
 """
+_LISTED = Columns(action_id=str, list=str, name=str)
+_UNLIST = "DELETE FROM action_people WHERE (action_id, list, name) IN (SELECT * FROM batch)"
 _PAST = Columns(action_id=str, version=int, content_fingerprint=str, content=str)
 
 _encode = msgspec.json.Encoder().encode
@@ -51,13 +53,22 @@ decode_state = msgspec.json.Decoder(ActionRecord).decode
 _decode_content = msgspec.json.Decoder(Content).decode
 
 
-def from_row(state: str, content: str) -> ActionRecord:
-    return replace(decode_state(state), content=_decode_content(content))
+def from_row(db: Connection, state: str, content: str) -> ActionRecord:
+    action = decode_state(state)
+    return replace(action, content=_unpacked(db, action.id, content))
 
 
 def get(db: Connection, action_id: str) -> ActionRecord | None:
     rows = db.execute("SELECT state, content FROM actions WHERE id = ?", action_id)
-    return from_row(*rows[0]) if rows else None
+    return from_row(db, *rows[0]) if rows else None
+
+
+def get_many(db: Connection, action_ids: Sequence[str]) -> Iterator[ActionRecord]:
+    """A few at a time, since each may be large."""
+    sql = "SELECT state, content FROM batch CROSS JOIN actions WHERE id = name"
+    for start in range(0, len(action_ids), _AT_ONCE):
+        some = [(action_id,) for action_id in action_ids[start : start + _AT_ONCE]]
+        yield from (from_row(db, *row) for row in db.execute_batch(sql, _NAME, some))
 
 
 def lock_and_load(
@@ -72,18 +83,26 @@ def lock_and_load(
     wanted = [*((one, None) for one in action_ids), *((None, name) for name in dedupe_names)]
     rows = tx.send_batch(sql, _ID_OR_NAME, wanted)
     # One Action may be asked for both ways.
-    return lambda: {action_id: from_row(*stored) for action_id, *stored in rows()}.values()
+    return lambda: {action_id: from_row(tx, *stored) for action_id, *stored in rows()}.values()
 
 
 def save(tx: Connection, changes: Sequence[Change]) -> None:
-    """Write each Action as its last change left it, and keep every content that was replaced."""
+    """Write each Action as its last change left it, with its events and every content that was replaced."""
     latest = {change.after.id: change.after for change in changes}
     rewritten = [change for change in changes if _brings_content(change)]
     with_content = {change.after.id for change in rewritten}
     # Closed ones first: each frees its dedupe key for a successor in the same batch.
     ordered = sorted(latest.values(), key=lambda action: action.status == "open")
-    tx.send_batch(_SAVE, _ROW, [_to_row(action, action.id in with_content) for action in ordered])
-    _keep_past_contents(tx, (change.before for change in rewritten if change.before))
+    rows = [_to_row(action, _packed(tx, action) if action.id in with_content else "") for action in ordered]
+    tx.send_batch(_SAVE, _ROW, rows)
+    replaced = [change.before for change in rewritten if change.before]
+    past = [(one.id, one.content_version, one.content_fingerprint, _packed(tx, one)) for one in replaced]
+    tx.send_batch(f"INSERT INTO past_contents ({_PAST.names}) SELECT * FROM batch", _PAST, past)
+    earliest = {change.after.id: change.before for change in reversed(changes)}
+    before, after = _listed(filter(None, earliest.values())), _listed(ordered)
+    tx.send_batch(_UNLIST, _LISTED, list(before - after))
+    tx.send_batch("INSERT INTO action_people SELECT * FROM batch", _LISTED, list(after - before))
+    events.add(tx, changes)
 
 
 def content_at(db: Connection, action: ActionRecord, version: int) -> Content | None:
@@ -94,18 +113,24 @@ def content_at(db: Connection, action: ActionRecord, version: int) -> Content | 
         "SELECT content FROM past_contents WHERE action_id = ? AND version <= ? ORDER BY version DESC LIMIT 1"
     )
     rows = db.execute(sql, action.id, version)
-    return _decode_content(rows[0][0]) if rows else None
-
-
-def soonest_due(db: Connection, limit: int, skip: int) -> list[tuple[str, int]]:
-    """The Actions whose deadline or lease ends first, each with that time."""
-    sql = "SELECT id, due_at_ms FROM actions WHERE due_at_ms IS NOT NULL ORDER BY due_at_ms LIMIT ? OFFSET ?"
-    return [(action_id, due_at_ms) for action_id, due_at_ms in db.execute(sql, limit, skip)]
+    return _unpacked(db, action.id, rows[0][0]) if rows else None
 
 
 def closed_among(db: Connection, action_ids: Collection[str]) -> list[str]:
     sql = "SELECT id FROM batch CROSS JOIN actions WHERE id = name AND closed_at_ms IS NOT NULL"
     return [action_id for (action_id,) in db.execute_batch(sql, _NAME, [(name,) for name in action_ids])]
+
+
+def outlived(db: Connection, action_ids: Collection[str], cutoff_ms: int) -> list[str]:
+    """Those that are closed, have no execution under way or in doubt, and are unchanged since the cutoff."""
+    sql = """
+        SELECT state FROM batch CROSS JOIN actions
+        WHERE id = name AND status <> 'open' AND coalesce(execution_state, 'finished') = 'finished'
+    """
+    settled = (
+        decode_state(state) for (state,) in db.execute_batch(sql, _NAME, [(one,) for one in action_ids])
+    )
+    return [action.id for action in settled if action.updated_at_ms < cutoff_ms]
 
 
 def searchable(text: str) -> str:
@@ -116,15 +141,19 @@ def _brings_content(change: Change) -> bool:
     return change.before is None or change.before.content_version != change.after.content_version
 
 
-def _keep_past_contents(tx: Connection, actions: Iterable[ActionRecord]) -> None:
-    rows = [
-        (action.id, action.content_version, action.content_fingerprint, _encode(action.content).decode())
-        for action in actions
-    ]
-    tx.send_batch(f"INSERT INTO past_contents ({_PAST.names}) SELECT * FROM batch", _PAST, rows)
+def _packed(tx: Connection, action: ActionRecord) -> str:
+    return parts.pack(tx, action.id, _encode(action.content)).decode()
 
 
-def _to_row(action: ActionRecord, with_content: bool) -> Row:
+def _unpacked(db: Connection, action_id: str, packed: str) -> Content:
+    return _decode_content(parts.unpack(db, action_id, packed.encode()))
+
+
+def _listed(actions: Iterable[ActionRecord]) -> set[tuple[str, str, str]]:
+    return {(one.id, which, name) for one in actions for which, names in LISTS.items() for name in names(one)}
+
+
+def _to_row(action: ActionRecord, packed_content: str) -> Row:
     content, closing = action.content, action.closing
     return (
         action.id,
@@ -141,11 +170,8 @@ def _to_row(action: ActionRecord, with_content: bool) -> Row:
         closing.at_ms - action.created_at_ms if closing and closing.by.type == "user" else None,
         action.due_at_ms,
         int(content.visibility == "restricted"),
-        " ".join(sorted(named_people(action))),
-        " ".join(vote.reviewer_user_id for vote in action.voting.votes) if action.voting else "",
-        "\n".join(["", *content.requested_by, ""]) if content.interaction and content.requested_by else "",
         content.title,
         searchable(f"{action.dedupe_key or ''}\n{content.title}"),
         _encode(replace(action, content=NO_CONTENT)).decode(),
-        _encode(content).decode() if with_content else "",
+        packed_content,
     )

@@ -1,15 +1,23 @@
 """Finding Actions, newest first. Every list goes through `Filter`, which hides what a caller may not see."""
 
 import re
+from collections.abc import Sequence
 from typing import get_args
 
 from askonce.db import Connection, Row
 from askonce.protocol.fields import Environment, Status
 from askonce.protocol.requests import ActionQuery
-from askonce.server.core.callers import Caller, PersonCaller, SourceCaller
+from askonce.server.core import directory
+from askonce.server.core.callers import Caller, Person, PersonCaller, Source, SourceCaller
+from askonce.server.features.actions.rules.reviewers import HIDDEN, Bar, names_of
 from askonce.server.features.actions.rules.state import dedupe_name
 from askonce.server.features.actions.store.actions import searchable
-from askonce.server.features.sources import store as sources
+
+# 1 or 0, or null if the list is empty.
+_IS_LISTED = """
+    SELECT max(CASE WHEN name IN ({}) THEN 1 ELSE 0 END) FROM action_people
+    WHERE action_id = actions.id AND list = ?
+"""
 
 
 class Filter:
@@ -27,12 +35,31 @@ class Filter:
             self._scope = ("environment = ? AND source_id = ?", [environment, source_id])
         self._conditions: list[str] = []
         self._values: list[object] = []
-        if isinstance(caller, PersonCaller) and not caller.person.is_admin:
-            self.add("(is_restricted = 0 OR named_people LIKE ?)", f"%{caller.person.id}%")
+        if isinstance(caller, PersonCaller):
+            self.leave_out(HIDDEN, caller.person)
 
     def add(self, condition: str, *values: object) -> None:
         self._conditions.append(condition)
         self._values += values
+
+    def leave_out(self, bar: Bar, person: Person, sources: Sequence[Source] = ()) -> None:
+        """Leave out the Actions on which `bar` stops this person. A bar on policies needs every Source."""
+        if bar.person and not bar.person(person):
+            return
+        terms, values = ["true"], []
+        if applies := bar.policy:
+            exempt = [source.id for source in sources if not applies(person, source.policy)]
+            if len(exempt) == len(sources):
+                return
+            if exempt:
+                terms.append(f"source_id NOT IN ({_marks(exempt)})")
+                values += exempt
+        names = names_of(person)
+        for which, is_on_it in ((bar.among, 1), (bar.outside, 0)):
+            if which:
+                terms.append(f"coalesce(({_IS_LISTED.format(_marks(names))}), -1) = {is_on_it}")
+                values += [*names, which]
+        self.add(f"NOT ({' AND '.join(terms)})", *values)
 
     def narrow(self, db: Connection, query: ActionQuery) -> None:
         if query.status:
@@ -45,10 +72,11 @@ class Filter:
             self.add("execution_state = ?", query.execution)
             self._has_own_index = True
         if query.dedupe_key:
-            source_ids = [self._source_id] if self._source_id else [source.id for source in sources.every(db)]
+            source_ids = (
+                [self._source_id] if self._source_id else [source.id for source in directory.sources(db)]
+            )
             names = [dedupe_name(source_id, self._environment, query.dedupe_key) for source_id in source_ids]
-            marks = ", ".join("?" * len(names)) or "NULL"
-            self._scope = (f"dedupe_name IN ({marks})", [*names])  # A name includes its scope.
+            self._scope = (f"dedupe_name IN ({_marks(names)})", [*names])  # A name includes its scope.
             self._has_own_index = True
         for word in searchable(query.search).split()[:8]:
             self.add("search_text LIKE ? ESCAPE '!'", "%" + re.sub(r"[!%_]", r"!\g<0>", word) + "%")
@@ -81,3 +109,7 @@ class Filter:
             for status in by_status
         )
         return f"{' UNION ALL '.join(parts)} {newest_first}", [*scope_values, *self._values] * len(by_status)
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values)) or "NULL"

@@ -15,9 +15,8 @@ from askonce.protocol.alertmanager import Alert, AlertGroup
 from askonce.protocol.context import ContextBlock, KeyValueBlock
 from askonce.protocol.fields import JsonObject, Priority
 from askonce.protocol.requests import CreateAction
+from askonce.server.features.actions.rules.asking import ALERT_PREFIX
 
-#: No other request may use it, or a recovery would close a question that merged into an alert's Action.
-DEDUPE_PREFIX = "alertmanager:"
 _MOST_ALERTS = 50
 _MOST_LABELS = 50
 _MOST_ANNOTATIONS = 10
@@ -43,7 +42,7 @@ class _Firing(Struct):
 
 
 def dedupe_key(group: AlertGroup) -> str:
-    return f"{DEDUPE_PREFIX}{digest(group.group_key)[:32]}"
+    return f"{ALERT_PREFIX}{digest(group.group_key)[:32]}"
 
 
 def question(group: AlertGroup) -> CreateAction:

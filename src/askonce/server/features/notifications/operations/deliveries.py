@@ -10,7 +10,7 @@ from askonce.protocol.responses import Page
 from askonce.server.core.callers import ADMINS, PEOPLE, Caller, Role
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
-from askonce.server.core.writes import Reply
+from askonce.server.core.replies import Reply
 from askonce.server.features.notifications.operations.destinations import as_seen_by
 from askonce.server.features.notifications.store import delivery_log, destinations
 from askonce.server.outbox import store as outbox
@@ -48,10 +48,7 @@ async def resend(context: Context[Caller], delivery_id: str) -> Reply[Delivery]:
 
     def run(commit: Commit, caller: Caller) -> Reply[Delivery]:
         is_test = _require_visible(commit.db, caller, delivery_id).kind == "test"
-        delivery_log.requeue(
-            commit.db, delivery_id, commit.now_ms, commit.now_ms + (0 if is_test else RETRY_FOR_MS)
-        )
-        commit.topics.add(outbox.TOPIC)
+        outbox.requeue(commit, delivery_id, 0 if is_test else RETRY_FOR_MS)
         commit.log(caller, "delivery.resent", {"delivery_id": delivery_id})
         return Reply.of(_require_visible(commit.db, caller, delivery_id), 202)
 

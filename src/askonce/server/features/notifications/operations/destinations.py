@@ -23,7 +23,7 @@ from askonce.server.core.callers import ADMINS, PEOPLE, Caller, Role, require_ro
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import new_id
-from askonce.server.core.writes import Reply
+from askonce.server.core.replies import Reply
 from askonce.server.features.accounts.operations import people
 from askonce.server.features.notifications import queueing
 from askonce.server.features.notifications.store import delivery_log, destinations

@@ -9,7 +9,7 @@ from askonce.protocol.notifications import DeliveryQuery
 from askonce.server.core.callers import ADMINS
 from askonce.server.features.notifications.operations import deliveries
 from askonce.server.http.pages.request import PageRequest
-from askonce.server.http.pages.route import PageRoute
+from askonce.server.http.pages.route import PageRoute, Tab
 
 _LOG = "/admin/deliveries"
 
@@ -33,4 +33,7 @@ async def resend(request: PageRequest) -> Response:
     )
 
 
-PAGES = [PageRoute("GET", _LOG, log_page, ADMINS), PageRoute("POST", f"{_LOG}/resend", resend, ADMINS)]
+PAGES = [
+    PageRoute("GET", _LOG, log_page, ADMINS, tabs=[Tab("admin", 40, "Deliveries")]),
+    PageRoute("POST", f"{_LOG}/resend", resend, ADMINS),
+]

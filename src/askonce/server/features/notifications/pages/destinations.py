@@ -20,7 +20,7 @@ from askonce.server.features.notifications.operations import deliveries, destina
 from askonce.server.features.sources import operations as sources
 from askonce.server.http.pages.forms import refused_on
 from askonce.server.http.pages.request import PageRequest
-from askonce.server.http.pages.route import PageRoute
+from askonce.server.http.pages.route import PageRoute, Tab
 
 _ALL = "/admin/destinations"
 _OWN = "/account/notifications"
@@ -105,12 +105,12 @@ def _typed(request: PageRequest) -> dict[str, str]:
 
 
 PAGES = [
-    PageRoute("GET", _ALL, all_page, ADMINS),
+    PageRoute("GET", _ALL, all_page, ADMINS, tabs=[Tab("admin", 30, "Destinations")]),
     PageRoute("POST", _ALL, add, ADMINS),
     PageRoute("POST", f"{_ALL}/allow", allow, ADMINS),
     PageRoute("POST", f"{_ALL}/test", refused_on(all_page)(send_test), ADMINS),
     PageRoute("POST", f"{_ALL}/remove", remove, ADMINS),
-    PageRoute("GET", _OWN, own_page, PEOPLE),
+    PageRoute("GET", _OWN, own_page, PEOPLE, tabs=[Tab("account", 20, "Notifications")]),
     PageRoute("POST", _OWN, add_own, PEOPLE),
     PageRoute("POST", f"{_OWN}/test", refused_on(own_page)(send_test), PEOPLE),
     PageRoute("POST", f"{_OWN}/remove", remove, PEOPLE),

@@ -8,7 +8,7 @@ from askonce.protocol.notifications import NoticeKind
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import Person
 from askonce.server.features.actions.rules.execution import may_settle
-from askonce.server.features.actions.rules.reviewers import may_see, obstacle
+from askonce.server.features.actions.rules.reviewers import VOTED, may_see, obstacle
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 
 _DAY_MS = 24 * 3600 * 1000
@@ -56,7 +56,7 @@ def why_not_tell(
         return "This person may not see the Action."
     if kind == "outcome_unknown":
         return None if may_settle(person, action, policy) else "This person may not record the outcome."
-    if action.voting and any(vote.reviewer_user_id == person.id for vote in action.voting.votes):
+    if VOTED.stops(person, action):
         return "This person has voted."
     return "This person may not decide the Action." if obstacle(person, action, policy) else None
 

@@ -3,12 +3,11 @@
 from askonce.db import Connection, Row
 from askonce.protocol.fields import from_ms
 from askonce.protocol.notifications import Delivery, DeliveryQuery
-from askonce.server.outbox.store import WEBHOOK_LANE
 
 _SELECT = """
     SELECT
-        id, kind, status, action_id, (SELECT title FROM actions WHERE id = d.action_id),
-        destination_id, (SELECT name FROM destinations WHERE id = d.destination_id), lane,
+        id, kind, status, subject_id, (SELECT title FROM actions WHERE id = d.subject_id),
+        recipient_id, (SELECT name FROM destinations WHERE id = d.recipient_id), lane,
         attempts, detail, created_at_ms, updated_at_ms, due_at_ms
     FROM deliveries AS d
 """
@@ -23,8 +22,8 @@ def newest(db: Connection, query: DeliveryQuery, limit: int) -> list[Delivery]:
     terms = {
         # As an expression, it keeps SQLite from preferring its index to a far narrower one.
         "status || '' = ?" if query.action_id else "status = ?": query.status,
-        "action_id = ?": query.action_id,
-        "destination_id = ?": query.destination_id,
+        "subject_id = ?": query.action_id,
+        "recipient_id = ?": query.destination_id,
         "id < ?": query.cursor,
     }
     given = {term: value for term, value in terms.items() if value}
@@ -36,28 +35,20 @@ def last_tried(db: Connection, destination_id: str) -> Delivery | None:
     """What shows whether a destination works."""
     tried = "status <> 'skipped' AND attempts > 0"
     rows = db.execute(
-        f"{_SELECT} WHERE destination_id = ? AND {tried} ORDER BY id DESC LIMIT 1", destination_id
+        f"{_SELECT} WHERE recipient_id = ? AND {tried} ORDER BY id DESC LIMIT 1", destination_id
     )
     return _from_row(rows[0]) if rows else None
 
 
 def count_tests_after(db: Connection, destination_id: str, delivery_id: str) -> int:
-    sql = "SELECT count(*) FROM deliveries WHERE destination_id = ? AND id > ? AND kind = 'test'"
+    sql = "SELECT count(*) FROM deliveries WHERE recipient_id = ? AND id > ? AND kind = 'test'"
     return int(db.execute(sql, destination_id, delivery_id)[0][0])
-
-
-def requeue(tx: Connection, delivery_id: str, now_ms: int, retry_until_ms: int) -> None:
-    tx.execute(
-        "UPDATE deliveries SET status = 'pending', attempts = 0, detail = NULL, due_at_ms = ?,"
-        " updated_at_ms = ?, retry_until_ms = ? WHERE id = ?",
-        *(now_ms, now_ms, retry_until_ms, delivery_id),
-    )
 
 
 def _from_row(row: Row) -> Delivery:
     id, kind, status, action_id, title, destination_id, name, lane, attempts, detail, *times_ms = row
     created_at_ms, updated_at_ms, due_at_ms = times_ms
-    receiver = f"Webhook receiver {lane.removeprefix(WEBHOOK_LANE)[:6]}"
+    receiver = f"Webhook receiver {lane.partition('_')[2][:6]}"
     return Delivery(
         id=id,
         kind=kind,

@@ -6,9 +6,8 @@ from typing import NamedTuple
 from askonce.db import Columns, Connection
 from askonce.protocol.fields import from_ms
 from askonce.protocol.notifications import Destination
-from askonce.server.features.accounts.store import people
+from askonce.server.core import directory
 from askonce.server.features.notifications.rules.recipients import Audience
-from askonce.server.outbox.pacing import MESSAGE_INTERVAL_MS
 
 _ENTRY = Columns(entry=str)
 _SELECT = """
@@ -27,7 +26,7 @@ class SealedAddress(NamedTuple):
 def add(tx: Connection, added: Destination, sealed_url: bytes, is_self_added: bool, now_ms: int) -> None:
     tx.execute(
         "INSERT INTO destinations (id, name, service, source_id, person_id, is_self_added, sealed_url,"
-        " busy_until_ms, created_at_ms) VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?)",
+        " created_at_ms) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         *(added.id, added.name, added.service, added.source_id, added.user_id),
         *(int(is_self_added), sealed_url, now_ms),
     )
@@ -51,26 +50,13 @@ def of_person(db: Connection, person_id: str) -> list[Destination]:
 
 def audiences(db: Connection) -> list[Audience]:
     rows = db.execute("SELECT id, source_id, person_id FROM destinations")
-    by_id = {person.id: person for person in people.every(db)} if any(row[2] for row in rows) else {}
+    by_id = {person.id: person for person in directory.people(db)} if any(row[2] for row in rows) else {}
     return [Audience(id, source_id, person_id and by_id[person_id]) for id, source_id, person_id in rows]
 
 
 def address(db: Connection, destination_id: str) -> SealedAddress | None:
     rows = db.execute("SELECT name, sealed_url, is_self_added FROM destinations WHERE id = ?", destination_id)
     return SealedAddress(*rows[0]) if rows else None
-
-
-def busy_until_ms(db: Connection, destination_id: str) -> int:
-    rows = db.execute("SELECT busy_until_ms FROM destinations WHERE id = ?", destination_id)
-    return int(rows[0][0]) if rows else 0
-
-
-def count_message(tx: Connection, destination_id: str, now_ms: int) -> None:
-    tx.execute(
-        "UPDATE destinations"
-        " SET busy_until_ms = CASE WHEN busy_until_ms > ? THEN busy_until_ms ELSE ? END + ? WHERE id = ?",
-        *(now_ms, now_ms, MESSAGE_INTERVAL_MS, destination_id),
-    )
 
 
 def personal_services(db: Connection) -> list[str]:

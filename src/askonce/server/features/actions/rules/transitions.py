@@ -1,0 +1,35 @@
+"""Every way in which an Action and its execution can move. The manual's diagram is drawn from this table.
+
+The rules ask it what is possible in a phase, and `state.step` makes no change that it does not list.
+"""
+
+from typing import Literal
+
+from askonce.protocol.fields import Status
+from askonce.protocol.requests import ExecutionState
+from askonce.protocol.responses import EventType
+
+#: An Action's status or, once it is resolved and someone has acted on that, the state of its execution.
+Phase = Literal["unasked"] | Status | ExecutionState
+
+TRANSITIONS: dict[Phase, dict[EventType, Phase]] = {
+    "unasked": {"action.created": "open"},
+    "open": {
+        "action.updated": "open",
+        "action.approval_recorded": "open",
+        "action.resolved": "resolved",
+        "action.cancelled": "cancelled",
+        "action.expired": "expired",
+    },
+    "resolved": {
+        "action.execution_claimed": "running",
+        "action.outcome_unknown": "outcome_unknown",  # A worker wants an approval that came from a backup.
+        "action.outcome_recorded": "finished",  # From a caller that takes no execution.
+    },
+    # Renewing a lease is no event.
+    "running": {"action.outcome_unknown": "outcome_unknown", "action.outcome_recorded": "finished"},
+    "outcome_unknown": {"action.execution_resumed": "running", "action.outcome_recorded": "finished"},
+    "finished": {},
+    "cancelled": {},
+    "expired": {},
+}
