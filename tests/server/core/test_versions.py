@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.maintenance import catalog
 from tests.ops.support import opened
 from tests.support import released
+from tests.support.pages import Visitor, text_of
 from tests.support.programs import eventually
 from tests.support.receiver import Receiver
 from tests.support.server import ServerProcess, data, http, message, new_person, new_source, refusal
@@ -39,23 +41,20 @@ main()
 
 
 def everything(database_url):
-    database = Database(database_url)
-    try:
+    with closing(Database(database_url)) as database:
         return database.read(
             lambda db: {
                 one.name: sorted(db.execute(f"SELECT * FROM {one.name}"), key=repr)
                 for one in catalog.tables()
             }
         )
-    finally:
-        database.close()
 
 
 def test_a_server_stops_writing_and_says_why_once_the_schema_is_newer(database_url, tmp_path, monkeypatch):
     variables = {"ASKONCE_DATABASE_URL": database_url}
     with EmbeddedServer(tmp_path, variables) as old:
         source, admin = new_source(old), new_person(old, is_admin=True)
-        action = source.ask(expires_in=60)
+        action, visitor = source.ask(expires_in=60), Visitor(old, admin)
         later = [*schema.migrations(), "ALTER TABLE idempotency_keys RENAME COLUMN data TO body"]
         with monkeypatch.context() as patch:
             patch.setattr(schema, "migrations", lambda: later)
@@ -74,6 +73,8 @@ def test_a_server_stops_writing_and_says_why_once_the_schema_is_newer(database_u
             assert f"schema version {len(later)}" in message(answer)
             assert "upgrade it too" in message(answer)
         assert source.read(action)["status"] == "open"
+        with closing(visitor):
+            assert "upgrade it too" in text_of(visitor.submit("/admin/sources", "/admin/sources", name="new"))
     assert everything(database_url) == before
 
 

@@ -133,7 +133,7 @@ def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, UnavailableError):
         log.warning("The database is unavailable: %s", error)
         if isinstance(error, OutdatedError):
-            return Refusal(Code.UNAVAILABLE, str(error))
+            return Refusal(Code.UNAVAILABLE, str(error), cause="newer_schema")
         state = (
             "may or may not have taken effect" if isinstance(error, CommitUnknownError) else "was not served"
         )

@@ -42,7 +42,12 @@ def test_each_field_of_a_request_changes_the_fingerprint_and_is_shown(server, so
         "subject": {"build": 42},
         "context": [{"type": "logs", "content": "ok"}],
         "decision_class": "deploy",
-        "decision_context": {"reason": "A hotfix", "proposed_change": "Ship it"},
+        "decision_context": {
+            "reason": "A hotfix",
+            "proposed_change": "Ship it",
+            "risk_level": "low",
+            "reversibility": "unknown",
+        },
         "open_url": "https://example.com/42",
         "on_expire": {"type": "resolve", "response": {"type": "boolean", "value": False}},
         "visibility": "restricted",

@@ -40,14 +40,14 @@ _HEADINGS = {
     Code.INTERNAL_ERROR: "Something went wrong",
     Code.UNAVAILABLE: "Briefly unavailable",
 }
-# The API's words for these speak of headers.
+# The API's words for these speak of headers, unless details name a particular cause.
 _MESSAGES = {
     Code.IDEMPOTENCY_KEY_REUSED: (
         "This form was already sent, with other values, and that took effect. Go back to see the result."
     ),
     Code.INTERNAL_ERROR: "The server failed; its log says why. Reloading is safe: nothing is done twice.",
     Code.UNAVAILABLE: (
-        "The server cannot use its database. Reload in a moment. That is safe: nothing is done twice."
+        "The server cannot reach its database. Reload in a moment. That is safe: nothing is done twice."
     ),
 }
 
@@ -129,7 +129,7 @@ class PageEndpoint:
             "refused.html",
             status=refusal.code.status,
             heading=_HEADINGS.get(refusal.code, "That did not work"),
-            message=_MESSAGES.get(refusal.code, refusal.message),
+            message=refusal.message if refusal.details else _MESSAGES.get(refusal.code, refusal.message),
             back=_last_page(request.http) if self._page.method == "POST" else None,
         )
         if refusal.code is Code.UNAVAILABLE:
