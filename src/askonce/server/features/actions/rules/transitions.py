@@ -5,8 +5,7 @@ The rules ask it what is possible in a phase, and `state.step` makes no change t
 
 from typing import Literal
 
-from askonce.protocol.fields import Status
-from askonce.protocol.requests import ExecutionState
+from askonce.protocol.fields import ExecutionState, Status
 from askonce.protocol.responses import EventType
 
 #: An Action's status or, once it is resolved and someone has acted on that, the state of its execution.
