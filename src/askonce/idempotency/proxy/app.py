@@ -7,23 +7,28 @@ on; any other failure leaves its outcome unknown.
 import logging
 from collections.abc import Collection
 
-import httpcore2
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from askonce.idempotency import responses
 from askonce.idempotency.asgi import respond
 from askonce.idempotency.attempt import current
 from askonce.idempotency.bodies import parse_length
 from askonce.idempotency.claim import active
-from askonce.idempotency.proxy.upstream import BROKEN, NOT_SENT, Upstream
+from askonce.idempotency.proxy.errors import NotSentError, SilentError, UpstreamError
+from askonce.idempotency.proxy.messages import Upload
+from askonce.idempotency.proxy.upstream import Answer, Upstream
 from askonce.idempotency.responses import Headers, Response
 
 log = logging.getLogger("askonce.idempotency")
 
-_REWRITTEN = frozenset(b"host expect x-forwarded-for x-forwarded-host x-forwarded-proto".split())
+_REWRITTEN = frozenset(
+    b"host expect content-length x-forwarded-for x-forwarded-host x-forwarded-proto".split()
+)
 _READ_WHOLE_BYTES = 64 * 1024
+# uvicorn drops the body of such a request, so passing it on would ask the upstream for something else.
+_NO_UPGRADE = "A request with a body cannot ask for another protocol. Set the client to HTTP/1.1."
 
 
 class Proxy:
@@ -38,43 +43,48 @@ class Proxy:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._prefix and ".." in scope["path"].replace("\\", "/").split("/"):
             return await respond(responses.problem(400, "invalid_path", "A path may not contain '..'."), send)
-        request = Request(scope, receive)
-        host = request.headers.get("host", "").encode("latin-1") if self._preserve_host else b""
-        headers = forwarded(request, host or self._upstream.host)
-        if chunked := "transfer-encoding" in request.headers:
-            headers.append((b"transfer-encoding", b"chunked"))
-        body = request.stream() if chunked or "content-length" in request.headers else None
+        given = dict(scope["headers"])
+        length = parse_length(given.get(b"content-length"))
+        chunked = b"transfer-encoding" in given
+        if (
+            (chunked or length)
+            and b"upgrade" in given
+            and b"upgrade" in given.get(b"connection", b"").lower()
+        ):
+            return await respond(responses.problem(400, "upgrade_with_body", _NO_UPGRADE), send)
+        upload = Upload(receive, None if chunked else length) if chunked or length is not None else None
+        host = given.get(b"host") if self._preserve_host else None
+        headers = forwarded(scope, host or self._upstream.host)
         started = False
         try:
-            answer = await self._upstream.send(request.method, self._prefix + target(scope), headers, body)
-            try:
+            path = self._prefix + target(scope)
+            with await self._upstream.send(scope["method"], path, headers, upload) as answer:
                 if answer.status >= 500 and answer.status not in self._release_on:
                     _doubt()
                 headers = self._returned(answer)
-                length = parse_length(dict(headers).get(b"content-length"))
-                if length is not None and length <= _READ_WHOLE_BYTES:
-                    return await respond(Response(answer.status, headers, await answer.aread()), send)
-                started = True
-                stream = StreamingResponse(answer.aiter_stream(), answer.status)
-                stream.raw_headers = headers
-                await stream(scope, receive, send)
-            finally:
-                await answer.aclose()
+                if answer.arrived or (answer.length is not None and answer.length <= _READ_WHOLE_BYTES):
+                    response = Response(answer.status, headers, await answer.read())
+                else:
+                    started = True
+                    return await _stream(answer, headers, scope, receive, send)
+            await respond(response, send)
         except ClientDisconnect:
             return None
-        except BROKEN as error:
-            log.warning("The upstream failed: %s %s", type(error).__name__, error)
-            if not isinstance(error, NOT_SENT):
+        except UpstreamError as error:
+            log.warning("The upstream failed: %s", error)
+            if not isinstance(error, NotSentError):
                 _doubt()
             if started:
                 raise
             await respond(_gateway_problem(error), send)
-        except Exception:  # The transport lets some errors through as they are, TLS's among them.
+        except Exception:
             _doubt()
             raise
 
-    def _returned(self, answer: httpcore2.Response) -> Headers:
-        headers = responses.end_to_end([(name.lower(), value) for name, value in answer.headers])
+    def _returned(self, answer: Answer) -> Headers:
+        headers = responses.end_to_end(answer.headers)
+        if answer.status in (204, 304):  # The server in front of us would wait for a body of that length.
+            headers = [header for header in headers if header[0] != b"content-length"]
         return [(name, self._local(value) if name == b"location" else value) for name, value in headers]
 
     def _local(self, location: bytes) -> bytes:
@@ -86,6 +96,17 @@ class Proxy:
         return location
 
 
+async def _stream(answer: Answer, headers: Headers, scope: Scope, receive: Receive, send: Send) -> None:
+    async def after_the_upload() -> Message:
+        """The response listens for a disconnect, and would throw away what is left of the request."""
+        await answer.uploaded()
+        return await receive()
+
+    response = StreamingResponse(answer.stream(), answer.status)
+    response.raw_headers = headers
+    await response(scope, after_the_upload, send)
+
+
 def _doubt() -> None:
     if active.get() is not None:
         current().outcome_unknown()
@@ -95,22 +116,27 @@ def target(scope: Scope) -> bytes:
     return bytes(scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b""))
 
 
-def forwarded(request: Request, host: bytes) -> Headers:
-    headers = [h for h in responses.end_to_end(request.scope["headers"]) if h[0] not in _REWRITTEN]
-    chain = [*request.headers.getlist("x-forwarded-for"), *([request.client.host] if request.client else [])]
-    told = {
-        "x-forwarded-for": ", ".join(chain),
-        "x-forwarded-host": request.headers.get("x-forwarded-host") or request.headers.get("host", ""),
-        "x-forwarded-proto": request.headers.get("x-forwarded-proto") or request.scope["scheme"],
-    }
-    return [(b"host", host), *headers, *responses.from_text(told.items())]
+def forwarded(scope: Scope, host: bytes) -> Headers:
+    """The request's headers as the next server gets them, without the length of its body."""
+    given: Headers = scope["headers"]
+    first = dict(reversed(given))
+    chain = [value for name, value in given if name == b"x-forwarded-for"]
+    if client := scope.get("client"):
+        chain.append(client[0].encode())
+    return [
+        (b"host", host),
+        *[header for header in responses.end_to_end(given) if header[0] not in _REWRITTEN],
+        (b"x-forwarded-for", b", ".join(chain)),
+        (b"x-forwarded-host", first.get(b"x-forwarded-host") or first.get(b"host", b"")),
+        (b"x-forwarded-proto", first.get(b"x-forwarded-proto") or scope["scheme"].encode()),
+    ]
 
 
-def _gateway_problem(error: Exception) -> Response:
-    if isinstance(error, NOT_SENT):
+def _gateway_problem(error: UpstreamError) -> Response:
+    if isinstance(error, NotSentError):
         return responses.problem(
             502, "upstream_unreachable", "The request was not sent. It is safe to retry."
         )
-    if isinstance(error, httpcore2.TimeoutException):
+    if isinstance(error, SilentError):
         return responses.problem(504, "upstream_timeout", "The request was sent, and not answered in time.")
     return responses.problem(502, "upstream_failed", "The request was sent, and the connection broke.")

@@ -9,9 +9,9 @@ from starlette.datastructures import Headers as HeaderMap
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from askonce.idempotency import responses
 from askonce.idempotency.proxy.app import forwarded, target
-from askonce.idempotency.proxy.upstream import BROKEN, Upstream
+from askonce.idempotency.proxy.errors import UpstreamError
+from askonce.idempotency.proxy.upstream import Upstream
 from askonce.idempotency.scopes import by_header
 
 log = logging.getLogger("askonce.idempotency")
@@ -29,18 +29,18 @@ class AskingScope:
 
     async def __call__(self, request: Request) -> Any:
         asked = {b"x-forwarded-method": request.method.encode(), b"x-forwarded-uri": target(request.scope)}
-        headers = forwarded(request, self._service.host)
-        headers = [*responses.end_to_end(headers, frozenset({b"content-length", *asked})), *asked.items()]
+        headers = [
+            header for header in forwarded(request.scope, self._service.host) if header[0] not in asked
+        ]
+        headers += asked.items()
         try:
-            answer = await self._service.send("GET", self._service.path or b"/", headers, None)
-            try:
-                await answer.aread()
-            finally:
-                await answer.aclose()
-        except BROKEN as error:
-            log.warning("The authentication service failed: %s %s", type(error).__name__, error)
+            with await self._service.send("GET", self._service.path or b"/", headers, None) as answer:
+                async for _ in answer.stream():
+                    pass
+        except UpstreamError as error:
+            log.warning("The authentication service failed: %s", error)
             raise HTTPException(503, "The authentication service is unavailable.") from None
-        vouched = HeaderMap(raw=[(name.lower(), value) for name, value in answer.headers])
+        vouched = HeaderMap(raw=answer.headers)
         if answer.status in (401, 403):
             challenge = {name: value for name, value in vouched.items() if name == "www-authenticate"}
             raise HTTPException(answer.status, headers=challenge)
