@@ -21,9 +21,15 @@ local body_varies = BODY:find("{[nm]}")
 
 function setup(thread) table.insert(threads, thread) end
 
+math.randomseed(tonumber(RUN:sub(1, 12), 16))
+local function uuid()
+  local function r(bits) return math.random(0, 2 ^ bits - 1) end
+  return string.format("%04x%04x-%04x-4%03x-a%03x-%06x%06x", r(16), r(16), r(16), r(12), r(12), r(24), r(24))
+end
+
 function request()
   sent = sent + 1
-  local n = #VALUES > 0 and VALUES[sent % #VALUES + 1] or RUN .. sent
+  local n = #VALUES > 0 and VALUES[sent % #VALUES + 1] or UUIDS ~= "" and uuid() or RUN .. sent
   local words = {["{n}"] = n, ["{m}"] = SECOND_VALUES[sent % math.max(#VALUES, 1) + 1]}
   local function fill(text) return (text:gsub("{[nm]}", words)) end
   local headers = {}
@@ -71,6 +77,8 @@ class Load:
     with_header: str = ""
     without_header: str = ""
     second_values: Sequence[str] = ()
+    #: Whether a new `{n}` is a random UUID.
+    uuids: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,7 @@ def run(load: Load, *, port: int, connections: int, seconds: int) -> Result:
         "BODY": load.body,
         "VALUES": load.values,
         "SECOND_VALUES": load.second_values,
+        "UUIDS": "yes" if load.uuids else "",
         "RUN": secrets.token_hex(6) + "-",
         "STATUSES": {str(status): "" for status in statuses},
         "CONTAINS": load.contains,

@@ -124,7 +124,9 @@ def create_app(database_url: str | None = None) -> FastAPI:
             return current().record(connection, JSONResponse({"tenants": everyone}, 201))
 
     app = FastAPI(title="Posts")
-    app.add_middleware(IdempotencyMiddleware, store=url, scope=from_dependency)
+    # Every write here is one transaction, so a failure leaves nothing behind and a retry may always run.
+    # A route that calls out, to charge a card or send mail, would say `current().irreversible()`.
+    app.add_middleware(IdempotencyMiddleware, store=url, scope=from_dependency, release_on=Exception)
     app.include_router(tenants)
     app.include_router(operators)
     return app

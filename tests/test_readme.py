@@ -6,6 +6,7 @@ import subprocess
 import sys
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import ANY, Mock
 
 import pytest
@@ -72,9 +73,9 @@ def test_the_python_gate_runs_once(source):
 
 
 def test_the_middleware_replays(source):
-    exec(example(README, "python", "from fastapi"), names := {})
+    exec(example(README, "python", "from fastapi"), names := {"current_user": lambda: SimpleNamespace(id=7)})
     names["app"].post("/orders")(lambda: uuid.uuid4().hex)
-    with TestClient(names["app"], headers={"x-api-key": "shop", "Idempotency-Key": "1"}) as client:
+    with TestClient(names["app"], headers={"Idempotency-Key": "1"}) as client:
         first, again = client.post("/orders"), client.post("/orders")
     assert (again.text, again.headers["idempotent-replayed"]) == (first.text, "true")
 

@@ -30,9 +30,9 @@ def peers(store, **timing):
             name: (first_time(replayed=h), rig.uvicorn(name, rig.store(store))) for name, h in headers.items()
         }
         again = {name: (replays(load, port), port) for name, (load, port) in first.items()}
-        first["askonce tune_gc=False"] = (
+        first["askonce tune_gc=True"] = (
             first_time(),
-            rig.uvicorn("askonce tune_gc=False", rig.store(store)),
+            rig.uvicorn("askonce tune_gc=True", rig.store(store)),
         )
         first["no layer"] = (first_time(), rig.uvicorn("none"))
         for connections in (64, 1):

@@ -1,6 +1,5 @@
 """One trivial route under each library. Runs in the benchmark's environment: `LIBRARY` and `STORE` choose."""
 
-import gc
 import os
 from contextlib import asynccontextmanager
 
@@ -8,9 +7,6 @@ from askonce.idempotency import by_header
 
 LIBRARY, STORE = os.environ["LIBRARY"], os.environ["STORE"]
 CALLER = by_header("x-api-key")
-# To give every library what askonce's `tune_gc` gives it: BENCH_TUNE_GC=1 python -m bench.layer peers
-if os.environ.get("BENCH_TUNE_GC"):
-    gc.set_threshold(10_000)
 
 
 def fastapi_app():
@@ -61,7 +57,7 @@ def fastapi_app():
 def _askonce(startups):
     from askonce.idempotency import IdempotencyMiddleware
 
-    return IdempotencyMiddleware, {"store": STORE, "scope": CALLER, "tune_gc": "tune_gc=False" not in LIBRARY}
+    return IdempotencyMiddleware, {"store": STORE, "scope": CALLER, "tune_gc": "tune_gc" in LIBRARY}
 
 
 def _idemkit(startups):

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
@@ -267,7 +268,7 @@ def test_an_async_method_can_be_decorated(box):
     client = AsyncClient()
 
     class Tools:
-        @client.gated("Delete {path}?", key=lambda self, path: f"delete:{path}")
+        @client.gated("Delete {path}?", key=lambda self, path: f"delete:{path}", scope="")
         async def delete(self, path):
             return current_approval().subject
 
@@ -279,10 +280,35 @@ def test_an_async_method_can_be_decorated(box):
     assert asyncio.run(work()) == {"path": "a.txt"}
 
 
+def test_objects_and_closures_never_share_an_approval(box):
+    def refund(self, order):
+        return current_approval().subject
+
+    refund.__qualname__ = "Account.refund"
+    with pytest.raises(TypeError, match="is a method"):
+        box.client.gated("Refund?", key="refund-{order}")(refund)
+    with pytest.raises(TypeError, match="uses 'box' from the function around it"):
+        box.client.gated("Refund?", key="refund-{order}")(lambda order: box)
+
+    scoped = box.client.gated("Refund?", key="refund-{order}", scope="{self.name}")(refund)
+    for name in ("a", "b"):
+        box.reviewer.approves()
+        assert scoped(SimpleNamespace(name=name), 7) == {"scope": name, "order": 7}
+
+
+def test_a_plain_functions_cls_is_part_of_what_is_approved(box):
+    @box.client.gated("Upgrade?", key="upgrade")
+    def upgrade(cls):
+        return current_approval().subject
+
+    box.reviewer.approves()
+    assert upgrade("business") == {"cls": "business"}
+
+
 def test_the_decorator_never_runs_other_work_than_was_approved(box):
     orders, refunded = [1], []
     gated = box.client.gated(
-        "Refund?", key="k", on_wait=lambda _: (orders.append(2), box.reviewer.approves())
+        "Refund?", key="k", scope="", on_wait=lambda _: (orders.append(2), box.reviewer.approves())
     )
     with pytest.raises(askonce.ValidationError, match="changed"):
         gated(lambda orders: refunded.extend(orders))(orders)

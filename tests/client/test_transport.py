@@ -121,6 +121,15 @@ def test_a_final_answer_is_returned_at_once(api, send, answer):
     assert (response.status_code, response.content, len(api.seen)) == (answer[0], answer[2], 1)
 
 
+def test_the_failure_that_left_the_outcome_unknown_is_handed_back(api, send):
+    unknown = 409, {"Idempotency-Error": "idempotency_outcome_unknown"}, b"in the API's own shape"
+    in_progress = problem(409, "idempotency_in_progress")
+    api.script += [(503, {}, b"busy"), (500, {}, b"what went wrong"), in_progress, unknown]
+    assert send("POST").text == "what went wrong"
+    api.script += [problem(503, "idempotency_store_unavailable"), unknown]
+    assert send("POST").status_code == 409
+
+
 def test_the_last_answer_or_error_reaches_the_caller(api, send):
     api.script += [(500, {}, b"%d" % n) for n in range(4)]
     assert send("POST").text == "3"

@@ -25,7 +25,9 @@ from starlette.middleware.gzip import GZipMiddleware
 from askonce.idempotency import (
     IdempotencyMiddleware,
     WSGIIdempotencyMiddleware,
+    by_header,
     from_dependency,
+    release_on,
     rerun_if_abandoned,
     transactional,
 )
@@ -33,7 +35,7 @@ from askonce.idempotency.fastapi import scoped_by
 from askonce.idempotency.proxy import AskingScope, Proxy, Upstream
 from tests.layer.work import identify, work, write_row
 
-ROUTES = {"/work/rerun": rerun_if_abandoned, "/rows": transactional}
+ROUTES = {"/work/rerun": rerun_if_abandoned, "/work/harmless": release_on(Exception)}
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 
@@ -150,6 +152,8 @@ def build(rig, port):
         "max_response_bytes": 3_000_000,
         "max_request_bytes": 3_000_000,
     }
+    if layer["store"].startswith(("sqlite", "postgresql")):
+        layer["routes"] = ROUTES | {"/rows": transactional}
     match interface := layer.pop("interface"):
         case "fastapi" | "fastapi-inner-middleware" | "fastapi-outer-middleware":
             app = fastapi_app(layer["store"])
@@ -166,7 +170,7 @@ def build(rig, port):
         case "proxy":
             upstream = f"http://127.0.0.1:{port}/bare"
             proxy = Proxy(Upstream(upstream, 120), release_on=(), preserve_host=False)
-            scope = AskingScope(Upstream(f"{upstream}/whoami", 120), ["x-user", "x-tenant"])
+            scope = AskingScope(Upstream(f"{upstream}/whoami", 120), by_header("x-user", "x-tenant"))
             return IdempotencyMiddleware(proxy, scope=scope, **layer)
         case "flask":
             app = flask_app(layer["store"])

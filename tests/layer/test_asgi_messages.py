@@ -2,19 +2,23 @@
 
 import asyncio
 import gc
+import threading
 import tracemalloc
 
 import pytest
 from fastapi import Request
 from fastapi.responses import FileResponse, StreamingResponse
+from starlette.background import BackgroundTask
 from starlette.responses import PlainTextResponse
 
 from askonce.idempotency import (
     IdempotencyMiddleware,
     by_header,
+    current,
 )
-from askonce.idempotency.asgi import respond
-from askonce.idempotency.responses import Response
+from askonce.idempotency.asgi.relay import respond
+from askonce.idempotency.http.responses import Response
+from askonce.idempotency.stores import open_store
 from tests.support.programs import eventually
 
 LAYER = {"store": "memory://", "scope": by_header("x-user")}
@@ -62,18 +66,26 @@ def test_cancellation_never_releases():
 
 @pytest.mark.parametrize("store", ["sqlite", "redis"])
 def test_a_request_cancelled_before_its_handler_leaves_the_key_free(store, stores):
+    opened, runs = open_store(stores[store]), []
+    apply, reserved, cancelled = opened.apply, threading.Event(), threading.Event()
+    opened.apply = lambda commands: (apply(commands), reserved.set(), cancelled.wait(60))[0]
+
+    async def handler(scope, receive, send):
+        runs.append(current().number)
+        await PlainTextResponse("ran")(scope, receive, send)
+
     async def main():
-        await call(app, path="/warm-up", headers=[(b"x-user", b"b"), (b"idempotency-key", b"k")])
         task = asyncio.create_task(call(app))
-        await asyncio.sleep(0)
+        await asyncio.to_thread(reserved.wait, 60)
         task.cancel()
         await asyncio.wait([task])
+        cancelled.set()
 
-    app = IdempotencyMiddleware(
-        PlainTextResponse("ran"), **LAYER | {"store": stores[store], "namespace": "cancel"}
-    )
+    app = IdempotencyMiddleware(handler, **LAYER | {"store": opened, "namespace": "cancel"})
     asyncio.run(main())
+    assert runs == []
     eventually(lambda: asyncio.run(call(app))[1]["body"] == b"ran")
+    assert runs == [2]
 
 
 @pytest.mark.parametrize("headers", [[], [(b"content-length", b"4")]])
@@ -139,14 +151,33 @@ def test_a_large_upload_is_not_held_in_memory():
 
 
 @pytest.mark.parametrize(
-    ("before", "tune_gc", "after"), [(700, True, 10_000), (700, False, 700), (900, True, 900)]
+    ("before", "options", "after"),
+    [(700, {}, 700), (700, {"tune_gc": True}, 10_000), (900, {"tune_gc": True}, 900)],
 )
-def test_the_collector_is_tuned_only_from_its_default(before, tune_gc, after, monkeypatch):
-    monkeypatch.setattr("askonce.idempotency.asgi._BUSY", 0)
+def test_the_collector_is_tuned_only_if_asked_and_from_its_default(before, options, after):
+    async def many_at_once(app):
+        await asyncio.gather(*[call(app, path=f"/{number}") for number in range(100)])
+
     original = gc.get_threshold()
     gc.set_threshold(before)
     try:
-        asyncio.run(call(IdempotencyMiddleware(PlainTextResponse(""), tune_gc=tune_gc, **LAYER)))
+        asyncio.run(many_at_once(IdempotencyMiddleware(PlainTextResponse(""), **LAYER, **options)))
         assert gc.get_threshold()[0] == after
     finally:
         gc.set_threshold(*original)
+
+
+def test_a_response_does_not_wait_for_a_background_task():
+    async def main():
+        sent, finish = asyncio.Queue(), asyncio.Event()
+        app = IdempotencyMiddleware(
+            PlainTextResponse("made", background=BackgroundTask(finish.wait)), **LAYER
+        )
+        request = asyncio.create_task(call(app, send=sent.put))
+        first = [(await sent.get())["status"], (await sent.get())["body"]]
+        replay = await call(app)
+        finish.set()
+        await request
+        return first, replay[1]["body"], sent.empty()
+
+    assert asyncio.run(main()) == ([200, b"made"], b"made", True)

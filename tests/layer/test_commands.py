@@ -12,9 +12,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx2
 import pytest
 from click.testing import CliRunner
+from fastapi import FastAPI, Response
+from starlette.testclient import TestClient
 
 from askonce.cli import main
-from askonce.idempotency import NotReplayableError, current, idempotent
+from askonce.idempotency import IdempotencyMiddleware, NotReplayableError, by_header, current, idempotent
 from tests.layer.rig import SHARED_STORES
 from tests.support.programs import eventually, free_port, is_listening
 
@@ -56,10 +58,52 @@ def test_an_operator_settles_abandoned_keys(store, stores):
     assert "No key 'other'" in keys("show", "other").stderr
 
 
+@pytest.mark.parametrize("store", ["sqlite", "postgresql", "redis"])
+def test_an_operator_finds_failures_by_route_type_and_age_and_settles_them_at_once(store, stores):
+    def keys(*arguments, typed=None):
+        return CliRunner().invoke(main, ["keys", *arguments, "--store", stores[store]], input=typed)
+
+    def found(*filters):
+        listed = keys("list", "--state", "abandoned", "--limit", "999", "--json", *filters)
+        return [entry for entry in json.loads(listed.stdout) if shop in entry["operation"]]
+
+    def post(path, key):
+        return client.post(f"/{shop}{path}", headers={"x-user": shop, "idempotency-key": key}).status_code
+
+    app, shop, broken = FastAPI(), uuid.uuid4().hex, [True]
+    app.post("/{shop}/refunds/{order}")(lambda: broken and 1 / 0)
+    app.post("/{shop}/orders")(lambda: broken and Response(status_code=502))
+    app.add_middleware(IdempotencyMiddleware, store=stores[store], scope=by_header("x-user"))
+    client = TestClient(app, raise_server_exceptions=False)
+    assert {post(f"/refunds/{number}", f"{shop}-{number}") for number in range(140)} == {500}
+    assert [post("/orders", f"{shop}-{name}") for name in "abc"] == [502] * 3
+
+    refunds = f"post /{shop}/refunds/{{order}}/"
+    assert {entry["failure"] for entry in found("--route", refunds)} == {"500 ZeroDivisionError"}
+    assert all(entry["failed_at"] >= entry["started_at"] for entry in found())
+    filters = [
+        ("--failure", "502"),
+        ("--failure", "zerodivisionerror"),
+        ("--older-than", "1h"),
+        ("--newer-than", "1h"),
+    ]
+    assert [len(found(*each)) for each in filters] == [3, 140, 0, 143]
+    assert "ZeroDivisionError" in keys("list", "--route", refunds).stdout
+
+    assert (keys("release").exit_code, keys("release", "--route", refunds, typed="n\n").exit_code) == (2, 1)
+    assert (keys("done", f"{shop}-a", "misspelt").exit_code, len(found())) == (1, 143)
+    assert keys("release", "--route", refunds, typed="y\n").stdout.count("is released") == 140
+    assert keys("done", "-", typed=f"\ufeff{shop}-a\r\n{shop}-b\r\n\r\n").exit_code == 0
+    broken.clear()
+    assert [entry["key"] for entry in found()] == [f"{shop}-c"]
+    assert [post("/refunds/8", f"{shop}-7"), post("/refunds/7", f"{shop}-7")] == [422, 200]
+    assert post("/orders", f"{shop}-a") == 409
+
+
 def test_a_run_that_takes_effect_after_its_key_was_released_is_reported(stores):
     events = []
 
-    @idempotent(store=stores["sqlite"], key="key", on_outcome=events.append)
+    @idempotent(store=stores["sqlite"], key="key", name="refund", on_outcome=events.append)
     def refund(key) -> int:
         return askonce("keys", "release", key, "--force", "--store", stores["sqlite"]).exit_code
 
@@ -124,6 +168,10 @@ class TestProxy:
             "ASKONCE_PROXY_SCOPE_HEADER": "X-API-Key, x-tenant",
             "ASKONCE_PROXY_READ_ONLY": "POST /search, /reports/*",
             "ASKONCE_PROXY_TIMEOUT": "3",
+            "ASKONCE_PROXY_KEY_FROM": "/hooks/*=body:event.id",
+            "ASKONCE_PROXY_OPTIONAL_SCOPE_HEADER": "x-account",
+            "ASKONCE_PROXY_VARY": "api-version",
+            "ASKONCE_PROXY_SECRET": "new, old",
         }
         process = subprocess.Popen(command, cwd=folder, env=os.environ | environment)
         try:
@@ -160,6 +208,18 @@ class TestProxy:
         assert statuses == [201, 201, 400]
         assert proxy("/orders", headers={"x-api-key": "a", "idempotency-key": "k"}).status_code == 401
         assert proxy("/%2e%2e/admin").json()["code"] == "invalid_path"
+
+    def test_webhooks_accounts_and_versions(self, proxy):
+        for attempt in (1, 2):
+            assert (
+                proxy("/hooks/a", headers={}, json={"event": {"id": "e"}, "try": attempt}).status_code == 201
+            )
+        headers = {"x-api-key": "a", "x-tenant": "t", "idempotency-key": "accounts"}
+        others = [{}, {"x-account": "1"}, {"x-account": "1"}, {"api-version": "2"}]
+        assert [proxy("/accounts", headers=headers | more).status_code for more in others] == [201] * 3 + [
+            422
+        ]
+        assert (proxy.hits["/api/hooks/a"], proxy.hits["/api/accounts"]) == (1, 2)
 
     def test_a_request_that_was_never_sent_may_be_retried(self, proxy):
         assert (proxy.unreachable.json()["code"], proxy("/early").status_code) == (

@@ -87,10 +87,10 @@ def test_the_life_of_a_key(protect, store, stores):
             then()
         return [len(runs), current().number]
 
-    def fail():
-        raise ValueError("declined")
+    def fail(error=ValueError):
+        raise error("declined")
 
-    charge = protect(charge, stores[store], scope="tenant", ignore=["then"])
+    charge = protect(charge, stores[store], scope="tenant", ignore=["then"], release_on=ValueError, wait=0)
     with pytest.raises(ValueError, match="declined"):
         charge("a", then=fail)
     assert charge("a") == charge(amount=5, key="a") == [2, 2]
@@ -108,13 +108,19 @@ def test_the_life_of_a_key(protect, store, stores):
     with pytest.raises(OutcomeUnknownError):
         charge("c")
 
+    with pytest.raises(TimeoutError):
+        charge("e", then=lambda: fail(TimeoutError))
+    with pytest.raises(OutcomeUnknownError, match="failed with TimeoutError") as unknown:
+        charge("e")
+    assert (unknown.value.failure.error, "declined" in str(unknown.value)) == ("TimeoutError", False)
+
     with ThreadPoolExecutor(1) as thread:
         first = thread.submit(charge, "d", then=lambda: (holding.set(), go.wait(60)))
         holding.wait(60)
         with pytest.raises(InProgressError):
             charge("d")
         go.set()
-    assert (charge("d"), runs) == (first.result(), list("aaabcd"))
+    assert (charge("d"), runs) == (first.result(), list("aaabced"))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +185,7 @@ def test_keys_and_arguments(protect):
 
 def test_a_method_with_a_key_from_its_message():
     class Consumer:
-        @idempotent(store="memory://", key=lambda self, message: message["id"])
+        @idempotent(store="memory://", key=lambda self, message: message["id"], scope=())
         def handle(self, message: dict) -> uuid.UUID:
             return uuid.uuid4()
 
@@ -190,7 +196,7 @@ def test_a_method_with_a_key_from_its_message():
 
 def test_a_subclass_never_takes_anothers_run_for_its_own():
     class Notifier:
-        @idempotent(store="memory://", key="key")
+        @idempotent(store="memory://", key="key", scope=())
         def send(self, key) -> str:
             return type(self).__name__
 

@@ -8,8 +8,8 @@ from starlette.testclient import TestClient
 
 from askonce.cli.proxy import proxy
 from askonce.idempotency import Outcome
-from askonce.idempotency.exchange import Options
-from askonce.idempotency.routes import MARKERS
+from askonce.idempotency.http.markers import MARKERS
+from askonce.idempotency.http.settings import Options
 
 DOCS = Path(__file__).parents[2] / "docs"
 GUIDE = (DOCS / "layer.md").read_text()

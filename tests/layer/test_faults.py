@@ -19,6 +19,9 @@ each_setup = pytest.mark.parametrize("setup", SETUPS, ids="-".join)
 DRIVERS = [
     *[("fastapi", driver, "sqlite") for driver in ("sqlite3", "sqlalchemy", "sqlalchemy-async")],
     *[("fastapi", driver, "postgresql") for driver in ("psycopg", "psycopg-async", "sqlalchemy-async")],
+    *[("fastapi", driver, "postgresql") for driver in ("asyncpg", "sqlalchemy-asyncpg")],
+    ("fastapi", "aiosqlite", "sqlite"),
+    ("flask", "psycopg2", "postgresql"),
     ("fastapi-dependency", "sqlalchemy", "postgresql"),
     ("flask", "sqlite3", "sqlite"),
     ("django", "django", "sqlite"),

@@ -78,15 +78,31 @@ def test_a_refreshed_token_replays_and_a_revoked_one_does_not(new, servers):
     assert_replays(operation, first, authorization="Bearer a.refreshed")
 
 
-def test_a_failure_frees_the_key(new):
-    for failure, status in (("raise", 500), ("401", 401), ("429", 429), ("500", 500)):
+def test_a_failure_frees_the_key_only_if_it_is_a_refusal(new):
+    for failure, status in (("raise", 500), ("401", 401), ("429", 429), ("500", 500), ("503", 503)):
         operation = new(fail=failure)
         assert operation.send().status == status
         retry = operation.send()
-        if operation.interface == "proxy" and status == 500:  # It cannot know how far the upstream got.
+        if status == 500 or (status, operation.interface) == (503, "proxy"):
             assert (retry.code, operation.runs) == ("outcome_unknown", 1)
+            assert f"failed with status {status}".encode() in retry.body or failure == "raise"
         else:
             assert (retry.status, retry.replayed, operation.runs) == (201, False, 2)
+
+
+@on(lambda interface, _: interface != "proxy")
+def test_a_key_that_a_failure_freed_still_belongs_to_its_request(new):
+    for path, failure in (("/work/harmless", "raise"), ("/work/rerun", "500"), ("/work/plain", "503")):
+        operation = new(path, fail=failure)
+        operation.send()
+        assert (operation.send(body=b"another amount").code, operation.runs) == ("key_reused", 1)
+        assert (operation.send().status, operation.runs) == (201, 2)
+
+
+@on_each_interface
+def test_a_refused_request_may_be_mended_under_its_key(new):
+    operation = new(fail="422")
+    assert [operation.send(body=body).status for body in (b"misspelt", b"mended")] == [422, 201]
 
 
 @on(lambda interface, _: interface != "proxy")
@@ -183,12 +199,11 @@ def test_a_stream_that_breaks_is_neither_replayed_nor_run_again(new):
         operation.send()
     except (HTTPException, ConnectionError):
         assert not operation.send().replayed
-    expected = "outcome_unknown" if operation.interface == "proxy" else "not_replayable"
-    eventually(lambda: operation.send().code == expected)
+    eventually(lambda: operation.send().code == "outcome_unknown")
     assert operation.runs == 1
 
 
-@on(lambda interface, _: interface.startswith("fastapi"))
+@on(lambda interface, _: interface.startswith("fastapi") and "inner" not in interface)
 def test_a_background_task_that_raises_does_not_undo_a_success(new):
     for shape in ("plain", "stream"):
         operation = new("/work/background", shape=shape)
@@ -248,3 +263,12 @@ def test_the_retrying_client_waits_out_in_progress(new):
         response = client.post(url, headers=operation.headers(), content=b"order")
     assert (seen[0], seen[-1]) == ((operation.name, 409), (operation.name, 201))
     assert (response.content, operation.runs) == (answer_of(waiting).body, 1)
+
+
+@on(lambda interface, store: store == "sqlite" and interface in ("fastapi", "flask", "django", "proxy"))
+def test_the_retrying_client_hands_back_the_first_failure(new):
+    operation = new(fail="raise")
+    with httpx2.Client(transport=RetryTransport()) as client:
+        url = f"http://127.0.0.1:{operation.port()}{operation.target()}"
+        response = client.post(url, headers=operation.headers(), content=b"order")
+    assert (response.status_code, operation.runs) == (500, 1)

@@ -662,7 +662,7 @@ def test_no_cookie_is_kept_and_no_proxy_variable_is_read(front, scripted, monkey
 
 def test_an_authentication_service_that_is_cut_off_vouches_for_nobody(front, scripted, key):
     service = scripted(saying(b"HTTP/1.1 200 OK\r\nX-Id: 7\r\n" + OK[17:-1], "close"))
-    server = scripted(saying(OK), scope=AskingScope(Upstream(service.url, 30), ["x-id"]))
+    server = scripted(saying(OK), scope=AskingScope(Upstream(service.url, 30), by_header("x-id")))
     assert (front.send(key=key).status, server.requests) == (503, [])
     service.script = saying(b"HTTP/1.1 200 OK\r\nX-Id: 7\r\n" + OK[17:])
     assert (front.send(key=key).body, "content-length" in service.requests[1][1]) == (b"ok", False)

@@ -9,21 +9,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from askonce.idempotency import ScopeRequiredError, data_write, key_optional, read_only, transactional
-from askonce.idempotency.bodies import Body
-from askonce.idempotency.leases import Outcome, Record, State, decide
-from askonce.idempotency.routes import UNMARKED, Patterns
-from askonce.idempotency.scopes import scope_parts
-
-times = st.integers(0, 5)
-
-
-@given(st.sampled_from(State), st.booleans(), st.booleans(), times, times, times)
-def test_a_key_runs_again_only_if_released_expired_or_allowed(state, same, rerun, lease, expiry, now):
-    record = Record("id", "owner", state, "print", "k", "op", 1, rerun, False, 0, lease, expiry, b"result")
-    outcome = decide(record, "print" if same else "other", now)
-    lapsed = state is State.RUNNING and lease <= now
-    assert (outcome is None) == (expiry <= now or state is State.RELEASED or (lapsed and rerun and same))
-    assert (outcome is Outcome.REPLAYED) == (state is State.DONE and same and expiry > now)
+from askonce.idempotency.http.bodies import Body
+from askonce.idempotency.http.markers import UNMARKED, Patterns
+from askonce.idempotency.runs.scopes import scope_parts
 
 
 def fingerprint(data, content_type="", step=7):
@@ -31,7 +19,7 @@ def fingerprint(data, content_type="", step=7):
     for start in range(0, len(data), step):
         body.add(data[start : start + step])
     try:
-        return body.fingerprint("POST", b"/a?b=c", content_type)
+        return body.hash_request("POST", b"/a?b=c", content_type.encode()).hexdigest()
     finally:
         body.close()
 

@@ -5,16 +5,28 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psycopg
 import pytest
+from starlette.applications import Starlette
+from starlette.testclient import TestClient
 
 from askonce.db import Database, UnavailableError
-from askonce.idempotency import InProgressError, StoreUnavailableError, idempotent
-from askonce.idempotency.leases import Read, Reserve
+from askonce.idempotency import (
+    IdempotencyMiddleware,
+    InProgressError,
+    SetupError,
+    StoreUnavailableError,
+    WSGIIdempotencyMiddleware,
+    by_header,
+    idempotent,
+)
+from askonce.idempotency.rules.records import Read, Reserve, concealed
 from askonce.idempotency.stores import open_store
 from askonce.idempotency.stores.contract import StoreContract
+from askonce.idempotency.stores.settling import Filter, find
 from tests.layer.rig import SHARED_STORES
-from tests.support.programs import eventually
-from tests.support.redis import Redis
+from tests.support.programs import eventually, free_port
+from tests.support.redis import Redis, RedisCluster
 
 
 @pytest.fixture(params=["memory", *SHARED_STORES])
@@ -52,27 +64,27 @@ def lose_replies(store, count):
 
 
 def test_a_reservation_whose_reply_was_lost_recognises_its_own_token(store, monkeypatch):
-    monkeypatch.setattr("askonce.idempotency.ledger._QUICK_FAILURE_SECONDS", 600)
+    monkeypatch.setattr("askonce.idempotency.runs.store_client._QUICK_FAILURE_SECONDS", 600)
     run, runs = counting(store)
     lose_replies(store, 1)
     assert (run("k"), run("k"), runs) == (1, 1, ["k"])
 
 
 def test_a_reservation_that_was_never_confirmed_is_released(store, monkeypatch):
-    monkeypatch.setattr("askonce.idempotency.ledger._QUICK_FAILURE_SECONDS", 600)
+    monkeypatch.setattr("askonce.idempotency.runs.store_client._QUICK_FAILURE_SECONDS", 600)
     key = uuid.uuid4().hex
     run, runs = counting(store, lease=1)
     lose_replies(store, 2)
     with pytest.raises(StoreUnavailableError):
         run(key)
     assert runs == []
-    eventually(lambda: [record.state for record, _ in store.scan() if record.key == key] == ["released"])
+    eventually(lambda: [seen.state for seen in find(store, Filter(key=key))] == ["released"])
     assert run(key) == 1
 
 
 def test_a_lease_holds_if_the_event_loop_blocks_before_it_hears_of_its_reservation(stores):
     once = idempotent(
-        store=stores["redis"], key="key", name=uuid.uuid4().hex, lease=1, rerun_if_abandoned=True
+        store=stores["redis"], key="key", name=uuid.uuid4().hex, lease=1, rerun_if_abandoned=True, wait=0
     )
     duplicate = once(lambda key: "duplicate")
 
@@ -99,11 +111,13 @@ def test_a_key_is_new_again_once_it_has_expired(store):
 
 
 def test_expired_records_are_purged_without_being_asked(database_url, monkeypatch):
-    monkeypatch.setattr("askonce.idempotency.keeper._PURGE_EVERY_SECONDS", 0.05)
+    monkeypatch.setattr("askonce.idempotency.runs.housekeeper._PURGE_EVERY_SECONDS", 0.05)
     run, _ = counting(database_url, ttl=0.1, lease=1)
     run("old")
     with closing(open_store(database_url)) as store:
-        eventually(lambda: run("new") and "old" not in {record.key for record, _ in store.scan()})
+        eventually(
+            lambda: run("new") and concealed("old", "")[0] not in {record.key for record, _ in store.scan()}
+        )
 
 
 def test_many_processes_may_create_the_table_at_once(database_url):
@@ -134,8 +148,8 @@ def test_a_sqlite_file_that_cannot_be_opened_runs_nothing(tmp_path, caplog):
     assert "missing/keys.db" in caplog.text
 
 
-def test_redis_may_forget_its_scripts_and_drop_its_connections(caplog):
-    with Redis("--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru") as redis:
+def test_redis_may_forget_its_scripts_and_drop_its_connections():
+    with Redis() as redis:
 
         @idempotent(store=redis.url, key="key")
         async def stamp(key: str) -> uuid.UUID:
@@ -145,7 +159,68 @@ def test_redis_may_forget_its_scripts_and_drop_its_connections(caplog):
         for command in (["SCRIPT FLUSH"], ["CLIENT KILL", "TYPE", "normal"]):
             redis.command(*command)
             assert asyncio.run(stamp("k")) == first
-    assert "noeviction" in caplog.text
+
+
+def test_a_redis_that_may_evict_is_refused_unless_its_url_says_so():
+    with Redis("--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru") as redis:
+        run, runs = counting(redis.url)
+        with pytest.raises(StoreUnavailableError, match=r"volatile-lru.*allow_eviction=true"):
+            run("k")
+        with pytest.raises(SetupError, match="noeviction"):
+            WSGIIdempotencyMiddleware(None, store=redis.url, scope=by_header("x-user"))
+        with pytest.raises(SetupError, match="noeviction"), TestClient(asgi_app(redis.url)):
+            pass
+        assert runs == []
+        assert counting(redis.url + "/0?allow_eviction=true&decode_responses=true")[0]("k") == 1
+
+
+def asgi_app(store):
+    return IdempotencyMiddleware(Starlette(), store=store, scope=by_header("x-user"))
+
+
+def test_a_store_that_is_away_does_not_stop_the_start():
+    with TestClient(asgi_app(f"redis://127.0.0.1:{free_port()}")) as client:
+        assert client.get("/").status_code == 404
+
+
+def test_a_database_that_cannot_hold_all_text_is_refused_at_the_start(postgres):
+    url = postgres.new_database()
+    with closing(psycopg.connect(url, autocommit=True)) as connection:
+        connection.execute("CREATE DATABASE latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+    with pytest.raises(SetupError, match="LATIN1"), TestClient(asgi_app(url.rpartition("/")[0] + "/latin")):
+        pass
+
+
+def restricted(node, *rules):
+    node.command("ACL", "SETUSER", "app", "on", ">secret", "~*", "+@all", "-@dangerous", *rules)
+    return node.url.replace("//", "//app:secret@")
+
+
+@pytest.fixture(params=["one node", "a cluster", "a cluster that looks like one node"])
+def guarded_redis(request):
+    """The URL of a user who may not ask the server what it is."""
+    if request.param == "a cluster":
+        with RedisCluster() as cluster:
+            yield [restricted(node) for node in cluster.nodes][0]  # noqa: RUF015 (each needs the user)
+    elif request.param == "one node":
+        with Redis() as node:
+            yield restricted(node)
+    else:
+        with Redis("--cluster-enabled", "yes", "--cluster-port", str(free_port())) as node:
+            node.command("CLUSTER ADDSLOTSRANGE", 0, 16383)
+            eventually(lambda: node.command("CLUSTER INFO")["cluster_state"] == "ok")
+            yield restricted(node, "-cluster")
+
+
+def test_a_guarded_redis_keeps_every_result_under_load(guarded_redis):
+    @idempotent(store=guarded_redis, key="key")
+    async def stamp(key: int) -> uuid.UUID:
+        return uuid.uuid4()
+
+    async def many():
+        return await asyncio.gather(*map(stamp, range(200)))
+
+    assert asyncio.run(many()) == asyncio.run(many())
 
 
 @pytest.mark.parametrize(

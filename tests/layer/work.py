@@ -12,7 +12,10 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import aiosqlite
+import asyncpg
 import psycopg
+import psycopg2
 import sqlalchemy
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
@@ -115,10 +118,21 @@ def write_row(query, url, respond):
         async with await psycopg.AsyncConnection.connect(url) as connection:
             await in_async_transaction(connection, insert)
 
-    async def with_sqlalchemy():
-        engine = create_async_engine(
-            url.replace("sqlite", "sqlite+aiosqlite", 1), poolclass=sqlalchemy.NullPool
-        )
+    async def with_asyncpg():
+        async with (
+            asyncpg.create_pool(url, min_size=1) as pool,
+            pool.acquire() as connection,
+            connection.transaction(),
+        ):
+            await in_async_transaction(connection, insert)
+
+    async def with_aiosqlite():
+        async with aiosqlite.connect(url.removeprefix("sqlite:///")) as connection:
+            await in_async_transaction(connection, insert)
+            await connection.commit()
+
+    async def with_sqlalchemy(url):
+        engine = create_async_engine(url, poolclass=sqlalchemy.NullPool)
         async with AsyncSession(engine) as session, session.begin():
             await in_async_transaction(session, sqlalchemy.text(insert))
 
@@ -144,6 +158,15 @@ def write_row(query, url, respond):
         case "psycopg-async":
             asyncio.run(with_psycopg())
         case "sqlalchemy-async":
-            asyncio.run(with_sqlalchemy())
+            asyncio.run(with_sqlalchemy(url.replace("sqlite", "sqlite+aiosqlite", 1)))
+        case "sqlalchemy-asyncpg":
+            asyncio.run(with_sqlalchemy(url.replace("postgresql", "postgresql+asyncpg", 1)))
+        case "asyncpg":
+            asyncio.run(with_asyncpg())
+        case "aiosqlite":
+            asyncio.run(with_aiosqlite())
+        case "psycopg2":
+            with closing(psycopg2.connect(url)) as connection, connection, connection.cursor() as cursor:
+                in_transaction(connection, cursor.execute)
     reached("commit")
     return response

@@ -2,24 +2,41 @@
 
 import heapq
 import json
-import re
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
+from askonce.cli.common import Duration
 from askonce.extras import MissingExtraError
-from askonce.idempotency.leases import Command, Read, Record, Reply, State, Update
-from askonce.idempotency.stores import Store, open_store
+from askonce.idempotency.stores import State, Store, open_store, settling
+from askonce.idempotency.stores.settling import Filter, Seen
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _STATES = ("running", "abandoned", "done", "released")
+_COLUMNS = ("id", "state", "started_at", "failure", "failed_at", "operation", "key")
+_SHOWN_BEFORE_ASKING = 20
 _store_option = click.option(
     "--store", "url", required=True, envvar="ASKONCE_STORE", show_envvar=True, help="The layer's store URL."
 )
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_force_option = click.option("--force", is_flag=True, help="Even if the key is not abandoned.")
+
+
+def _filter_options(command: F) -> F:
+    for option in (
+        click.option("--newer-than", type=Duration(), help="Only keys that failed or began since, as 30m."),
+        click.option("--older-than", type=Duration(), help="Only keys that failed or began before, as 2h."),
+        click.option("--failure", help="Only this status or type of exception, or 'interrupted'."),
+        click.option(
+            "--route", help="Only this route or function, as 'POST /v1/refunds/*' or 'shop.tasks.*'."
+        ),
+    ):
+        command = option(command)
+    return command
 
 
 @click.group()
@@ -31,27 +48,18 @@ def keys() -> None:
 @_store_option
 @click.option("--state", type=click.Choice(_STATES, case_sensitive=False), help="Only keys in this state.")
 @click.option("--key", help="Only this key, as the caller sent it.")
+@_filter_options
 @click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
 @_json_option
-def list_keys(url: str, state: str | None, key: str | None, limit: int, as_json: bool) -> None:
+def list_keys(url: str, limit: int, as_json: bool, **wanted: Any) -> None:
     """List keys, newest first."""
     with _opened(url) as store:
-        wanted = (
-            entry for entry in _live(store) if state in (None, _state(*entry)) and key in (None, entry[0].key)
-        )
-        newest = heapq.nlargest(limit + 1, wanted, key=lambda entry: entry[0].started_at_ms)
-    described = [_describe(*entry) for entry in newest[:limit]]
+        found = settling.find(store, Filter(**wanted))
+        newest = heapq.nlargest(limit + 1, found, key=lambda seen: seen.record.started_at_ms)
     if as_json:
-        click.echo(json.dumps(described, indent=2))
-    elif described:
-        columns = ("id", "state", "started_at", "operation", "key")
-        rows = [
-            [name.upper() for name in columns],
-            *([_text(d[name]) for name in columns] for d in described),
-        ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        click.echo(json.dumps([_describe(seen) for seen in newest[:limit]], indent=2))
+    elif newest:
+        click.echo(_table(newest[:limit]))
     else:
         click.echo("No keys.", err=True)
     if len(newest) > limit:
@@ -65,100 +73,111 @@ def list_keys(url: str, state: str | None, key: str | None, limit: int, as_json:
 def show(key: str, url: str, as_json: bool) -> None:
     """Show one key. KEY is its id, or the key as the caller sent it."""
     with _opened(url) as store:
-        record, now_ms = _find(store, key)
-    described = _describe(record, now_ms) | {"replayable": record.result is not None}
+        [seen] = settling.look_up(store, [key])
+        record = settling.read(store, seen.record.id) or seen
+    described = _describe(record) | {"replayable": record.state == "done" and bool(record.record.result)}
     if as_json:
         click.echo(json.dumps(described, indent=2))
     else:
         click.echo("\n".join(f"{name:<14}{_text(value)}" for name, value in described.items()))
 
 
-def _settling(state: State) -> Callable[[str, str, bool], None]:
-    def settle(key: str, url: str, force: bool) -> None:
+def _settling(state: State) -> Callable[..., None]:
+    @click.argument("names", nargs=-1, metavar="[KEY]...")
+    @_store_option
+    @_filter_options
+    @click.option("--all", "every", is_flag=True, help="Every abandoned key.")
+    @click.option("--yes", "-y", is_flag=True, help="Don't ask before settling what a filter finds.")
+    @click.option("--force", is_flag=True, help="Even if a named key is not abandoned.")
+    def settle(names: tuple[str, ...], url: str, every: bool, yes: bool, force: bool, **wanted: Any) -> None:
+        filtered = every or any(value is not None for value in wanted.values())
+        if bool(names) == filtered or (force and filtered):
+            raise click.UsageError(
+                "Name keys, or choose abandoned ones with filters or --all. --force is only for named keys."
+            )
         with _opened(url) as store:
-            record, now_ms = _find(store, key)
-            if record.state is not state:
-                if not record.is_abandoned(now_ms) and not force:
-                    raise click.ClickException(
-                        f"The key is {record.state}, not abandoned. Pass --force to change it all the same."
-                    )
-                keep_ms = record.expires_at_ms - now_ms
-                change = Update(record.id, record.owner, record.state, state, 0, keep_ms, may_wait=False)
-                if not _apply(store, change).applied:
-                    raise click.ClickException("The key is being changed by its handler. Look at it again.")
-        click.echo(f"{record.id} is {state}.")
+            if filtered:
+                chosen = list(settling.find(store, Filter(state="abandoned", **wanted)))
+                _confirm(chosen, state, yes)
+            else:
+                chosen = settling.look_up(store, _named(names))
+                for seen in chosen:
+                    if seen.state not in ("abandoned", state) and not force:
+                        raise click.ClickException(
+                            f"The key {seen.record.id} is {seen.state}, not abandoned, so nothing was "
+                            "changed. Pass --force to change it all the same."
+                        )
+            missed = 0
+            for seen, settled in settling.settle(store, chosen, state):
+                missed += not settled
+                said = f"is {state}." if settled else "has changed meanwhile. Look at it again."
+                click.echo(f"{seen.record.id} {said}", err=not settled)
+        if missed:
+            raise click.ClickException(f"{missed} of {len(chosen)} keys were not settled.")
 
-    return click.argument("key")(_store_option(_force_option(settle)))
+    return settle
 
 
-keys.command("release", help="The work did not happen: let a retry run it.")(_settling(State.RELEASED))
-keys.command("done", help="The work did happen: tell retries so, and never run it.")(_settling(State.DONE))
+_HOW = "\n\nKEY is an id, or a key as the caller sent it; - reads them from standard input, one to a line."
+keys.command("release", help="The work did not happen: let a retry run it." + _HOW)(_settling(State.RELEASED))
+keys.command("done", help="The work did happen: tell retries so, and never run it." + _HOW)(
+    _settling(State.DONE)
+)
+
+
+def _named(names: tuple[str, ...]) -> list[str]:
+    if names != ("-",):
+        return list(names)
+    return [line for line in sys.stdin.read().removeprefix("\ufeff").splitlines() if line.strip()]
+
+
+def _confirm(chosen: list[Seen], state: State, yes: bool) -> None:
+    if not chosen:
+        click.echo("No abandoned key matches.", err=True)
+    elif not yes:
+        click.echo(_table(chosen[:_SHOWN_BEFORE_ASKING]), err=True)
+        click.confirm(f"Mark {len(chosen):,} abandoned key(s) as {state}?", abort=True, err=True)
 
 
 @contextmanager
 def _opened(url: str) -> Iterator[Store]:
     try:
-        store = open_store(url)
-        path = getattr(store, "sqlite_path", None)
-        if path is not None and not path.exists():
-            raise click.ClickException(f"There is no store at {path}.")
-        try:
+        with closing(open_store(url)) as store:
+            path = getattr(store, "sqlite_path", None)
+            if path is not None and not path.exists():
+                raise click.ClickException(f"There is no store at {path}.")
             yield store
-        finally:
-            store.close()
-    except (click.ClickException, MissingExtraError):
+    except (click.ClickException, click.Abort, MissingExtraError, BrokenPipeError):
         raise
+    except settling.NotFoundError as error:
+        raise click.ClickException(str(error)) from None
     except Exception as error:  # Each store's driver has errors of its own.
         raise click.ClickException(f"Cannot use the store: {error}") from None
 
 
-def _apply(store: Store, command: Command) -> Reply:
-    [reply] = store.apply([command])
-    if isinstance(reply, Exception):
-        raise reply
-    return reply
-
-
-def _live(store: Store) -> Iterator[tuple[Record, int]]:
-    return ((record, now_ms) for record, now_ms in store.scan() if record.expires_at_ms > now_ms)
-
-
-def _find(store: Store, text: str) -> tuple[Record, int]:
-    def by_id(record_id: str) -> tuple[Record, int] | None:
-        reply = _apply(store, Read(record_id))
-        record = reply.record
-        return (record, reply.now_ms) if record and record.expires_at_ms > reply.now_ms else None
-
-    text = text.strip()
-    if re.fullmatch(r"[0-9a-fA-F]{32}", text) and (found := by_id(text.lower())):
-        return found
-    ids = sorted({record.id for record, _ in _live(store) if record.key == text})
-    if len(ids) > 1:
-        raise click.ClickException(
-            f"Several callers used this key. Name one by its id: {', '.join(ids[:10])}"
-        )
-    if ids and (found := by_id(ids[0])):
-        return found
-    raise click.ClickException(f"No key {text!r} is in the store. It may have expired.")
-
-
-def _state(record: Record, now_ms: int) -> str:
-    return "abandoned" if record.is_abandoned(now_ms) else str(record.state)
-
-
-def _describe(record: Record, now_ms: int) -> dict[str, Any]:
+def _describe(seen: Seen) -> dict[str, Any]:
     """Never the stored response, which is the caller's own."""
+    record, failure = seen.record, seen.failure
     return {
         "id": record.id,
-        "key": record.key,
-        "state": _state(record, now_ms),
+        "key": None if record.is_concealed else record.key,
+        "state": seen.state,
         "operation": record.operation,
         "attempt": record.attempt,
+        "failure": None if failure is None else str(failure),
         "transactional": record.transactional,
         "reruns": record.rerun,
         "started_at": _time(record.started_at_ms),
+        "failed_at": None if failure is None else _time(record.lease_until_ms),
         "expires_at": _time(record.expires_at_ms),
     }
+
+
+def _table(found: list[Seen]) -> str:
+    rows = [[name.upper() for name in _COLUMNS]]
+    rows += [[_text(described[name]) for name in _COLUMNS] for described in map(_describe, found)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _time(ms: int) -> str:
@@ -167,4 +186,5 @@ def _time(ms: int) -> str:
 
 def _text(value: object) -> str:
     """Callers choose keys and paths, so nothing in them may act on a terminal."""
-    return "".join([char if char.isprintable() else ascii(char)[1:-1] for char in str(value)])
+    text = "-" if value is None else str(value)
+    return "".join([char if char.isprintable() else ascii(char)[1:-1] for char in text])

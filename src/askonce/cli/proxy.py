@@ -5,20 +5,20 @@ import logging
 import os
 import re
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, TypeVar
 
 import click
 import uvicorn
 from starlette.types import ASGIApp
 
-from askonce.idempotency import routes
-from askonce.idempotency.asgi import IdempotencyMiddleware
-from askonce.idempotency.claim import DEFAULT_MAX_RESULT_BYTES, Event
-from askonce.idempotency.exchange import DEFAULT_MAX_REQUEST_BYTES
-from askonce.idempotency.ledger import ledger_for
+from askonce.idempotency import Event, IdempotencyMiddleware, by_header, key_from
+from askonce.idempotency.http.markers import MARKERS, UNMARKED, Marker
+from askonce.idempotency.http.settings import DEFAULT_MAX_REQUEST_BYTES
 from askonce.idempotency.proxy import AskingScope, Proxy, Upstream
 from askonce.idempotency.rules import DEFAULT_TTL_SECONDS
-from askonce.idempotency.scopes import by_header
+from askonce.idempotency.runs.settings import DEFAULT_MAX_RESULT_BYTES
+from askonce.idempotency.stores import open_store
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,6 +51,8 @@ def _list(name: str, text: str, metavar: str = "PATTERN", **more: Any) -> Callab
 @click.command()
 @_option("upstream", "The API to protect.", required=True, metavar="URL")
 @_list("scope-header", "The headers that name the caller, such as x-api-key.", "NAME", required=True)
+@_list("optional-scope-header", "Headers that also name the caller, when they are sent.", "NAME")
+@_list("vary", "Headers that must be the same on a retry.", "NAME")
 @_option("auth-url", "Ask this service who the caller is; the scope headers are its answer's.", metavar="URL")
 @_option("store", "Where keys are kept.", default=DEFAULT_STORE, envvar="ASKONCE_STORE", metavar="URL")
 @_option("host", "The address to listen on.", default="127.0.0.1")
@@ -60,6 +62,7 @@ def _list(name: str, text: str, metavar: str = "PATTERN", **more: Any) -> Callab
 @_list("data-write", "Routes that need a key whatever their verb.")
 @_list("key-optional", "Routes that run unprotected without a key.")
 @_list("rerun-if-abandoned", "Routes that run again when their outcome is unknown.")
+@_list("key-from", "Webhook routes, as '/hooks/github=header:X-GitHub-Delivery'.", "PATTERN=SOURCE")
 @_list("release-on", "5xx statuses that mean nothing was done.", "STATUS", type=click.IntRange(500, 599))
 @_option("timeout", "Seconds that the upstream may be silent.", default=60.0, type=click.FloatRange(0.01))
 @_option("lease", "Seconds until a dead proxy's keys count as abandoned.", default=30.0)
@@ -78,7 +81,8 @@ def proxy(**settings: Any) -> None:
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     try:
-        ledger_for(settings["store"]).store.apply([])
+        with closing(open_store(settings["store"])) as store:
+            store.apply([])
     except Exception as error:
         raise click.ClickException(f"Cannot use the store: {error}") from None
     os.environ[_HANDED_TO_WORKERS] = json.dumps(settings)
@@ -112,15 +116,23 @@ def _build(settings: dict[str, Any]) -> ASGIApp:
         except ValueError as error:
             raise ValueError(f"--{option.replace('_', '-')}: {error}") from None
 
-    patterns: dict[str, routes.Marker] = {}
-    for name, marker in routes.MARKERS.items():
+    patterns: dict[str, Marker] = {}
+    for given in settings["key_from"]:
+        pattern, equals, source = given.rpartition("=")
+        if not equals:
+            raise ValueError(f"--key-from: {given!r} is not like '/hooks/stripe=body:id'.")
+        patterns[pattern] = key_from(source, scope="webhook")  # Its sender has no scope header.
+    for name, marker in MARKERS.items():
         for pattern in settings.get(name, ()):
-            patterns[pattern] = patterns.get(pattern, routes.UNMARKED) | marker
-    names = settings["scope_header"]
+            patterns[pattern] = patterns.get(pattern, UNMARKED) | marker
+    caller = by_header(*settings["scope_header"], optional=settings["optional_scope_header"])
     return IdempotencyMiddleware(
         Proxy(server("upstream"), release_on=settings["release_on"], preserve_host=settings["preserve_host"]),
         store=settings["store"],
-        scope=AskingScope(server("auth_url"), names) if settings["auth_url"] else by_header(*names),
+        scope=AskingScope(server("auth_url"), caller) if settings["auth_url"] else caller,
+        vary=settings["vary"],
+        secret=_secrets(),
+        tune_gc=True,  # The process is the proxy's own.
         routes=patterns,
         lease=settings["lease"],
         ttl=settings["ttl"],
@@ -129,6 +141,11 @@ def _build(settings: dict[str, Any]) -> ASGIApp:
         max_response_bytes=settings["max_response_bytes"],
         on_outcome=_log_outcome if settings["log_outcomes"] else None,
     )
+
+
+def _secrets() -> list[str]:
+    """Only from the environment: anyone on the machine can read a command line."""
+    return os.environ.get("ASKONCE_PROXY_SECRET", "").replace(",", " ").split()
 
 
 def _log_outcome(event: Event) -> None:

@@ -91,12 +91,18 @@ class Client(_BaseClient):
         return GateBlock(self._api, self._http.send, title, key, fields)
 
     def gated(
-        self, title: Template, *, key: Template, ignore: tuple[str, ...] = (), **fields: Unpack[GateFields]
+        self,
+        title: Template,
+        *,
+        key: Template,
+        scope: Template | None = None,
+        ignore: tuple[str, ...] = (),
+        **fields: Unpack[GateFields],
     ) -> Callable[[Callable[P, T]], Callable[P, T]]:
         """Put each call of a function in a gate. Its arguments, less those in `ignore`, are the subject."""
 
         def decorate(function: Callable[P, T]) -> Callable[P, T]:
-            calls = GatedCalls(function, title, key, ignore, fields, is_async=False)
+            calls = GatedCalls(function, title, key, scope, ignore, fields, is_async=False)
 
             @wraps(function)
             def gated_function(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -150,12 +156,18 @@ class AsyncClient(_BaseClient):
         return AsyncGateBlock(self._api, self._http.send, title, key, fields)
 
     def gated(
-        self, title: Template, *, key: Template, ignore: tuple[str, ...] = (), **fields: Unpack[GateFields]
+        self,
+        title: Template,
+        *,
+        key: Template,
+        scope: Template | None = None,
+        ignore: tuple[str, ...] = (),
+        **fields: Unpack[GateFields],
     ) -> Callable[[AsyncFunction[P, T]], AsyncFunction[P, T]]:
         """`Client.gated`, for an `async def` function."""
 
         def decorate(function: AsyncFunction[P, T]) -> AsyncFunction[P, T]:
-            calls = GatedCalls(function, title, key, ignore, fields, is_async=True)
+            calls = GatedCalls(function, title, key, scope, ignore, fields, is_async=True)
 
             @wraps(function)
             async def gated_function(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -44,6 +44,7 @@ def retrying(request: Request, retry: Retry) -> Flow[Response]:
     _give_key(request)
     give_up_at = time.monotonic() + retry.max_seconds
     failures = pauses = 0
+    failed: Response | None = None  # The answer of the last try that may have run.
     while True:
         pause = retry.pause(pauses)
         last: Response | TransportError
@@ -52,12 +53,16 @@ def retrying(request: Request, retry: Retry) -> Flow[Response]:
         except (UnsupportedProtocol, LocalProtocolError):
             raise  # The request itself is wrong.
         except TransportError as error:
-            last = error
+            last, failed = error, None
             failures += 1
         else:
             last, code = response, _problem_code(response)
+            if code == "idempotency_outcome_unknown" and failed is not None:
+                return failed  # It says what went wrong; this one says only that something did.
             if not _may_change(response, code):
                 return response
+            if response.is_server_error and code != "idempotency_store_unavailable":
+                failed = response
             failures += code != "idempotency_in_progress"
             pause += _retry_after(response)
         if failures >= retry.attempts or time.monotonic() + pause > give_up_at:
@@ -87,6 +92,8 @@ def _may_change(response: Response, code: object) -> bool:
 
 
 def _problem_code(response: Response) -> object:
+    if code := response.headers.get("Idempotency-Error"):  # Whatever shape the API gives its refusals.
+        return code
     if not (response.is_error and response.headers.get("Content-Type", "").startswith("application/problem")):
         return None
     try:

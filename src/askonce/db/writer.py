@@ -5,9 +5,7 @@ by enough commands to keep up.
 """
 
 import asyncio
-import concurrent.futures
 import os
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,11 +13,13 @@ from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
+from askonce.db import threads
 from askonce.db.errors import OverloadedError
 
 C = TypeVar("C")
 R = TypeVar("R")
-_Future = asyncio.Future[Any] | concurrent.futures.Future[Any]
+#: A coroutine's future, or a function that takes the result and wakes a thread.
+_Waiter = asyncio.Future[Any] | Callable[[Any], object]
 
 
 class BatchWriter(Generic[C, R]):
@@ -33,12 +33,10 @@ class BatchWriter(Generic[C, R]):
         self,
         apply: Callable[[Sequence[C]], Sequence[R | Exception]],
         *,
-        name: str = "askonce-writer",
         max_batch: int = 128,
         max_queued: int = 10_000,
     ) -> None:
         self._apply = apply
-        self._name = name
         self._max_batch = max_batch
         self._max_queued = max_queued
         self._closed = False
@@ -57,9 +55,19 @@ class BatchWriter(Generic[C, R]):
 
     def call(self, command: C) -> R:
         """Queue a command from a plain thread and wait for the result."""
-        future: concurrent.futures.Future[R] = concurrent.futures.Future()
-        self._enqueue(command, future)
-        return future.result()
+        results: list[R | Exception] = []
+
+        def start(wake: Callable[[], object]) -> None:
+            def take(result: R | Exception) -> None:
+                results.append(result)
+                wake()
+
+            self._enqueue(command, take)
+
+        threads.wait_for(start)
+        if isinstance(result := results.pop(), Exception):
+            raise result
+        return result
 
     def close(self) -> None:
         """Apply what is queued, then stop."""
@@ -70,20 +78,19 @@ class BatchWriter(Generic[C, R]):
             self._thread.join()
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._queue: SimpleQueue[tuple[C, _Future] | None] = SimpleQueue()
-        self._thread: threading.Thread | None = None
+        self._lock = threads.new_lock()
+        self._queue: SimpleQueue[tuple[C, _Waiter] | None] = threads.new_queue()
+        self._thread: threads.Thread | None = None
 
-    def _enqueue(self, command: C, future: _Future) -> None:
+    def _enqueue(self, command: C, waiter: _Waiter) -> None:
         with self._lock:
             if self._closed:
                 raise OverloadedError("The writer has stopped.")
             if self._queue.qsize() >= self._max_queued:
                 raise OverloadedError(f"{self._max_queued} writes are already waiting.")
             if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
-                self._thread.start()
-            self._queue.put((command, future))
+                self._thread = threads.Thread(self._run)
+            self._queue.put((command, waiter))
 
     def _run(self) -> None:
         while self._apply_next_batch():
@@ -94,30 +101,30 @@ class BatchWriter(Generic[C, R]):
         while len(taken) < self._max_batch and not self._queue.empty():
             taken.append(self._queue.get())
         if batch := [entry for entry in taken if entry]:
-            futures = [future for _, future in batch]
+            waiters = [waiter for _, waiter in batch]
             try:
-                answers = list(zip(futures, self._apply([command for command, _ in batch]), strict=True))
+                results = self._apply([command for command, _ in batch])
             except Exception as error:
-                answers = [(future, error) for future in futures]
-            _deliver(answers)
+                results = [error] * len(batch)
+            _deliver(waiters, results)
         return len(batch) == len(taken)
 
 
-def _deliver(answers: Sequence[tuple[_Future, object]]) -> None:
+def _deliver(waiters: Sequence[_Waiter], results: Sequence[object]) -> None:
     """Wake each event loop once for the whole batch, not once for each command."""
-    by_loop: defaultdict[asyncio.AbstractEventLoop, list[tuple[_Future, object]]] = defaultdict(list)
-    for answer in answers:
-        if isinstance(answer[0], asyncio.Future):
-            by_loop[answer[0].get_loop()].append(answer)
+    by_loop: defaultdict[asyncio.AbstractEventLoop, dict[asyncio.Future[Any], object]] = defaultdict(dict)
+    for waiter, result in zip(waiters, results, strict=True):
+        if isinstance(waiter, asyncio.Future):
+            by_loop[waiter.get_loop()][waiter] = result
         else:
-            _settle([answer])
+            waiter(result)
     for loop, waiting in by_loop.items():
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
             loop.call_soon_threadsafe(_settle, waiting)
 
 
-def _settle(answers: Sequence[tuple[_Future, object]]) -> None:
-    for future, result in answers:
+def _settle(results: dict[asyncio.Future[Any], object]) -> None:
+    for future, result in results.items():
         if future.done():
             continue
         if isinstance(result, Exception):

@@ -1,50 +1,49 @@
 """The idempotency layer: a retried write replays its first response.
 
-Names are imported on first use, so that the server, which needs only `rules`, loads none of the rest.
+rules/       pure: what a key is, what its record means, what a failure does to it
+stores/      compare and swap, on SQL, Redis or memory
+runs/        one run under its key: reserve, renew, seal, end
+http/        a request and its response, for any server interface
+asgi/  wsgi/  django/  fastapi.py  functions/  proxy/      the interfaces
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from askonce.idempotency.asgi.middleware import IdempotencyMiddleware
+from askonce.idempotency.errors import (
+    IdempotencyError,
+    InProgressError,
+    KeyInvalidError,
+    KeyReusedError,
+    NotReplayableError,
+    OutcomeUnknownError,
+    RefusedError,
+    ReplayedFailureError,
+    ScopeRequiredError,
+    SetupError,
+    StoreUnavailableError,
+    TransactionError,
+)
+from askonce.idempotency.functions.decorator import idempotent
+from askonce.idempotency.http.markers import (
+    data_write,
+    key_from,
+    key_optional,
+    read_only,
+    release_on,
+    rerun_if_abandoned,
+    transactional,
+)
+from askonce.idempotency.http.scopes import by_header, from_dependency
+from askonce.idempotency.rules.records import Outcome
+from askonce.idempotency.runs.attempt import Attempt, current
+from askonce.idempotency.runs.open_stores import close_stores
+from askonce.idempotency.runs.settings import Event
+from askonce.idempotency.wsgi.middleware import WSGIIdempotencyMiddleware
 
-if TYPE_CHECKING:
-    from askonce.idempotency.asgi import IdempotencyMiddleware as IdempotencyMiddleware
-    from askonce.idempotency.attempt import Attempt as Attempt
-    from askonce.idempotency.attempt import current as current
-    from askonce.idempotency.claim import Event as Event
-    from askonce.idempotency.decorator import idempotent as idempotent
-    from askonce.idempotency.errors import *  # noqa: F403
-    from askonce.idempotency.leases import Outcome as Outcome
-    from askonce.idempotency.ledger import close_stores as close_stores
-    from askonce.idempotency.routes import data_write as data_write
-    from askonce.idempotency.routes import key_optional as key_optional
-    from askonce.idempotency.routes import read_only as read_only
-    from askonce.idempotency.routes import rerun_if_abandoned as rerun_if_abandoned
-    from askonce.idempotency.routes import transactional as transactional
-    from askonce.idempotency.scopes import by_header as by_header
-    from askonce.idempotency.scopes import from_dependency as from_dependency
-    from askonce.idempotency.wsgi import WSGIIdempotencyMiddleware as WSGIIdempotencyMiddleware
-
-_EXPORTS = {
-    "asgi": "IdempotencyMiddleware",
-    "attempt": "Attempt current",
-    "claim": "Event",
-    "decorator": "idempotent",
-    "errors": """IdempotencyError InProgressError KeyInvalidError KeyReusedError NotReplayableError
-        OutcomeUnknownError RefusedError ReplayedFailureError ScopeRequiredError StoreUnavailableError
-        TransactionError""",
-    "leases": "Outcome",
-    "ledger": "close_stores",
-    "routes": "data_write key_optional read_only rerun_if_abandoned transactional",
-    "scopes": "by_header from_dependency",
-    "wsgi": "WSGIIdempotencyMiddleware",
-}
-_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-
-if not TYPE_CHECKING:  # Type checkers would otherwise accept any name.
-    __all__ = sorted(_MODULE_OF)
-
-    def __getattr__(name: str) -> Any:
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
-        return value
+__all__ = [
+    "Attempt", "Event", "IdempotencyError", "IdempotencyMiddleware", "InProgressError", "KeyInvalidError",
+    "KeyReusedError", "NotReplayableError", "Outcome", "OutcomeUnknownError", "RefusedError",
+    "ReplayedFailureError", "ScopeRequiredError", "SetupError", "StoreUnavailableError", "TransactionError",
+    "WSGIIdempotencyMiddleware", "by_header", "close_stores", "current", "data_write", "from_dependency",
+    "idempotent", "key_from", "key_optional", "read_only", "release_on", "rerun_if_abandoned",
+    "transactional",
+]  # fmt: skip

@@ -2,7 +2,8 @@
 
 from typing import ClassVar
 
-from askonce.idempotency.leases import Outcome
+from askonce.idempotency.rules.failures import Failure
+from askonce.idempotency.rules.records import Outcome
 
 
 class IdempotencyError(Exception):
@@ -64,9 +65,19 @@ class KeyReusedError(RefusedError):
 class OutcomeUnknownError(RefusedError):
     outcome, status = Outcome.OUTCOME_UNKNOWN, 409
     advice = (
-        "The first request with this idempotency key was interrupted and may have taken effect. "
-        "Find out whether it did before sending it under a new key, or have an operator settle this one."
+        "It may have taken effect. Find out whether it did before sending it under a new key, "
+        "or have an operator settle this one."
     )
+    #: The first run's `status` and the type of its `error`, as far as they are known.
+    failure = Failure()
+
+    @classmethod
+    def after(cls, failure: Failure) -> "OutcomeUnknownError":
+        signs = [f"status {failure.status}" if failure.status else "", failure.error]
+        how = "failed with " + " and ".join(filter(None, signs)) if any(signs) else "was interrupted"
+        error = cls(f"The first request with this idempotency key {how}. {cls.advice}")
+        error.failure = failure
+        return error
 
 
 class NotReplayableError(RefusedError):
@@ -82,6 +93,17 @@ class StoreUnavailableError(RefusedError):
     advice = "The idempotency store is unavailable, so nothing was run. Retry with the same key."
 
 
+class FailedAfterEffectError(RefusedError):
+    """What a retry is replayed after an exception that followed `irreversible()` and made no response."""
+
+    outcome, status = Outcome.REPLAYED, 500
+    advice = "The first request with this idempotency key failed after taking effect. Do not send it again."
+
+    @property
+    def code(self) -> str:
+        return "idempotency_failed_after_effect"
+
+
 class ReplayedFailureError(IdempotencyError):
     """The first call failed after doing something irreversible. The message is that failure's."""
 
@@ -90,4 +112,5 @@ class TransactionError(IdempotencyError):
     """Transactional mode could not tie the result to the work. Let it roll the transaction back."""
 
 
-REFUSALS = {refusal.outcome: refusal for refusal in RefusedError.__subclasses__()}
+class SetupError(IdempotencyError):
+    """The layer cannot keep its promise as it is set up. The message gives the fix."""

@@ -11,15 +11,15 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from askonce.idempotency import responses
-from askonce.idempotency.asgi import respond
-from askonce.idempotency.attempt import current
-from askonce.idempotency.bodies import parse_length
-from askonce.idempotency.claim import active
+from askonce.idempotency.asgi.relay import respond
+from askonce.idempotency.http import responses
+from askonce.idempotency.http.bodies import parse_length
+from askonce.idempotency.http.responses import Headers, Response
 from askonce.idempotency.proxy.errors import NotSentError, SilentError, UpstreamError
 from askonce.idempotency.proxy.messages import Upload
 from askonce.idempotency.proxy.upstream import Answer, Upstream
-from askonce.idempotency.responses import Headers, Response
+from askonce.idempotency.runs.attempt import current
+from askonce.idempotency.runs.run import active
 
 log = logging.getLogger("askonce.idempotency")
 
@@ -59,8 +59,8 @@ class Proxy:
         try:
             path = self._prefix + target(scope)
             with await self._upstream.send(scope["method"], path, headers, upload) as answer:
-                if answer.status >= 500 and answer.status not in self._release_on:
-                    _doubt()
+                if answer.status >= 500:  # Even a 503 may come from a gateway that gave up waiting.
+                    _tell(nothing_happened=answer.status in self._release_on)
                 headers = self._returned(answer)
                 if answer.arrived or (answer.length is not None and answer.length <= _READ_WHOLE_BYTES):
                     response = Response(answer.status, headers, await answer.read())
@@ -72,14 +72,10 @@ class Proxy:
             return None
         except UpstreamError as error:
             log.warning("The upstream failed: %s", error)
-            if not isinstance(error, NotSentError):
-                _doubt()
+            _tell(nothing_happened=isinstance(error, NotSentError))
             if started:
                 raise
             await respond(_gateway_problem(error), send)
-        except Exception:
-            _doubt()
-            raise
 
     def _returned(self, answer: Answer) -> Headers:
         headers = responses.end_to_end(answer.headers)
@@ -107,9 +103,9 @@ async def _stream(answer: Answer, headers: Headers, scope: Scope, receive: Recei
     await response(scope, after_the_upload, send)
 
 
-def _doubt() -> None:
+def _tell(*, nothing_happened: bool) -> None:
     if active.get() is not None:
-        current().outcome_unknown()
+        current().nothing_happened() if nothing_happened else current().outcome_unknown()
 
 
 def target(scope: Scope) -> bytes:

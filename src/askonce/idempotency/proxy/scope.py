@@ -1,7 +1,7 @@
 """Asks an authentication service who the caller is."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,7 +12,6 @@ from starlette.requests import Request
 from askonce.idempotency.proxy.app import forwarded, target
 from askonce.idempotency.proxy.errors import UpstreamError
 from askonce.idempotency.proxy.upstream import Upstream
-from askonce.idempotency.scopes import by_header
 
 log = logging.getLogger("askonce.idempotency")
 
@@ -20,12 +19,12 @@ log = logging.getLogger("askonce.idempotency")
 class AskingScope:
     """A scope that an authentication service vouches for, asked before every protected request.
 
-    It gets a GET with the request's headers, and answers 2xx with the identity in the named headers.
+    It gets a GET with the request's headers, and answers 2xx with the headers that `identity` reads.
     """
 
-    def __init__(self, service: Upstream, names: Sequence[str]) -> None:
+    def __init__(self, service: Upstream, identity: Callable[[Any], Any]) -> None:
         self._service = service
-        self._identity = by_header(*names)
+        self._identity = identity
 
     async def __call__(self, request: Request) -> Any:
         asked = {b"x-forwarded-method": request.method.encode(), b"x-forwarded-uri": target(request.scope)}

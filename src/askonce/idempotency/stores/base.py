@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from askonce.idempotency.leases import Command, Record, Reply
+from askonce.idempotency.rules.records import Record, StoreCommand, StoreReply
 
 
 class Store(ABC):
@@ -15,22 +15,18 @@ class Store(ABC):
     batch_size = 128
 
     @abstractmethod
-    def apply(self, commands: Sequence[Command]) -> Sequence[Reply | Exception]:
+    def apply(self, commands: Sequence[StoreCommand]) -> Sequence[StoreReply | Exception]:
         """Apply each command atomically and durably, and reply in order. Raising fails them all.
 
         A command may arrive twice. Reservations take effect before the updates that follow them.
         """
 
-    async def apply_at_once(self, command: Command) -> Reply | None:
-        """A short cut for a lone command, if the store has one that leaves the event loop free.
-
-        None means that the command may or may not have been applied, and must go through `apply`.
-        """
-        return None
+    def check(self) -> None:  # noqa: B027 (most stores have nothing to check)
+        """At start-up, raise `UnsuitableError` if it can never work. Stay closed: a fork may follow."""
 
     @abstractmethod
     def scan(self) -> Iterator[tuple[Record, int]]:
-        """Every record, without its result, and the store's time. In any order."""
+        """Every record, without its result if it is done, and the store's time. In any order."""
 
     @abstractmethod
     def purge(self) -> bool:

@@ -18,7 +18,7 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from askonce.idempotency.leases import Command, Read, Record, Reply, Reserve, State, Update
+from askonce.idempotency.rules.records import Read, Record, Reserve, State, StoreCommand, StoreReply, Update
 from askonce.idempotency.stores.base import Store
 
 _HOUR_MS = 3_600_000
@@ -30,16 +30,18 @@ def _reservation(**changes: Any) -> Reserve:
 
 
 def _update(of: Reserve, state: State, **changes: Any) -> Update:
-    return replace(Update(of.id, of.owner, State.RUNNING, state, 0, _HOUR_MS), **changes)
+    return replace(
+        Update(of.id, of.owner, State.RUNNING, state, of.key, of.operation, 0, _HOUR_MS), **changes
+    )
 
 
-def _apply(store: Store, *commands: Command) -> list[Reply]:
-    replies = [reply for reply in store.apply(commands) if isinstance(reply, Reply)]
+def _apply(store: Store, *commands: StoreCommand) -> list[StoreReply]:
+    replies = [reply for reply in store.apply(commands) if isinstance(reply, StoreReply)]
     assert len(replies) == len(commands)
     return replies
 
 
-def _applies(store: Store, command: Command) -> bool:
+def _applies(store: Store, command: StoreCommand) -> bool:
     return _apply(store, command)[0].applied
 
 
@@ -118,6 +120,11 @@ class StoreContract:
             (State.DONE, r) for r in results
         ]
 
+    def test_an_update_replaces_the_key_and_the_operation(self, store: Store) -> None:
+        held = _held(store)
+        assert _applies(store, _update(held, State.DONE, key="#0a1b", operation="POST"))
+        assert (_read(store, held).key, _read(store, held).operation) == ("#0a1b", "POST")
+
     def test_only_the_owner_changes_a_record(self, store: Store) -> None:
         held = _held(store)
         before = _read(store, held)
@@ -171,14 +178,16 @@ class StoreContract:
         )
         assert not _applies(store, _update(held, State.DONE))
 
-    def test_a_scan_finds_every_record_without_its_result(self, store: Store) -> None:
+    def test_a_scan_finds_every_record_with_its_failure_but_without_its_result(self, store: Store) -> None:
         many = [_reservation() for _ in range(1100)]
         for start in range(0, len(many), 100):
             _apply(store, *many[start : start + 100])
         assert _applies(store, _update(many[0], State.DONE, result=b"private"))
+        assert _applies(store, _update(many[1], State.RUNNING, result=b"500 KeyError"))
         found = {record.id: record for record, _ in store.scan()}
         assert found.keys() >= {reservation.id for reservation in many}
         assert found[many[0].id] == replace(_read(store, many[0]), result=None)
+        assert found[many[1].id].result == b"500 KeyError"
 
     def test_expired_records_go_and_others_stay(self, store: Store) -> None:
         done, released, staying = _held(store), _held(store, ttl_ms=_HOUR_MS), _held(store, lease_ms=0)

@@ -1,31 +1,17 @@
 """Redis and Valkey, alone or as a cluster. A record is one string, which Redis itself expires."""
 
-import asyncio
-import logging
-import os
 import struct
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import sha1
 from itertools import islice
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
-from askonce.extras import needs_extra
-from askonce.idempotency.leases import Command, Read, Record, Reply, Update
+from askonce.idempotency.rules.records import Read, Record, StoreCommand, StoreReply, Update
 from askonce.idempotency.stores.base import Store
+from askonce.idempotency.stores.redis_connections import Connections, NoScriptError, ResponseError
 
-with needs_extra("redis", "The Redis store"):
-    import redis
-    from redis.backoff import NoBackoff
-    from redis.exceptions import NoScriptError, ReadOnlyError
-    from redis.retry import Retry
-
-log = logging.getLogger("askonce.idempotency")
-
-_FITS_A_SOCKET_BUFFER = 8192
-_PATIENCE_SECONDS = 0.25
 _PREFIX = "askonce:1:"  # The number is the record's format.
 # Commands and records are MessagePack arrays in the order of their fields. Redis's MessagePack has no binary
 # type, so results travel beside them, and a value is: the record's length, whether there is a result, the
@@ -56,9 +42,9 @@ for i, c in ipairs(cmsgpack.unpack(ARGV[1])) do
     end
   elseif c[1] == 'update' and value then
     local r = read(value)
-    if r[2] == c[3] and r[3] == c[4] then
-      r[3], r[8], r[11], r[12] = c[5], r[8] and c[8], now + c[6], now + c[7]
-      write(key, r, ARGV[c[9]], c[7])
+    if r[2] == c[2] and r[3] == c[3] then
+      r[3], r[5], r[6], r[8], r[11], r[12] = c[4], c[5], c[6], r[8] and c[9], now + c[7], now + c[8]
+      write(key, r, ARGV[c[10]], c[8])
       reply = 1
     end
   end
@@ -76,132 +62,67 @@ class RedisStore(Store):
     batch_size = 32
 
     def __init__(self, url: str) -> None:
-        self._url = url
-        self._node = redis.Redis.from_url(url, **_options())
-        self._node.connection_pool.connection_kwargs["decode_responses"] = False  # Whatever the URL says.
-        self._client: redis.Redis | redis.RedisCluster | None = None
-        self._idle: list[Any] = []
-        self._lock = threading.Lock()
+        self._connections = Connections(url)
 
-    def apply(self, commands: Sequence[Command]) -> Sequence[Reply | Exception]:
-        client = self._client or self._connect()
-        if client is self._node:
-            return _replies(_evaluate(self._ask_node, _arguments(commands)))
-        # A script may touch only one slot of a cluster, so there each command is a call of its own.
-        calls = [_arguments([command]) for command in commands]
-        pipeline = cast(Any, client).pipeline()
-        for call in calls:
-            pipeline.execute_command("EVALSHA", _SHA, *call)
-        replies: list[Reply | Exception] = []
-        for call, answer in zip(calls, pipeline.execute(raise_on_error=False), strict=True):
-            if isinstance(answer, NoScriptError):
-                answer = _evaluate(client.execute_command, call)
-            replies += [answer] if isinstance(answer, Exception) else _replies(answer)
-        return replies
+    def apply(self, commands: Sequence[StoreCommand]) -> Sequence[StoreReply | Exception]:
+        with self._connections.use() as client:
+            if len(commands) > 1 and not self._connections.one_key_a_script:
+                try:
+                    return _replies(_evaluate(client, _arguments(commands)))
+                except ResponseError:
+                    replies = _apply_singly(client, commands)
+                    if not any(isinstance(reply, Exception) for reply in replies):
+                        # It looks like one node, and keeps its keys on several.
+                        self._connections.one_key_a_script = True
+                    return replies
+            if len(commands) == 1:
+                return _replies(_evaluate(client, _arguments(commands)))
+            return _apply_singly(client, commands)
 
-    async def apply_at_once(self, command: Command) -> Reply | None:
-        """Passing a command to the writer's thread and back takes as long as Redis does to answer it."""
-        large = isinstance(command, Update) and len(command.result or b"") > _FITS_A_SOCKET_BUFFER
-        if large or (connection := self._idle_connection()) is None:
-            return None
-        reply = None
-        try:
-            # redis-py has no public way to wait for a reply. Without the socket, the writer does the work.
-            if (socket := getattr(connection, "_sock", None)) is not None:
-                connection.send_command("EVALSHA", _SHA, *_arguments([command]))
-                if await _readable(socket.fileno()):
-                    [reply] = _replies(connection.read_response())
-        except (redis.RedisError, NotImplementedError):  # Windows' event loop watches no sockets.
-            pass
-        finally:
-            if reply is None:
-                connection.disconnect()  # Its reply may still come.
-            self._idle.append(connection)
-        return reply
+    def check(self) -> None:
+        self._connections.connect().close()
 
     def scan(self) -> Iterator[tuple[Record, int]]:
-        names = (self._client or self._connect()).scan_iter(match=_PREFIX + "*", count=1000)
-        while page := [Read(name.decode().removeprefix(_PREFIX)) for name in islice(names, 100)]:
-            for reply in self.apply(page):
-                if isinstance(reply, Exception):
-                    raise reply
-                if reply.record:
-                    yield msgspec.structs.replace(reply.record, result=None), reply.now_ms
+        with self._connections.use() as client:
+            names = client.scan_iter(match=_PREFIX + "*", count=1000)
+            while page := [Read(name.decode().removeprefix(_PREFIX)) for name in islice(names, 100)]:
+                for reply in self.apply(page):
+                    if isinstance(reply, Exception):
+                        raise reply
+                    if reply.record:
+                        yield reply.record.without_result(), reply.now_ms
 
     def purge(self) -> bool:
         return False
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().disconnect()
-        (self._client or self._node).close()
-        self._client = None
-
-    def _ask_node(self, *words: object) -> Any:
-        """On a bare connection: the client's pool and bookkeeping cost more than the round trip does."""
-        if (connection := self._idle_connection()) is None:
-            pool = self._node.connection_pool
-            connection = pool.connection_class(**pool.connection_kwargs)
-        try:
-            connection.send_command(*words)
-            return connection.read_response()
-        except ReadOnlyError:  # It has become a replica; the name may lead to the new primary by now.
-            connection.disconnect()
-            raise
-        finally:
-            self._idle.append(connection)  # After a network error it has disconnected, and will reconnect.
-
-    def _idle_connection(self) -> Any:
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            return None
-        return connection if connection.pid == os.getpid() else None
-
-    def _connect(self) -> redis.Redis | redis.RedisCluster:
-        with self._lock:
-            if self._client is None:
-                info = self._node.info()
-                if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
-                    log.warning("Redis may evict idempotency keys: set maxmemory-policy to noeviction.")
-                if info.get("cluster_enabled"):
-                    self._node.close()
-                    self._client = redis.RedisCluster.from_url(self._url, **_options())
-                else:
-                    self._client = self._node
-            return self._client
+        self._connections.close()
 
 
-async def _readable(descriptor: int) -> bool:
-    loop = asyncio.get_running_loop()
-    ready: asyncio.Future[bool] = loop.create_future()
+def _apply_singly(client: Any, commands: Sequence[StoreCommand]) -> list[StoreReply | Exception]:
+    """Each command as a script call of its own, all in one round trip."""
+    calls = [_arguments([command]) for command in commands]
+    pipeline = client.pipeline(transaction=False)
+    for call in calls:
+        pipeline.execute_command("EVALSHA", _SHA, *call)
+    replies: list[StoreReply | Exception] = []
+    for call, answer in zip(calls, pipeline.execute(raise_on_error=False), strict=True):
+        if isinstance(answer, NoScriptError):
+            answer = _evaluate(client, call)
+        replies += [answer] if isinstance(answer, Exception) else _replies(answer)
+    if all(isinstance(reply, Exception) for reply in replies) and replies:
+        raise replies[0]  # type: ignore[misc]  # The fault is the server's, so connect afresh.
+    return replies
 
-    def settle(value: bool) -> None:
-        if not ready.done():
-            ready.set_result(value)
 
-    loop.add_reader(descriptor, settle, True)
-    timer = loop.call_later(_PATIENCE_SECONDS, settle, False)
+def _evaluate(client: Any, arguments: list[Any]) -> Any:
     try:
-        return await ready
-    finally:
-        timer.cancel()
-        loop.remove_reader(descriptor)
-
-
-def _options() -> dict[str, Any]:
-    # The driver's own backoff would keep a whole batch waiting for a server that is down.
-    return {"socket_timeout": 5, "socket_connect_timeout": 2, "retry": Retry(NoBackoff(), 0)}
-
-
-def _evaluate(ask: Callable[..., Any], arguments: list[Any]) -> Any:
-    try:
-        return ask("EVALSHA", _SHA, *arguments)
+        return client.execute_command("EVALSHA", _SHA, *arguments)
     except NoScriptError:
-        return ask("EVAL", _SCRIPT, *arguments)
+        return client.execute_command("EVAL", _SCRIPT, *arguments)
 
 
-def _arguments(commands: Sequence[Command]) -> list[Any]:
+def _arguments(commands: Sequence[StoreCommand]) -> list[Any]:
     results: list[bytes] = []
     packed: list[object] = []
     for c in commands:
@@ -210,22 +131,35 @@ def _arguments(commands: Sequence[Command]) -> list[Any]:
             if c.result is not None:
                 results.append(c.result)
                 position = len(results) + 1  # In ARGV, after the commands.
-            packed.append(("update", "", c.owner, c.was, c.state, c.lease_ms, c.keep_ms, c.rerun, position))
+            packed.append(
+                (
+                    "update",
+                    c.owner,
+                    c.was,
+                    c.state,
+                    c.key,
+                    c.operation,
+                    c.lease_ms,
+                    c.keep_ms,
+                    c.rerun,
+                    position,
+                )
+            )
         else:
             packed.append(c)
     return [len(commands), *[_PREFIX + command.id for command in commands], _pack(packed), *results]
 
 
-def _replies(answer: list[Any]) -> list[Reply]:
+def _replies(answer: list[Any]) -> list[StoreReply]:
     now_ms, *parts = answer
-    applied, replies = Reply(True, now_ms), []
+    applied, replies = StoreReply(True, now_ms), []
     for part in parts:
         if isinstance(part, bytes):
             length, has_result = _HEAD.unpack_from(part)
             end = _HEAD.size + length
             record = _unpack_record(part[_HEAD.size : end])
             record.result = part[end:] if has_result else None
-            replies.append(Reply(False, now_ms, record))
+            replies.append(StoreReply(False, now_ms, record))
         else:
-            replies.append(applied if part else Reply(False, now_ms))
+            replies.append(applied if part else StoreReply(False, now_ms))
     return replies

@@ -13,8 +13,9 @@ from string import Template
 
 import msgspec
 
-from askonce.db import Columns, Connection, Database, DatabaseError, Row, UnavailableError
-from askonce.idempotency.leases import Command, Read, Record, Reply, Reserve, State, Update
+from askonce.db import Columns, Connection, Database, DatabaseError, Row, UnavailableError, UnsuitableError
+from askonce.db.sqlite import require_recent_sqlite
+from askonce.idempotency.rules.records import Read, Record, Reserve, State, StoreCommand, StoreReply, Update
 from askonce.idempotency.stores.base import Store
 
 _Statement = tuple[str, Columns, list[Row], Row]  # The arguments of `execute_batch`.
@@ -55,7 +56,10 @@ _FIELDS = ", ".join(Record.__struct_fields__[:-1])
 
 _IDS = Columns(wanted=str)
 _LOAD = f"SELECT $now, {_FIELDS}, result FROM batch CROSS JOIN askonce_keys WHERE id = wanted"
-_SCAN = f"SELECT $now, {_FIELDS} FROM askonce_keys WHERE id > ? ORDER BY id LIMIT {_PAGE}"
+_SCAN = f"""
+    SELECT $now, {_FIELDS}, CASE WHEN state <> 'done' THEN result END FROM askonce_keys
+    WHERE id > ? ORDER BY id LIMIT {_PAGE}
+"""
 
 _RESERVING = Columns(
     id=str, owner=str, fingerprint=str, key=str, operation=str, attempt=int, rerun=int, transactional=int,
@@ -79,11 +83,14 @@ _REPLACE = f"""
         AND askonce_keys.owner = b.old_owner AND state = b.old_state AND lease_until_ms = b.old_lease_until_ms
     RETURNING askonce_keys.owner, $now
 """
-_UPDATING = Columns(id=str, owner=str, was=str, state=str, lease_ms=int, keep_ms=int, rerun=int, result=bytes)
+_UPDATING = Columns(
+    id=str, owner=str, was=str, state=str, key=str, operation=str, lease_ms=int, keep_ms=int, rerun=int,
+    result=bytes,
+)  # fmt: skip
 _UPDATE = """
     UPDATE askonce_keys
-    SET state = b.state, rerun = askonce_keys.rerun * b.rerun, result = b.result,
-        lease_until_ms = $now + b.lease_ms, expires_at_ms = $now + b.keep_ms
+    SET state = b.state, key = b.key, operation = b.operation, rerun = askonce_keys.rerun * b.rerun,
+        result = b.result, lease_until_ms = $now + b.lease_ms, expires_at_ms = $now + b.keep_ms
     FROM batch AS b WHERE askonce_keys.id = {} AND askonce_keys.owner = b.owner AND askonce_keys.state = b.was
     RETURNING askonce_keys.owner, $now
 """
@@ -109,7 +116,7 @@ class SQLStore(Store):
         self.sqlite_path = self._database.sqlite_path
         self._prepared = self._keys_recur = False
 
-    def apply(self, commands: Sequence[Command]) -> list[Reply | Exception]:
+    def apply(self, commands: Sequence[StoreCommand]) -> list[StoreReply | Exception]:
         self._prepare()
         # Reading first spares a replay the write, and costs a new key a round trip, so follow the traffic.
         # SQLite always reads first: there a read is cheap, and a write waits for the one lock.
@@ -122,7 +129,13 @@ class SQLStore(Store):
         known |= self._load([command.id for command in writes if written[id(command)] is None])
         if found := [c.id in known for c in commands if isinstance(c, Reserve)]:
             self._keys_recur = all(found)
-        return [written.get(id(c)) or known.get(c.id) or Reply(False, 0) for c in commands]
+        return [written.get(id(c)) or known.get(c.id) or StoreReply(False, 0) for c in commands]
+
+    def check(self) -> None:
+        if self.sqlite_path is None:
+            self._database.connect(writes=False).close()
+        else:
+            require_recent_sqlite()  # Importing an application should make no file.
 
     def scan(self) -> Iterator[tuple[Record, int]]:
         self._prepare()
@@ -142,14 +155,14 @@ class SQLStore(Store):
     def _execute(self, sql: str, *values: object) -> list[Row]:
         return self._database.autocommit(lambda c: c.execute(_spell(sql, type(c)), *values))
 
-    def _load(self, ids: Sequence[str]) -> dict[str, Reply]:
+    def _load(self, ids: Sequence[str]) -> dict[str, StoreReply]:
         if not ids:
             return {}
         wanted = [(record_id,) for record_id in set(ids)]
         rows = self._database.autocommit(lambda c: c.execute_batch(_spell(_LOAD, type(c)), _IDS, wanted))
-        return {row[1]: Reply(False, row[0], _record(row)) for row in rows}
+        return {row[1]: StoreReply(False, row[0], _record(row)) for row in rows}
 
-    def _write(self, commands: Sequence[Reserve | Update]) -> Sequence[Reply | Exception | None]:
+    def _write(self, commands: Sequence[Reserve | Update]) -> Sequence[StoreReply | Exception | None]:
         if not commands:
             return []
         statements = _statements(commands)
@@ -173,7 +186,7 @@ class SQLStore(Store):
             found = []
         version = found[0][0] if found else self._database.transact(_create_tables)
         if version != FORMAT:
-            raise UnavailableError(f"askonce_keys has format {version}, not {FORMAT}: upgrade askonce.")
+            raise UnsuitableError(f"askonce_keys has format {version}, not {FORMAT}: upgrade askonce.")
         self._prepared = True
 
 
@@ -189,7 +202,7 @@ def _create_tables(connection: Connection) -> int:
     return FORMAT
 
 
-def _may_apply(command: Reserve | Update, found: Reply | None) -> bool:
+def _may_apply(command: Reserve | Update, found: StoreReply | None) -> bool:
     if isinstance(command, Update) or found is None or found.record is None:
         return True
     return found.record.version == command.replacing
@@ -203,10 +216,10 @@ def _ids_to_lock(commands: Sequence[Reserve | Update]) -> list[str]:
 
 def _write(
     connection: Connection, commands: Sequence[Reserve | Update], statements: Sequence[_Statement]
-) -> list[Reply | None]:
+) -> list[StoreReply | None]:
     connection.lock(_ids_to_lock(commands))
     applied = {
-        (columns is _UPDATING, owner): Reply(True, now_ms)
+        (columns is _UPDATING, owner): StoreReply(True, now_ms)
         for sql, columns, rows, values in statements
         for owner, now_ms in connection.execute_batch(_spell(sql, type(connection)), columns, rows, *values)
     }
@@ -224,7 +237,17 @@ def _statements(commands: Sequence[Reserve | Update]) -> list[_Statement]:
             ))  # fmt: skip
             continue
         sql = (_RELEASE if c.state is State.RELEASED else _UPDATE_WAITING) if c.may_wait else _UPDATE_UNLOCKED
-        row = (c.id, c.owner, str(c.was), str(c.state), c.lease_ms, c.keep_ms, int(c.rerun))
+        row = (
+            c.id,
+            c.owner,
+            str(c.was),
+            str(c.state),
+            c.key,
+            c.operation,
+            c.lease_ms,
+            c.keep_ms,
+            int(c.rerun),
+        )
         if c.result is None or len(c.result) < _LARGE_BYTES:
             rows[sql].append((*row, c.result))
         else:  # A batch reaches PostgreSQL as JSON, which is several times slower than a value of its own.

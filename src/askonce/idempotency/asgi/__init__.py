@@ -1,0 +1,1 @@
+"""The layer as ASGI middleware, and what it knows of each ASGI framework."""

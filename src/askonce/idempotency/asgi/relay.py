@@ -1,0 +1,151 @@
+"""Stands between an ASGI application and its server for one protected request."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from starlette.requests import Request
+from starlette.types import Message, Receive, Scope, Send
+
+from askonce.idempotency.http.exchange import Exchange
+from askonce.idempotency.http.responses import Response
+from askonce.idempotency.rules.records import Outcome
+from askonce.idempotency.runs.foreign import is_a
+
+
+class Relay:
+    """Gives the application the body that was kept, and stores the response before the client has all of it.
+
+    A client that hangs up is hidden from the application for one lease, so that the response can be finished
+    and stored for the retry. After that the application is told, or an endless stream would never stop.
+
+    A response that comes in one piece waits here while it is stored, and the application is let go. So its
+    whole stack is freed meanwhile, which is most of what a waiting request would cost the garbage collector.
+    """
+
+    _chunks: Iterator[bytes] | None = None
+    _unread = -1
+    _gone_at: float | None = None
+    _ended: asyncio.Event | None = None
+    #: Messages that are held back.
+    _start: Message | None = None
+    _last: Message | None = None
+    _stored: asyncio.Future[Outcome | None] | None = None
+    _sending: asyncio.Task[None] | None = None
+    _app_done = False
+
+    def __init__(self, exchange: Exchange, receive: Receive, send: Send) -> None:
+        self._exchange, self._receive, self._send = exchange, receive, send
+
+    async def receive(self) -> Message:
+        if self._unread:
+            if self._chunks is None:
+                body = self._exchange.body
+                assert body is not None
+                self._chunks, self._unread = body.chunks(), body.size
+            chunk = next(self._chunks, b"")
+            self._unread -= len(chunk)
+            return {"type": "http.request", "body": chunk, "more_body": self._unread > 0}
+        message = await self._receive()
+        if message["type"] == "http.disconnect" and self._exchange.running:
+            self._ended = self._ended or asyncio.Event()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ended.wait(), self._grace_left())
+        return message
+
+    async def send(self, message: Message) -> None:
+        exchange = self._exchange
+        if exchange.answer is not None or self._stored is not None:
+            return
+        if exchange.running:
+            if message["type"] == "http.response.start":
+                self._started(message)
+                if exchange.length is not None:  # Held back: the headers may be the whole response.
+                    self._start = message
+                    return
+            elif message["type"] == "http.response.body":
+                last = not message.get("more_body", False)
+                ended = exchange.add(message.get("body", b""), last=last)
+                if self._ended and (ended or exchange.overflowed):
+                    self._ended.set()
+                # A transaction that is still open must hear that it came too late, so that it rolls back.
+                if ended and last and self._start is not None and not exchange.transactional:
+                    self._last, self._stored = message, exchange.submit()
+                    self._stored.add_done_callback(self._send_unless_app_done)
+                    return
+                if ended:
+                    await exchange.afinish()
+        await self._pass_on(message)
+
+    async def flush(self) -> None:
+        """Once the application has returned or raised, see a response that was held back to its client."""
+        self._app_done = True
+        if self._stored is not None:
+            await (self._sending or self._send_when_stored())
+
+    def abandon(self) -> None:
+        """The request was cancelled. A response that was held back is stored all the same."""
+        self._app_done = True
+        if self._sending is not None:
+            self._sending.cancel()
+
+    def _started(self, message: Message) -> None:
+        exchange, status = self._exchange, message["status"]
+        # Copied: outer middleware edits them.
+        headers = message["headers"] = list(message.get("headers", ()))
+        exchange.start(status, [(name.lower(), value) for name, value in headers])
+        if status >= 400 and exchange.error is None:
+            # A framework sends its page for an exception while it is still handling that exception.
+            exchange.error = sys.exception()
+            if is_a(exchange.error, "fastapi.exceptions.ResponseValidationError"):
+                exchange.handler_returned()
+
+    def _send_unless_app_done(self, _: object) -> None:
+        """The application is still busy, with a background task perhaps. Its client need not wait."""
+        if not self._app_done:
+            self._sending = asyncio.create_task(self._send_when_stored())
+
+    async def _send_when_stored(self) -> None:
+        assert self._stored is not None
+        assert self._last is not None
+        try:
+            answer = await self._stored
+        except BaseException:
+            self._exchange.stopped_waiting()
+            raise
+        self._exchange.ended(answer)
+        await self._pass_on(self._last)
+
+    async def _pass_on(self, message: Message) -> None:
+        try:
+            if (start := self._start) is not None:
+                self._start = None
+                await self._send(start)
+            await self._send(message)
+        except OSError:
+            if not self._exchange.attempt:
+                raise
+            # The application would take a hang-up after its last word for a failure of its own.
+            if self._exchange.running and (self._exchange.overflowed or self._grace_left() <= 0):
+                raise
+
+    def _grace_left(self) -> float:
+        self._gone_at = self._gone_at or time.monotonic()
+        return self._gone_at + self._exchange.settings.lease_ms / 1000 - time.monotonic()
+
+
+def caller_request(scope: Scope, exchange: Exchange) -> Request:
+    """What a `scope` function is given. It may read the body."""
+
+    async def receive() -> Message:
+        assert exchange.body is not None
+        return {"type": "http.request", "body": exchange.body.stream().read()}
+
+    return Request(scope, receive)
+
+
+async def respond(response: Response, send: Send) -> None:
+    await send({"type": "http.response.start", "status": response.status, "headers": response.headers})
+    await send({"type": "http.response.body", "body": response.body})

@@ -1,0 +1,1 @@
+"""What every HTTP interface shares, apart from how its server moves the bytes."""

@@ -1,0 +1,104 @@
+"""What a failure does to its key. One table, for middleware, decorator and proxy.
+
+A failure frees its key only when nothing is known to have happened.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+#: What `release_on` takes: statuses and exception classes, one or several.
+Failures = int | type[Exception] | Iterable[int | type[Exception]]
+
+
+class Fact(Enum):
+    """Something that is known of a run that failed."""
+
+    INTERRUPTED = auto()  # Cancelled or shut down, so its thread may still be at work.
+    REPEATABLE = auto()  # Transactional or `rerun_if_abandoned`, and not irreversible.
+    MAY_HAVE_WORKED = auto()  # It said `outcome_unknown()`, or had already given its result.
+    IRREVERSIBLE = auto()
+    NOTHING_HAPPENED = auto()
+    NAMED_IN_RELEASE_ON = auto()
+    REFUSED = auto()  # It answered 4xx or 503.
+
+
+class Fate(Enum):
+    FREED = auto()
+    UNKNOWN = auto()
+    REPLAYED = auto()
+
+
+#: The first row whose fact holds decides. If none does, the outcome is unknown.
+FAILURE_RULE = {
+    Fact.INTERRUPTED: Fate.UNKNOWN,
+    Fact.REPEATABLE: Fate.FREED,
+    Fact.MAY_HAVE_WORKED: Fate.UNKNOWN,
+    Fact.IRREVERSIBLE: Fate.REPLAYED,
+    Fact.NOTHING_HAPPENED: Fate.FREED,
+    Fact.NAMED_IN_RELEASE_ON: Fate.FREED,
+    Fact.REFUSED: Fate.FREED,
+}
+
+
+def fate_of(facts: dict[Fact, bool]) -> Fate:
+    return next((fate for fact, fate in FAILURE_RULE.items() if facts[fact]), Fate.UNKNOWN)
+
+
+class Failure(NamedTuple):
+    """How a run failed, as its record keeps it. Never an error's message, which may quote a secret."""
+
+    status: int = 0
+    error: str = ""  # The exception's type.
+
+    def __str__(self) -> str:
+        return " ".join([str(part) for part in self if part]) or "interrupted"
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.blames_the_request or self.status == 503
+
+    @property
+    def blames_the_request(self) -> bool:
+        """Then the caller may mend the request and send it under the same key."""
+        return 300 <= self.status < 500
+
+    def encode(self) -> bytes:
+        return f"{self.status} {self.error}".encode()
+
+    @classmethod
+    def decode(cls, stored: bytes | None) -> "Failure":
+        status, _, error = (stored or b"0").decode().partition(" ")
+        return cls(int(status), error)
+
+
+@dataclass(frozen=True, slots=True)
+class ReleaseOn:
+    """The failures that an application says leave nothing behind."""
+
+    statuses: frozenset[int] = frozenset()
+    errors: tuple[type[Exception], ...] = ()
+
+    @classmethod
+    def parse(cls, failures: Failures) -> "ReleaseOn":
+        several = isinstance(failures, Iterable) and not isinstance(failures, str)
+        statuses, errors = set(), []
+        for named in failures if several else [failures]:  # type: ignore[union-attr]
+            if isinstance(named, int) and 400 <= named <= 599:
+                statuses.add(named)
+            elif isinstance(named, type) and issubclass(named, Exception):
+                errors.append(named)
+            else:
+                raise TypeError(
+                    f"release_on takes statuses from 400 to 599 and exception classes; got {named!r}."
+                )
+        return cls(frozenset(statuses), tuple(errors))
+
+    def __or__(self, other: "ReleaseOn") -> "ReleaseOn":
+        return ReleaseOn(self.statuses | other.statuses, self.errors + other.errors)
+
+    def names(self, status: int, error: BaseException | None) -> bool:
+        if Exception in self.errors or status in self.statuses or isinstance(error, self.errors):
+            return True
+        return isinstance(error, ExceptionGroup) and all(self.names(0, each) for each in error.exceptions)

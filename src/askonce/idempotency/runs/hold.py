@@ -1,0 +1,87 @@
+"""All that this process knows of its hold on one key, from the reservation to the stored ending.
+
+The caller's thread, the writer and the housekeeper share it. Each changes it by single assignments.
+"""
+
+import math
+import time
+
+from msgspec import Struct
+
+from askonce.idempotency.rules.records import (
+    ABANDONED_KEEP_MS,
+    Read,
+    Record,
+    Reserve,
+    State,
+    StoreCommand,
+    Update,
+    concealed,
+)
+
+_RESEND_FOR_SECONDS = 3600
+_RUNNING = State.RUNNING
+
+
+class Hold(Struct, gc=False):
+    reservation: Reserve
+    #: What the writer is to send next.
+    command: StoreCommand
+    attempt: int = 0  # 0 until the key is ours.
+    #: An earlier attempt's failure, if that tied the key to this request.
+    earlier_failure: bytes | None = None
+    #: The record that the last command met instead of writing, and the store's clock less our monotonic one.
+    found: Record | None = None
+    clock_offset_ms: int = 0
+    renew_at: float = math.inf  # On `time.monotonic`.
+    #: Set once the run is over; from then on the lease is not renewed.
+    ending: Update | None = None
+    #: Set once delivering the ending has become the housekeeper's job.
+    resend_until: float | None = None
+
+    def store_now_ms(self) -> int:
+        return round(time.monotonic() * 1000) + self.clock_offset_ms
+
+    def renewal(self) -> Update:
+        r = self.reservation
+        return Update(
+            r.id,
+            r.owner,
+            _RUNNING,
+            _RUNNING,
+            r.key,
+            r.operation,
+            r.lease_ms,
+            ABANDONED_KEEP_MS,
+            r.rerun,
+            False,
+        )
+
+    def renewed(self, now: float) -> None:
+        # With a tick of an eighth of the lease, several renewals can fail before it lapses.
+        self.renew_at = now + self.reservation.lease_ms / 4000
+
+    def end(
+        self, state: State, result: bytes | None, *, was: State = _RUNNING, may_wait: bool = True
+    ) -> Update:
+        """Make the ending, as the next command. `State.RUNNING` ends the lease and nothing else."""
+        r = self.reservation
+        if state is _RUNNING:
+            key, operation, keep_ms = r.key, r.operation, ABANDONED_KEEP_MS
+        else:
+            (key, operation), keep_ms = concealed(r.key, r.operation), r.ttl_ms
+        self.command = self.ending = Update(
+            r.id, r.owner, was, state, key, operation, 0, keep_ms, r.rerun, may_wait, result
+        )
+        return self.ending
+
+    def end_unused(self) -> None:
+        """Nothing ran, so the reservation, if it landed, must not turn into an unknown outcome."""
+        self.end(State.RELEASED, self.earlier_failure)
+
+    def look_first(self) -> None:
+        """Only read the record. If the ending turns out to be needed, the housekeeper sends it."""
+        self.command = Read(self.reservation.id)
+
+    def leave_to_housekeeper(self) -> None:
+        self.resend_until = time.monotonic() + _RESEND_FOR_SECONDS

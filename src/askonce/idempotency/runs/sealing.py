@@ -1,0 +1,57 @@
+"""Results are stored sealed, under a key that only a retry can derive.
+
+The key is a hash of the request, the scope, the idempotency key and the application's secret, if it has one.
+A record holds none of those, and none of its own hashes leads to this one.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Protocol, Self
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+# MessagePack never uses this byte, so 0.1.0 cannot mistake a sealed result for one of its own plain ones.
+_SEALED = b"\xc1\xc1"
+_NONCE_END = len(_SEALED) + 12
+
+
+class Hasher(Protocol):
+    """`hashlib.sha256`, part-way through its input."""
+
+    def update(self, data: bytes, /) -> None: ...
+    def copy(self) -> Self: ...
+    def digest(self) -> bytes: ...
+    def hexdigest(self) -> str: ...
+
+
+def parse_secrets(secret: str | bytes | Sequence[str | bytes] | None) -> list[bytes]:
+    """The first seals, and any opens. The last is none at all, so that a secret can be added at any time."""
+    given = [secret] if isinstance(secret, str | bytes) else list(secret or ())
+    if not all(isinstance(each, str | bytes) and each for each in given):
+        raise ValueError("secret is text that is not empty, or a list of such texts with the newest first.")
+    return [*[each.encode() if isinstance(each, str) else each for each in given], b""]
+
+
+def derive_key(request: Hasher, identity: str, secret: bytes) -> bytes:
+    """`identity` is the full hash of the scope and the key, of which a record's id is only the first half."""
+    hasher = request.copy()
+    hasher.update(b"\0seal\0%b%b" % (identity.encode(), secret))
+    return hasher.digest()
+
+
+def seal(key: bytes, result: bytes) -> bytes:
+    nonce = os.urandom(12)
+    return b"".join((_SEALED, nonce, AESGCM(key).encrypt(nonce, result, None)))
+
+
+def unseal(keys: Iterable[bytes], stored: bytes) -> bytes | None:
+    """None if no key fits."""
+    if not stored.startswith(_SEALED):
+        return stored
+    for key in keys:
+        try:
+            return AESGCM(key).decrypt(stored[len(_SEALED) : _NONCE_END], stored[_NONCE_END:], None)
+        except InvalidTag:
+            continue
+    return None

@@ -1,0 +1,1 @@
+"""The layer as WSGI middleware, and what it does for Flask."""
