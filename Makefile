@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test check format bench bench-server bench-layer chaos pin
+SUBSET := -m pytest --numprocesses=auto --dist=loadfile @.ci/subset.txt
+MCP_TESTS := tests/server/features/mcp
+
+.PHONY: run test test-floors test-newest check format bench bench-server bench-layer chaos pin
 
 run: .venv/.run
 	$(BIN)/askonce serve
@@ -9,7 +12,31 @@ run: .venv/.run
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses=auto --dist=loadfile $(ARGS)
 
+# The subset on the lowest version allowed of every dependency. Nothing else may be newer than its pin.
+# mcp comes last, because it lifts some of the others.
+test-floors:
+	$(PYTHON) -m venv --clear .venv-floors
+	sed 's/==/<=/' constraints.txt > .venv-floors/ceilings.txt
+	$(PYTHON) .ci/requirements.py tools > .venv-floors/tools.txt
+	$(PYTHON) .ci/requirements.py floors base postgres redis notify oidc > .venv-floors/floors.txt
+	$(PYTHON) .ci/requirements.py floors mcp > .venv-floors/mcp.txt
+	.venv-floors/bin/pip install --quiet --constraint .venv-floors/ceilings.txt --editable . \
+		-r .venv-floors/floors.txt -r .ci/oldest-hosts.txt -r .venv-floors/tools.txt
+	.venv-floors/bin/python $(SUBSET) $(ARGS)
+	.venv-floors/bin/pip install --quiet --constraint .venv-floors/ceilings.txt --editable . -r .venv-floors/mcp.txt
+	.venv-floors/bin/python -m pytest $(MCP_TESTS)
+
+# The subset on the newest Python that conda-forge has or, without micromamba, on PYTHON.
+test-newest:
+	rm -rf .venv-newest
+	if command -v micromamba; then micromamba create --quiet --yes --prefix ./.venv-newest --channel conda-forge python pip; \
+	else $(PYTHON) -m venv .venv-newest; fi
+	$(PYTHON) .ci/requirements.py tools > .venv-newest/tools.txt
+	.venv-newest/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[all]' -r .venv-newest/tools.txt
+	.venv-newest/bin/python $(SUBSET) $(MCP_TESTS) $(ARGS)
+
 check: .venv/.dev
+	xargs ls -d < .ci/subset.txt > /dev/null  # A test that moves takes its line in .ci/subset.txt along.
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

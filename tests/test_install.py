@@ -8,10 +8,16 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib.metadata import packages_distributions
+from itertools import chain
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.support.pages import Visitor, text_of
 from tests.support.programs import require
@@ -19,6 +25,13 @@ from tests.support.server import Caller, ServerProcess, data, message
 
 ROOT = Path(__file__).parents[1]
 PASSWORD = "a long enough password"
+# As it was locked in January 2025, but for h11, of which every httpcore2 asks for 0.16.
+APPLICATION = """
+    fastapi==0.115.6 starlette==0.41.3 uvicorn==0.34.0 click==8.1.8 cryptography==44.0.0 django==4.2.17
+    anyio==4.8.0 h11==0.16.0 httptools==0.6.4 idna==3.10 jinja2==3.1.5 markdown-it-py==3.0.0 markupsafe==3.0.2
+    prometheus-client==0.21.1 pydantic==2.10.4 pygments==2.18.0 rich==13.9.4 typing-extensions==4.12.2
+    uvloop==0.21.0
+"""
 
 
 def run(*command, **options):
@@ -40,17 +53,55 @@ def as_git_url(project):
     return f"git+{project.as_uri()}"
 
 
-@pytest.fixture(params=[as_wheel, as_git_url])
-def askonce(request, tmp_path):
-    project, environment = tmp_path / "project", tmp_path / "venv"
-    shutil.copytree(ROOT / "src", project / "src")
+@pytest.fixture
+def project(tmp_path):
+    shutil.copytree(ROOT / "src", tmp_path / "project/src")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(ROOT / name, project)
-    run(sys.executable, "-m", "venv", "--without-pip", environment)
-    pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python"]
-    run(*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", request.param(project))
+        shutil.copy(ROOT / name, tmp_path / "project")
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def pip(tmp_path):
+    """Runs pip on a new environment, `venv`."""
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    return partial(run, sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python")
+
+
+@pytest.fixture(params=[as_wheel, as_git_url])
+def askonce(request, project, pip, tmp_path):
+    pip("install", "--no-compile", "--constraint", ROOT / "constraints.txt", request.param(project))
     shutil.rmtree(project)
-    return environment / "bin/askonce"
+    return tmp_path / "venv/bin/askonce"
+
+
+def test_installing_into_an_older_application_moves_nothing(project, pip, tmp_path):
+    pip("install", "--no-compile", *APPLICATION.split())
+    before = set(pip("freeze").split())
+    pip("install", "--no-compile", as_wheel(project))
+    assert before - set(pip("freeze").split()) == set()
+    pip("check")
+
+    with ServerProcess(tmp_path / "data", program=[tmp_path / "venv/bin/askonce"]) as server:
+        action = server.source().ask()
+        assert data(server.person().decide(action, "approve"))["status"] == "resolved"
+    run(tmp_path / "venv/bin/python", "-c", "import askonce.idempotency.django, askonce.idempotency.fastapi")
+
+
+def test_every_dependency_is_imported_and_every_import_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [group for name, group in project["optional-dependencies"].items() if name not in ("all", "dev")]
+    declared = {canonicalize_name(Requirement(line).name) for line in chain(project["dependencies"], *extras)}
+    source = "\n".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
+    modules = set(re.findall(r"^ *(?:import|from) (\w+)[\w.]*(?: import |$| as |  #)", source, re.MULTILINE))
+    providers = packages_distributions()
+    imported = {
+        canonicalize_name(providers[name][0]) for name in modules - {"askonce", *sys.stdlib_module_names}
+    }
+    assert declared - imported <= {"httptools", "uvloop"}  # uvicorn loads these.
+    # An adapter imports its host, which whoever uses the adapter has already.
+    hosts = {canonicalize_name(Requirement(line).name) for line in project["optional-dependencies"]["dev"]}
+    assert imported - declared <= hosts | {"asgiref", "werkzeug"}
 
 
 def test_the_main_job(askonce, tmp_path):

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from askonce.cli import main
+from tests.support.cli import cli_runner
 from tests.support.sandbox import box, embedded, proxy  # noqa: F401
 
 
@@ -24,7 +24,7 @@ def cli(box):  # noqa: F811
     """Runs a command in this process, with the Source's key unless given another."""
 
     def run(*arguments, key=box.key, input=None):
-        return CliRunner().invoke(
+        return cli_runner().invoke(
             main, arguments, input=input, env={"ASKONCE_KEY": key}, catch_exceptions=False
         )
 

@@ -4,12 +4,12 @@ import time
 from contextlib import contextmanager, nullcontext, suppress
 from unittest.mock import AsyncMock, patch
 
-from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from askonce.cli import main
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.outbox import courier as outbox
+from tests.support.cli import cli_runner
 from tests.support.server import http
 
 METRICS_TOKEN = "a-token-for-metrics-only"
@@ -30,7 +30,7 @@ def admin(*arguments, **variables):
     """Run `askonce admin` in this process, with these settings and no others."""
     unset = dict.fromkeys(["ASKONCE_DATABASE_URL", "ASKONCE_SECRET_KEY"])
     environ = unset | {name: str(value) for name, value in variables.items()}
-    return CliRunner().invoke(main, ["admin", *map(str, arguments)], env=environ, catch_exceptions=False)
+    return cli_runner().invoke(main, ["admin", *map(str, arguments)], env=environ, catch_exceptions=False)
 
 
 def succeeds(result):

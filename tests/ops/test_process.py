@@ -3,8 +3,11 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -93,3 +96,42 @@ def test_a_bad_setting_stops_the_start_with_its_name(tmp_path):
     done = subprocess.run(command, env=environ, capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("Error: ASKONCE_RETENTION_DAYS must be a whole number of days")
+
+
+def test_workers_that_cannot_start_stop_the_server(prepare, tmp_path):
+    with prepare(
+        tmp_path, "--workers", "2", ASKONCE_METRICS_TOKEN=METRICS_TOKEN, TMPDIR=str(tmp_path)
+    ) as server:
+        eventually(lambda: metric(server.url, "processes") == 2)
+        [database] = Path(server.environ["ASKONCE_DATA"]).glob("*.db")
+        with closing(sqlite3.connect(database)) as newer, newer:
+            newer.execute("INSERT INTO schema_migrations (version, applied_at_ms) VALUES (999, 0)")
+        [counts, _] = tmp_path.glob("askonce-metrics-*/*.json")
+        os.kill(json.loads(counts.read_text())["pid"], signal.SIGKILL)
+        assert server.process.wait(60) == 3
+    assert "schema version 999" in server.log.read_text()
+
+
+SUPERVISOR = """
+import os, signal, socket
+from askonce.server import supervisor
+
+def serve(listener):
+    print(os.getpid(), flush=True)
+    signal.pause()
+
+if __name__ == "__main__":
+    supervisor._HUNG_ROUNDS = 8
+    supervisor.supervise(serve, socket.socket(), 1)
+"""
+
+
+def test_a_worker_that_hangs_is_replaced(tmp_path):
+    (script := tmp_path / "supervise.py").write_text(SUPERVISOR)
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as supervisor:
+        try:
+            os.kill(first := int(supervisor.stdout.readline()), signal.SIGSTOP)
+            assert int(supervisor.stdout.readline()) != first
+        finally:
+            supervisor.terminate()
+    assert supervisor.returncode == 0

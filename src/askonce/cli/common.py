@@ -79,7 +79,7 @@ class _Warnings(logging.Handler):
         tell(f"Warning: {record.getMessage()}")
 
 
-class Duration(click.ParamType[float]):
+class Duration(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.1.
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
@@ -93,7 +93,7 @@ class Duration(click.ParamType[float]):
         return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
 
 
-def choice(*values: str) -> click.Choice[str]:
+def choice(*values: str) -> "click.Choice[str]":
     return click.Choice(values, case_sensitive=False)
 
 

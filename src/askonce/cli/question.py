@@ -14,7 +14,7 @@ from askonce.protocol.fields import MAX_REQUEST_BYTES, Priority
 _SUFFIX_BLOCKS = {"diff": "diff", "patch": "diff", "log": "logs"}
 
 
-class Pair(click.ParamType[tuple[str, str]]):
+class Pair(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.1.
     name = "name=value"
 
     def convert(

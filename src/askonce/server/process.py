@@ -2,14 +2,11 @@
 
 import gc
 import logging
-import multiprocessing
-import os
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,17 +15,15 @@ from types import FrameType
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
 
-from askonce.db import UnavailableError
+from askonce.db import UnavailableError, UnsuitableError
 from askonce.server.app import FEATURES, create_app, open_service
 from askonce.server.core.settings import Settings, SetupError
 from askonce.server.http.connections import server_config
 from askonce.server.http.monitoring import logs
+from askonce.server.supervisor import CANNOT_START, supervise
 
 _BACKLOG = 4096
-_HUNG_WORKER_SECONDS = 30  # Starting takes a good part of this on a loaded machine.
 _OTHER_FILES = 512  # The database, outgoing deliveries, and connections accepted only to be refused.
 
 log = logging.getLogger(__name__)
@@ -49,33 +44,24 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
 def serve(listener: socket.socket, settings: Settings, workers: int) -> None:
     """Run until SIGTERM or SIGINT, then finish what is in hand and return."""
     settings = replace(settings, max_connections=_room_for(settings.max_connections))
-    with TemporaryDirectory(prefix="askonce-metrics-") if workers > 1 else nullcontext() as shared_folder:
-        config = server_config(
-            partial(_worker_app, settings, Path(shared_folder) if shared_folder else None),
-            settings,
-            factory=True,
-            workers=workers,
-            backlog=_BACKLOG,
-            timeout_worker_healthcheck=_HUNG_WORKER_SECONDS,
-        )
-        if workers == 1:
-            # uvicorn raises the signal again once it has stopped, which would end the process as if killed.
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            uvicorn.Server(config).run(sockets=[listener])
-            return
-        logs.start(settings)
-        supervisor = _Supervisor(config, sockets=[listener])
-        supervisor.run()
-        if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
-            sys.exit(STARTUP_FAILURE)
+    if workers == 1:
+        _work(settings, None, listener)
+        return
+    logs.start(settings)
+    with TemporaryDirectory(prefix="askonce-metrics-") as shared_folder:
+        supervise(partial(_work, settings, Path(shared_folder)), listener, workers)
 
 
-class _Supervisor(Multiprocess):
-    def terminate_all(self) -> None:
-        # While any process has the port open, the system accepts connections that nobody will serve.
-        for listener in self.sockets:
-            listener.close()
-        super().terminate_all()
+def _work(settings: Settings, shared_folder: Path | None, listener: socket.socket) -> None:
+    app = partial(_worker_app, settings, shared_folder)
+    server = uvicorn.Server(server_config(app, settings, factory=True, backlog=_BACKLOG))
+    # For before uvicorn takes the signals over, and for when it raises one again once it has stopped,
+    # which would end the process as if killed.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    server.run(sockets=[listener])
+    if not server.started:
+        sys.exit(CANNOT_START)
 
 
 def _worker_app(settings: Settings, shared_folder: Path | None) -> ASGIApp:
@@ -86,22 +72,16 @@ def _worker_app(settings: Settings, shared_folder: Path | None) -> ASGIApp:
         log.error("%s", error)
         output.close()
         # The supervisor replaces a worker that found the database away, and stops for any other reason.
-        sys.exit(1 if isinstance(error.__cause__, UnavailableError) else STARTUP_FAILURE)
+        cause = error.__cause__
+        is_away = isinstance(cause, UnavailableError) and not isinstance(cause, UnsuitableError)
+        sys.exit(1 if is_away else CANNOT_START)
     app = create_app(service, FEATURES, output, shared_folder)
     # uvicorn waits for requests to end before it tells the application, and held polls would not end.
     _also_on_exit_signal(service.signals.drain)
-    if supervisor := multiprocessing.parent_process():
-        threading.Thread(target=_stop_after, args=(supervisor,), name="askonce-orphan", daemon=True).start()
     # What start-up made lives for good. Left in, it makes each full collection pause every request.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
     return app
-
-
-def _stop_after(supervisor: multiprocessing.process.BaseProcess) -> None:
-    """A killed supervisor's workers would otherwise keep the port from the next server."""
-    supervisor.join()
-    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _also_on_exit_signal(action: Callable[[], None]) -> None:

@@ -2,16 +2,16 @@ import json
 
 import click
 import pytest
-from click.testing import CliRunner
 
 from askonce.cli import main
 from askonce.cli.admin import admin as admin_group
 from tests.support.accounts import is_signed_in, use_link, works
+from tests.support.cli import cli_runner
 from tests.support.server import Caller, data, http, unique
 
 
 def run(environ, *arguments):
-    return CliRunner(env=environ, catch_exceptions=False).invoke(main, ["admin", *arguments])
+    return cli_runner(env=environ).invoke(main, ["admin", *arguments], catch_exceptions=False)
 
 
 class Operator:

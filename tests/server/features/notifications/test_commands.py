@@ -3,14 +3,14 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
 from askonce.cli.admin import admin
+from tests.support.cli import cli_runner
 
 
 @pytest.fixture
 def run(tmp_path):
-    runner = CliRunner(env={"ASKONCE_DATA": str(tmp_path), "ASKONCE_DATABASE_URL": ""})
+    runner = cli_runner(env={"ASKONCE_DATA": str(tmp_path), "ASKONCE_DATABASE_URL": ""})
 
     def run(*arguments, exit_code=0, **options):
         result = runner.invoke(admin, arguments, catch_exceptions=False, **options)

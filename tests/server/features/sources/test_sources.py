@@ -1,13 +1,13 @@
 import re
 
 import pytest
-from click.testing import CliRunner
 
 from askonce.cli import main
 from askonce.server.features.sources import operations
 from askonce.server.features.sources import store as sources
 from askonce.server.maintenance import catalog
 from tests.support.accounts import DAY, PASSWORD, update_user, use_link, works, write
+from tests.support.cli import cli_runner
 from tests.support.pages import Visitor, text_of
 from tests.support.server import Caller, data, message, new_person, refusal, unique
 
@@ -189,7 +189,7 @@ def test_page_api_and_command_line_give_a_requester_one_refusal_until_the_policy
     assert (page.status_code, refused in text_of(page)) == (403, True)
 
     command = ["decide", action["id"], "approve", "--fingerprint", action["fingerprint"]]
-    shell = CliRunner(env={"ASKONCE_URL": server.url, "ASKONCE_KEY": person.secret})
+    shell = cli_runner(env={"ASKONCE_URL": server.url, "ASKONCE_KEY": person.secret})
     assert refused in shell.invoke(main, command).stderr
     assert source.read(action)["status"] == "open"
     data(set_policy(admin, source, requester_may_approve=True))
