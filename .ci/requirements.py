@@ -1,6 +1,6 @@
 """Prints what to install to run .ci/subset.txt, as worked out from pyproject.toml.
 
-tools            the part of the dev extra that tests run with, as opposed to linters and other products
+tools            the part of the dev extra that tests run with, as opposed to linters and large extras
 floors [EXTRA…]  the lowest version allowed of each dependency of those extras; `base` is the plain install
 """
 
@@ -10,7 +10,6 @@ import tomllib
 from pathlib import Path
 
 NOT_TOOLS = (
-    "actionbox",
     "askonce",
     "build",
     "import-linter",

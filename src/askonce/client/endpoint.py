@@ -119,7 +119,7 @@ class Endpoint:
             if response.is_success:
                 return read_json(response.content, returns)
             error = read_json(response.content, ErrorBody).error
-        except ValueError as problem:
+        except (ValueError, msgspec.DecodeError) as problem:
             # A gateway's page while the server restarts, the wrong address, or a format that has changed.
             why = f"HTTP {response.status_code}"
             if response.has_redirect_location:

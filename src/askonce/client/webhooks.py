@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, get_args
 
+import msgspec
 import standardwebhooks
 
 from askonce.client.errors import ConfigurationError, InvalidWebhook
@@ -27,7 +28,7 @@ def verify_webhook(body: bytes | str, headers: Mapping[str, str], secret: str) -
     try:
         verifier.verify(body, dict(headers.items()), json_parse=False)
         return _event(read_json(body, _AnyWebhook))
-    except (standardwebhooks.WebhookVerificationError, ValueError) as error:
+    except (standardwebhooks.WebhookVerificationError, ValueError, msgspec.DecodeError) as error:
         raise InvalidWebhook(f"The webhook is refused: {error}.") from error
 
 

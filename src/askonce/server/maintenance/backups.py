@@ -125,7 +125,7 @@ def _manifest_of(backup: Connection, path: Path) -> Manifest:
     try:
         [(text,)] = backup.execute("SELECT manifest FROM backup")
         return msgspec.json.decode(text, type=Manifest)
-    except (DatabaseError, ValueError) as error:
+    except (DatabaseError, ValueError, msgspec.DecodeError) as error:
         raise SetupError(
             f"{path} is damaged, or was not made by `askonce admin backup` ({error})."
         ) from error
