@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Tests that run an earlier release's code are left out of it, since that code needs newer libraries.
 SUBSET := -m pytest --numprocesses=auto --dist=loadfile @.ci/subset.txt
 MCP_TESTS := tests/server/features/mcp
 
@@ -23,7 +24,8 @@ test-floors:
 	.venv-floors/bin/pip install --quiet --constraint .venv-floors/ceilings.txt --editable . \
 		-r .venv-floors/floors.txt -r .ci/oldest-hosts.txt -r .venv-floors/tools.txt
 	.venv-floors/bin/python $(SUBSET) $(ARGS)
-	.venv-floors/bin/pip install --quiet --constraint .venv-floors/ceilings.txt --editable . -r .venv-floors/mcp.txt
+	.venv-floors/bin/pip install --quiet --constraint .venv-floors/ceilings.txt --editable . \
+		-r .venv-floors/mcp.txt -r .ci/oldest-hosts.txt
 	.venv-floors/bin/python -m pytest $(MCP_TESTS)
 
 # The subset on the newest Python that conda-forge has or, without micromamba, on PYTHON.
@@ -36,7 +38,7 @@ test-newest:
 	.venv-newest/bin/python $(SUBSET) $(MCP_TESTS) $(ARGS)
 
 check: .venv/.dev
-	xargs ls -d < .ci/subset.txt > /dev/null  # A test that moves takes its line in .ci/subset.txt along.
+	sed 's/^--ignore=//' .ci/subset.txt | xargs ls -d > /dev/null  # A test that moves takes its line in .ci/subset.txt along.
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -77,9 +77,17 @@ def askonce(request, project, pip, tmp_path):
 
 def test_installing_into_an_older_application_moves_nothing(project, pip, tmp_path):
     pip("install", "--no-compile", *APPLICATION.split())
-    before = set(pip("freeze").split())
-    pip("install", "--no-compile", as_wheel(project))
-    assert before - set(pip("freeze").split()) == set()
+    (lock := tmp_path / "lock.txt").write_text(pip("freeze"))
+    wheel = as_wheel(project)
+
+    # Told of no lock, pip takes the newest httpx2, and with it what that one asks for.
+    unlocked = json.loads(pip("install", "--dry-run", "--quiet", "--report=-", wheel))["install"]
+    fetched = {canonicalize_name(package["metadata"]["name"]) for package in unlocked}
+    locked = {canonicalize_name(Requirement(line).name) for line in lock.read_text().split()}
+    assert fetched & locked <= {"anyio", "idna", "typing-extensions"}
+
+    pip("install", "--no-compile", "--constraint", lock, wheel)
+    assert set(lock.read_text().split()) < set(pip("freeze").split())
     pip("check")
 
     with ServerProcess(tmp_path / "data", program=[tmp_path / "venv/bin/askonce"]) as server:

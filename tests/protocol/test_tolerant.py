@@ -95,12 +95,12 @@ def test_any_other_change_is_read_or_refused_with_its_place(answers, choose, val
     holder[key] = value
     try:
         found = read(answer, Action)
-    except ValueError as error:
+    except (ValueError, msgspec.DecodeError) as error:
         found = str(error)
     assert isinstance(found, Action) or found.startswith("`$.")
 
 
 @pytest.mark.parametrize("body", [b"", b"\xff", b'"\xff"', b"[" * 100_000, b"{}"], ids=range(5))
-def test_what_is_no_answer_is_a_value_error(body):
-    with pytest.raises(ValueError):  # noqa: PT011
+def test_what_is_no_answer_is_refused(body):
+    with pytest.raises((ValueError, msgspec.DecodeError)):
         read_json(body, Action)

@@ -41,7 +41,7 @@ class Unknown(dict[str, Any]):
 
 
 def read_json(body: bytes | str, kind: type[T]) -> T:
-    """Raises `ValueError` if `body` is not JSON of that shape."""
+    """Raises `msgspec.DecodeError` or `ValueError` if `body` is not JSON of that shape."""
     try:
         # An answer with nothing new in it gives the same result this way, some 25 times as fast.
         with suppress(ValidationError):

@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx2
 import pytest
 from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.server import data, http, refusal
@@ -28,7 +29,7 @@ def agent(server, source, tmp_path):
                     "HOME": str(tmp_path),
                 }
                 program = str(Path(sys.executable).with_name("actionbox"))
-                transport = StdioServerParameters(command=program, args=["mcp"], env=environ)
+                transport = stdio_client(StdioServerParameters(command=program, args=["mcp"], env=environ))
             else:
                 transport = streamable_http_client(f"{server.url}/mcp", http_client=session)
             async with Client(transport) as client:
