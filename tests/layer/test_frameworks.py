@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import flask
@@ -16,6 +17,7 @@ from fastapi.exceptions import ResponseValidationError
 from fastapi.responses import JSONResponse
 from litestar.exceptions import HTTPException as LitestarHTTPException
 from litestar.middleware import DefineMiddleware
+from packaging.version import Version
 
 from askonce.idempotency import (
     IdempotencyMiddleware,
@@ -295,7 +297,11 @@ def test_a_success_that_the_application_turns_into_a_refusal_is_not_done_again()
     assert (post().status_code, code(post())) == (422, "outcome_unknown")
 
 
-@pytest.mark.parametrize("layer", [{}, {"release_on": Exception}])
+# An older FastAPI ends its dependencies before the response, so there `release_on` rightly frees the key.
+ENDS_AFTER_RESPONSE = Version(version("fastapi")) >= Version("0.118")
+
+
+@pytest.mark.parametrize("layer", [{}, {"release_on": Exception}] if ENDS_AFTER_RESPONSE else [{}])
 def test_a_commit_that_fails_after_the_response_is_not_replayed_as_a_success(layer):
     def session():
         yield

@@ -67,7 +67,7 @@ def _hidden(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return "set", sorted(msgspec.json.encode(_whole(item)) for item in value)
     if isinstance(value, type):
-        return "class"
+        return "class", value.__qualname__  # Older msgspecs write a dataclass itself as an instance.
     if hasattr(value, "get_secret_value"):
         return "secret", _whole(value.get_secret_value())
     if hasattr(value, "model_dump"):  # Its JSON is whatever its serializers and exclusions leave.
