@@ -7,7 +7,9 @@ timers and retention know of it.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
+
+from msgspec import Struct
 
 from askonce.db import Connection, Later
 from askonce.protocol.fields import JsonObject
@@ -56,7 +58,7 @@ class RecordType(Generic[R, C]):
     outlived: Callable[[Connection, Collection[str], int], Collection[str]] | None = None
 
 
-class Wanted(NamedTuple):
+class Wanted(Struct, frozen=True):
     """A record that a write will ask for, by its id or by the name that it holds."""
 
     record_type: RecordType[Any, Any]

@@ -1,13 +1,14 @@
 """Identifiers that sort by age, so that indexes grow at one end and an id can serve as a cursor."""
 
-import os
 from itertools import count
+from random import getrandbits
 
 _order = count()
 
 
 def new_id(prefix: str, now_ms: int) -> str:
-    return f"{first_id_at(prefix, now_ms)}{next(_order) % 0x1000000:06x}{os.urandom(6).hex()}"
+    """An id is no secret. `os.urandom` would make the writer give up the GIL, and wait for it, each time."""
+    return f"{first_id_at(prefix, now_ms)}{next(_order) % 0x1000000:06x}{getrandbits(48):012x}"
 
 
 def first_id_at(prefix: str, ms: int) -> str:

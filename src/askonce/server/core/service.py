@@ -53,11 +53,12 @@ class Service:
         """
         if (now := time.monotonic()) > self._remembered_until:
             self._remembered, self._remembered_until = {}, now + _REMEMBER_CALLERS_SECONDS
-        hashed = credentials.hash_of(secret)
-        if (caller := self._remembered.get(hashed)) and caller.role in roles:
+        if (caller := self._remembered.get(secret)) and caller.role in roles:
             return caller
+        hashed = credentials.hash_of(secret)
         found = await self.read(lambda db: credentials.callers(db, [hashed]))
-        self._remembered |= found
+        if hashed in found:
+            self._remembered[secret] = found[hashed]
         return require_role(found.get(hashed), roles)
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ For each batch, in one transaction:
 Callers are answered after the commit.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -110,14 +111,15 @@ class WritePath:
         return commit, callers, key_records()
 
     def _wanted(self, writes: Sequence[Write]) -> dict[RecordType[Any, Any], _IdsAndNames]:
-        wanted: dict[RecordType[Any, Any], _IdsAndNames] = {one: (set(), set()) for one in self._record_types}
+        wanted: dict[RecordType[Any, Any], _IdsAndNames] = defaultdict(lambda: (set(), set()))
         for write in writes:
-            for record_type, record_id, name in write.wanted:
-                if record_id:
-                    wanted[record_type][0].add(record_id)
-                if name:
-                    wanted[record_type][1].add(name)
-        return wanted
+            for one in write.wanted:
+                ids, names = wanted[one.record_type]
+                if one.id:
+                    ids.add(one.id)
+                if one.name:
+                    names.add(one.name)
+        return {one: wanted[one] for one in self._record_types if one in wanted}
 
 
 def _run_once(

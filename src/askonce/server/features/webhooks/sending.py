@@ -19,9 +19,12 @@ from askonce.server.outbox.store import Parcel, Queued
 
 
 def enqueue(commit: Commit, changes: Sequence[Change]) -> None:
-    outbox.add(
-        commit, [one for change in changes if change.after.callback_urls for one in _due(commit, change)]
-    )
+    queued: list[Queued] = []
+    for change in changes:
+        if change.after.callback_urls:
+            queued += _due(commit, change)
+    if queued:
+        outbox.add(commit, queued)
 
 
 def _due(commit: Commit, change: Change) -> Iterator[Queued]:

@@ -1,6 +1,7 @@
 """Opening an Action, merging a repeat into it, and editing it."""
 
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from msgspec import UNSET
@@ -40,16 +41,15 @@ MAX_CALLBACK_URLS = 10
 #: No question may use a dedupe key that begins so, or a recovery would close one that merged into an alert.
 ALERT_PREFIX = "alertmanager:"
 
-#: The fields of a request that no decision is about. Every other one is content, and so is in the
-#: fingerprint: a new field that neither this nor `Content` has stops every request.
+#: The fields of a request that no decision is about. All others are content, and so in the fingerprint.
 NOT_CONTENT = {
     *("metadata", "dedupe_key", "callback_url", "expires_at", "expires_in", "content_fingerprint"),
     *("reviewer_emails", "reviewer_user_ids", "controls", "context_request_mode"),
 }
-# These are other spellings of `interaction` and `assignee_user_id`.
-_ASKED = [
-    name for name in CreateAction.__struct_fields__ if name not in {*NOT_CONTENT, "options", "assignee_email"}
-]
+_SPELLINGS = {"options", "assignee_email"}  # Of `interaction` and `assignee_user_id`.
+if _unplaced := {*CreateAction.__struct_fields__} - {*Content.__struct_fields__, *NOT_CONTENT, *_SPELLINGS}:
+    raise TypeError(f"Add {_unplaced} to `Content` or, if no decision is about it, to `NOT_CONTENT`.")
+_content_fields_of = attrgetter(*Content.__struct_fields__)
 _PATCHABLE = [name for name in PatchAction.__struct_fields__ if name not in NOT_CONTENT]
 _BLANK = Content(title="")
 
@@ -195,12 +195,12 @@ def _asked(
     if names := request.reviewer_emails or request.reviewer_user_ids:
         field = "reviewer_emails" if request.reviewer_emails else "reviewer_user_ids"
         reviewers = find_people(names, field, policy, people)
-    fields = {name: getattr(request, name) for name in _ASKED}
-    fields["assignee_user_id"] = assignee_user_id
-    fields["requested_by"] = sorted(set(map(normal_name, request.requested_by)))
-    if request.options:
-        fields["interaction"] = SingleChoice(request.title, request.options)
-    content = Content(**fields)
+    content = replace(
+        Content(*_content_fields_of(request)),
+        interaction=SingleChoice(request.title, request.options) if request.options else request.interaction,
+        assignee_user_id=assignee_user_id,
+        requested_by=sorted(set(map(normal_name, request.requested_by))) if request.requested_by else [],
+    )
     _check_content(content, caller)
     return content, tuple(reviewers)
 

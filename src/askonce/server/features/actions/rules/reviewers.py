@@ -30,14 +30,16 @@ def named_people(action: ActionRecord) -> set[str]:
     return named | {assignee} if (assignee := action.content.assignee_user_id) else named
 
 
-#: The lists of people that an Action carries. They are also rows of `action_people`.
-LISTS: dict[str, Callable[[ActionRecord], Collection[str]]] = {
-    "named": named_people,
-    # An empty list would stop nobody, so a name that nobody has stands in.
-    "readers": lambda one: (named_people(one) or {""}) if one.content.visibility == "restricted" else (),
-    "requesters": lambda one: one.content.requested_by if one.content.interaction else (),
-    "voters": lambda one: [vote.reviewer_user_id for vote in one.voting.votes] if one.voting else (),
-}
+def lists_of(action: ActionRecord) -> dict[str, Collection[str]]:
+    """The lists of people that an Action carries. They are also rows of `action_people`."""
+    content, named = action.content, named_people(action)
+    return {
+        "named": named,
+        # An empty list would stop nobody, so a name that nobody has stands in.
+        "readers": (named or {""}) if content.visibility == "restricted" else (),
+        "requesters": content.requested_by if content.interaction else (),
+        "voters": [vote.reviewer_user_id for vote in action.voting.votes] if action.voting else (),
+    }
 
 
 def names_of(person: Person) -> tuple[str, ...]:
@@ -65,10 +67,10 @@ class Bar(Struct, frozen=True):
             return False
         if self.policy and policy and not self.policy(person, policy):
             return False
-        if self.among and set(names_of(person)).isdisjoint(LISTS[self.among](action)):
+        if self.among and set(names_of(person)).isdisjoint(lists_of(action)[self.among]):
             return False
         if self.outside:
-            listed = LISTS[self.outside](action)
+            listed = lists_of(action)[self.outside]
             return bool(listed) and set(names_of(person)).isdisjoint(listed)
         return True
 

@@ -81,13 +81,15 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def held_name(self) -> str | None:
         """One Action at a time is open under a dedupe key."""
-        return self.dedupe_name if self.status == "open" else None
+        return (
+            dedupe_name(self.source_id, self.environment, self.dedupe_key) if self.status == "open" else None
+        )
 
     @property
     def phase(self) -> Phase:
         if not self.event_count:
             return "unasked"
-        return "finished" if self.outcome else self.execution_state or self.status
+        return "finished" if self.outcome else (self.lease and self.execution_state) or self.status
 
     @property
     def execution_state(self) -> ExecutionState | None:

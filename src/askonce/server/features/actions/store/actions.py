@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from askonce.db import Columns, Connection, Later, Row
 from askonce.protocol.content import Content
 from askonce.server.core import parts
-from askonce.server.features.actions.rules.reviewers import LISTS
+from askonce.server.features.actions.rules.reviewers import lists_of
 from askonce.server.features.actions.rules.state import NO_CONTENT, ActionRecord, Change
 from askonce.server.features.actions.store import events
 
@@ -45,8 +45,10 @@ _SAVE = f"""
         content = CASE excluded.content WHEN '' THEN actions.content ELSE excluded.content END
 """
 _LISTED = Columns(action_id=str, list=str, name=str)
+_LIST = "INSERT INTO action_people SELECT * FROM batch"
 _UNLIST = "DELETE FROM action_people WHERE (action_id, list, name) IN (SELECT * FROM batch)"
 _PAST = Columns(action_id=str, version=int, content_fingerprint=str, content=str)
+_KEEP_PAST = f"INSERT INTO past_contents ({_PAST.names}) SELECT * FROM batch"
 
 _encode = msgspec.json.Encoder().encode
 decode_state = msgspec.json.Decoder(ActionRecord).decode
@@ -88,20 +90,32 @@ def lock_and_load(
 
 def save(tx: Connection, changes: Sequence[Change]) -> None:
     """Write each Action as its last change left it, with its events and every content that was replaced."""
-    latest = {change.after.id: change.after for change in changes}
-    rewritten = [change for change in changes if _brings_content(change)]
-    with_content = {change.after.id for change in rewritten}
+    earliest: dict[str, ActionRecord | None] = {}
+    latest: dict[str, ActionRecord] = {}
+    replaced: list[Row] = []
+    for change in changes:
+        before, action = change.before, change.after
+        earliest.setdefault(action.id, before)
+        latest[action.id] = action
+        if before and before.content_version != action.content_version:
+            past = (before.id, before.content_version, before.content_fingerprint, _packed(tx, before))
+            replaced.append(past)
+    rows: list[Row] = []
+    gone: list[Row] = []
+    came: list[Row] = []
     # Closed ones first: each frees its dedupe key for a successor in the same batch.
-    ordered = sorted(latest.values(), key=lambda action: action.status == "open")
-    rows = [_to_row(action, _packed(tx, action) if action.id in with_content else "") for action in ordered]
+    for action in sorted(latest.values(), key=lambda action: action.status == "open"):
+        stored = earliest[action.id]
+        has_content = stored is not None and stored.content_version == action.content_version
+        rows.append(_to_row(action, "" if has_content else _packed(tx, action)))
+        if (was := _listed(stored) if stored else set()) != (now := _listed(action)):
+            gone += was - now
+            came += now - was
     tx.send_batch(_SAVE, _ROW, rows)
-    replaced = [change.before for change in rewritten if change.before]
-    past = [(one.id, one.content_version, one.content_fingerprint, _packed(tx, one)) for one in replaced]
-    tx.send_batch(f"INSERT INTO past_contents ({_PAST.names}) SELECT * FROM batch", _PAST, past)
-    earliest = {change.after.id: change.before for change in reversed(changes)}
-    before, after = _listed(filter(None, earliest.values())), _listed(ordered)
-    tx.send_batch(_UNLIST, _LISTED, list(before - after))
-    tx.send_batch("INSERT INTO action_people SELECT * FROM batch", _LISTED, list(after - before))
+    if replaced or gone or came:
+        tx.send_batch(_KEEP_PAST, _PAST, replaced)
+        tx.send_batch(_UNLIST, _LISTED, gone)
+        tx.send_batch(_LIST, _LISTED, came)
     events.add(tx, changes)
 
 
@@ -137,10 +151,6 @@ def searchable(text: str) -> str:
     return text.casefold().encode()[:_MAX_SEARCH_BYTES].decode(errors="ignore")
 
 
-def _brings_content(change: Change) -> bool:
-    return change.before is None or change.before.content_version != change.after.content_version
-
-
 def _packed(tx: Connection, action: ActionRecord) -> str:
     return parts.pack(tx, action.id, _encode(action.content)).decode()
 
@@ -149,8 +159,8 @@ def _unpacked(db: Connection, action_id: str, packed: str) -> Content:
     return _decode_content(parts.unpack(db, action_id, packed.encode()))
 
 
-def _listed(actions: Iterable[ActionRecord]) -> set[tuple[str, str, str]]:
-    return {(one.id, which, name) for one in actions for which, names in LISTS.items() for name in names(one)}
+def _listed(action: ActionRecord) -> set[Row]:
+    return {(action.id, which, name) for which, names in lists_of(action).items() for name in names}
 
 
 def _to_row(action: ActionRecord, packed_content: str) -> Row:
