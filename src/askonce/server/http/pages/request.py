@@ -12,7 +12,6 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from askonce.protocol.errors import Refusal
 from askonce.server.core.callers import NOBODY, Person, PersonCaller
 from askonce.server.core.context import Context
 from askonce.server.core.service import Service
@@ -76,10 +75,6 @@ class PageRequest:
     def render(self, template: str, /, *, status: int = 200, **values: Any) -> Response:
         values = {"notice": self._take_notice(), **values}
         return HTMLResponse(self.html(template, **values), status)
-
-    def refuse(self, refusal: Refusal, template: str, /, **values: Any) -> Response:
-        """Show a page again with the refusal at its top. `request.form` still holds what was typed."""
-        return self.render(template, status=refusal.code.status, error=refusal.message, **values)
 
     def html(self, template: str, /, **values: Any) -> str:
         return self._site.templates.get_template(template).render(values, request=self)

@@ -26,8 +26,6 @@ class PageRoute:
     handler: Callable[..., Awaitable[Response]]
     #: `PEOPLE`, `ADMINS`, or `EVERYONE` for a page that needs no session.
     roles: frozenset[Role]
-    #: False exempts a signed-in form from carrying an idempotency key.
-    keyed: bool = True
     tabs: Sequence[Tab] = ()
 
     @property
@@ -37,4 +35,4 @@ class PageRoute:
     @property
     def needs_key(self) -> bool:
         """Signed-out visitors have no scope of their own to keep keys in."""
-        return self.method == "POST" and self.keyed and not self.is_public
+        return self.method == "POST" and not self.is_public

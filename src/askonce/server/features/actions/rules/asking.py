@@ -23,12 +23,7 @@ from askonce.protocol.requests import CreateAction, PatchAction
 from askonce.protocol.responses import Reviewer
 from askonce.server.core.callers import SourceCaller, normal_name
 from askonce.server.features.actions.rules.answers import check_response
-from askonce.server.features.actions.rules.reviewers import (
-    Directory,
-    find_people,
-    named_people,
-    plan_voting,
-)
+from askonce.server.features.actions.rules.reviewers import Directory, find_people, named_people, plan_voting
 from askonce.server.features.actions.rules.state import (
     ActionRecord,
     Change,

@@ -33,14 +33,14 @@ class Filter:
         self._scope: tuple[str, list[object]] = ("environment = ?", [environment])
         if source_id:
             self._scope = ("environment = ? AND source_id = ?", [environment, source_id])
-        self._conditions: list[str] = []
-        self._values: list[object] = []
+        self._conditions: list[tuple[str, Sequence[object]]] = []
         if isinstance(caller, PersonCaller):
             self.leave_out(HIDDEN, caller.person)
+        # It costs a look-up for each row and seldom rules one out, so it is checked last.
+        self._visibility, self._conditions = self._conditions, []
 
     def add(self, condition: str, *values: object) -> None:
-        self._conditions.append(condition)
-        self._values += values
+        self._conditions.append((condition, values))
 
     def leave_out(self, bar: Bar, person: Person, sources: Sequence[Source] = ()) -> None:
         """Leave out the Actions on which `bar` stops this person. A bar on policies needs every Source."""
@@ -101,14 +101,15 @@ class Filter:
         if self._has_own_index:
             # In a form that no index fits, so that the narrower one is used.
             by_status = [f"status || '' IN ({', '.join(map(repr, self.statuses))})"]
-        scope, scope_values = self._scope
+        terms = [self._scope, *self._conditions, *self._visibility]
+        where = " AND ".join(condition for condition, _ in terms)
         newest_first = f"ORDER BY id DESC LIMIT {limit:d}"
         parts = (
-            f"SELECT id FROM (SELECT id FROM actions WHERE {' AND '.join([scope, status, *self._conditions])}"
-            f" {newest_first}) AS part"
+            f"SELECT id FROM (SELECT id FROM actions WHERE {status} AND {where} {newest_first}) AS part"
             for status in by_status
         )
-        return f"{' UNION ALL '.join(parts)} {newest_first}", [*scope_values, *self._values] * len(by_status)
+        values = [value for _, given in terms for value in given]
+        return f"{' UNION ALL '.join(parts)} {newest_first}", values * len(by_status)
 
 
 def _marks(values: Sequence[object]) -> str:
