@@ -1,0 +1,82 @@
+"""The bodies and responses of the API for people and their tokens."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from askonce.protocol.admin import DAY_SECONDS
+from askonce.protocol.fields import Input, Name, OptionalName
+
+MAX_OTHER_NAMES = 20
+
+OtherNames = Annotated[
+    list[Name],
+    Meta(max_length=MAX_OTHER_NAMES, description="What else `requested_by` may call them, such as a login."),
+]
+
+
+class AddUser(Input):
+    email: Name
+    is_admin: bool = False
+    with_token: bool = False
+    display_name: OptionalName = ""
+    other_names: OtherNames = []
+
+
+class NewUser(Struct, omit_defaults=True):
+    id: str
+    invite_url: str
+    token: str | None = None
+
+
+class UpdateUser(Input):
+    """What is left out stays as it is."""
+
+    display_name: OptionalName | UnsetType = UNSET
+    other_names: OtherNames | UnsetType = UNSET
+    is_admin: bool | UnsetType = UNSET
+    is_active: bool | UnsetType = UNSET
+
+
+class AddOtherNames(Input):
+    other_names: OtherNames
+
+
+class User(Struct, kw_only=True):
+    id: str
+    email: str
+    display_name: str | None
+    other_names: list[str] = []
+    is_admin: bool
+    is_active: bool
+    has_password: bool
+    has_single_sign_on: bool
+    created_at: datetime
+    signed_in_at: datetime | None
+    #: Null unless they have an invite or reset link that works.
+    link_expires_at: datetime | None = None
+
+    @property
+    def role(self) -> str:
+        return "admin" if self.is_admin else "reviewer"
+
+    @property
+    def state(self) -> str:
+        if not self.is_active:
+            return "deactivated"
+        if self.signed_in_at:
+            return "active"
+        return "invited" if self.link_expires_at else "invite ended"
+
+
+class Link(Struct):
+    """The only time that this link is shown."""
+
+    url: str
+    expires_at: datetime
+
+
+class AddToken(Input):
+    label: OptionalName = ""
+    expires_in: Annotated[int, Meta(ge=1, le=3650 * DAY_SECONDS)] | None = None
