@@ -17,25 +17,51 @@ def new_session(server, person):
 
 
 class Html(HTMLParser):
-    """A page's `text`, and its POST `forms`: for each, where it goes and its hidden fields."""
+    """A page's `text`, and its POST `forms`: for each, where it goes and its hidden fields.
+
+    `problems` are those beside its controls, by id. By action, `entries` is what the controls of the first
+    form that goes there hold, and `sent` is all that a browser would send with it.
+    """
 
     def __init__(self, source):
         super().__init__()
-        self.forms, self._words, self._hidden = [], [], {}
+        self.forms, self.problems, self.entries, self.sent = [], {}, {}, {}
+        self._words, self._hidden, self._entries, self._sent, self._open = [], {}, {}, {}, {}
         self.feed(source)
         self.text = " ".join("".join(self._words).split())
 
     def handle_starttag(self, tag, attributes):
         given = dict(attributes)
+        name, kind = given.get("name"), given.get("type")
+        self._open[tag] = given, len(self._words)
         if tag == "form":
-            self._hidden = {}
+            self._hidden, self._entries, self._sent = {}, {}, {}
             if given.get("method") == "post":
                 self.forms.append((given.get("action"), self._hidden))
-        elif tag == "input" and given.get("type") == "hidden":
-            self._hidden[given["name"]] = given.get("value", "")
+                self.entries.setdefault(given.get("action"), self._entries)
+                self.sent.setdefault(given.get("action"), self._sent)
+        elif tag == "input" and kind == "hidden":
+            self._hidden[name] = given.get("value", "")
+            self._sent.setdefault(name, []).append(given.get("value", ""))
+        elif tag == "input" and name and (kind not in ("checkbox", "radio") or "checked" in given):
+            self._enter(name, [*self._entries.get(name, []), given.get("value", "")])
+        elif tag == "option":
+            name = self._open["select"][0]["name"]
+            if "selected" in given or name not in self._entries:
+                self._enter(name, [given["value"]])
+
+    def handle_endtag(self, tag):
+        given, start = self._open.pop(tag, ({}, 0))
+        if tag == "textarea":
+            self._enter(given.get("name"), ["".join(self._words[start:]).removeprefix("\n")])
+        elif given.get("class") == "problem":
+            self.problems[given["id"].removesuffix("-problem")] = "".join(self._words[start:])
 
     def handle_data(self, data):
         self._words.append(data)
+
+    def _enter(self, name, values):
+        self._entries[name] = self._sent[name] = values
 
 
 def text_of(response):
@@ -65,6 +91,13 @@ class Visitor(httpx2.Client):
         return self.post(
             action, data=hidden_fields(page, action) | fields, headers={"Referer": str(page.url)}
         )
+
+    def fill(self, page, action, /, **fields):
+        """Like `submit`, but the controls that `fields` leave out send what the page put in them."""
+        page = self.get(page) if isinstance(page, str) else page
+        sent = Html(page.text).sent
+        assert action in sent, f"no form that goes to {action}: {text_of(page)}"
+        return self.post(action, data=sent[action] | fields, headers={"Referer": str(page.url)})
 
 
 def end_sessions(server, person):

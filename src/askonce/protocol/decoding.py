@@ -19,6 +19,19 @@ _FREE_FORM = frozenset({"subject", "metadata", "value", "values"})
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _TOO_MANY_DIGITS = 10**MAX_INTEGER_DIGITS
 _TOO_DEEP = f"JSON is nested more than {MAX_JSON_DEPTH} levels deep; flatten it, or send it as text."
+# msgspec's words for a broken limit, and ours. The first that fits is used.
+_PLAIN_WORDS = [
+    (r"Expected `str` (of length >= 1|matching regex '\\\\S')", "is blank; give some text"),
+    (r"Expected .* of length <= 0", "is not a feature that askonce has; remove it"),
+    (r"Expected `str` of length <= (\d+)", r"must be at most \1 characters"),
+    (r"Expected `str` of length >= (\d+)", r"must be at least \1 characters"),
+    (r"Expected `\w+` of length >= 1", "is empty; give at least one"),
+    (r"Expected `\w+` of length <= (\d+)", r"must have at most \1 entries"),
+    (r"Expected `\w+` >= (.+?)(?:\.0)?", r"must be at least \1"),
+    (r"Expected `\w+` <= (.+?)(?:\.0)?", r"must be at most \1"),
+    (r"Expected `\w+` > (.+?)(?:\.0)?", r"must be above \1"),
+    (r"Invalid enum value (.*)", r"cannot be \1, which is not one of its choices"),
+]
 
 
 def decode_body(body: bytes, kind: type[T]) -> T:
@@ -114,10 +127,10 @@ def _explain(message: str) -> Refusal:
         problem = (
             "is required" if named[1] == "missing required" else "is not a field that askonce has; remove it"
         )
-    elif problem.endswith(r"matching regex '\\S'"):
-        problem = "is blank; give some text"
-    elif problem.endswith("of length <= 0"):
-        problem = "is not a feature that askonce has; remove it"
+    for pattern, words in _PLAIN_WORDS:
+        if found := re.fullmatch(pattern, problem, re.DOTALL):
+            problem = found.expand(words)
+            break
     return invalid(field[:200] or "body", f"{problem[:300]}.")
 
 

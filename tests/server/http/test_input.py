@@ -46,7 +46,7 @@ def options(count):
 BAD = {
     "no title": ({}, "title: is required"),
     "blank title": ({"title": " \n"}, "title: is blank"),
-    "long title": ({"title": "x" * 501}, "title: Expected `str` of length <= 500"),
+    "long title": ({"title": "x" * 501}, "title: must be at most 500 characters"),
     "long description": ({"title": "T", "description": "x" * 100_001}, "description"),
     "long dedupe key": ({"title": "T", "dedupe_key": "x" * 256}, "dedupe_key"),
     "an alert's dedupe key": ({"title": "T", "dedupe_key": "alertmanager:x"}, "kept for alerts"),

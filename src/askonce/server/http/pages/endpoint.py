@@ -1,6 +1,6 @@
 """Serving one page: find the session, check the form, run the handler, and turn any refusal into a page."""
 
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import urlencode
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,8 +15,9 @@ from askonce.server.core.credentials import PREFIXES
 from askonce.server.core.service import Service
 from askonce.server.http.endpoint import as_refusal, read_body
 from askonce.server.http.pages.cookies import SESSION, VISITOR
+from askonce.server.http.pages.drawing import Refused
 from askonce.server.http.pages.fields import Fields
-from askonce.server.http.pages.request import CSRF_FIELD, KEY_FIELD, PageRequest, Site, local_path
+from askonce.server.http.pages.request import CSRF_FIELD, KEY_FIELD, PageRequest, Site
 from askonce.server.http.pages.route import PageRoute
 
 _HEADERS = {
@@ -104,10 +105,13 @@ class PageEndpoint:
     async def _read_form(self, request: PageRequest) -> None:
         http = request.http
         length = http.headers.get("content-length", "").encode()
-        request.form = Fields.parse(await read_body(http.receive, length, MAX_REQUEST_BYTES))
-        token, key = request.form.take(CSRF_FIELD), request.form.take(KEY_FIELD)
+        form = Fields.parse(await read_body(http.receive, length, MAX_REQUEST_BYTES))
+        token, key = form.take(CSRF_FIELD), form.take(KEY_FIELD)
         owners = (SESSION, VISITOR) if self._page.is_public else (SESSION,)
         is_from_here = http.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
+        if is_from_here:
+            # A refusal shows what was typed, which must never be another site's words.
+            request.form, request.form_key = form, key
         if not (is_from_here and any(request.is_csrf_token(token, of=owner) for owner in owners)):
             raise Refusal(
                 Code.FORBIDDEN,
@@ -121,29 +125,16 @@ class PageEndpoint:
 
     def _refused(self, request: PageRequest, refusal: Refusal) -> Response:
         if refusal.code is Code.UNAUTHORIZED and not self._page.is_public:
-            query = {"next": _last_page(request.http)} | (
-                {"unsent": "1"} if self._page.method == "POST" else {}
-            )
+            query = {"next": request.last_page} | ({"unsent": "1"} if self._page.method == "POST" else {})
             return request.redirect("/sign-in?" + urlencode(query, safe="/"))
         response = request.render(
             "refused.html",
+            entries=Refused(request.form, refusal).homeless(),
             status=refusal.code.status,
             heading=_HEADINGS.get(refusal.code, "That did not work"),
             message=refusal.message if refusal.details else _MESSAGES.get(refusal.code, refusal.message),
-            back=_last_page(request.http) if self._page.method == "POST" else None,
+            back=request.last_page if self._page.method == "POST" else None,
         )
         if refusal.code is Code.UNAVAILABLE:
             response.headers["retry-after"] = "1"
         return response
-
-
-def _last_page(http: Request) -> str:
-    """The page that the visitor asked for, or the one that their form was on."""
-    if http.method == "POST":
-        try:
-            _, _, path, query, _ = urlsplit(http.headers.get("referer", ""))
-        except ValueError:
-            return "/"
-    else:
-        path, query = quote(http.scope["path"]), http.scope["query_string"].decode("latin-1")
-    return local_path(f"{path}?{query}" if query else path)

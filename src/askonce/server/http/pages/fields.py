@@ -45,5 +45,12 @@ class Fields:
     def all(self, name: str) -> list[str]:
         return self.values.get(name, [])
 
+    def was(self, name: str) -> list[str]:
+        """What the field held when its page was drawn, in a form that `edits`."""
+        return self.all(f"was.{name}")
+
+    def is_edited(self, name: str) -> bool:
+        return set(self.all(name)) != set(self.was(name))
+
     def take(self, name: str) -> str:
         return self.values.pop(name, [""])[-1]

@@ -5,18 +5,21 @@ import secrets
 from collections.abc import Sequence
 from hmac import compare_digest
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from jinja2 import Environment
 from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from askonce.protocol.errors import Refusal
 from askonce.server.core.callers import NOBODY, Person, PersonCaller
 from askonce.server.core.context import Context
 from askonce.server.core.service import Service
 from askonce.server.http.pages.cookies import NOTICE, SESSION, VISITOR, Cookies
+from askonce.server.http.pages.drawing import Refused
 from askonce.server.http.pages.fields import Fields
+from askonce.server.http.pages.numbers import read_number
 from askonce.server.http.pages.route import PageRoute
 
 CSRF_FIELD = "_csrf"
@@ -27,6 +30,7 @@ _HIDDEN = Markup('<input type="hidden" name="{}" value="{}">')
 _LOCAL_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
 _NOTICE_SECONDS = 60
 _MAX_NOTICE_LENGTH = 300
+_VISITOR_KEY_SECONDS = 600
 
 
 def local_path(path: str) -> str:
@@ -49,6 +53,8 @@ class PageRequest:
         self.context: Context[Any] = Context(service, NOBODY)
         self.query = Fields()
         self.form = Fields()
+        self.form_key = ""
+        self.refused: Refused | None = None
 
     @property
     def person(self) -> Person | None:
@@ -59,6 +65,33 @@ class PageRequest:
     def next_path(self) -> str:
         """Where to go after signing in."""
         return local_path(self.form.get("next") or self.query.get("next"))
+
+    @property
+    def last_page(self) -> str:
+        """The page that the visitor asked for, or the one that their form was on."""
+        http = self.http
+        if http.method == "POST":
+            try:
+                _, _, path, query, _ = urlsplit(http.headers.get("referer", ""))
+            except ValueError:
+                return "/"
+        else:
+            path, query = quote(http.scope["path"]), http.scope["query_string"].decode("latin-1")
+        return local_path(f"{path}?{query}" if query else path)
+
+    def visitor_context(self) -> Context[Any]:
+        """For a signed-out form that must take effect once. Only the same browser gets the replay."""
+        browser = self.cookies.get(VISITOR) or self.cookies.get(SESSION)
+        key = self._sign("form", f"{browser} {self.form_key}")
+        sent = (self.http.scope["path"], self.form.values)
+        return Context(self.service, NOBODY).keyed(key, sent, _VISITOR_KEY_SECONDS)
+
+    def number(self, field: str, typed: str, *, whole: bool = False) -> int | float:
+        return read_number(field, typed, whole=whole, languages=self.http.headers.get("accept-language", ""))
+
+    def refuse(self, refusal: Refusal) -> None:
+        """Have the page that is rendered next show this refusal, and what was typed."""
+        self.refused = Refused(self.form, refusal)
 
     def tabs(self, menu: str) -> list[tuple[str, str]]:
         """The path and the label of each page in a menu that this person may open."""
@@ -74,6 +107,8 @@ class PageRequest:
 
     def render(self, template: str, /, *, status: int = 200, **values: Any) -> Response:
         values = {"notice": self._take_notice(), **values}
+        if self.refused:
+            status = self.refused.status
         return HTMLResponse(self.html(template, **values), status)
 
     def html(self, template: str, /, **values: Any) -> str:

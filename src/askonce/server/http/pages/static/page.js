@@ -32,9 +32,18 @@ document.addEventListener("click", async ({ target }) => {
   setTimeout(() => (target.textContent = "Copy"), 2000);
 });
 
+// A second click would abandon the answer to the first, and any cookie in it.
+const DOUBLE_CLICK_MS = 3000;
+let sent = {};
+addEventListener("pageshow", () => (sent = {}));
+
 document.addEventListener("submit", (event) => {
-  const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  const { target: form, submitter, timeStamp } = event;
+  if (form.method !== "post" || submitter?.formMethod === "dialog") return;
+  const isRepeat = sent.form === form && timeStamp - sent.timeStamp < DOUBLE_CLICK_MS;
+  const question = submitter?.dataset.confirm ?? form.dataset.confirm;
+  if (isRepeat || (question && !confirm(question))) event.preventDefault();
+  else sent = { form, timeStamp };
 });
 
 enhance(document);
