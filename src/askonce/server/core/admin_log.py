@@ -11,6 +11,8 @@ from askonce.server.core.ids import new_id
 RESTORED = "database.restored"
 #: The same, but its operator said that nothing was.
 RELOCATED = "database.relocated"
+#: These two alternate, so counting them says which came last, whatever the clocks were.
+HELD, RESUMED = "deliveries.held", "deliveries.resumed"
 
 
 def add(tx: Connection, actor: Actor, kind: str, data: JsonObject, now_ms: int) -> None:
@@ -25,3 +27,9 @@ def restored_at_ms(db: Connection) -> int:
     """When the latest restore was; 0 if there has been none."""
     sql = f"SELECT coalesce(max(created_at_ms), 0) FROM admin_log WHERE type = '{RESTORED}'"
     return int(db.execute(sql)[0][0])
+
+
+def is_held(db: Connection) -> bool:
+    """Whether this is a restored copy that no admin has resumed. It may be a trial, so it sends nothing."""
+    [(count,)] = db.execute(f"SELECT count(*) FROM admin_log WHERE type IN ('{HELD}', '{RESUMED}')")
+    return bool(count % 2)
