@@ -36,6 +36,8 @@ class Person(Struct, frozen=True):
     display_name: str | None
     is_admin: bool
     is_active: bool
+    #: What else a request's `requested_by` may call them, such as a CI login. Each is a `normal_name`.
+    other_names: tuple[str, ...] = ()
 
 
 class Caller(Struct, frozen=True):

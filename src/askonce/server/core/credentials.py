@@ -26,7 +26,7 @@ PREFIXES: dict[Kind, str] = {
 _HASH = Columns(wanted=str)
 _CALLERS = """
     SELECT c.secret_hash, c.kind, c.expires_at_ms, s.id, s.name, s.policy,
-           p.id, p.email, p.display_name, p.is_admin, p.is_active
+           p.id, p.email, p.display_name, p.is_admin, p.is_active, p.other_names
     FROM batch CROSS JOIN credentials AS c
     LEFT JOIN sources AS s ON s.id = c.source_id
     LEFT JOIN people AS p ON p.id = c.person_id

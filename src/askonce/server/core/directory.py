@@ -7,7 +7,7 @@ from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import Person, Source
 
 _SOURCES = "SELECT id, name, policy FROM sources"
-_PEOPLE = "SELECT id, email, display_name, is_admin, is_active FROM people"
+_PEOPLE = "SELECT id, email, display_name, is_admin, is_active, other_names FROM people"
 _decode_policy = msgspec.json.Decoder(SourcePolicy).decode
 
 
@@ -28,5 +28,7 @@ def source_from_row(source_id: str, name: str, policy: str) -> Source:
     return Source(source_id, name, _decode_policy(policy))
 
 
-def person_from_row(person_id: str, email: str, name: str | None, is_admin: int, is_active: int) -> Person:
-    return Person(person_id, email, name, bool(is_admin), bool(is_active))
+def person_from_row(
+    person_id: str, email: str, name: str | None, is_admin: int, is_active: int, other_names: str = ""
+) -> Person:
+    return Person(person_id, email, name, bool(is_admin), bool(is_active), tuple(other_names.splitlines()))
