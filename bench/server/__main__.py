@@ -3,7 +3,18 @@ from importlib import import_module
 
 from bench.server.rig import ENGINES
 
-PARTS = ("writes", "peers", "polls", "pooler", "webhooks", "interfaces", "pages", "scale", "plumbing")
+PARTS = (
+    "writes",
+    "peers",
+    "polls",
+    "neighbours",
+    "pooler",
+    "webhooks",
+    "interfaces",
+    "pages",
+    "scale",
+    "plumbing",
+)
 
 parser = argparse.ArgumentParser(prog="python -m bench.server", description="Run it on an idle machine.")
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")

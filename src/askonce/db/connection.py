@@ -2,8 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from operator import length_hint
 from string import Template
 from typing import Any, ClassVar, TypeVar
+
+from askonce.db.errors import TooMuchError
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -36,6 +40,8 @@ class Connection(ABC):
 
     #: Added to the database's clock, so that tests can jump in time.
     clock_offset_ms = 0
+    #: While it is set, about how many more bytes may be read before `TooMuchError` is raised.
+    allowance: int | None = None
 
     @abstractmethod
     def execute(self, sql: str, *values: object) -> list[Row]:
@@ -108,6 +114,14 @@ class Connection(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def _counted(self, rows: list[Row]) -> list[Row]:
+        if self.allowance is not None and rows:
+            self.allowance -= sum(map(length_hint, chain.from_iterable(rows)))
+            if self.allowance < 0:
+                self.allowance = None
+                raise TooMuchError
+        return rows
 
     @abstractmethod
     def _execute_script(self, script: str) -> None: ...

@@ -9,7 +9,13 @@ from weakref import WeakSet
 
 from askonce.db import urls
 from askonce.db.connection import Connection
-from askonce.db.errors import CommitUnknownError, ConnectionLostError, DatabaseError, UnavailableError
+from askonce.db.errors import (
+    CommitUnknownError,
+    ConnectionLostError,
+    DatabaseError,
+    TooMuchError,
+    UnavailableError,
+)
 from askonce.db.sqlite import SQLiteConnection
 
 C = TypeVar("C")
@@ -82,14 +88,17 @@ class Database:
         """Apply the commands in one transaction or, if that is rolled back, in one each.
 
         A faulty command then fails alone. An unavailable database, or a COMMIT whose result is unknown,
-        fails them all.
+        fails them all. If together they read too much, there are results for the first few only.
         """
         try:
             return self.transact(lambda connection: apply(connection, commands))
+        except TooMuchError:
+            pass
         except Exception as error:
             if isinstance(error, UnavailableError) or len(commands) == 1:
                 return [error] * len(commands)
-        return [self.transact_batch([command], apply)[0] for command in commands]
+            return [self.transact_batch([command], apply)[0] for command in commands]
+        return self.transact_batch(commands[: (len(commands) + 1) // 2], apply)
 
     def close(self) -> None:
         """Close every thread's connections. Stop those threads first."""

@@ -9,6 +9,10 @@ class UniqueViolationError(DatabaseError):
     """A unique index refused a row."""
 
 
+class TooMuchError(DatabaseError):
+    """More was read than `Connection.allowance` had room for."""
+
+
 class UnavailableError(DatabaseError):
     """The database cannot serve now (down, full, locked for too long). Trying later may work."""
 

@@ -72,7 +72,7 @@ class SQLiteConnection(Connection):
 
     def execute(self, sql: str, *values: object) -> list[Row]:
         try:
-            return self.driver.execute(sql, values).fetchall()
+            return self._counted(self.driver.execute(sql, values).fetchall())
         except sqlite3.Error as error:
             raise _translate(error) from error
 

@@ -7,7 +7,7 @@ by enough commands to keep up.
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -15,6 +15,7 @@ from weakref import WeakSet
 
 from askonce.db import threads
 from askonce.db.errors import OverloadedError
+from askonce.db.lines import Lines, is_within_share
 
 C = TypeVar("C")
 R = TypeVar("R")
@@ -24,6 +25,9 @@ _Waiter = asyncio.Future[Any] | Callable[[Any], object]
 
 class BatchWriter(Generic[C, R]):
     """Runs `apply(commands) -> one result or exception each`, for callers on any thread or event loop.
+
+    `apply` may stop early, and give results for the first few only; the others come again. With `owner_of`,
+    each owner's commands keep their order, owners take turns, and none can fill the queue.
 
     The thread starts on first use in each process. A queued command is applied even if its caller has
     stopped waiting.
@@ -35,17 +39,19 @@ class BatchWriter(Generic[C, R]):
         *,
         max_batch: int = 128,
         max_queued: int = 10_000,
+        owner_of: Callable[[C], Hashable] | None = None,
     ) -> None:
         self._apply = apply
         self._max_batch = max_batch
         self._max_queued = max_queued
+        self._owner_of = owner_of
         self._closed = False
         self._reset()
         _writers.add(self)
 
     @property
     def queued(self) -> int:
-        return self._queue.qsize()
+        return len(self._lines) - self._in_hand
 
     def submit(self, command: C) -> asyncio.Future[R]:
         """Queue a command from a coroutine; await the result."""
@@ -73,41 +79,50 @@ class BatchWriter(Generic[C, R]):
         """Apply what is queued, then stop."""
         with self._lock:
             self._closed = True
-            self._queue.put(None)
+            self._bell.put(None)
         if self._thread:
             self._thread.join()
 
     def _reset(self) -> None:
         self._lock = threads.new_lock()
-        self._queue: SimpleQueue[tuple[C, _Waiter] | None] = threads.new_queue()
+        self._lines: Lines[tuple[C, _Waiter]] = Lines()
+        self._in_hand = 0
+        self._bell: SimpleQueue[None] = threads.new_queue()
         self._thread: threads.Thread | None = None
 
     def _enqueue(self, command: C, waiter: _Waiter) -> None:
+        owner = self._owner_of(command) if self._owner_of else None
         with self._lock:
             if self._closed:
                 raise OverloadedError("The writer has stopped.")
-            if self._queue.qsize() >= self._max_queued:
-                raise OverloadedError(f"{self._max_queued} writes are already waiting.")
+            waiting = len(self._lines)
+            free = self._max_queued - waiting + self._in_hand
+            if free <= 0 or (owner and not is_within_share(self._lines.count_of(owner), free)):
+                raise OverloadedError(f"{self.queued} writes are already waiting.")
             if self._thread is None:
                 self._thread = threads.Thread(self._run)
-            self._queue.put((command, waiter))
+            self._lines.add(owner, (command, waiter))
+            if not waiting:
+                self._bell.put(None)
 
     def _run(self) -> None:
-        while self._apply_next_batch():
-            pass
+        while not self._closed or self._lines:
+            self._bell.get()
+            while self._lines:
+                self._apply_next_batch()
 
-    def _apply_next_batch(self) -> bool:
-        taken = [self._queue.get()]
-        while len(taken) < self._max_batch and not self._queue.empty():
-            taken.append(self._queue.get())
-        if batch := [entry for entry in taken if entry]:
-            waiters = [waiter for _, waiter in batch]
-            try:
-                results = self._apply([command for command, _ in batch])
-            except Exception as error:
-                results = [error] * len(batch)
-            _deliver(waiters, results)
-        return len(batch) == len(taken)
+    def _apply_next_batch(self) -> None:
+        with self._lock:
+            batch = self._lines.offer(self._max_batch)
+            self._in_hand = len(batch)
+        try:
+            results = self._apply([command for command, _ in batch])
+        except Exception as error:
+            results = [error] * len(batch)
+        with self._lock:
+            self._lines.served(len(results))
+            self._in_hand = 0
+        _deliver([waiter for _, waiter in batch[: len(results)]], results)
 
 
 def _deliver(waiters: Sequence[_Waiter], results: Sequence[object]) -> None:

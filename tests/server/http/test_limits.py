@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from askonce.server.core.shares import BODIES_BYTES
 from askonce.server.http.connections import MAX_HELD_BYTES
 from tests.ops.support import METRICS_TOKEN, head, metric, poll, rest_of, send
 from tests.support.programs import eventually
@@ -112,7 +113,7 @@ def test_requests_sent_ahead_without_end_are_not_kept(server, growth):
     assert growth() < 10 * MEGABYTE
 
 
-def test_large_bodies_share_a_bounded_room_and_small_requests_still_pass(server, growth):
+def test_one_callers_large_bodies_leave_room_for_its_small_ones_and_for_others(server, growth):
     size = 500_000
     unfinished = head("POST", "/v1/actions", server.live, f"Content-Length: {size + 1}") + b" " * size
     large = {"description": "x" * 100_000}
@@ -123,22 +124,50 @@ def test_large_bodies_share_a_bounded_room_and_small_requests_still_pass(server,
             connection = stack.enter_context(send(server.port, unfinished))
             senders[connection.fileno()] = connection
             answered.register(connection, select.POLLIN)
-        eventually(lambda: len(answered.poll(0)) >= 350 - 1.1 * MAX_HELD_BYTES / size)
-        assert all(rest_of(senders[number]).startswith(b"HTTP/1.1 503") for number, _ in answered.poll(0))
+        eventually(lambda: len(answered.poll(0)) >= 350 - BODIES_BYTES / size)
+        assert {senders[number].recv(12) for number, _ in answered.poll(0)} == {b"HTTP/1.1 503"}
         assert server.live.ask()["status"] == "open"
+        assert eventually(lambda: server.live.test.create(**large).is_success)
         assert growth() < 1.75 * MAX_HELD_BYTES < 350 * size
     eventually(lambda: metric(server.url, "requests_in_flight") == 1)
     assert server.live.ask(**large)["status"] == "open"
 
 
-def test_held_polls_leave_room_for_the_decision_that_ends_them(server):
+def test_held_polls_leave_room_for_others_and_for_the_decision_that_ends_them(server):
     action = server.live.ask()
-    polls = [poll(server.port, server.live, action) for _ in range(300)]
-    eventually(lambda: metric(server.url, "long_polls") == 300)
+    polls = [poll(server.port, server.live, action) for _ in range(225)]
+    eventually(lambda: metric(server.url, "long_polls") == 225)
     one_more = server.live.get(f"/v1/source/actions/{action['id']}", wait_seconds=30)
     assert (refusal(one_more), one_more.headers["Retry-After"]) == ((503, "UNAVAILABLE"), "1")
+    assert "long polls" in message(one_more)
+    polls.append(poll(server.port, server.live.test, other := server.live.test.ask()))
+    eventually(lambda: metric(server.url, "long_polls") == 226)
+    data(server.live.test.decide(other, "approve"))
     data(server.reviewer.decide(action, "approve"))
     assert all(b'"status":"resolved"' in rest_of(connection) for connection in polls)
+
+
+def test_a_closed_connection_frees_its_poll(server):
+    action = server.live.ask()
+    call = {
+        "name": "wait",
+        "arguments": {"action_id": action["id"], "content_fingerprint": action["content_fingerprint"]},
+    }
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}).encode()
+    mcp = (
+        "Content-Type: application/json",
+        "Accept: application/json, text/event-stream",
+        f"Content-Length: {len(body)}",
+    )
+    with (
+        send(server.port, head("POST", "/mcp", server.live, *mcp) + body),
+        poll(server.port, server.live, action),
+    ):
+        eventually(lambda: metric(server.url, "long_polls") == 2)
+    for _ in range(100):
+        poll(server.port, server.live, action).close()
+    eventually(lambda: metric(server.url, "requests_total", status="499") == 101, seconds=20)
+    eventually(lambda: metric(server.url, "long_polls") == 0, seconds=5)
 
 
 def test_a_connection_past_the_limit_is_told_to_retry(server):

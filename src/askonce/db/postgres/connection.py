@@ -112,14 +112,14 @@ class PostgresConnection(Connection):
     def execute(self, sql: str, *values: object) -> list[Row]:
         rows = self._send(sql, *values)
         self.flush()
-        return rows
+        return self._counted(rows)
 
     def send(self, sql: str, *values: object) -> Later[list[Row]]:
         rows = self._send(sql, *values)
 
         def wait() -> list[Row]:
             self.flush()
-            return rows
+            return self._counted(rows)
 
         return wait
 

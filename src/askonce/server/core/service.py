@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from askonce.db import BatchWriter, Connection, Database, DatabaseError
-from askonce.server.core import credentials, schema
+from askonce.server.core import credentials, schema, shares
 from askonce.server.core.callers import Caller, Role, require_role
 from askonce.server.core.hooks import Hooks
+from askonce.server.core.readers import Readers
 from askonce.server.core.replies import Reply
 from askonce.server.core.settings import Settings, SetupError
 from askonce.server.core.signals import Signals
@@ -18,7 +18,6 @@ from askonce.server.core.writes import Write, WritePath
 
 T = TypeVar("T")
 
-_READERS = 4
 _MAX_QUEUED_WRITES = 4096
 _REMEMBER_CALLERS_SECONDS = 5
 
@@ -37,13 +36,15 @@ class Service:
             raise SetupError(f"Cannot open the database. {error}") from error
         self.signals = Signals(self.database)
         write_path = WritePath(self.database, self.vault, hooks, self.signals.publish)
-        self.writer = BatchWriter[Write, Reply[Any]](write_path.apply, max_queued=_MAX_QUEUED_WRITES)
-        self._readers = ThreadPoolExecutor(_READERS, thread_name_prefix="askonce-reader")
+        self.writer = BatchWriter[Write, Reply[Any]](
+            write_path.apply, max_queued=_MAX_QUEUED_WRITES, owner_of=lambda write: write.caller.key_scope
+        )
+        self._readers = Readers(self.database)
         self._remembered: dict[str, Caller] = {}
         self._remembered_until = 0.0
 
-    def read(self, query: Callable[[Connection], T]) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._readers, self.database.read, query)
+    def read(self, query: Callable[[Connection], T], owner: str = "") -> asyncio.Future[T]:
+        return self._readers.read(query, owner)
 
     async def authenticate(self, secret: str, roles: frozenset[Role]) -> Caller:
         """Turn strangers away before their request is read.
@@ -53,18 +54,20 @@ class Service:
         """
         if (now := time.monotonic()) > self._remembered_until:
             self._remembered, self._remembered_until = {}, now + _REMEMBER_CALLERS_SECONDS
-        if (caller := self._remembered.get(secret)) and caller.role in roles:
-            return caller
-        hashed = credentials.hash_of(secret)
-        found = await self.read(lambda db: credentials.callers(db, [hashed]))
-        if hashed in found:
-            self._remembered[secret] = found[hashed]
-        return require_role(found.get(hashed), roles)
+        if not ((caller := self._remembered.get(secret)) and caller.role in roles):
+            hashed = credentials.hash_of(secret)
+            found = await self.read(lambda db: credentials.callers(db, [hashed]), hashed)
+            if hashed in found:
+                self._remembered[secret] = found[hashed]
+            caller = require_role(found.get(hashed), roles)
+        if share := shares.current.get():
+            share.belongs_to(caller.key_scope)
+        return caller
 
     def close(self) -> None:
         self.signals.drain()
         self.writer.close()
-        self._readers.shutdown()
+        self._readers.close()
         self.database.close()
 
     def _prepare(self, tx: Connection) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from askonce.db import Database, DatabaseError
+from askonce.server.core import shares
 
 _RECONNECT_SECONDS = 1
 
@@ -27,13 +28,20 @@ class Subscription:
         self._woken.set()
 
     async def wait(self, seconds: float) -> None:
-        """Return at the next signal, or at once if one came since the last wait, or after `seconds`."""
+        """Return at the next signal, or at once if one came since the last wait, or after `seconds`.
+
+        A request that finds no place to wait in, or whose client has gone, is refused.
+        """
+        if share := shares.current.get():
+            share.begin_waiting(self.wake)
         timer = asyncio.get_running_loop().call_later(seconds, self.wake)
         try:
             await self._woken.wait()
         finally:
             timer.cancel()
         self._woken.clear()
+        if share:
+            share.require_client()
 
 
 class Signals:

@@ -4,10 +4,11 @@ For each batch, in one transaction:
 
 1. lock the idempotency keys and the names that the writes want, then their records;
 2. only then read the clock, the callers and the key records;
-3. run the writes in arrival order, each checked against its caller and its key;
+3. run the writes in order, each checked against its caller and its key;
 4. save the changes and the key records, and let features react to the changes.
 
-Callers are answered after the commit.
+Callers are answered after the commit. A batch is bounded in what it loads and in what it answers, and leaves
+the writes past either bound for a later one.
 """
 
 from collections import defaultdict
@@ -28,6 +29,8 @@ from askonce.server.core.idempotency_keys import KeyRecord, RequestKey
 from askonce.server.core.replies import Reply
 from askonce.server.core.vault import Vault
 
+_MOST_LOADED_BYTES = 1024 * 1024
+_MOST_REPLY_BYTES = 256 * 1024
 _IdsAndNames = tuple[set[str], set[str]]
 
 
@@ -57,22 +60,32 @@ class WritePath:
     def apply(self, writes: Sequence[Write]) -> list[Reply[Any] | Exception]:
         results: list[Reply[Any] | Exception] = []
         for batch in _transactions(writes):
-            results += self._database.transact_batch(batch, self._apply_in)
+            results += (done := self._database.transact_batch(batch, self._apply_in))
             # After a rollback this wakes waiters for nothing, which is harmless: they only read again.
             if self._topics:
                 self._wake(self._topics)
                 self._topics = []
+            if len(done) < len(batch):
+                break
         return results
 
     def _apply_in(self, tx: Connection, writes: Sequence[Write]) -> list[Reply[Any] | Exception]:
-        commit, callers, known = self._begin(tx, writes)
+        tx.allowance = _MOST_LOADED_BYTES if len(writes) > 1 else None
+        try:
+            commit, callers, known = self._begin(tx, writes)
+        finally:
+            tx.allowance = None
         used: list[KeyRecord] = []
         results: list[Reply[Any] | Exception] = []
+        room = _MOST_REPLY_BYTES
         for write in writes:
+            if room < 0:
+                break
             try:
                 credential = write.caller.credential
                 caller = require_role(callers.get(credential) if credential else write.caller, write.roles)
-                results.append(_run_once(write, caller, commit, known, used))
+                results.append(reply := _run_once(write, caller, commit, known, used))
+                room -= len(reply.data)
             except Refusal as refusal:
                 if write.alone_under:
                     raise  # To roll back what it has written.

@@ -15,6 +15,7 @@ from askonce.protocol.decoding import decode_query, require_storable
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import MAX_KEY_TTL_SECONDS, Input
 from askonce.protocol.responses import Page
+from askonce.server.core import shares
 from askonce.server.core.callers import NOBODY, Caller, Role, require_role
 from askonce.server.core.context import Context
 from askonce.server.core.credentials import PREFIXES
@@ -112,14 +113,20 @@ async def authenticate(service: Service, authorization: bytes, roles: frozenset[
 
 
 async def read_body(receive: Receive, content_length: bytes | None, limit: int) -> bytes:
+    """Returns once it is the caller's turn to have it decoded."""
     body = bytearray()
-    declared = int(content_length or 0)
-    while max(declared, len(body)) <= limit:
+    declared, share = int(content_length or 0), shares.current.get()
+    while (size := max(declared, len(body))) <= limit:
+        if share:
+            share.hold_body(size)
         message = await receive()
         if message["type"] == "http.disconnect":
             raise Refusal(Code.VALIDATION_ERROR, "The connection closed before the whole body came.")
         body += message.get("body", b"")
         if not message.get("more_body") and len(body) <= limit:
+            if share and len(body) > shares.FREE_BODY_BYTES:
+                share.hold_body(len(body))
+                await share.take_turn()
             return bytes(body)
     raise Refusal(
         Code.PAYLOAD_TOO_LARGE, f"The body is over {limit // 1024} KiB; link to the large part instead."

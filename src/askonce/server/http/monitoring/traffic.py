@@ -8,12 +8,14 @@ import os
 import re
 from collections.abc import Awaitable
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 from pathlib import Path
 from time import perf_counter
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from askonce.server.core import shares
 from askonce.server.core.service import Service
 from askonce.server.http.connections import BUSY
 from askonce.server.http.endpoint import as_refusal, send_refusal
@@ -22,6 +24,7 @@ from askonce.server.http.monitoring.metrics import Metrics
 
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
 _SHARE_METRICS_SECONDS = 1.0
+_HUNG_UP = 499  # As nginx logs it. It is never sent.
 _PROBES = frozenset({"/health", "/ready", "/metrics"})
 _is_request_id = re.compile(rb"(?!ask_|whsec_)[\w.-]{1,64}").fullmatch
 _is_action_id = re.compile(r"act_[0-9a-f]{30}").fullmatch
@@ -36,8 +39,8 @@ class Traffic:
         self._output = output
         self._max_requests = service.settings.max_connections
         # Waiters must leave room for the decisions that they wait for.
-        self._max_polls = self._max_requests * 3 // 4
-        self._requests = self._polls = 0
+        self._shares = shares.Shares(max_polls=self._max_requests * 3 // 4)
+        self._requests = 0
         self._id_form = os.urandom(6).hex().encode() + b"-%x"
         self._numbers = count(1)
 
@@ -54,11 +57,10 @@ class Traffic:
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", own_id)]
             return send(message)
 
-        is_poll = b"wait_seconds=" in scope["query_string"]
+        shares.current.set(share := shares.Share(self._shares, partial(_hang_up, receive)))
         self._requests += 1
-        self._polls += is_poll
         try:
-            if self._requests > self._max_requests or (is_poll and self._polls > self._max_polls):
+            if self._requests > self._max_requests:
                 await send_refusal(send_with_id, BUSY)
             else:
                 await app(scope, receive, send_with_id)
@@ -68,8 +70,9 @@ class Traffic:
             await send_refusal(send_with_id, as_refusal(error))
         finally:
             self._requests -= 1
-            self._polls -= is_poll
-            self._record(scope, id_text, status or 500, is_poll, perf_counter() - started)
+            share.give_back()
+            status = _HUNG_UP if share.is_abandoned and status != 200 else status or 500
+            self._record(scope, id_text, status, share.has_waited, perf_counter() - started)
 
     async def share_metrics(self, service: Service) -> float:
         self.metrics.share()
@@ -99,7 +102,12 @@ class Traffic:
     def _readings(self) -> dict[str, float]:
         return {
             "requests_in_flight": self._requests,
-            "long_polls": self._polls,
+            "long_polls": self._shares.polls.used,
             "writes_queued": self._service.writer.queued,
             "log_lines_dropped_total": self._output.dropped if self._output else 0,
         }
+
+
+async def _hang_up(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
