@@ -58,7 +58,8 @@ class Html(HTMLParser):
             self.problems[given["id"].removesuffix("-problem")] = "".join(self._words[start:])
 
     def handle_data(self, data):
-        self._words.append(data)
+        if "template" not in self._open:
+            self._words.append(data)
 
     def _enter(self, name, values):
         self._entries[name] = self._sent[name] = values

@@ -62,7 +62,11 @@ def test_the_slower_of_two_people_sees_who_decided_and_keeps_their_words(server,
     data(quicker.decide(action, "reject"))
     late = answer(visitor, action, page, answer="approve", reason="my words")
     assert late.status_code == 409
-    for words in (f"already resolved by {quicker.email}", "Answer: Reject", "not recorded my words"):
+    for words in (
+        f"already resolved by {quicker.email}",
+        "Answer: Reject",
+        "not recorded: Reason (optional) my words",
+    ):
         assert words in text_of(late)
 
 
@@ -105,7 +109,7 @@ def test_the_requester_gets_the_apis_refusal_and_may_still_reject(server, source
     action = source.ask(requested_by=person.email)
     refused = answer(visitor, action, answer="approve")
     assert refused.status_code == 403
-    assert f'role="alert">{message(person.decide(action, "approve"))}<' in refused.text
+    assert message(person.decide(action, "approve")) in text_of(refused)
     assert "Answer: Reject" in text_of(answer(visitor, action, answer="reject"))
 
 
@@ -120,10 +124,12 @@ def test_someone_who_may_only_watch_gets_no_form(server, source, visitor):
     [
         ({"type": "number"}, ".5", 0.5),
         ({"type": "number"}, " 007 ", 7),
+        ({"type": "number"}, "12,50", 12.5),
         ({"type": "integer"}, "1e3", 1000),
         ({"type": "integer"}, "9007199254740991", 9007199254740991),
         ({"type": "text", "max_length": 4}, " a\r\nb", " a\nb"),
-        ({"type": "multi_choice", "options": [{"id": "a", "label": "A"}]}, [], []),
+        ({"type": "multi_choice", "options": [{"id": "a", "label": "A"}], "min_selections": 0}, [], []),
+        ({"type": "text", "min_length": 0}, "", ""),
         ({"type": "single_choice", "options": [{"id": " a%41\n", "label": "A"}]}, "%20a%2541%0A", " a%41\n"),
     ],
 )
@@ -134,28 +140,64 @@ def test_an_answer_arrives_as_it_was_meant(source, visitor, question, typed, val
 
 
 @pytest.mark.parametrize(
-    ("kind", "fields", "words"),
+    ("kind", "typed", "words"),
     [
-        ("integer", {"answer": "3"}, "Your answer must go in steps of 2"),
-        ("integer", {"answer": "NaN"}, "Your answer must be a number"),
-        ("number", {"answer": "0.1000000000000000000001"}, "more digits than can be kept"),
-        ("number", {"answer": "1e999"}, "more digits than can be kept"),
-        ("boolean", {}, "Your answer is required"),
-        (
-            "boolean",
-            {"answer": "true", "reason": "x" * 10_001},
-            "The reason must be at most 10000 characters",
-        ),
-        ("form", {"answer.boolean": "true"}, "“Which plan?” is required"),
+        ("integer", "3", "This must go in steps of 2 from 2."),
+        ("integer", "1,5", "This must be a whole number."),
+        ("integer", "2 or 3", "This must be one whole number, in digits, such as 12."),
+        ("number", "1,250", "This could be read in two ways. Write either 1250 or 1,25."),
+        ("number", "", "This is required."),
+        ("text", "", "This is required."),
+        ("text", " \n ", "This is required."),
+        ("multi_choice", [], "This is required."),
+        ("rating", [], "This is required."),
     ],
 )
-def test_an_answer_that_does_not_fit_is_refused_in_plain_words(source, visitor, kind, fields, words):
+def test_an_answer_that_does_not_fit_is_refused_beside_its_field(source, visitor, kind, typed, words):
     action = source.ask(interaction=QUESTIONS[kind])
-    refused = answer(visitor, action, **{"reason": "kept"} | fields)
-    assert refused.status_code == 422
-    assert words in text_of(refused)
-    assert fields.get("reason", "kept") in refused.text
+    refused = answer(visitor, action, answer=typed, reason="kept")
+    page = Html(refused.text)
+    assert (refused.status_code, page.problems) == (422, {"value": words})
+    assert page.entries[path_of(action)] == {"reason": ["kept"]} | (
+        {} if typed == [] else {"answer": [typed]}
+    )
     assert source.read(action)["status"] == "open"
+
+
+def test_a_form_hears_of_all_its_problems_at_once(source, visitor):
+    action = source.ask(interaction=QUESTIONS["form"])
+    typed = {"boolean": "true", "multi_choice": ["eu", "us", "ap"], "integer": "1", "number": "0,3"}
+    entries = {f"answer.{name}": value for name, value in typed.items()}
+    assert Html(answer(visitor, action, **entries, reason="x" * 10_001).text).problems == {
+        "part-2": "This is required.",
+        "part-3": "This must have at most 2 selected.",
+        "part-4": "This is required.",
+        "part-5": "This must be at least 2.",
+        "part-7": "This is required.",
+        "reason": "This must be at most 10000 characters.",
+    }
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "expired", "asked otherwise"])
+def test_an_answer_whose_question_has_gone_is_kept_to_copy(server, source, visitor, ending):
+    action = source.ask(interaction=QUESTIONS["text"], expires_in=60, dedupe_key="k")
+    page = visitor.get(path_of(action))
+    match ending:
+        case "cancelled":
+            data(source.act(action, "cancel"))
+        case "expired":
+            server.advance_clock(61)
+        case _:
+            source.ask(interaction=QUESTIONS["integer"], dedupe_key="k")
+    assert "not recorded: Release note my words" in text_of(answer(visitor, action, page, answer="my words"))
+
+
+def test_the_difference_is_from_what_was_read_however_many_refusals_follow(source, visitor):
+    page = visitor.get(path_of(action := source.ask(dedupe_key="k", description="first")))
+    for words in ("second", "third"):
+        source.ask(dedupe_key="k", description=words)
+        page = answer(visitor, action, page, answer="approve")
+        assert f"- first + {words}" in text_of(page)
 
 
 def labelled(**labels):

@@ -75,7 +75,44 @@ def test_ordinary_markdown_is_formatted():
 def test_markdown_changes_no_number():
     html = markdown("3. a\n100. b\n1. c\n0. d\n\n2*3*4, 2**10**2 and *5*")
     assert re.findall(r'<li value="(\d+)"', html) == ["3", "100", "1", "0"]
-    assert "2*3*4, 2**10**2 and <em>5</em>" in html
+    assert "2*3*4, 2**10**2 and *5*" in text_in(html)
+    assert "<em>5</em>" in html
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rm -rf /var/*/logs/*",
+        "pkg/__init__.py and __main__",
+        "rm *tmp* _old_",
+        "ls **/build/** **.py a**b**c",
+        r"del C:\*.txt \\server\share \. \_",
+        "make \\\nall",
+        "echo &lt; &#42;",
+        "cp a~~ b~~ x~~y~~z",
+        "* * * * *",
+        ">=5 is fine",
+    ],
+)
+def test_markdown_keeps_the_signs_of_paths_patterns_and_commands(text):
+    assert text_in(markdown(text)).strip() == text
+
+
+def test_phrases_are_still_emphasised_and_bullets_keep_their_signs():
+    html = markdown("(**Note:** see ~~this~~, **`that`**.)\n\n+ new\n- old")
+    for part in (
+        "(<strong>Note:</strong> see <s>this</s>, <strong><code>",
+        '"plus">\n<li>new',
+        '"dash">\n<li>old',
+    ):
+        assert part in html
+
+
+def test_a_host_too_long_to_exist_is_not_spelled_out(monkeypatch):
+    """That would take time by the square of its length."""
+    monkeypatch.setattr("encodings.idna.nameprep", pytest.fail)
+    url = "https://" + "".join(map(chr, range(0x4E00, 0x4E00 + 20_000)))
+    assert prose.host_of(url) == url
 
 
 @pytest.mark.parametrize(

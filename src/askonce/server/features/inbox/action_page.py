@@ -5,25 +5,25 @@ from typing import Any
 
 from starlette.responses import HTMLResponse, Response
 
-from askonce.protocol.decoding import convert
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.requests import Decide, ReportOutcome
 from askonce.server.core.callers import PEOPLE
 from askonce.server.features.actions.operations import actions
 from askonce.server.features.actions.rules.views import Gist
-from askonce.server.features.inbox import answers, operations
+from askonce.server.features.inbox import answer_form, operations
 from askonce.server.features.inbox.live import HOLD_SECONDS, NOTHING_NEW, require_running
 from askonce.server.http.pages.fields import Fields
+from askonce.server.http.pages.forms import parse
+from askonce.server.http.pages.problems import Problems
 from askonce.server.http.pages.request import PageRequest
 from askonce.server.http.pages.route import PageRoute
 
-_REFUSALS = {
-    Code.ACTION_CHANGED: (
-        "Your answer was not recorded: this Action changed while you were reading. "
-        "Read the difference, then answer again."
-    ),
-    Code.IDEMPOTENCY_KEY_REUSED: "You had already sent this form with another answer, and that one stands.",
-}
+_CHANGED = (
+    "Your answer was not recorded: this Action changed while you were reading. "
+    "Read the difference, then answer again."
+)
+_ALREADY_SENT = "You had already sent this form with another answer, and that one stands."
+_REFUSALS = {Code.ACTION_CHANGED: _CHANGED, Code.IDEMPOTENCY_KEY_REUSED: _ALREADY_SENT}
 
 
 async def show(request: PageRequest, action_id: str) -> Response:
@@ -40,65 +40,70 @@ async def refresh(request: PageRequest, action_id: str) -> Response:
     reading = await operations.read_action(request.context, action_id, since)
 
     def render() -> Response:
-        return HTMLResponse(
-            request.html("inbox/action.html", is_live=True, **_values(request, reading, since, shown))
-        )
+        values = _values(request, reading, since, shown, is_unread=reading.is_revised)
+        return HTMLResponse(request.html("inbox/action.html", **values))
 
     return await asyncio.to_thread(render)
 
 
 async def submit(request: PageRequest, action_id: str) -> Response:
-    """Both forms go to the Action's own address, so a refused one leaves an address that can be opened."""
-    return await (_record_outcome if "outcome" in request.form else _decide)(request, action_id)
-
-
-async def _decide(request: PageRequest, action_id: str) -> Response:
+    """Every form goes to the Action's own address, so a refused one leaves an address that can be opened."""
     form = request.form
-    version = _whole_number(form, "action_version")
-    reading = await operations.read_action(request.context, action_id)
     try:
-        body = convert({**_binding(form), "reason": form.text("reason"), "allow_repeats": True}, Decide)
-        # A form for an earlier version may not fit today's question. The rules refuse it as stale.
-        if reading.action.status == "open" and body.action_version >= reading.action.unchanged_since_version:
-            body.response = answers.read_answer(reading.action.content.interaction, form)
-        decided = (await actions.decide(request.context, action_id, body)).read(Gist)
+        notice = await (_record_outcome if "outcome" in form else _decide)(request, action_id)
     except Refusal as refusal:
-        return await _page(request, action_id, since=version, refusal=refusal)
-    what = "vote" if decided.status == "open" else "answer"
-    return request.redirect(f"/actions/{action_id}", notice=f"Your {what} is recorded.")
+        if refusal.code.status >= 500:
+            raise
+        words = _REFUSALS.get(refusal.code)
+        request.refuse(Refusal(refusal.code, words) if words else refusal)
+        return await _page(request, action_id, since=_whole_number(form, "since"))
+    return request.redirect(f"/actions/{action_id}", notice=notice)
 
 
-async def _record_outcome(request: PageRequest, action_id: str) -> Response:
+async def _decide(request: PageRequest, action_id: str) -> str:
+    form, action = request.form, (await operations.read_action(request.context, action_id)).action
+    # A form for an earlier version may not fit today's question. The rules refuse it as stale.
+    version = _whole_number(form, "action_version") or 0
+    is_current = action.status == "open" and version >= action.unchanged_since_version
+    question, answer = action.content.interaction, None
+    with Problems() as problems:
+        with problems.noted():
+            answer = answer_form.read_answer(question, request) if question and is_current else None
+        with problems.noted():
+            body = parse(request, Decide, {**_binding(form), "reason": form.text("reason")})
+    body.response, body.allow_repeats = answer, True
+    decided = (await actions.decide(request.context, action_id, body)).read(Gist)
+    return f"Your {'vote' if decided.status == 'open' else 'answer'} is recorded."
+
+
+async def _record_outcome(request: PageRequest, action_id: str) -> str:
     form = request.form
     said = {"status": form.get("outcome"), "note": form.text("note"), "rollback": "rollback" in form}
-    try:
-        await actions.report_outcome(
-            request.context, action_id, convert(_binding(form) | said, ReportOutcome)
-        )
-    except Refusal as refusal:
-        return await _page(request, action_id, refusal=refusal)
-    return request.redirect(f"/actions/{action_id}", notice="The outcome is recorded.")
+    await actions.report_outcome(
+        request.context, action_id, parse(request, ReportOutcome, _binding(form) | said)
+    )
+    return "The outcome is recorded."
 
 
-async def _page(
-    request: PageRequest, action_id: str, *, since: int | None = None, refusal: Refusal | None = None
-) -> Response:
+async def _page(request: PageRequest, action_id: str, *, since: int | None) -> Response:
     reading = await operations.read_action(request.context, action_id, since)
+    answer_form.set_aside_stale(reading.action.content.interaction, request.form)
 
     def render() -> Response:
-        values = {"is_live": False, **_values(request, reading, since)}
-        if refusal is None:
-            return request.render("inbox/action.html", **values)
-        question = reading.action.content.interaction
-        error = _REFUSALS.get(refusal.code) or answers.in_plain_words(refusal, question)
-        return request.render("inbox/action.html", status=refusal.code.status, error=error, **values)
+        is_unread = reading.is_revised and request.refused is not None
+        return request.render("inbox/action.html", **_values(request, reading, since, is_unread=is_unread))
 
     # Half a megabyte of content takes too long to render on the event loop.
     return await asyncio.to_thread(render)
 
 
 def _values(
-    request: PageRequest, reading: operations.Reading, since: int | None, shown: int | None = None
+    request: PageRequest,
+    reading: operations.Reading,
+    since: int | None,
+    shown: int | None = None,
+    *,
+    is_unread: bool,
 ) -> dict[str, Any]:
     # Imported here because Markdown and Pygments are slow to load, and most processes never need them.
     from askonce.server.features.inbox.action_view import ActionView
@@ -108,7 +113,9 @@ def _values(
         "view": view,
         "action": reading.action,
         "content": reading.action.content,
+        "address": f"/actions/{reading.action.id}",
         "since": since,
+        "is_unread": is_unread and reading.action.status == "open",
         # A live update leaves out what the reader already has.
         "with_content": shown != reading.action.unchanged_since_version,
     }

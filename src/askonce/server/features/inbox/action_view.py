@@ -5,17 +5,18 @@ from functools import cached_property
 from markupsafe import Markup
 
 from askonce.protocol.approval import is_rejection, permits_execution
-from askonce.protocol.interactions import Boolean, MultiChoice, SingleChoice
+from askonce.protocol.interactions import Boolean, MultiChoice, Rating, SingleChoice
 from askonce.protocol.responses import Event, Vote
 from askonce.server.core.callers import Person
 from askonce.server.features.actions.rules.execution import may_settle
 from askonce.server.features.actions.rules.reviewers import VOTED, approvals_needed, obstacle
-from askonce.server.features.inbox import answers
+from askonce.server.features.inbox import answer_form, answers
 from askonce.server.features.inbox.operations import Reading
 from askonce.server.features.inbox.rendering import changes, prose, verbatim
 
 
 class ActionView:
+    answer_form = answer_form
     answers = answers
     prose = prose
     verbatim = verbatim
@@ -30,6 +31,7 @@ class ActionView:
         self.obstacle = obstacle(person, action, policy)
         self.may_reject = obstacle(person, action, policy, approving=False) is None
         self.may_settle = may_settle(person, action, policy)
+        self.is_alert = (action.dedupe_key or "").startswith("alertmanager:")
         self.has_voted = VOTED.stops(person, action)
 
     @property
@@ -47,6 +49,14 @@ class ActionView:
         action = self.reading.action
         is_vote = bool(action.voting) or self.approvals_needed > 1
         return answers.choices(question, action.content.approval_policy, is_vote=is_vote)
+
+    def options(
+        self, question: Boolean | SingleChoice | MultiChoice | Rating
+    ) -> list[tuple[str, str, str | None]]:
+        """For `form.checks`."""
+        if isinstance(question, Rating):
+            return [(str(score), str(score), None) for score in range(question.min, question.max + 1)]
+        return [(choice.value, choice.label, choice.meaning) for choice in self.choices(question)]
 
     @property
     def tone(self) -> str:

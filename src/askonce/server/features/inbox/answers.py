@@ -1,10 +1,7 @@
-"""Between a question and its form. Whether an answer fits is for the rules to say, as it is for the API."""
+"""A question's choices and its answer, in the words that a page shows."""
 
 import re
-from decimal import Decimal
-from hashlib import sha256
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
 
 from askonce.protocol.approval import (
     APPROVE,
@@ -14,10 +11,7 @@ from askonce.protocol.approval import (
     permits_execution,
     rejection_option_id,
 )
-from askonce.protocol.canonical import canonical_json
 from askonce.protocol.content import ApprovalPolicy, Content
-from askonce.protocol.decoding import parse_json
-from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.interactions import (
     Boolean,
     Form,
@@ -26,17 +20,12 @@ from askonce.protocol.interactions import (
     Rating,
     Response,
     SingleChoice,
-    Text,
 )
 from askonce.protocol.text import reveal
-from askonce.server.http.pages.fields import Fields
+from askonce.server.features.inbox.answer_form import encoded
 
-_ANSWER = "answer"
 _MAX_BUTTONS = 4
 _STYLES = {"default": "", "primary": "primary", "destructive": "danger"}
-_BLANK: tuple[object, ...] = (None, "", [])
-# What a number field may send: unlike JSON, it allows `.5` and `007`.
-_NUMBER = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,3})?")
 
 
 class Choice(NamedTuple):
@@ -46,15 +35,6 @@ class Choice(NamedTuple):
     #: What choosing it does or records, unless the label says so. The asker could label a yes "Stop".
     meaning: str | None
     rejects: bool
-
-
-def input_name(question: Interaction) -> str:
-    return f"{_ANSWER}.{_encoded(part_id)}" if (part_id := getattr(question, "id", None)) else _ANSWER
-
-
-def stamp(question: Interaction) -> str:
-    """An entry is kept across a change only if this is the same. Words keep their sense; a tick may not."""
-    return "text" if isinstance(question, Text) else sha256(canonical_json(question)).hexdigest()[:16]
 
 
 def choices(
@@ -71,7 +51,7 @@ def choices(
         else:
             meaning = reveal(answer) if isinstance(answer, str) else "yes" if answer else "no"
             plain = [_folded(meaning)]
-        value = _encoded(answer) if isinstance(answer, str) else str(answer).lower()
+        value = encoded(answer) if isinstance(answer, str) else str(answer).lower()
         found.append(Choice(value, label, None if _folded(label) in plain else meaning, rejects))
     return found
 
@@ -95,31 +75,6 @@ def has_rejection(content: Content) -> bool:
     return isinstance(question, Boolean)
 
 
-def read_answer(question: Interaction | None, form: Fields) -> Response | None:
-    if question is None:
-        return None
-    if isinstance(question, Form):
-        given = {part.id: _value(part, form) for part in question.fields}
-        return Response("form", values={name: value for name, value in given.items() if value not in _BLANK})
-    if (value := _value(question, form)) is None:
-        raise invalid("response.value", "is required.")
-    return Response(question.type, value)
-
-
-def in_plain_words(refusal: Refusal, question: Interaction | None) -> str:
-    """A refusal names a field as the API does. A person knows it by its label."""
-    if refusal.code is not Code.VALIDATION_ERROR:
-        return refusal.message
-    labels = {"response.value": "Your answer", "reason": "The reason", "note": "The note"}
-    if isinstance(question, Form):
-        labels |= {f"response.values.{part.id}": f"“{part.label}”" for part in question.fields}
-    field = refusal.details.get("field", "")
-    problem = refusal.message.removeprefix(f"{field}: ")
-    if problem.startswith("Expected `str` of length <= "):
-        problem = f"must be at most {problem.split()[-1].rstrip('.')} characters."
-    return f"{labels[field]} {problem}" if field in labels else refusal.message
-
-
 def spell(question: Interaction | None, answer: Response | None) -> list[tuple[str, str]]:
     """An answer in the words of its question: a label and a value for each part."""
     if question is None or answer is None:
@@ -130,27 +85,6 @@ def spell(question: Interaction | None, answer: Response | None) -> list[tuple[s
             (part.label, _spelled(part, values[part.id])) for part in question.fields if part.id in values
         ]
     return [(question.label, _spelled(question, answer.value))]
-
-
-def _value(question: Interaction, form: Fields) -> Any:
-    name = input_name(question)
-    if isinstance(question, MultiChoice):
-        return [unquote(value) for value in form.all(name)]
-    if isinstance(question, Text):
-        return form.get(name)
-    if not (text := form.text(name)):
-        return None
-    if isinstance(question, Boolean):
-        return {"true": True, "false": False}.get(text, text)
-    if isinstance(question, SingleChoice):
-        return unquote(text)
-    if not _NUMBER.fullmatch(text):
-        return text
-    try:
-        return parse_json(str(Decimal(text)).encode())
-    except Refusal:
-        field = f"response.values.{question.id}" if hasattr(question, "id") else "response.value"
-        raise invalid(field, "has more digits than can be kept exactly.") from None
 
 
 def _spelled(question: Interaction, value: Any) -> str:
@@ -169,8 +103,3 @@ def _labels(question: Boolean | SingleChoice | MultiChoice) -> dict[str | bool, 
 
 def _folded(name: str) -> str:
     return re.sub(r"(?<=\w)[-_]", " ", name).casefold()
-
-
-def _encoded(identifier: str) -> str:
-    """An id may hold blanks or line breaks, which a form would not send back as they are."""
-    return quote(identifier, safe="")

@@ -70,8 +70,9 @@ def test_a_decision_elsewhere_shows_at_once_and_keeps_what_was_typed(browse, ser
     page.get_by_label("Reason").fill("My long thought")
     data(other.decide(action, "reject"))
     expect(page.locator(".verdict")).to_contain_text(f"Answer: Reject By {other.email}")
-    expect(page.get_by_label("What you typed")).to_be_visible()
-    expect(page.get_by_label("What you typed")).to_have_value("My long thought")
+    expect(page.locator("#unsent code")).to_have_text("My long thought")
+    page.reload()
+    expect(page.locator("#unsent").get_by_text("My long thought")).to_be_visible()
 
 
 def test_an_action_that_becomes_restricted_leaves_the_screen(browse, server, source, person):

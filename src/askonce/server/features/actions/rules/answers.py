@@ -29,7 +29,7 @@ def answer_to(
         if not isinstance(question, SingleChoice):
             instead = f"answer with a `response` of type {question.type}" if question else "send no answer"
             raise invalid("option_id", f"this Action has no single choice to make; {instead}.")
-        chosen = Response("single_choice", _value(question, option_id, "option_id"))
+        chosen = Response("single_choice", check_value(question, option_id, "option_id"))
         if response and response != chosen:
             raise invalid("response", "differs from `option_id`; send one of them.")
         return chosen
@@ -44,10 +44,24 @@ def check_response(question: Interaction | None, response: Response, field: str)
     if not isinstance(question, Form):
         if response.values is not None:
             raise invalid(f"{field}.values", "is for forms; send `value`.")
-        return Response(question.type, _value(question, response.value, f"{field}.value"))
+        return Response(question.type, check_value(question, response.value, f"{field}.value"))
     if response.values is None or response.value is not None:
         raise invalid(f"{field}.values", "a form is answered with `values` alone, keyed by field id.")
     return Response("form", values=_form_values(question, response.values, f"{field}.values"))
+
+
+def require_substance(question: Interaction | None, value: Any, field: str) -> None:
+    """An empty answer from a person is a slip, unless the question sets its minimum to 0.
+
+    A fallback or a Source's own answer was written on purpose, so `answer_to` does not ask this.
+    """
+    least = getattr(question, "min_length", getattr(question, "min_selections", None))
+    if isinstance(question, Text | MultiChoice) and least != 0 and is_blank(value):
+        raise invalid(field, "is required.")
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or value == [] or (isinstance(value, str) and not value.strip())
 
 
 def _form_values(form: Form, given: dict[str, Any], field: str) -> dict[str, Any]:
@@ -56,14 +70,14 @@ def _form_values(form: Form, given: dict[str, Any], field: str) -> dict[str, Any
     values = {}
     for part in form.fields:
         value = given.get(part.id)
-        if part.required and (value is None or value == [] or (isinstance(value, str) and not value.strip())):
+        if part.required and is_blank(value):
             raise invalid(f"{field}.{part.id}", "is required.")
         if value is not None:
-            values[part.id] = _value(part, value, f"{field}.{part.id}")
+            values[part.id] = check_value(part, value, f"{field}.{part.id}")
     return values
 
 
-def _value(question: Interaction, value: Any, field: str) -> Any:
+def check_value(question: Interaction, value: Any, field: str) -> Any:
     match question:
         case Boolean():
             if not isinstance(value, bool):
@@ -73,12 +87,13 @@ def _value(question: Interaction, value: Any, field: str) -> Any:
         case MultiChoice():
             if not isinstance(value, list):
                 raise invalid(field, "must be a list of option ids.")
-            _require_within(len(value), None, len(question.options), field, " selected")
+            _require_within(len(value), None, len(question.options), field, " selected", "have")
             for chosen in value:
                 _require_option(question, chosen, field)
             if len(set(value)) < len(value):
                 raise invalid(field, "names an option twice.")
-            _require_within(len(value), question.min_selections, question.max_selections, field, " selected")
+            least, most = question.min_selections, question.max_selections
+            _require_within(len(value), least, most, field, " selected", "have")
         case Text():
             if not isinstance(value, str):
                 raise invalid(field, "must be text.")
@@ -113,8 +128,10 @@ def _require_option(question: SingleChoice | MultiChoice, value: Any, field: str
         raise invalid(field, f"must be one of: {', '.join(ids)}.")
 
 
-def _require_within(amount: float, low: float | None, high: float | None, field: str, unit: str = "") -> None:
+def _require_within(
+    amount: float, low: float | None, high: float | None, field: str, unit: str = "", verb: str = "be"
+) -> None:
     if low is not None and amount < low:
-        raise invalid(field, f"must be at least {low}{unit}.")
+        raise invalid(field, f"must {verb} at least {low}{unit}.")
     if high is not None and amount > high:
-        raise invalid(field, f"must be at most {high}{unit}.")
+        raise invalid(field, f"must {verb} at most {high}{unit}.")

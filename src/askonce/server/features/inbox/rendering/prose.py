@@ -1,4 +1,8 @@
-"""Markdown with no HTML, no images, no link that hides where it goes, and no word left out."""
+"""Markdown with no HTML, no images, no link that hides where it goes, and no word left out.
+
+Much of what askers send is not Markdown at all, so a sign stays wherever it could be part of a path, a
+pattern or a command.
+"""
 
 import re
 from collections import Counter
@@ -9,7 +13,6 @@ from urllib.parse import urlsplit
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_core import StateCore
-from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
@@ -23,7 +26,17 @@ _STEPS_A_CHARACTER = 4
 _MAX_STEPS = 40_000
 # What fits across a phone: each column of a table, and each level of nesting, takes one of these.
 _MAX_ACROSS = 12
-_TIMES = re.compile(r"(?<=\d)\*+(?=\d)")
+# Spelling a name out takes time by the square of its length, and no longer one can be looked up.
+_MAX_HOST = 253
+_MAX_LABEL = 63
+_BULLETS = {"-": "dash", "+": "plus", "*": "star"}
+_EMPHASIS = ("em", "strong", "s")
+# What stands before, within and after an emphasis that is a phrase of a sentence.
+_BEFORE = re.compile(r"(^|\s)[(\"'\u201c]?$")
+_WITHIN = re.compile(r"[^/\\.*][^/\\*]?")
+_AFTER = re.compile(r"[).,:;!?\"'\u201d]{0,3}(\s|$)")
+_STAND_INS = {"br": " ", **dict.fromkeys(_EMPHASIS, "")}
+_NOT_MARKDOWN = {"blockquote_open": re.compile(r"\s*>+[^\s>]"), "hr": re.compile(r"\s*\* ")}
 
 
 def markdown(text: str, painter: Painter) -> Markup:
@@ -36,6 +49,8 @@ def markdown(text: str, painter: Painter) -> Markup:
         return _plain(text)
     if _words(text) - _words(" ".join(map(_shown, state.tokens))) or _is_too_wide(state.tokens):
         return _plain(text)
+    if _is_mistaken(state.tokens, state.src.split("\n")):
+        return _plain(text)
     _fit_to_page(state.tokens)
     return Markup(_parser.renderer.render(state.tokens, _parser.options, state.env))
 
@@ -45,7 +60,9 @@ def host_of(url: str) -> str:
     if not _WEB.match(url):
         return url
     try:
-        return (urlsplit(url.replace("\\", "/")).hostname or url).encode("idna").decode()
+        host = urlsplit(url.replace("\\", "/")).hostname or url
+        is_a_name = len(host) <= _MAX_HOST and max(map(len, host.split("."))) <= _MAX_LABEL
+        return host.encode("idna").decode() if is_a_name else url
     except ValueError:
         return url
 
@@ -80,12 +97,41 @@ def _charge(state: Any, *_: Any) -> bool:
     return False
 
 
-def _times(state: StateInline, silent: bool) -> bool:
-    """As emphasis, `2*3*4` would read 234."""
-    if found := _TIMES.match(state.src, state.pos, state.posMax):
-        state.pending += "" if silent else found[0]
-        state.pos = found.end()
-    return bool(found)
+def _is_mistaken(tokens: Sequence[Token], lines: list[str]) -> bool:
+    """`>=5` is no quotation, and `* * * * *` is no rule."""
+    return any(
+        token.map and token.type in _NOT_MARKDOWN and _NOT_MARKDOWN[token.type].match(lines[token.map[0]])
+        for token in tokens
+    )
+
+
+def _keep_signs(parts: list[Token]) -> None:
+    """Emphasis takes away no `*` of `/var/*/logs/*` or `2*3*4`, and no `_` of `__init__`.
+
+    A single sign is kept even round a word, since `rm *tmp*` looks just like one.
+    """
+    parts[:] = [part for part in parts if part.type != "text" or part.content]
+    # Read first, since an inner pair may become text.
+    texts = [
+        " ",
+        *(part.content if part.type == "text" else _STAND_INS.get(part.tag, "x") for part in parts),
+        " ",
+    ]
+    opened = []
+    for index, part in enumerate(parts, 1):
+        if part.tag in _EMPHASIS and part.nesting > 0:
+            opened.append(index)
+        elif part.tag in _EMPHASIS:
+            start = opened.pop()
+            is_phrase = (
+                part.markup != "__"
+                and _BEFORE.search(texts[start - 1][-2:])
+                and _WITHIN.fullmatch((texts[start + 1][:1] or "x") + texts[index - 1][-1:])
+                and _AFTER.match(texts[index + 1])
+            )
+            if not is_phrase:
+                for one in (parts[start - 1], part):
+                    one.type, one.content = "text", one.markup
 
 
 def _is_too_wide(tokens: Sequence[Token]) -> bool:
@@ -121,6 +167,9 @@ def _fit_to_page(tokens: Sequence[Token]) -> None:
             token.attrs["class"] = str(style).replace("text-align:", "align-")
         elif token.type == "list_item_open" and token.info:
             token.attrs["value"] = token.info  # A number may be a fact, not a count.
+        elif token.type == "bullet_list_open":
+            token.attrs["class"] = _BULLETS[token.markup]  # `+` and `-` may be a change.
+        _keep_signs(token.children or [])
         for child in token.children or ():
             child.content = defuse(child.content)
 
@@ -133,6 +182,11 @@ def _link_open(_: Any, tokens: Sequence[Token], index: int, options: Any, env: d
 def _link_close(_: Any, tokens: Sequence[Token], index: int, options: Any, env: dict[str, Any]) -> str:
     host = host_of(str(env["link"].attrs["href"]))
     return f'</a> <span class="host">{escape(defuse(host))}</span>'
+
+
+def _italics(_: Any, tokens: Sequence[Token], index: int, options: Any, env: dict[str, Any]) -> str:
+    sign = f'<span class="muted">{tokens[index].markup}</span>'
+    return f"{sign}<em>" if tokens[index].nesting > 0 else f"</em>{sign}"
 
 
 def _code(_: Any, tokens: Sequence[Token], index: int, options: Any, env: dict[str, Any]) -> str:
@@ -155,9 +209,11 @@ class _Parser(MarkdownIt):
 
 # A link reference definition is drawn as nothing, so it could carry text that no reviewer sees.
 _parser = _Parser("js-default", {"breaks": True, "maxNesting": 20}).disable(["image", "reference"])
+_parser.disable(["escape", "entity"])
 _parser.block.ruler.before("table", "charge", _charge, {"alt": ["paragraph", "blockquote", "list"]})
 _parser.inline.ruler.before("text", "charge", _charge)
-_parser.inline.ruler.before("emphasis", "times", _times)
+_parser.add_render_rule("em_open", _italics)
+_parser.add_render_rule("em_close", _italics)
 _parser.add_render_rule("link_open", _link_open)
 _parser.add_render_rule("link_close", _link_close)
 _parser.add_render_rule("fence", _code)

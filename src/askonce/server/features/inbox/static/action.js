@@ -1,74 +1,88 @@
 // The Action page: shows changes as they happen, and keeps what the reader has typed.
 //
 // New content never brings a new binding with it. The form goes on naming the version that the reader was
-// reading, which the server refuses, until they say that they have read the changes.
+// reading, which the server refuses, until they say that they have read the changes. The difference is
+// always from the last version that they said so of, however many changes or refusals have come since.
 "use strict";
 
 const shown = () => byId("heading").dataset;
 let read = { ...shown() };
 
+// So that a reload, or a visit elsewhere, does not pass for having read a change.
+const place = `read ${document.body.dataset.reader} ${location.pathname}`;
+const remember = () => sessionStorage.setItem(place, JSON.stringify(read));
+
 function bindForm() {
-  const form = document.querySelector(".decision");
-  if (!form) return;
-  form.elements.action_version.value = read.version;
-  form.elements.fingerprint.value = read.fingerprint;
+  const fields = document.querySelector(".decision")?.elements;
+  if (!fields) return;
+  fields.action_version.value = read.version;
+  fields.fingerprint.value = read.fingerprint;
+  fields.since.value = read.since;
 }
 
-const typedIn = (part) => [...part.querySelectorAll("textarea, input:not([type=hidden])")];
-const isTicked = (input) => input.matches("[type=radio], [type=checkbox]");
-// The stamp changes with the question, so that an entry never passes to another one under the same name.
-const stampOf = (input) => input.form?.elements[`stamp.${input.name}`]?.value;
-const slotOf = (input) => [input.name, stampOf(input), isTicked(input) && input.value].join();
-const draftOf = (part) => typedIn(part).map((input) => [slotOf(input), isTicked(input) ? input.checked : input.value]);
-
-function restore(draft, part) {
-  const kept = new Map(draft);
-  for (const input of typedIn(part)) {
-    if (kept.has(slotOf(input))) input[isTicked(input) ? "checked" : "value"] = kept.get(slotOf(input));
+function showUnsent() {
+  const told = [...document.querySelectorAll("main > .unsent code")].map((code) => code.textContent);
+  const entries = drafts.homeless().filter(([, text]) => !told.includes(text));
+  const box = byId("unsent-box").content.firstElementChild.cloneNode(true);
+  const blank = box.removeChild(box.lastElementChild);
+  for (const [label, text] of entries) {
+    const entry = box.appendChild(blank.cloneNode(true));
+    entry.querySelector(".label").textContent = label;
+    entry.querySelector("code").textContent = text;
+    entry.querySelector("button").ariaLabel += label;
   }
-  if (byId("unsent")?.value) byId("unsent").closest(".unsent").hidden = false;
+  enhance(box);
+  byId("unsent").replaceChildren(...(entries.length ? [box] : []));
 }
 
 const pollAfresh = keepLive({
   holds: true,
-  address: (hold) =>
-    `${shown().address}/live?seen=${shown().seen}&shown=${shown().revision}&since=${read.version}${hold ? "&hold" : ""}`,
+  address(hold) {
+    const address = new URL(shown().poll, location);
+    const asked = { seen: shown().seen, shown: shown().revision, since: read.since, ...(hold && { hold: "" }) };
+    for (const [name, value] of Object.entries(asked)) address.searchParams.set(name, value);
+    return address;
+  },
   apply(fresh) {
     const before = shown().revision;
-    swap(fresh, (old, part) => part.id === "panel" && restore(draftOf(old), part));
+    swap(fresh, (old, part) => {
+      if (part.id !== "panel") return;
+      drafts.restore(part);
+      showUnsent();
+      // "Your vote is recorded" may no longer be so.
+      if (old.dataset.state !== part.dataset.state) document.querySelector(".ok[data-passing]")?.remove();
+    });
     bindForm();
-    if (shown().revision !== before) byId("just-changed").hidden = false;
+    if (shown().revision === before) return;
+    byId("just-changed").hidden = false;
+    remember();
   },
 });
 
 document.addEventListener("click", ({ target }) => {
   if (target.matches("#just-changed a")) byId("just-changed").hidden = true;
   if (target.id !== "accept") return;
-  read = { ...shown() };
+  read = { ...shown(), since: shown().version };
   bindForm();
-  saveDraft();
+  remember();
   pollAfresh(); // The poll under way would compare the next change with the old version.
-  for (const id of ["just-changed", "unread"]) byId(id)?.setAttribute("hidden", "");
+  for (const part of document.querySelectorAll("#just-changed, #unread, [data-passing]")) part.hidden = true;
   byId("changes").classList.add("is-read");
   byId("changes").focus({ preventScroll: true });
   target.parentElement.remove();
 });
 
-// A draft outlives a reload or a fresh sign-in, in this tab only.
-const draftName = `draft ${shown().reader} ${shown().address}`;
-const saveDraft = () => sessionStorage.setItem(draftName, JSON.stringify({ read, typed: draftOf(byId("panel")) }));
-byId("answer").addEventListener("input", saveDraft);
-if (!document.querySelector("#panel form")) sessionStorage.removeItem(draftName);
-
-const draft = JSON.parse(sessionStorage.getItem(draftName));
-if (draft) {
-  restore(draft.typed, byId("panel"));
-  if (draft.read.revision !== read.revision && !byId("unread")) {
-    // It was written for other content. Go on as if the page had stayed open through the change.
-    read = draft.read;
-    bindForm();
-    Object.assign(shown(), { seen: 0, revision: read.revision });
-    asSent.clear();
-  }
-  saveDraft();
+byId("answer").addEventListener("input", remember);
+const earlier = JSON.parse(sessionStorage.getItem(place));
+if (!document.querySelector(".decision")) {
+  sessionStorage.removeItem(place);
+} else if (byId("unread")) {
+  remember();
+} else if (earlier && Number(earlier.since) < Number(read.revision)) {
+  // Go on as if the page had stayed open through the change.
+  read = earlier;
+  bindForm();
+  Object.assign(shown(), { seen: 0, revision: 0 });
+  asSent.clear();
 }
+showUnsent();

@@ -23,6 +23,7 @@ function enhance(root) {
     time.title = fullTime.format(moment);
   }
   for (const button of root.querySelectorAll("[data-copy]")) button.hidden = !navigator.clipboard;
+  for (const part of root.querySelectorAll("[data-needs-script]")) part.hidden = false;
 }
 
 document.addEventListener("click", async ({ target }) => {
