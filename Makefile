@@ -69,8 +69,8 @@ pin: .venv/.dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/.run: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+.venv/.run: Makefile pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all]'
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip

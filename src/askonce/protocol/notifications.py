@@ -10,7 +10,12 @@ from askonce.protocol.requests import PageQuery
 from askonce.protocol.webhooks import WebhookType
 
 AppriseUrl = Annotated[
-    str, Meta(min_length=1, max_length=4096, description="An Apprise URL. It is never shown again.")
+    str,
+    Meta(
+        min_length=1,
+        max_length=4096,
+        description="An Apprise URL, or an HTTP endpoint's. It is never shown again.",
+    ),
 ]
 DestinationName = Annotated[str, Meta(max_length=100, description="By default, the service's name.")]
 NoticeKind = Literal["new", "changed", "reminder", "outcome_unknown"]
@@ -41,6 +46,7 @@ class Delivery(Struct, kw_only=True):
     kind: DeliveryKind
     status: DeliveryStatus
     action_id: str | None
+    #: As the latest attempt gave it; before any attempt, as it is now.
     action_title: str | None
     #: Null for a webhook.
     destination_id: str | None
@@ -51,7 +57,20 @@ class Delivery(Struct, kw_only=True):
     detail: str | None
     created_at: datetime
     updated_at: datetime
+    #: Null if there will be none, while one is under way, and while deliveries are held.
     next_attempt_at: datetime | None
+    is_under_way: bool = False
+
+
+class DeliveryAttempt(Struct, kw_only=True):
+    """An attempt that has ended. One that the server's death cut short has no record."""
+
+    number: int
+    ended_at: datetime
+    status: DeliveryStatus
+    detail: str | None
+    #: What a notification said of this Action. Null for a webhook, whose body is always the same.
+    text: str | None
 
 
 class Destination(Struct, kw_only=True):
@@ -64,22 +83,32 @@ class Destination(Struct, kw_only=True):
     audience: str | None
     created_at: datetime
     last_delivery: Delivery | None = None
+    #: Why it cannot work as it stands, if that is known without sending.
+    problem: str | None = None
 
 
 class SetPersonalServices(Input):
     """What people may use for destinations of their own, such as `slack` or `ntfys://ntfy.example.com`."""
 
     allowed: Annotated[list[Name], Meta(max_length=100)]
+    #: The list as you read it. With this only your own changes are made, and nobody else's are undone.
+    was: Annotated[list[Name], Meta(max_length=100)] | None = None
 
 
-class PersonalServices(Struct):
+class PersonalServices(Struct, omit_defaults=True):
     allowed: list[str]
+    #: The destinations that this change stops.
+    stopped: list[Destination] = []
 
 
 class DeliveryQuery(PageQuery):
     status: DeliveryStatus | None = None
     action_id: Name | None = None
     destination_id: Name | None = None
+
+
+class Resend(Input):
+    unless_sent: Annotated[bool, Meta(description="Refuse if it has arrived meanwhile.")] = False
 
 
 class DeliveryWait(Input):

@@ -81,7 +81,7 @@ def test_tls_is_verified_against_the_name(tmp_path, variables, monkeypatch):
             for host in ("localhost", "127.0.0.1")
         )
         assert admin.settled(named) == [("action.cancelled", "sent")]
-        assert admin.failure(bare)["detail"] == "The TLS certificate is not trusted."
+        assert admin.failure(bare)["detail"] == "The TLS certificate is for another host name."
 
 
 def test_a_silent_receiver_is_given_up_on_and_tried_again(tmp_path, variables, receiver, monkeypatch):

@@ -1,5 +1,6 @@
 """The admin commands for destinations and the delivery log."""
 
+import sys
 from typing import get_args
 
 import click
@@ -8,11 +9,13 @@ from askonce.cli.admin.running import build, json_option, operate, show, table
 from askonce.protocol.notifications import (
     AddDestination,
     Delivery,
+    DeliveryAttempt,
     DeliveryQuery,
     DeliveryStatus,
     DeliveryWait,
     Destination,
     PersonalServices,
+    Resend,
     SetPersonalServices,
 )
 from askonce.server.core.callers import Caller
@@ -127,10 +130,23 @@ def list_deliveries(as_json: bool, **filters: object) -> None:
 @click.command()
 @click.argument("delivery_id")
 @json_option
+def list_attempts(delivery_id: str, as_json: bool) -> None:
+    """List a delivery's attempts, newest first, with what each said."""
+    found: list[DeliveryAttempt] = operate(deliveries.list_attempts, delivery_id).data
+    rows = [(one.number, one.ended_at, one.status, one.detail, one.text) for one in found]
+    show(as_json, found, table([("ATTEMPT", "ENDED", "STATUS", "DETAIL", "TEXT"), *rows]))
+
+
+@click.command()
+@click.argument("delivery_id")
+@json_option
 def resend_delivery(delivery_id: str, as_json: bool) -> None:
-    """Queue a delivery again. The server sends it."""
-    queued = operate(deliveries.resend, delivery_id).read(Delivery)
-    show(as_json, queued, f"Queued for {queued.recipient}.")
+    """Queue a delivery again. The server sends it. At a terminal, it asks before sending a second copy."""
+    unless_sent = sys.stdin.isatty()
+    if unless_sent and operate(deliveries.get, delivery_id, DeliveryWait()).status == "sent":
+        unless_sent = not click.confirm("This has already arrived. Send a second copy?", abort=True, err=True)
+    queued = operate(deliveries.resend, delivery_id, Resend(unless_sent)).read(Delivery)
+    show(as_json, queued, deliveries.after_resend(queued))
 
 
 async def _send_test(context: Context[Caller], destination_id: str) -> Delivery:

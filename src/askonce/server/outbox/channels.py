@@ -19,7 +19,7 @@ Send = Callable[[], Awaitable[list[SendResult]]]
 
 @dataclass(frozen=True)
 class Channel:
-    #: The names of its lanes are this, an underscore, and whatever tells its receivers apart.
+    #: The names of its lanes are this, an underscore, and whatever tells its receivers apart: see `turns`.
     name: str
     #: Given the parcels of one round, so that one read can serve them all. Gives a `Send` for each.
     prepare: Callable[[Service, Sequence[Parcel], ClientOf], Sequence[Send]]
@@ -27,3 +27,5 @@ class Channel:
     at_once: int = 1
     #: For a channel that people read: a lane's rate is limited, and what has piled up goes in one parcel.
     is_paced: bool = False
+    #: For what a person has just asked for, and is waiting to see.
+    ignores_hold: bool = False

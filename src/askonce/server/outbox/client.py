@@ -4,7 +4,6 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import cache
 from ipaddress import ip_address
 from typing import Any
@@ -13,6 +12,7 @@ import httpcore2
 
 from askonce.server.core.settings import Allowed
 from askonce.server.outbox.addresses import SETTING, known_addresses, parse_callback, permits
+from askonce.server.outbox.causes import network_cause
 from askonce.server.outbox.pacing import SENT, SendResult
 from askonce.server.outbox.threads import on_own_thread
 
@@ -94,9 +94,11 @@ class _GuardedBackend(httpcore2.AnyIOBackend):
         if not permitted:
             raise _Unreachable(f"The host's address is not public, and not in {SETTING}.")
         for address in permitted:
-            with suppress(httpcore2.ConnectError, httpcore2.ConnectTimeout):
+            try:
                 return await super().connect_tcp(str(address), port, _CONNECT_SECONDS)
-        raise _Unreachable("Could not connect.")
+            except (httpcore2.ConnectError, httpcore2.ConnectTimeout) as error:
+                cause = network_cause(error)
+        raise _Unreachable(cause or "Could not connect.")
 
 
 def _judge(response: httpcore2.Response) -> SendResult:
@@ -116,12 +118,10 @@ async def _discard_body(response: httpcore2.Response) -> None:
 
 
 def _explain(error: Exception) -> str:
-    """In our own words: a library's message may quote the host, or the receiver's bytes."""
     if isinstance(error, _Unreachable):
         return str(error)
     if isinstance(error, TimeoutError):
         return f"No answer within {TIMEOUT_SECONDS} seconds."
     if isinstance(error, httpcore2.ConnectError):
-        is_distrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
-        return "The TLS certificate is not trusted." if is_distrusted else "The TLS handshake failed."
+        return network_cause(error) or "The TLS handshake failed."
     return "The connection ended without an HTTP answer."

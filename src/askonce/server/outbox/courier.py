@@ -2,7 +2,7 @@
 
 Deliveries are sorted into lanes, one for each receiver. A round records the attempts that have ended and
 leases new ones, in one commit, and only for lanes that have room. So a receiver that hangs fills its own
-lane, and its backlog is never even read.
+lane, and its backlog is never even read. `turns` does the same for a Source with many receivers.
 """
 
 import asyncio
@@ -14,7 +14,8 @@ from contextlib import suppress
 from traceback import format_tb
 from typing import TYPE_CHECKING
 
-from askonce.db import UnavailableError
+from askonce.db import Connection, UnavailableError
+from askonce.server.core import admin_log
 from askonce.server.core.callers import OPERATOR, Caller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context
@@ -23,21 +24,20 @@ from askonce.server.core.service import Service
 from askonce.server.core.workers import keep_running
 from askonce.server.outbox import store
 from askonce.server.outbox.channels import Channel, Send
+from askonce.server.outbox.lanes import LaneFinder
 from askonce.server.outbox.pacing import SendResult, messages_allowed
 from askonce.server.outbox.store import EndedAttempt, Parcel
+from askonce.server.outbox.turns import share_out
 
 if TYPE_CHECKING:
     from askonce.server.outbox.client import GuardedClient
 
 # Longer than any attempt may take.
 LEASE_SECONDS = 30
-# Past this many attempts in all, each receiver gets only one at a time, which leaves room for many more.
-_CROWDED = 256
-_MOST_ATTEMPTS = 512
-_LANES_PER_ROUND = 32
 _DIGEST_SIZE = 5000
 # A commit wakes the worker. This is for a wake-up that was lost.
 _IDLE_SECONDS = 5.0
+_BETWEEN_PAGES_SECONDS = 0.05
 _GRACE_SECONDS = 2.0
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ class Courier:
         self._only = only
         # SKIP LOCKED keeps servers apart, so they need no lock in common.
         self._lock = f"outbox {os.urandom(8).hex()}"
+        self._finder = LaneFinder()
         self._tasks: set[asyncio.Task[None]] = set()
         self._running: Counter[str] = Counter()
         self._ended: list[EndedAttempt] = []
@@ -68,13 +69,14 @@ class Courier:
 
     async def round(self) -> float:
         """Returns the seconds until there may be more to do."""
-        lanes, now_ms = await self._service.read(lambda db: (store.lanes(db), db.now_ms()))
+        lanes, now_ms = await self._service.read(lambda db: (self._lanes(db), db.now_ms()))
         due_lanes = [lane for at_ms, lane in lanes if at_ms <= now_ms]
         for lane in self._clients.keys() - self._running.keys() - set(due_lanes):
             await self._clients.pop(lane).close()
-        wanted = self._share_out(due_lanes)
+        wanted = share_out(due_lanes, self._running, lambda lane: self._channel_of(lane).at_once)
         if not (wanted or self._ended):
-            return min([_IDLE_SECONDS, *((at_ms - now_ms) / 1000 for at_ms, _ in lanes if at_ms > now_ms)])
+            idle = _IDLE_SECONDS if self._finder.has_seen_all else _BETWEEN_PAGES_SECONDS
+            return min([idle, *((at_ms - now_ms) / 1000 for at_ms, _ in lanes if at_ms > now_ms)])
         parcels = await self._commit(wanted)
         for channel in self._channels.values():
             if own := [parcel for parcel in parcels if self._channel_of(parcel.lane) is channel]:
@@ -96,20 +98,12 @@ class Courier:
             with suppress(UnavailableError):
                 await self._commit({})
 
-    def _share_out(self, due_lanes: Sequence[str]) -> dict[str, int]:
-        """How many attempts to begin in each lane."""
-        wanted: dict[str, int] = {}
-        total = len(self._tasks)
-        for lane in due_lanes:
-            if total >= _MOST_ATTEMPTS or len(wanted) == _LANES_PER_ROUND:
-                break
-            if self._only not in (None, lane):
-                continue
-            width = self._channel_of(lane).at_once if total < _CROWDED else 1
-            if (room := width - self._running[lane]) > 0:
-                wanted[lane] = room
-                total += room
-        return wanted
+    def _lanes(self, db: Connection) -> list[tuple[int, str]]:
+        """Those that this courier may serve."""
+        found = [(at_ms, lane) for at_ms, lane in self._finder.look(db) if self._only in (None, lane)]
+        if found and admin_log.is_held(db):
+            return [(at_ms, lane) for at_ms, lane in found if self._channel_of(lane).ignores_hold]
+        return found
 
     async def _commit(self, wanted: dict[str, int]) -> list[Parcel]:
         ended = self._ended.copy()

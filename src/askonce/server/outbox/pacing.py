@@ -21,6 +21,9 @@ class SendResult(Struct, frozen=True):
     retry_after_seconds: int = 0
     #: A failure that trying again would make worse.
     is_final: bool = False
+    #: For the log of a message to people: its subject's title, and what it said of that subject.
+    title: str | None = None
+    text: str | None = None
 
 
 SENT = SendResult("sent")
@@ -39,6 +42,10 @@ def retry_at_ms(
 
 def messages_allowed(busy_until_ms: int, now_ms: int) -> int:
     return max(0, BURST + min(now_ms - busy_until_ms, 0) // MESSAGE_INTERVAL_MS)
+
+
+def busy_with_one_to_spare_ms(now_ms: int) -> int:
+    return now_ms + (BURST - 1) * MESSAGE_INTERVAL_MS
 
 
 def next_message_at_ms(busy_until_ms: int) -> int:

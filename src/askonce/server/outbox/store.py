@@ -18,7 +18,7 @@ from askonce.server.outbox.pacing import (
     MESSAGE_INTERVAL_MS,
     RETRY_FOR_MS,
     SendResult,
-    next_message_at_ms,
+    busy_with_one_to_spare_ms,
     retry_at_ms,
 )
 
@@ -36,35 +36,45 @@ _COUNT_MESSAGE = """
         WHEN paced_lanes.busy_until_ms > ? THEN paced_lanes.busy_until_ms + ? ELSE excluded.busy_until_ms
     END
 """
-# Steps through the index from one lane to the next, so a backlog in one costs the others nothing.
-_LANES = """
-    WITH RECURSIVE lanes (name) AS (
-        SELECT min(lane) FROM deliveries WHERE due_at_ms IS NOT NULL
-        UNION ALL
-        SELECT (SELECT min(lane) FROM deliveries WHERE due_at_ms IS NOT NULL AND lane > lanes.name)
-        FROM lanes WHERE name IS NOT NULL
-    )
-    SELECT
-        name,
-        (SELECT min(due_at_ms) FROM deliveries WHERE due_at_ms IS NOT NULL AND lane = lanes.name),
-        (SELECT busy_until_ms FROM paced_lanes WHERE lane = lanes.name)
-    FROM lanes WHERE name IS NOT NULL
-"""
 _PENDING = """
-    SELECT id, kind, subject_id, recipient_id, note, attempts + 1, retry_until_ms
+    SELECT id, kind, subject_id, recipient_id, note, attempts + 1, resent_after, retry_until_ms
     FROM deliveries WHERE lane = ?
 """
-_LEASE = "UPDATE deliveries SET due_at_ms = ?, attempts = attempts + 1 WHERE id IN (SELECT wanted FROM batch)"
+_LEASE = """
+    UPDATE deliveries SET due_at_ms = ?, attempts = attempts + 1, is_leased = 1
+    WHERE id IN (SELECT wanted FROM batch)
+"""
+_ATTEMPT = Columns(wanted=str, number=int, new_status=str, new_detail=str, title=str, text=str)
+# The join leaves out a delivery that has been deleted meanwhile.
+_RECORD = """
+    INSERT INTO delivery_attempts SELECT id, number, ?, new_status, new_detail, title, text
+    FROM batch CROSS JOIN deliveries WHERE id = wanted ON CONFLICT DO NOTHING
+"""
 _SETTLED = Columns(wanted=str, leased_until_ms=int, new_status=str, new_detail=str, retry_at_ms=int)
 # An attempt that outlived its lease may still report a success, but must not disturb its successor.
-# One that never arrived stays a failure when it is no longer news, or a broken destination would look well.
+# What is no longer news stays sent if it once arrived. If it never did, it stays a failure, or a broken
+# destination would look well.
 _SETTLE = """
     UPDATE deliveries SET
-        status = CASE WHEN new_status = 'skipped' AND detail IS NOT NULL THEN 'failed' ELSE new_status END,
+        status = CASE
+            WHEN new_status <> 'skipped' THEN new_status
+            WHEN detail IS NOT NULL THEN 'failed'
+            WHEN EXISTS (
+                SELECT 1 FROM delivery_attempts AS a WHERE delivery_id = wanted AND a.status = 'sent'
+            ) THEN 'sent'
+            ELSE 'skipped'
+        END,
         detail = CASE WHEN new_status = 'skipped' THEN coalesce(detail, new_detail) ELSE new_detail END,
         due_at_ms = retry_at_ms,
+        is_leased = 0,
         updated_at_ms = ?
     FROM batch WHERE id = wanted AND (due_at_ms = leased_until_ms OR new_status = 'sent')
+"""
+_REQUEUE = """
+    UPDATE deliveries SET
+        status = 'pending', detail = NULL, is_leased = 0, resent_after = attempts,
+        due_at_ms = ?, updated_at_ms = ?, retry_until_ms = ?
+    WHERE id = ? RETURNING lane
 """
 
 
@@ -88,6 +98,7 @@ class Leased(Struct, array_like=True):
     note: str | None
     #: Counting the one about to be made.
     attempts: int
+    resent_after: int
     retry_until_ms: int
 
 
@@ -111,21 +122,21 @@ def add(commit: Commit, queued: Sequence[Queued], retry_for_ms: int = RETRY_FOR_
     return [row[0] for row in rows]
 
 
+def lock(tx: Connection, delivery_id: str) -> None:
+    tx.execute(f"SELECT 1 FROM deliveries WHERE id = ? {tx.for_update}", delivery_id)
+
+
 def requeue(commit: Commit, delivery_id: str, retry_for_ms: int) -> None:
+    """It goes now, even in a paced lane whose failed attempts have used up its rate."""
+    now_ms, busy_ms = commit.now_ms, busy_with_one_to_spare_ms(commit.now_ms)
+    [(lane,)] = commit.db.execute(_REQUEUE, now_ms, now_ms, now_ms + retry_for_ms, delivery_id)
     commit.db.execute(
-        "UPDATE deliveries SET status = 'pending', attempts = 0, detail = NULL, due_at_ms = ?,"
-        " updated_at_ms = ?, retry_until_ms = ? WHERE id = ?",
-        *(commit.now_ms, commit.now_ms, commit.now_ms + retry_for_ms, delivery_id),
+        "UPDATE paced_lanes SET busy_until_ms = ? WHERE lane = ? AND busy_until_ms > ?",
+        busy_ms,
+        lane,
+        busy_ms,
     )
     commit.topics.add(TOPIC)
-
-
-def lanes(db: Connection) -> list[tuple[int, str]]:
-    """Each lane that has anything pending, after the time when it can next be served; soonest first."""
-    return sorted(
-        (max(due_at_ms, next_message_at_ms(busy_until_ms or 0)), lane)
-        for lane, due_at_ms, busy_until_ms in db.execute(_LANES)
-    )
 
 
 def lock_due(tx: Connection, lane: str, now_ms: int, limit: int) -> list[Leased]:
@@ -135,7 +146,7 @@ def lock_due(tx: Connection, lane: str, now_ms: int, limit: int) -> list[Leased]
 
 def lock_waiting(tx: Connection, lane: str, now_ms: int, subject_ids: Collection[str | None]) -> list[Leased]:
     """What is held back, or is to be retried, about these subjects."""
-    sql = f"{_PENDING} AND due_at_ms > ? AND (attempts = 0 OR detail IS NOT NULL) {tx.skip_locked}"
+    sql = f"{_PENDING} AND due_at_ms > ? AND is_leased = 0 {tx.skip_locked}"
     return [due for row in tx.execute(sql, lane, now_ms) if (due := Leased(*row)).subject_id in subject_ids]
 
 
@@ -144,15 +155,17 @@ def lease(tx: Connection, due: Sequence[Leased], until_ms: int) -> None:
 
 
 def settle(tx: Connection, attempts: Sequence[EndedAttempt], now_ms: int) -> None:
-    rows = []
+    rows, ended = [], []
     for parcel, results in attempts:
         # One delay for the whole parcel, so that a digest is retried as one.
-        tries, chance = max(due.attempts for due in parcel.deliveries), random.random()
+        tries, chance = max(due.attempts - due.resent_after for due in parcel.deliveries), random.random()
         for due, result in zip(parcel.deliveries, results, strict=True):
             again_ms = retry_at_ms(result, tries, due.retry_until_ms, now_ms, chance)
             status = "pending" if again_ms else result.status
             rows.append((due.id, parcel.leased_until_ms, status, result.detail, again_ms))
-    tx.execute_batch(_SETTLE, _SETTLED, rows, now_ms)
+            ended.append((due.id, due.attempts, result.status, result.detail, result.title, result.text))
+    tx.send_batch(_SETTLE, _SETTLED, rows, now_ms)
+    tx.execute_batch(_RECORD, _ATTEMPT, ended, now_ms)
 
 
 def busy_until_ms(db: Connection, lane: str) -> int:

@@ -184,7 +184,7 @@ def test_the_url_is_in_no_log(source, admin, caplog):
     port = free_port()
     action = cancelled(source, f"http://127.0.0.1:{port}/s3cret")
     failed = admin.failure(action)
-    assert failed["detail"] == "Could not connect."
+    assert failed["detail"] == "The connection was refused: nothing listens on that port."
     eventually(lambda: failed["id"] in caplog.text)
     assert "s3cret" not in f"{failed} {caplog.text}"
     assert f":{port}" not in str(failed)

@@ -3,10 +3,7 @@
 from pathlib import Path
 
 from askonce.server.core.callers import ADMINS
-from askonce.server.core.callers import PEOPLE as PEOPLE
-from askonce.server.core.callers import SOURCES as SOURCES
 from askonce.server.core.hooks import Dependents, Reaction
-from askonce.server.core.hooks import Gauge as Gauge
 from askonce.server.feature import Feature
 from askonce.server.features.actions.records import ACTIONS
 from askonce.server.features.notifications import queueing, sending
@@ -32,6 +29,7 @@ FEATURE = Feature(
         Route("PUT", "/v1/admin/personal-services", destinations.set_personal_services),
         Route("GET", "/v1/admin/deliveries", deliveries.list_all),
         Route("GET", "/v1/admin/deliveries/{delivery_id}", deliveries.get, only=ADMINS),
+        Route("GET", "/v1/admin/deliveries/{delivery_id}/attempts", deliveries.list_attempts),
         Route("POST", "/v1/admin/deliveries/{delivery_id}/resend", deliveries.resend, statuses=(202,)),
         Route("GET", "/v1/me/destinations", destinations.list_own),
         Route("POST", "/v1/me/destinations", destinations.add_own, statuses=(201,)),

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple, cast
 
+from msgspec.structs import replace
+
 from askonce.db import Connection
 from askonce.extras import MissingExtraError
 from askonce.protocol.notifications import NoticeKind
@@ -24,14 +26,14 @@ from askonce.server.outbox.threads import on_own_thread
 TIMEOUT_SECONDS = 25
 
 _GONE = SendResult("skipped", "The destination or the Action has been removed.")
-_DIGESTED = SendResult("sent", "In a digest.")
 
 
 class _Letter(NamedTuple):
     url: str
     allowed: list[str] | None
     message: Message
-    is_digest: bool
+    #: By the Action's id.
+    notices: dict[str, Notice]
 
 
 def lane_for_tests(destination_id: str) -> str:
@@ -43,22 +45,28 @@ def _prepare(service: Service, parcels: Sequence[Parcel], client_of: ClientOf) -
 
 
 # A destination's lane is its id.
-CHANNELS = [Channel("dst", _prepare, is_paced=True), Channel("test", _prepare)]
+CHANNELS = [Channel("dst", _prepare, is_paced=True), Channel("test", _prepare, ignores_hold=True)]
 
 
 async def _notify(service: Service, parcel: Parcel) -> list[SendResult]:
     letter, skipped = await service.read(lambda db: _write(db, service, parcel.deliveries))
-    result = _GONE
-    if letter:
-        try:
-            result = await asyncio.wait_for(on_own_thread(partial(_send, letter)), TIMEOUT_SECONDS)
-        except TimeoutError:
-            result = SendResult("failed", f"No answer within {TIMEOUT_SECONDS} seconds.")
-        except MissingExtraError as error:
-            result = SendResult("failed", str(error))
-        if result == SENT and letter.is_digest:
-            result = _DIGESTED
-    return [skipped.get(due.id, result) for due in parcel.deliveries]
+    if letter is None:
+        return [skipped.get(due.id, _GONE) for due in parcel.deliveries]
+    try:
+        result = await asyncio.wait_for(on_own_thread(partial(_send, letter)), TIMEOUT_SECONDS)
+    except TimeoutError:
+        result = SendResult("failed", f"No answer within {TIMEOUT_SECONDS} seconds.")
+    except MissingExtraError as error:
+        result = SendResult("failed", str(error))
+    if result == SENT and len(letter.notices) > 1:
+        result = SendResult("sent", "In a digest.")
+    return [skipped.get(due.id) or _for_the_log(result, letter, due) for due in parcel.deliveries]
+
+
+def _for_the_log(result: SendResult, letter: _Letter, due: Leased) -> SendResult:
+    notice = letter.notices.get(due.subject_id or "")
+    title = notice.title if notice else None
+    return replace(result, title=title, text=letter.message.said_of(due.subject_id))
 
 
 def _send(letter: _Letter) -> SendResult:
@@ -79,18 +87,17 @@ def _write(
     if parcel[0].kind == "test":
         message, skipped = messages.trial(address.name, public_url), {}
     elif notices:
-        message = messages.compose(notices, public_url, db.now_ms())
+        message = messages.compose(list(notices.values()), public_url, db.now_ms())
     else:
         return None, skipped
     allowed = destinations.personal_services(db) if address.is_self_added else None
-    return _Letter(
-        service.vault.unseal(address.sealed_url).decode(), allowed, message, len(notices) > 1
-    ), skipped
+    url = service.vault.unseal(address.sealed_url).decode()
+    return _Letter(url, allowed, message, notices), skipped
 
 
 def _still_news(
     db: Connection, audience: Audience, parcel: list[Leased]
-) -> tuple[list[Notice], dict[str, SendResult]]:
+) -> tuple[dict[str, Notice], dict[str, SendResult]]:
     """One notice for each Action, of the kind that came first."""
     by_action: defaultdict[str, list[Leased]] = defaultdict(list)
     for due in sorted(parcel, key=lambda due: due.id):
@@ -108,4 +115,4 @@ def _still_news(
             else:
                 del skipped[due.id]
                 notices.setdefault(action.id, Notice.of(kind, action, source.name))
-    return list(notices.values()), skipped
+    return notices, skipped

@@ -35,7 +35,8 @@ def _due(commit: Commit, change: Change) -> Iterator[Queued]:
         # By host, not by URL: many receivers hand out a new URL for every question.
         callback = parse_callback(url)
         receiver = f"{action.source_id} {action.environment} {callback.scheme} {callback.authority}"
-        lane = f"{CHANNEL.name}_{commit.vault.sign('receiver', receiver.encode())[:16]}"
+        tag = commit.vault.sign("receiver", receiver.encode())[:16]
+        lane = f"{CHANNEL.name}_{action.source_id}_{action.environment}/{tag}"
         yield Queued(lane, event.type, commit.now_ms, action.id, note=f"{event.id} {index}")
 
 

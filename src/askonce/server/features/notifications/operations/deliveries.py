@@ -5,8 +5,9 @@ import time
 
 from askonce.db import Connection
 from askonce.protocol.errors import Code, Refusal
-from askonce.protocol.notifications import Delivery, DeliveryQuery, DeliveryWait
+from askonce.protocol.notifications import Delivery, DeliveryAttempt, DeliveryQuery, DeliveryWait, Resend
 from askonce.protocol.responses import Page
+from askonce.server.core import admin_log
 from askonce.server.core.callers import ADMINS, PEOPLE, Caller, Role
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
@@ -40,19 +41,45 @@ async def get(context: Context[Caller], delivery_id: str, query: DeliveryWait) -
 
 
 @allow(ADMINS)
-async def resend(context: Context[Caller], delivery_id: str) -> Reply[Delivery]:
-    """Send a delivery again now, with a fresh day of retries.
+async def list_attempts(context: Context[Caller], delivery_id: str) -> Page[DeliveryAttempt]:
+    """List a delivery's latest 200 attempts, newest first, each with its result and what it said."""
+    return await context.read(
+        lambda db, caller: Page(delivery_log.attempts_of(db, _require_visible(db, caller, delivery_id).id))
+    )
+
+
+@allow(ADMINS)
+async def are_held(context: Context[Caller]) -> bool:
+    return await context.read(lambda db, _: admin_log.is_held(db))
+
+
+@allow(ADMINS)
+async def resend(context: Context[Caller], delivery_id: str, query: Resend) -> Reply[Delivery]:
+    """Send a delivery again now, with a fresh day of retries. One that is under way is left to go on.
 
     A webhook keeps its `id`. A notification goes only if it is still news, and its reader may still see it.
     """
 
     def run(commit: Commit, caller: Caller) -> Reply[Delivery]:
-        is_test = _require_visible(commit.db, caller, delivery_id).kind == "test"
-        outbox.requeue(commit, delivery_id, 0 if is_test else RETRY_FOR_MS)
-        commit.log(caller, "delivery.resent", {"delivery_id": delivery_id})
+        outbox.lock(commit.db, delivery_id)
+        delivery = _require_visible(commit.db, caller, delivery_id)
+        if query.unless_sent and delivery.status == "sent":
+            raise Refusal(Code.INVALID_STATE, "This has already arrived, so no second copy was sent.")
+        if not delivery.is_under_way:
+            outbox.requeue(commit, delivery_id, 0 if delivery.kind == "test" else RETRY_FOR_MS)
+            commit.log(caller, "delivery.resent", {"delivery_id": delivery_id})
         return Reply.of(_require_visible(commit.db, caller, delivery_id), 202)
 
     return await context.transact(run)
+
+
+def after_resend(delivery: Delivery) -> str:
+    """What a resend has done, in words."""
+    if delivery.is_under_way:
+        return "An attempt is under way, so no second copy was queued."
+    if delivery.next_attempt_at is None:
+        return f"Queued for {delivery.recipient}. It goes when deliveries are resumed."
+    return f"Queued for {delivery.recipient}."
 
 
 def _require_visible(db: Connection, caller: Caller, delivery_id: str) -> Delivery:

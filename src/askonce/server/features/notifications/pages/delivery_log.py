@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 from starlette.responses import Response
 
 from askonce.protocol.decoding import decode_query
-from askonce.protocol.notifications import DeliveryQuery
+from askonce.protocol.notifications import DeliveryQuery, Resend
 from askonce.server.core.callers import ADMINS
 from askonce.server.features.notifications.operations import deliveries
 from askonce.server.http.pages.request import PageRequest
@@ -27,7 +27,7 @@ async def log_page(request: PageRequest) -> Response:
 
 
 async def resend(request: PageRequest) -> Response:
-    await deliveries.resend(request.context, request.form.text("delivery_id"))
+    await deliveries.resend(request.context, request.form.text("delivery_id"), Resend())
     return request.redirect(
         request.form.text("next") or _LOG, notice="Queued to go now. Reload to see the result."
     )

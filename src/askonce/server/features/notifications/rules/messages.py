@@ -59,14 +59,22 @@ class Message(Struct, frozen=True):
     lines: list[str]
     link: str
     is_alarming: bool = False
+    #: In a digest, the line that names each Action.
+    line_of: dict[str, str] = {}
 
     def text(self) -> str:
         return "\n".join([*self.lines, self.link])
 
-    def markdown(self) -> str:
-        """With the title, which services that read Markdown would not escape in its own field."""
+    def markdown(self, *, with_title: bool = True) -> str:
+        """Services that read Markdown would not escape the title in a field of its own."""
         title, *lines = (_MARKDOWN_PUNCTUATION.sub(r"\\\g<0>", line) for line in (self.title, *self.lines))
-        return "\n\n".join([f"**{title}**", *lines, f"[Open in askonce]({self.link})"])
+        return "\n\n".join([f"**{title}**"] * with_title + [*lines, f"[Open in askonce]({self.link})"])
+
+    def said_of(self, action_id: str | None) -> str:
+        """Of a digest, only this Action's part: another's title must not outlive that Action in the log."""
+        if not self.line_of:
+            return f"{self.title}\n{self.text()}"
+        return "\n".join(filter(None, [self.title, self.lines[0], self.line_of.get(action_id or "")]))
 
 
 def compose(notices: Sequence[Notice], public_url: str, now_ms: int) -> Message:
@@ -103,15 +111,24 @@ def _single(notice: Notice, public_url: str, now_ms: int) -> Message:
 def _digest(notices: Sequence[Notice], public_url: str) -> Message:
     counts = Counter(notice.kind for notice in notices)
     lines = [", ".join(f"{counts[kind]:,} {what}" for kind, what in _COUNTED.items() if counts[kind]) + "."]
-    ranked = sorted(
-        notices, key=lambda notice: (not _is_alarming(notice), -get_args(Priority).index(notice.priority))
-    )
-    lines += [
-        f"• {_PREFIX[one.kind]}{inert(one.title, _DIGEST_TITLE_LENGTH)}" for one in ranked[:_DIGEST_LINES]
-    ]
+    ranked = sorted(notices, key=_rank)
+    # Each Source has a line before any has a second, or a flood would hide the one question from elsewhere.
+    firsts = {one.source_name: one.action_id for one in reversed(ranked)}
+    named = sorted(ranked, key=lambda one: firsts[one.source_name] != one.action_id)[:_DIGEST_LINES]
+    line_of = {
+        one.action_id: f"• {_PREFIX[one.kind]}{inert(one.title, _DIGEST_TITLE_LENGTH)}"
+        for one in sorted(named, key=_rank)
+    }
+    lines += line_of.values()
     if rest := len(ranked[_DIGEST_LINES:]):
         lines.append(f"…and {rest:,} more.")
-    return Message(f"{len(notices):,} Actions need attention", lines, public_url, _is_alarming(ranked[0]))
+    title = f"{len(notices):,} Actions need attention"
+    return Message(title, lines, public_url, _is_alarming(ranked[0]), line_of)
+
+
+def _rank(notice: Notice) -> tuple[bool, int]:
+    """The most pressing first."""
+    return not _is_alarming(notice), -get_args(Priority).index(notice.priority)
 
 
 def _is_alarming(notice: Notice) -> bool:

@@ -1,21 +1,43 @@
 """The outbox as people read it."""
 
+import re
+
 from askonce.db import Connection, Row
 from askonce.protocol.fields import from_ms
-from askonce.protocol.notifications import Delivery, DeliveryQuery
+from askonce.protocol.notifications import Delivery, DeliveryAttempt, DeliveryQuery
+from askonce.server.core import admin_log
+from askonce.server.outbox.pacing import next_message_at_ms
 
 _SELECT = """
     SELECT
-        id, kind, status, subject_id, (SELECT title FROM actions WHERE id = d.subject_id),
+        id, kind, status, subject_id,
+        coalesce(
+            (
+                SELECT title FROM delivery_attempts WHERE delivery_id = d.id AND title IS NOT NULL
+                ORDER BY number DESC LIMIT 1
+            ),
+            (SELECT title FROM actions WHERE id = d.subject_id)
+        ),
         recipient_id, (SELECT name FROM destinations WHERE id = d.recipient_id), lane,
-        attempts, detail, created_at_ms, updated_at_ms, due_at_ms
+        attempts, detail, is_leased,
+        created_at_ms, updated_at_ms, due_at_ms, (SELECT busy_until_ms FROM paced_lanes WHERE lane = d.lane)
     FROM deliveries AS d
 """
+_MOST_ATTEMPTS = 200
 
 
 def get(db: Connection, delivery_id: str) -> Delivery | None:
-    rows = db.execute(f"{_SELECT} WHERE id = ?", delivery_id)
-    return _from_row(rows[0]) if rows else None
+    return next(iter(_select(db, "id = ?", delivery_id)), None)
+
+
+def attempts_of(db: Connection, delivery_id: str) -> list[DeliveryAttempt]:
+    sql = "SELECT number, ended_at_ms, status, detail, text FROM delivery_attempts WHERE delivery_id = ?"
+    return [
+        DeliveryAttempt(number=number, ended_at=from_ms(at_ms), status=status, detail=detail, text=text)
+        for number, at_ms, status, detail, text in db.execute(
+            f"{sql} ORDER BY number DESC LIMIT ?", delivery_id, _MOST_ATTEMPTS
+        )
+    ]
 
 
 def newest(db: Connection, query: DeliveryQuery, limit: int) -> list[Delivery]:
@@ -27,17 +49,14 @@ def newest(db: Connection, query: DeliveryQuery, limit: int) -> list[Delivery]:
         "id < ?": query.cursor,
     }
     given = {term: value for term, value in terms.items() if value}
-    sql = f"{_SELECT} WHERE {' AND '.join(given) or 'true'} ORDER BY id DESC LIMIT ?"
-    return [_from_row(row) for row in db.execute(sql, *given.values(), limit)]
+    return _select(db, f"{' AND '.join(given) or 'true'} ORDER BY id DESC LIMIT ?", *given.values(), limit)
 
 
 def last_tried(db: Connection, destination_id: str) -> Delivery | None:
     """What shows whether a destination works."""
-    tried = "status <> 'skipped' AND attempts > 0"
-    rows = db.execute(
-        f"{_SELECT} WHERE recipient_id = ? AND {tried} ORDER BY id DESC LIMIT 1", destination_id
-    )
-    return _from_row(rows[0]) if rows else None
+    has_result = "(status IN ('sent', 'failed') OR (status = 'pending' AND detail IS NOT NULL))"
+    found = _select(db, f"recipient_id = ? AND {has_result} ORDER BY id DESC LIMIT 1", destination_id)
+    return next(iter(found), None)
 
 
 def count_tests_after(db: Connection, destination_id: str, delivery_id: str) -> int:
@@ -45,10 +64,18 @@ def count_tests_after(db: Connection, destination_id: str, delivery_id: str) -> 
     return int(db.execute(sql, destination_id, delivery_id)[0][0])
 
 
-def _from_row(row: Row) -> Delivery:
-    id, kind, status, action_id, title, destination_id, name, lane, attempts, detail, *times_ms = row
-    created_at_ms, updated_at_ms, due_at_ms = times_ms
-    receiver = f"Webhook receiver {lane.partition('_')[2][:6]}"
+def _select(db: Connection, where: str, *values: object) -> list[Delivery]:
+    rows, now_ms = db.execute(f"{_SELECT} WHERE {where}", *values), db.now_ms()
+    is_held = admin_log.is_held(db)
+    return [_from_row(row, now_ms, is_held) for row in rows]
+
+
+def _from_row(row: Row, now_ms: int, is_held: bool) -> Delivery:
+    id, kind, status, action_id, title, destination_id, name, lane, attempts, detail, *rest = row
+    is_leased, created_at_ms, updated_at_ms, due_at_ms, busy_until_ms = rest
+    is_under_way = bool(is_leased and due_at_ms > now_ms)
+    is_planned = due_at_ms is not None and not (is_under_way or is_held)
+    receiver = f"Webhook receiver {re.split('[_/]', lane)[-1][:6]}"
     return Delivery(
         id=id,
         kind=kind,
@@ -61,5 +88,8 @@ def _from_row(row: Row) -> Delivery:
         detail=detail,
         created_at=from_ms(created_at_ms),
         updated_at=from_ms(updated_at_ms),
-        next_attempt_at=due_at_ms and from_ms(due_at_ms),
+        next_attempt_at=from_ms(max(due_at_ms, next_message_at_ms(busy_until_ms or 0)))
+        if is_planned
+        else None,
+        is_under_way=is_under_way,
     )
