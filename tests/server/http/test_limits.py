@@ -127,7 +127,7 @@ def test_one_callers_large_bodies_leave_room_for_its_small_ones_and_for_others(s
         eventually(lambda: len(answered.poll(0)) >= 350 - BODIES_BYTES / size)
         assert {senders[number].recv(12) for number, _ in answered.poll(0)} == {b"HTTP/1.1 503"}
         assert server.live.ask()["status"] == "open"
-        assert eventually(lambda: server.live.test.create(**large).is_success)
+        assert eventually(lambda: server.live.test.at(server.url).create(**large).is_success)
         assert growth() < 1.75 * MAX_HELD_BYTES < 350 * size
     eventually(lambda: metric(server.url, "requests_in_flight") == 1)
     assert server.live.ask(**large)["status"] == "open"
@@ -140,9 +140,11 @@ def test_held_polls_leave_room_for_others_and_for_the_decision_that_ends_them(se
     one_more = server.live.get(f"/v1/source/actions/{action['id']}", wait_seconds=30)
     assert (refusal(one_more), one_more.headers["Retry-After"]) == ((503, "UNAVAILABLE"), "1")
     assert "long polls" in message(one_more)
-    polls.append(poll(server.port, server.live.test, other := server.live.test.ask()))
+    polls.append(
+        poll(server.port, server.live.test.at(server.url), other := server.live.test.at(server.url).ask())
+    )
     eventually(lambda: metric(server.url, "long_polls") == 226)
-    data(server.live.test.decide(other, "approve"))
+    data(server.live.test.at(server.url).decide(other, "approve"))
     data(server.reviewer.decide(action, "approve"))
     assert all(b'"status":"resolved"' in rest_of(connection) for connection in polls)
 
