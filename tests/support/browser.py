@@ -21,6 +21,22 @@ _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
 ]
+_OVERFLOWING = """() => [...document.querySelectorAll("html, h1, .card, .block, .entries, .summary, .tabs")]
+    .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.outerHTML.slice(0, 80))"""
+_BROKEN_WORDS = r"""() => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), found = [];
+    while (texts.nextNode()) {
+        if (texts.currentNode.parentElement.closest("pre, .unseen, .skip")) continue;
+        for (const {0: word, index} of texts.currentNode.data.matchAll(/[^\s/-]+/g)) {
+            const range = new Range();
+            range.setStart(texts.currentNode, index);
+            range.setEnd(texts.currentNode, index + word.length);
+            const lines = [...range.getClientRects()].filter(box => box.width).map(box => box.top);
+            if (word.length <= 24 && new Set(lines).size > 1) found.push(word);
+        }
+    }
+    return found;
+}"""
 
 
 @contextmanager
@@ -83,6 +99,16 @@ def npm_package(name, version):
             subprocess.run(command, check=True)
             done.touch()
     return prefix / "node_modules" / name
+
+
+def overflowing(page):
+    """What sticks out of the page, or out of a box that would clip it."""
+    return page.evaluate(_OVERFLOWING)
+
+
+def broken_words(page):
+    """Words of ordinary length that are split over two lines, other than at a hyphen or a slash."""
+    return page.evaluate(_BROKEN_WORDS)
 
 
 def serious_findings(page):

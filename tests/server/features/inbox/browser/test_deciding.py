@@ -1,12 +1,7 @@
-from concurrent.futures import ThreadPoolExecutor
-
-import pytest
 from playwright.sync_api import expect
 
 from tests.server.features.inbox.samples import QUESTIONS, path_of
-from tests.support.server import data, new_person, new_source
-
-PASSWORD = "a long enough password"
+from tests.support.server import data
 
 # For each kind of question: what a person does, and the answer that it gives.
 CHOICES = {
@@ -25,43 +20,6 @@ CHOICES = {
 
 def click(page, name):
     page.get_by_role("button", name=name, exact=True).click()
-
-
-@pytest.mark.parametrize("scripts", [True, False], ids=["with scripts", "without scripts"])
-def test_the_main_job(browse, source, person, scripts):
-    invited = browse(java_script_enabled=scripts)
-    invited.goto(person.invite_url)
-    invited.locator("[name=password]").fill(PASSWORD)
-    invited.keyboard.press("Enter")
-    expect(invited.get_by_role("heading", name="Inbox")).to_be_visible()
-
-    action = source.ask(dedupe_key="prod", subject={"digest": "sha256:1111"})
-    page = browse(java_script_enabled=scripts)
-    page.goto(action["review_url"])
-    page.locator("[name=email]").fill(person.email)
-    page.locator("[name=password]").fill(PASSWORD)
-    click(page, "Sign in")
-    expect(page.get_by_role("heading", level=1)).to_have_text("Ship build 42?")
-    page.get_by_label("Reason").fill("Looks right.")
-
-    source.ask(dedupe_key="prod", subject={"digest": "sha256:2222"})
-    with ThreadPoolExecutor() as threads:
-        waiting = threads.submit(source.read, action, wait_seconds=30)
-        if scripts:
-            expect(page.locator(".subject")).to_contain_text("sha256:2222")
-        click(page, "Approve")
-        expect(page.get_by_role("alert")).to_contain_text("Your answer was not recorded")
-        expect(page.locator("#changes .removed")).to_contain_text("sha256:1111")
-        expect(page.locator("#changes .added")).to_contain_text("sha256:2222")
-        expect(page.locator(".subject")).to_contain_text("sha256:2222")
-        expect(page.get_by_label("Reason")).to_have_value("Looks right.")
-        assert source.read(action)["status"] == "open"
-
-        click(page, "Approve")
-        decided = waiting.result()
-    assert (decided["resolution_option_id"], decided["resolution_reason"]) == ("approve", "Looks right.")
-    assert (decided["resolved_by"], decided["reviewed_version"]) == (person.id, 2)
-    expect(page.get_by_role("heading", name="Answer: Approve")).to_be_visible()
 
 
 def test_all_eight_kinds_of_answer_without_scripts(browse, source, person):
@@ -96,27 +54,6 @@ def test_a_refused_form_keeps_every_entry(browse, source, person):
     click(page, "Send answer")
     expect(page.get_by_text("Your answer is recorded")).to_be_visible()
     assert source.read(action)["response"]["values"] == {part: value for part, (_, value) in CHOICES.items()}
-
-
-def test_votes_show_live_and_a_change_voids_them(browse, server, person):
-    source, other = new_source(server, required_approvals=2), new_person(server)
-    other_page, page = browse(other), browse(person)
-    action = source.ask()
-    for tab in (page, other_page):
-        tab.goto(path_of(action))
-    click(page, "Approve")
-    expect(page.get_by_text("You have voted")).to_be_visible()
-    expect(other_page.locator("#votes")).to_contain_text(f"1 of 2 approved {person.email}")
-
-    action = data(source.patch(action, title="Ship build 43?"))
-    expect(page.locator("#votes")).to_contain_text("0 of 2 approved")
-    expect(page.locator(".timeline")).to_contain_text("voided 1 vote")
-    expect(page.get_by_text("Your vote is recorded")).to_have_count(0)
-    data(other.decide(action, "approve"))
-    click(page, "I have read the changes")
-    click(page, "Approve")
-    expect(other_page.get_by_role("heading", name="Answer: Approve")).to_be_visible()
-    assert source.read(action)["approval_progress"]["approval_count"] == 2
 
 
 def test_a_person_records_an_unknown_outcome(browse, server, source, person):

@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 from tests.server.features.inbox.samples import EVERYTHING, QUESTIONS, path_of
-from tests.support.browser import serious_findings
+from tests.support.browser import overflowing, serious_findings
 from tests.support.server import data, new_person, new_source
 
 PHONE = {"width": 390, "height": 844}
@@ -44,14 +44,6 @@ def everywhere(text):
             {"type": "links", "items": [{"label": text, "url": f"https://{text}"}]},
         ],
     }
-
-
-def overflowing(page):
-    """What sticks out of the page, or out of a box that would clip it."""
-    return page.evaluate(
-        """() => [...document.querySelectorAll("html, h1, .card, .block, .entries, .summary, .tabs")]
-            .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.outerHTML.slice(0, 80))"""
-    )
 
 
 def test_axe_finds_nothing_serious_in_light_or_dark(browse, server, person):
