@@ -7,7 +7,6 @@ from playwright.sync_api import expect
 
 from tests.server.features.inbox.samples import EVERYTHING, QUESTIONS, path_of
 from tests.support.browser import broken_words, overflowing
-from tests.support.pages import end_sessions, new_session
 from tests.support.server import data, new_person, new_source
 from tests.support.tables import PAGES
 
@@ -94,26 +93,6 @@ def test_a_browser_that_writes_a_decimal_comma(browse, source, person):
     page.get_by_role("button", name="Send answer").dblclick()
     expect(page.get_by_text("Your answer is recorded")).to_be_visible()
     assert source.read(action)["response"]["value"] == 12.5
-
-
-def test_any_form_keeps_its_entries_until_they_are_sent(browse, server, person):
-    page = browse(person)
-    page.goto("/account/tokens")
-    label = page.get_by_label("What is it for?")
-    label.fill("Laptop")
-    page.reload()
-    expect(page.locator(".restored")).to_contain_text("has not been sent")
-
-    end_sessions(server, person)
-    click(page, "Make token")
-    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
-    name, value = new_session(server, person)
-    page.context.add_cookies([{"name": name, "value": value, "url": server.url}])
-    page.goto("/account/tokens")
-    expect(label).to_have_value("Laptop")
-    click(page, "Make token")
-    expect(page.get_by_role("button", name="Revoke")).to_have_count(2)
-    expect(label).to_have_value("")
 
 
 def test_a_reload_does_not_pass_for_reading_a_change(browse, source, person):

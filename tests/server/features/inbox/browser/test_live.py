@@ -84,17 +84,24 @@ def test_an_action_that_becomes_restricted_leaves_the_screen(browse, server, sou
     expect(page.get_by_role("heading", level=1)).to_have_text("Not found")
 
 
-def test_updates_stop_with_the_session_and_the_draft_outlives_it(browse, server, source, person):
+def test_updates_stop_with_the_session_and_a_draft_outlives_it_until_it_is_taken(
+    browse, server, source, person
+):
     page = browse(person)
-    page.goto(path_of(source.ask()))
+    page.goto(path := path_of(action := source.ask()))
     page.get_by_label("Reason").fill("Not lost")
     end_sessions(server, person)
     expect(page.locator("#signed-out")).to_be_visible()
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     name, value = new_session(server, person)
     page.context.add_cookies([{"name": name, "value": value, "url": server.url}])
-    with page.expect_navigation():
-        page.get_by_role("link", name="Sign in").click()
-    expect(page.get_by_label("Reason")).to_have_value("Not lost")
+    page.goto(path)
+    expect(page.locator(".restored")).to_contain_text("has not been sent")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_text("Your answer is recorded")).to_be_visible()
+    expect(page.locator(".unsent")).to_have_count(0)
+    assert source.read(action)["resolution_reason"] == "Not lost"
 
 
 def test_a_page_says_when_it_is_cut_off_and_catches_up(browse, source, person):

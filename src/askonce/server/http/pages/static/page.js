@@ -1,4 +1,4 @@
-// What every page gains from a script: local times, copy buttons and confirmations. None of it is needed.
+// What every page gains from a script: local times, copy buttons, narrow tables and confirmations. None of it is needed.
 "use strict";
 
 const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
@@ -23,6 +23,13 @@ function enhance(root) {
     time.title = fullTime.format(moment);
   }
   for (const button of root.querySelectorAll("[data-copy]")) button.hidden = !navigator.clipboard;
+  for (const table of root.querySelectorAll(".table:not(.labelled)")) {
+    const headings = [...table.querySelectorAll("thead tr > *")].map((heading) => heading.textContent);
+    for (const cell of table.querySelectorAll("tbody td:not([colspan])")) {
+      if (headings[cell.cellIndex]) cell.dataset.label = headings[cell.cellIndex];
+    }
+    table.classList.add("labelled");
+  }
   for (const part of root.querySelectorAll("[data-needs-script]")) part.hidden = false;
 }
 
