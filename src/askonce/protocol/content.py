@@ -70,3 +70,7 @@ class Content(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     approval_policy: ApprovalPolicy | None = None
     requested_by: list[str] = []
     gate: Gate | None = None
+    #: Sorted. It is empty in what 0.1.0 stored, which kept the reviewers out of the fingerprint.
+    reviewer_user_ids: list[str] = []
+    approval_option_id: str | None = None
+    valid_for: int | None = None

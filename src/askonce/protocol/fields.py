@@ -17,6 +17,7 @@ MAX_REVIEWERS = 50
 MAX_WAIT_SECONDS = 30
 MAX_KEY_TTL_SECONDS = 90 * 24 * 3600
 MAX_DEADLINE_SECONDS = 10 * 365 * 24 * 3600
+DEFAULT_VALID_SECONDS = 7 * 24 * 3600
 #: Past this, JavaScript and many JSON readers round integers.
 MAX_EXACT_INTEGER = 2**53 - 1
 
@@ -41,6 +42,26 @@ Visibility = Literal["workspace", "restricted"]
 ActorType = Literal["user", "source", "system"]
 ExecutionState = Literal["running", "outcome_unknown", "finished"]
 OutcomeStatus = Literal["success", "failed"]
+#: What people said. `answered` is neither a yes nor a no, and a machine's answer is `not_answered`.
+Verdict = Literal["pending", "approved", "rejected", "answered", "not_answered"]
+#: Why an approval that was never spent no longer can be.
+WithdrawalCause = Literal["revoked", "lapsed", "superseded"]
+#: Where the work stands now: its verdict, or what has happened since. Only `approved` says "claim it".
+State = Literal[
+    "pending",
+    "approved",
+    "rejected",
+    "answered",
+    "not_answered",
+    "abandoned",
+    "revoked",
+    "lapsed",
+    "superseded",
+    "running",
+    "outcome_unknown",
+    "done",
+    "failed",
+]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -67,6 +88,14 @@ def require_unique(what: str, names: Iterable[str]) -> None:
     listed = list(names)
     if len(set(listed)) < len(listed):
         raise ValueError(f"{what} {Counter(listed).most_common(1)[0][0]!r} appears more than once")
+
+
+def require_clean_key(field: str, key: str | None) -> None:
+    """A key read from a file brings these along unseen, and would name a second piece of work."""
+    if key and "\ufeff" in key:
+        raise ValueError(f"`{field}` holds a byte order mark (U+FEFF); remove it")
+    if key and key != key.strip():
+        raise ValueError(f"`{field}` begins or ends with a space or a line break; remove it")
 
 
 def require_web_url(field: str, url: str | None) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from askonce.protocol.content import ApprovalPolicy, Gate
-from askonce.protocol.fields import ActorType, Environment, JsonObject
+from askonce.protocol.fields import ActorType, Environment, JsonObject, Verdict
 from askonce.protocol.interactions import Response
 from askonce.protocol.responses import ApprovalProgress
 
@@ -41,7 +41,8 @@ class Receipt(Struct, kw_only=True):
     gate: Gate | None
     option_id: str | None
     response: Response | None
-    #: Whether the answer is the question's "yes", and whether it is its "no". It may be neither.
+    #: Null in a receipt that 0.1.0 signed, which has only the next two.
+    verdict: Verdict | None = None
     approved: bool
     rejected: bool
     reason: str | None

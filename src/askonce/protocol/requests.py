@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, UnsetType
 from askonce.protocol.content import ApprovalPolicy, Gate, OnExpire, ReturnExpired
 from askonce.protocol.context import ContextBlocks, DecisionContext
 from askonce.protocol.fields import (
+    DEFAULT_VALID_SECONDS,
     MAX_CHOICES,
     MAX_DEADLINE_SECONDS,
     MAX_REVIEWERS,
@@ -31,6 +32,7 @@ from askonce.protocol.fields import (
     Url,
     Version,
     Visibility,
+    require_clean_key,
     require_web_url,
 )
 from askonce.protocol.interactions import Interaction, Option, Response, arrange
@@ -65,7 +67,12 @@ class CreateAction(Input):
     reviewer_user_ids: People = []
     approval_policy: ApprovalPolicy | None = None
     requested_by: People | Name = []
+    approval_option_id: Annotated[Name, Meta(description="The option that means yes.")] | None = None
+    valid_for: Annotated[Seconds, Meta(description="How long an approval may wait to be claimed.")] | None = (
+        None
+    )
     gate: Gate | None = None
+    sequence: Annotated[Count, Meta(description="Orders the gates that share a dedupe key.")] | None = None
     # ActionBox clients spell out that they use neither feature. Any other value is refused.
     controls: Annotated[list[Any], Meta(max_length=0)] = []
     context_request_mode: Literal["unsupported"] = "unsupported"
@@ -77,6 +84,10 @@ class CreateAction(Input):
         _at_most_one(self, "reviewer_emails", "reviewer_user_ids")
         require_web_url("open_url", self.open_url)
         require_web_url("callback_url", self.callback_url)
+        require_clean_key("dedupe_key", self.dedupe_key)
+        require_clean_key("gate.key", self.gate.key if self.gate else None)
+        if self.sequence is not None and not self.gate:
+            raise ValueError("`sequence` orders gates, so it needs `gate`")
         arrange(self.options)
         # Each of these has several spellings of one meaning, and a retry may use another.
         self.dedupe_key = self.dedupe_key or None
@@ -84,6 +95,8 @@ class CreateAction(Input):
         self.callback_url = self.callback_url or None
         self.decision_class = self.decision_class or None
         self.expires_at = self.expires_at and _in_utc(self.expires_at)
+        if self.valid_for == DEFAULT_VALID_SECONDS:
+            self.valid_for = None
         if isinstance(self.on_expire, ReturnExpired):
             self.on_expire = None
         if isinstance(self.requested_by, str):
@@ -124,6 +137,7 @@ class Decide(Input):
     response: Response | None = None
     reason: Prose = ""
     allow_repeats: bool = False
+    reject: Annotated[bool, Meta(description="Says no, in place of an answer.")] = False
 
 
 class Resolve(Input):
@@ -139,6 +153,14 @@ class Resolve(Input):
 
 
 class Cancel(Input):
+    reason: Prose = ""
+    content_fingerprint: Fingerprint | None = None
+    abandon: Annotated[
+        bool, Meta(description="A gate's asker is leaving, and the same attempt may ask again.")
+    ] = False
+
+
+class Revoke(Input):
     reason: Prose = ""
     content_fingerprint: Fingerprint | None = None
 
@@ -166,6 +188,17 @@ class ReportOutcome(Input):
 class WaitQuery(Input):
     wait_seconds: Annotated[int, Meta(ge=0, le=MAX_WAIT_SECONDS)] = 0
     content_fingerprint: Fingerprint | None = None
+
+
+class GateQuery(Input):
+    key: Name
+    attempt: Annotated[Version, Meta(description="By default, the one that got furthest.")] | None = None
+    wait_seconds: Annotated[int, Meta(ge=0, le=MAX_WAIT_SECONDS)] = 0
+    source: Annotated[Name, Meta(description="For a person: a Source's name or id.")] | None = None
+    environment: Annotated[Environment, Meta(description="For a person.")] = "live"
+
+    def __post_init__(self) -> None:
+        require_clean_key("key", self.key)
 
 
 class AskedQuery(Input):

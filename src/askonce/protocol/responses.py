@@ -14,8 +14,11 @@ from askonce.protocol.fields import (
     JsonObject,
     OutcomeStatus,
     Priority,
+    State,
     Status,
+    Verdict,
     Visibility,
+    WithdrawalCause,
 )
 from askonce.protocol.interactions import Interaction, Option, Response
 
@@ -32,6 +35,8 @@ EventType = Literal[
     "action.execution_resumed",
     "action.outcome_unknown",
     "action.outcome_recorded",
+    "action.outcome_disputed",
+    "action.approval_withdrawn",
 ]
 VotingState = Literal["pending", "approved", "rejected", "overridden", "expired", "cancelled"]
 
@@ -93,14 +98,32 @@ class Outcome(Struct, kw_only=True):
     created_at: datetime
 
 
+class Withdrawal(Struct, kw_only=True):
+    """The end of an approval that was never spent."""
+
+    cause: WithdrawalCause
+    by: Actor
+    reason: str | None
+    #: The later Action.
+    superseded_by: str | None = None
+    created_at: datetime
+
+
 class Action(Struct, kw_only=True):
+    """A replay gives what an earlier version stored, so every field added since has a default."""
+
     id: str
     status: Status
+    verdict: Verdict = "pending"
+    state: State = "pending"
     source_id: str
+    source_name: str = ""
     environment: Environment
     action_version: int
     fingerprint: str
     content_fingerprint: str
+    #: The version at which the content arrived. Above 1, it has replaced what was first asked.
+    content_version: int = 1
     occurrence_count: int
 
     title: str
@@ -119,8 +142,13 @@ class Action(Struct, kw_only=True):
     approval_policy: ApprovalPolicy | None
     requested_by: list[str]
     gate: Gate | None
+    reviewer_user_ids: list[str] = []
+    #: The option that means yes, whether the request named it or not. Null if none does.
+    approval_option_id: str | None = None
+    valid_for: int | None = None
 
     dedupe_key: str | None
+    sequence: int | None = None
     callback_url: str | None
     metadata: JsonObject
     reviewers: list[Reviewer]
@@ -134,8 +162,12 @@ class Action(Struct, kw_only=True):
     closed_by: Actor | None
     reviewed_version: int | None
     receipt: str | None
+    valid_until: datetime | None = None
+    withdrawal: Withdrawal | None = None
     execution: Execution | None
     outcome: Outcome | None
+    #: The worker's own report, where it came after a person had recorded the opposite.
+    disputing_outcome: Outcome | None = None
 
     created_at: datetime
     updated_at: datetime
@@ -148,6 +180,22 @@ class Action(Struct, kw_only=True):
     controls: list[JsonObject] = []
     control_requests: list[JsonObject] = []
     context_request_mode: str = "unsupported"
+
+
+class GateStatus(Struct, kw_only=True):
+    """One attempt at a piece of work, as it stands. It outlives its Action."""
+
+    key: str
+    attempt: int
+    state: State
+    #: The state in a sentence or two, with what to do about it.
+    message: str
+    #: While it is approved: the earlier Action of its line that must end before it can be claimed.
+    waiting_behind: str | None = None
+    #: For the idempotency key of the API that does the work: a UUID, the same for every attempt.
+    downstream_key: str
+    #: Null if another request has replaced its question, if it never asked one, or after retention.
+    action: Action | None = None
 
 
 class Event(Struct, kw_only=True):

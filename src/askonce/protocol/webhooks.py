@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from askonce.protocol.fields import ActorType, Environment, Status
+from askonce.protocol.content import Gate
+from askonce.protocol.fields import ActorType, Environment, JsonObject, Status, Verdict
 from askonce.protocol.interactions import Response
 
 MAX_WEBHOOK_BYTES = 262_144
@@ -20,14 +21,18 @@ class WebhookData(Struct, kw_only=True):
     source_id: str
     environment: Environment
     status: Status
+    verdict: Verdict = "pending"
     action_version: int
     fingerprint: str
     #: Compare it with that of your own request: a merge may have replaced the question.
     content_fingerprint: str
+    title: str = ""
+    subject: JsonObject | None = None
+    metadata: JsonObject | None = None
+    gate: Gate | None = None
     dedupe_key: str | None = None
     resolution_option_id: str | None = None
     response: Response | None = None
-    #: As in the receipt, which a large subject can crowd out. An answer may be neither.
     approved: bool = False
     rejected: bool = False
     resolution_reason: str | None = None
@@ -35,7 +40,7 @@ class WebhookData(Struct, kw_only=True):
     resolved_by: str | None = None
     receipt: str | None = None
     #: The fields that are null only because the body would be too large. Read the Action for them.
-    omitted: list[Literal["receipt", "response"]] = []
+    omitted: list[Literal["receipt", "metadata", "subject", "response"]] = []
 
 
 class Webhook(Struct, kw_only=True):

@@ -13,8 +13,9 @@ from msgspec import Struct
 
 from askonce.db import Connection, Later
 from askonce.protocol.fields import JsonObject
-from askonce.server.core import admin_log, directory
-from askonce.server.core.callers import Caller, Person, Source
+from askonce.server.core import admin_log
+from askonce.server.core.callers import Caller
+from askonce.server.core.lookups import Lookups
 from askonce.server.core.vault import Vault
 
 
@@ -40,20 +41,20 @@ class RecordChange(Protocol):
 
 R = TypeVar("R", bound=Record)
 C = TypeVar("C", bound=RecordChange)
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RecordType(Generic[R, C]):
-    #: It has the columns `id`, made by `new_id` with this prefix, and `due_at_ms`, which is indexed.
+    #: For `catch_up` it has the columns `id` and `due_at_ms`, which is indexed.
     table: str
-    id_prefix: str
+    #: For `outlived`, its ids are made by `new_id` with this prefix.
+    id_prefix: str = ""
     #: The records with these ids, and the holders of these names, locked in the order of their ids.
     lock_and_load: Callable[[Connection, Collection[str], Collection[str]], Later[Iterable[R]]]
     save: Callable[[Connection, Sequence[C]], None]
     #: Stages what has happened to a record that is due. It runs before any write sees the record, so a
     #: deadline holds whether or not a timer has fired.
-    catch_up: Callable[["Commit", R], None]
+    catch_up: Callable[["Commit", R], None] | None = None
     #: Which of these ids are done with, and unchanged since this time. Without it, all are kept for good.
     outlived: Callable[[Connection, Collection[str], int], Collection[str]] | None = None
 
@@ -83,7 +84,7 @@ class _Loaded:
             self.holders[name] = record.id
 
 
-class Commit:
+class Commit(Lookups):
     """Each write sees the records as the writes before it in the batch left them.
 
     What the writes said they wanted is loaded beforehand, in one round trip and in an order that cannot
@@ -92,13 +93,12 @@ class Commit:
     """
 
     def __init__(self, db: Connection, vault: Vault, now_ms: int) -> None:
-        self.db = db
+        super().__init__(db)
         self.vault = vault
         self.now_ms = now_ms
         #: What to wake after the commit: records' ids, and the names of workers that have new work.
         self.topics: set[str] = set()
         self._loaded: defaultdict[RecordType[Any, Any], _Loaded] = defaultdict(_Loaded)
-        self._known: dict[object, Any] = {}
 
     def get(self, record_type: RecordType[R, C], record_id: str) -> R | None:
         by_id: dict[str, R | None] = self._loaded[record_type].by_id
@@ -123,21 +123,6 @@ class Commit:
     def changes(self, record_type: RecordType[R, C]) -> Sequence[C]:
         return self._loaded[record_type].changes
 
-    def once(self, query: Callable[..., T], *arguments: object) -> T:
-        """`query(db, *arguments)`, read once for the whole batch."""
-        if (key := (query, arguments)) not in self._known:
-            self._known[key] = query(self.db, *arguments)
-        result: T = self._known[key]
-        return result
-
-    def source(self, source_id: str) -> Source:
-        source = self.once(directory.source, source_id)
-        assert source is not None  # Sources are never deleted.
-        return source
-
-    def people(self) -> Sequence[Person]:
-        return self.once(directory.people)
-
     def log(self, caller: Caller, kind: str, data: JsonObject) -> None:
         """Record an admin's change, such as `source.created`, in the same commit."""
         admin_log.add(self.db, caller.actor, kind, data, self.now_ms)
@@ -155,7 +140,7 @@ class Commit:
         loaded.locked_names.update(names)
         for record in fresh.values():
             is_due = record.due_at_ms is not None and record.due_at_ms <= self.now_ms
-            if is_due and loaded.by_id[record.id] is record:
+            if is_due and record_type.catch_up and loaded.by_id[record.id] is record:
                 record_type.catch_up(self, record)
 
     def save(self) -> dict[RecordType[Any, Any], list[Any]]:

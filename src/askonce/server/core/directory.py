@@ -20,6 +20,11 @@ def sources(db: Connection) -> list[Source]:
     return [source_from_row(*row) for row in db.execute(f"{_SOURCES} ORDER BY folded_name")]
 
 
+def person(db: Connection, person_id: str) -> Person | None:
+    rows = db.execute(f"{_PEOPLE} WHERE id = ?", person_id)
+    return person_from_row(*rows[0]) if rows else None
+
+
 def people(db: Connection) -> list[Person]:
     return [person_from_row(*row) for row in db.execute(f"{_PEOPLE} ORDER BY email")]
 

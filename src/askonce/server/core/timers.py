@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 async def catch_up(service: Service) -> float:
     """Bring records that are due up to date. Returns the seconds until more may be due."""
-    pauses = [await _catch_up(service, one) for hooks in service.hooks for one in hooks.record_types]
+    timed = [one for hooks in service.hooks for one in hooks.record_types if one.catch_up]
+    pauses = [await _catch_up(service, one) for one in timed]
     return min([_LOOK_AHEAD_SECONDS, *pauses])
 
 

@@ -1,0 +1,39 @@
+"""The time, the Sources and the people, each read at most once for a read or a batch of writes."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+from askonce.db import Connection
+from askonce.server.core import directory
+from askonce.server.core.callers import Person, Source
+
+T = TypeVar("T")
+
+
+class Lookups:
+    def __init__(self, db: Connection) -> None:
+        self.db = db
+        self._known: dict[object, Any] = {}
+
+    @cached_property
+    def now_ms(self) -> int:
+        return self.db.now_ms()
+
+    def once(self, query: Callable[..., T], *arguments: object) -> T:
+        """`query(db, *arguments)`."""
+        if (key := (query, arguments)) not in self._known:
+            self._known[key] = query(self.db, *arguments)
+        result: T = self._known[key]
+        return result
+
+    def source(self, source_id: str) -> Source:
+        source = self.once(directory.source, source_id)
+        assert source is not None  # Sources are never deleted.
+        return source
+
+    def person(self, person_id: str) -> Person | None:
+        return self.once(directory.person, person_id)
+
+    def people(self) -> Sequence[Person]:
+        return self.once(directory.people)
