@@ -9,6 +9,8 @@ from tests.support.server import OPTIONS, Caller, data, refusal
 KEY_SET_PATH = "/.well-known/actionbox-receipt-keys.json"
 PASSWORD = "a long phrase for the specimen"
 GATE = {"title": "Deploy", "options": OPTIONS, "gate": {"key": "deploy-1"}, "subject": {"digest": "sha256:0"}}
+# The upgrade adds this to an approval that could have run finished work again.
+WITHDRAWN = "action.approval_withdrawn"
 GATE_KEY = {"Idempotency-Key": "deploy-1", "Idempotency-Key-TTL": str(90 * 24 * 3600)}
 
 
@@ -17,7 +19,10 @@ def check(folder, variables, record):
     with opened(folder, variables, record["made_at_ms"]) as server:
         source, admin = Caller(server.url, record["source"]), Caller(server.url, record["admin"])
         for path, answer in record["answers"].items():
-            assert within(admin.get(path).json(), answer) == answer, path
+            now = admin.get(path).json()
+            if path.endswith("/events"):
+                now["data"] = [event for event in now["data"] if event["type"] != WITHDRAWN]
+            assert within(now, answer) == answer, path
         assert within(audit(admin), record["audit"]) == record["audit"]
 
         replayed = data(source.post("/v1/actions", GATE, headers=GATE_KEY), 201)
@@ -32,9 +37,9 @@ def check(folder, variables, record):
 
 
 def audit(admin):
-    """The export, less the entries about the database itself, such as its restore."""
+    """The export, less the entries that a restore or the upgrade adds."""
     entries = map(json.loads, admin.get("/v1/admin/audit").content.splitlines())
-    return [entry for entry in entries if not entry["type"].startswith("database.")]
+    return [entry for entry in entries if not entry["type"].startswith(("database.", WITHDRAWN))]
 
 
 def browser(server):

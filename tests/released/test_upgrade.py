@@ -156,6 +156,13 @@ class TestItGoesOn:
         with pytest.raises(verdict):
             run(kept, key, **fields)
 
+    def test_a_second_action_for_finished_work_is_never_claimed(self, kept):
+        actions = data(kept.source.get("/v1/source/actions", limit=100))
+        second, first = (one for one in actions if one["title"] == "Gate asked-twice")
+        assert (first["state"], second["state"], second["verdict"]) == ("done", "superseded", "approved")
+        assert refusal(kept.source.claim(second)) == (409, "NOT_APPROVED")
+        assert kept.source.look("asked-twice")["action"]["id"] == first["id"]
+
     def test_a_finished_command_does_not_run_again(self, kept):
         command = ["gate", "Gate command", "--key", "command", "--timeout", "0", "--json", "--", "true"]
         environ = os.environ | {"ASKONCE_URL": kept.server.url, "ASKONCE_KEY": kept.source.secret}

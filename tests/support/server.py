@@ -74,6 +74,15 @@ class Caller:
     def ask(self, **fields):
         return data(self.create(**fields))
 
+    def ask_gate(self, key, attempt=1, **fields):
+        return self.post("/v1/gates", {"title": "Ship?", "gate": {"key": key, "attempt": attempt}, **fields})
+
+    def gate(self, key, attempt=1, **fields):
+        return data(self.ask_gate(key, attempt, **fields))
+
+    def look(self, key, **params):
+        return data(self.get("/v1/gates", key=key, **params))
+
     def read(self, action, **params):
         return data(self.get(f"{self._actions}/{action['id']}", **params))
 

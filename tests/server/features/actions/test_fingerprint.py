@@ -17,18 +17,22 @@ NOT_ASKED = {
     *("created_at", "created_at_ms", "updated_at", "updated_at_ms", "review_url", "control_requests"),
     *("voting", "approval_progress", "closing", "closed_at", "closed_by", "response", "receipt"),
     *("resolution_option_id", "resolution_reason", "resolved_at", "resolved_by", "resolved_by_type"),
-    *("reviewed_version", "lease", "execution", "outcome"),
+    *("reviewed_version", "lease", "execution", "outcome", "disputing_outcome", "verdict", "state"),
+    *("source_name", "valid_until", "withdrawal", "place"),
 }
 #: Asked for, and free to differ between two requests for one decision.
 BESIDE_THE_CONTENT = {
     *("metadata", "dedupe_key", "callback_url", "callback_urls", "expires_at", "expires_in", "expires_at_ms"),
-    *("reviewer_emails", "reviewer_user_ids", "reviewers"),
+    "sequence",
 }
 
 
 def test_no_field_is_stored_or_shown_outside_the_content_unless_it_is_named_here():
     fields = {name for kind in (ActionRecord, Action, PatchAction) for name in kind.__struct_fields__}
-    assert fields - {*Content.__struct_fields__, "options"} <= NOT_ASKED | BESIDE_THE_CONTENT | UNSUPPORTED
+    assert (
+        fields - {*Content.__struct_fields__, "options", "reviewers"}
+        <= NOT_ASKED | BESIDE_THE_CONTENT | UNSUPPORTED
+    )
 
 
 def test_each_field_of_a_request_changes_the_fingerprint_and_is_shown(server, source):
@@ -56,6 +60,9 @@ def test_each_field_of_a_request_changes_the_fingerprint_and_is_shown(server, so
         "approval_policy": {"mode": "any"},
         "requested_by": "carol",
         "gate": {"key": "deploy-42"},
+        "approval_option_id": "later",
+        "valid_for": 60,
+        "sequence": 7,
         "metadata": {"run": 7},
         "dedupe_key": "prod",
         "callback_url": "https://example.com/hook",
@@ -65,10 +72,23 @@ def test_each_field_of_a_request_changes_the_fingerprint_and_is_shown(server, so
         "reviewer_user_ids": [person.id],
     }
     assert examples.keys() == set(CreateAction.__struct_fields__) - UNSUPPORTED, "Give each field an example."
-    plain = data(source.post("/v1/actions", BLANK))
     for name, value in examples.items():
-        also = {"options": {"interaction": None}, "visibility": {"reviewer_user_ids": [person.id]}}
-        asked = data(source.post("/v1/actions", BLANK | also.get(name, {}) | {name: value}))
+        needs = {
+            "options": {"interaction": None},
+            "visibility": {"reviewer_user_ids": [person.id]},
+            "approval_option_id": {
+                "interaction": None,
+                "options": [*OPTIONS[:1], {"id": "later", "label": "Later"}],
+            },
+            "sequence": {"gate": {"key": "deploy-43"}},
+        }.get(name, {})
+        body = BLANK | needs
+        plain = data(
+            (source.test if name == "sequence" else source).post(
+                "/v1/actions", BLANK if name == "options" else body
+            )
+        )
+        asked = data(source.post("/v1/actions", body | {name: value}))
         is_content = asked["content_fingerprint"] != plain["content_fingerprint"]
         assert is_content == (name not in BESIDE_THE_CONTENT), name
         if name in Content.__struct_fields__:

@@ -67,13 +67,15 @@ def test_no_merge_reveals_an_action_or_drops_a_requester(source, person, admin):
     assert [reviewer["user_id"] for reviewer in merged["reviewers"]] == [person.id]
 
 
-def test_other_reviewers_make_a_new_version_of_the_same_content(source, person, admin):
+def test_other_reviewers_supersede_whoever_asked_for_the_first_ones(source, person, admin):
     first = source.ask(dedupe_key="k", reviewer_emails=[person.email, admin.email])
     source.ask(dedupe_key="k", reviewer_user_ids=[admin.id, person.id])
     third = source.ask(dedupe_key="k", reviewer_emails=[person.email])
-    assert third["content_fingerprint"] == first["content_fingerprint"]
+    assert third["content_fingerprint"] != first["content_fingerprint"]
     assert [event["data"].get("identical_repeat") for event in source.events(first)] == [None, True, None]
     assert refusal(person.decide(first, "approve", allow_repeats=True)) == (409, "ACTION_CHANGED")
+    data(person.decide(third, "approve"))
+    assert refusal(source.claim(first)) == (409, "NOT_APPROVED")
 
 
 def test_every_content_that_could_have_been_read_is_kept(server, source):

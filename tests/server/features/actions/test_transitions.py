@@ -28,11 +28,15 @@ def test_callers_can_take_each_transition_and_no_other(server, person):
         "cancel": lambda action: source.act(action, "cancel"),
         "claim": source.claim,
         "report": lambda action: source.report(action, worker_id="worker-1" if action["execution"] else None),
+        "revoke": lambda action: source.act(action, "revocation"),
+        "settle": lambda action: person.report(action, "failed"),
         "wait": lambda action: server.advance_clock(3600),
     }
 
     def phase(action):
-        return "finished" if action["outcome"] else (action["execution"] or {}).get("state", action["status"])
+        if action["outcome"] or action["withdrawal"]:
+            return "finished" if action["outcome"] else "withdrawn"
+        return (action["execution"] or {}).get("state", action["status"])
 
     def follow(path):
         """Take these steps with a new Action, and give where that leaves it."""
@@ -56,4 +60,5 @@ def test_callers_can_take_each_transition_and_no_other(server, person):
             if (end := follow([*path, name])) not in reached:
                 reached.add(end)
                 paths.append([*path, name])
+    follow(["vote", "claim", "wait", "settle", "report"])
     assert seen == set(ARROWS) - {AFTER_A_RESTORE}

@@ -56,7 +56,7 @@ def decide(person, standing, option_id):
 def test_an_approval_is_asked_for_taken_and_spent_once(agent, person, via):
     async def script(call, client):
         tools = [tool.name for tool in (await client.list_tools()).tools]
-        assert tools == ["ask", "wait", "cancel", "take_execution", "report_outcome"]
+        assert tools == ["ask", "wait", "cancel", "revoke", "take_execution", "report_outcome"]
         asked = await call("ask", **REFUND)
         assert (await call("wait", **pin(asked), wait_seconds=0))["state"] == "pending"
         assert (await call("take_execution", **pin(asked)))["code"] == "NOT_APPROVED"
@@ -89,6 +89,34 @@ def test_every_doubt_means_do_not_act(agent, source, person):
         assert (await call("ask", title="No key"))["message"] == "key: is required."
         assert (await call("approve"))["code"] == "NOT_FOUND"
         assert len(data(source.get("/v1/source/actions"))) == 2
+
+    agent(script)
+
+
+def test_it_shares_its_gates_with_every_other_client(agent, source, person):
+    question = {name: REFUND[name] for name in ("title", "subject")}
+    action = source.gate(REFUND["key"], **question)["action"]
+    data(person.decide(action, "approve"))
+    data(source.claim(action))
+    data(source.report(action, worker_id="worker-1"))
+
+    async def script(call, client):
+        assert (await call("ask", **REFUND))["state"] == "done"
+        assert (await call("ask", **REFUND, attempt=2))["state"] == "done"
+        assert "line break" in (await call("ask", **REFUND | {"key": "refund-1841\n"}))["message"]
+
+        options = [{"id": name, "label": name} for name in ("allow", "deny")]
+        choice = {"type": "single_choice", "label": "May I?", "options": options}
+        denied = await call("ask", **REFUND | {"key": "a", "interaction": choice})
+        decide(person, denied, "deny")
+        standing = await call("wait", **pin(denied))
+        assert (standing["state"], standing["verdict"]) == ("rejected", "rejected")
+
+        again = await call("ask", **REFUND | {"key": "a", "attempt": 2})
+        decide(person, again, "approve")
+        assert (await call("wait", **pin(again)))["verdict"] == "approved"
+        assert (await call("revoke", **pin(again)))["state"] == "revoked"
+        assert (await call("take_execution", **pin(again)))["code"] == "NOT_APPROVED"
 
     agent(script)
 

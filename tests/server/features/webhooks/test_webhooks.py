@@ -146,7 +146,11 @@ def test_the_largest_subject_crowds_out_the_receipt_but_not_the_verdict(source, 
     [request] = receiver.wait_for()
     told = request.json["data"]
     assert len(request.body) < MAX_WEBHOOK_BYTES
-    assert (told["omitted"], told["receipt"], told["resolution_option_id"]) == (["receipt"], None, answer)
+    assert (told["omitted"], told["receipt"], told["resolution_option_id"]) == (
+        ["receipt", "subject"],
+        None,
+        answer,
+    )
     assert (told["approved"], told["rejected"]) == (answer == "approve", answer == "reject")
 
 

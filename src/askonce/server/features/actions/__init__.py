@@ -1,20 +1,22 @@
 """Actions: asking, deciding, and spending an approval once."""
 
 from askonce.idempotency.rules import KeyPolicy
-from askonce.server.core.callers import ADMINS as ADMINS
 from askonce.server.core.callers import PEOPLE, SOURCES
-from askonce.server.core.hooks import Dependents, Gauge
-from askonce.server.core.hooks import Reaction as Reaction
+from askonce.server.core.hooks import Dependents, Gauge, Reaction
 from askonce.server.feature import Feature
-from askonce.server.features.actions.operations import actions, reading
+from askonce.server.features.actions.gate_records import GATES, follow
+from askonce.server.features.actions.operations import actions, gates, reading
 from askonce.server.features.actions.records import ACTIONS
+from askonce.server.features.actions.store import waiters
 from askonce.server.http.route import Route
 
 _ONE = "/v1/actions/{action_id}"
 _LIVE = "actions WHERE environment = 'live' AND"
 
 FEATURE = Feature(
-    record_types=[ACTIONS],
+    record_types=[ACTIONS, GATES],
+    reactions=[Reaction(ACTIONS, follow)],
+    purges=[waiters.purge],
     dependents=[
         Dependents("events", "action_id", "action_id, is_repeat, sequence"),
         Dependents("past_contents", "action_id", "action_id, version"),
@@ -22,10 +24,14 @@ FEATURE = Feature(
     routes=[
         Route("POST", "/v1/actions", actions.create, statuses=(201, 200)),
         Route("GET", "/v1/source/actions/{action_id}", reading.get, only=SOURCES),
+        # A gate's own key makes a retry safe, and a replay would not be the gate as it stands.
+        Route("POST", "/v1/gates", gates.ask, statuses=(201, 200), keys=KeyPolicy.IGNORED),
+        Route("GET", "/v1/gates", gates.get),
         Route("POST", f"{_ONE}/decision", actions.decide),
         # A replayed 201 would tell a second worker that it is the first.
         Route("POST", f"{_ONE}/execution", actions.claim, statuses=(201, 200), keys=KeyPolicy.IGNORED),
         Route("POST", f"{_ONE}/outcome", actions.report_outcome, statuses=(201, 200)),
+        Route("POST", f"{_ONE}/revocation", actions.revoke),
         Route("POST", f"{_ONE}/resolve", actions.resolve),
         Route("POST", f"{_ONE}/cancel", actions.cancel),
         Route("PATCH", _ONE, actions.patch),
@@ -36,7 +42,7 @@ FEATURE = Feature(
         Route("GET", _ONE, reading.get, only=PEOPLE),
         Route("GET", f"{_ONE}/events", reading.list_events, only=PEOPLE),
     ],
-    workers=[reading.wake_the_forgotten],
+    workers=[reading.wake_the_forgotten, gates.note_waiters],
     gauges=[
         Gauge("actions_open", "Live Actions that are waiting for people.", f"{_LIVE} status = 'open'"),
         Gauge(

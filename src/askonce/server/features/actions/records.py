@@ -4,6 +4,7 @@ from askonce.protocol.requests import CreateAction
 from askonce.server.core.callers import Caller, SourceCaller
 from askonce.server.core.commit import Commit, RecordType
 from askonce.server.core.ids import new_id
+from askonce.server.core.lookups import Lookups
 from askonce.server.features.actions.rules import asking, deciding, execution
 from askonce.server.features.actions.rules.reviewers import require_visible
 from askonce.server.features.actions.rules.state import ActionRecord, Change, dedupe_name
@@ -35,6 +36,14 @@ def stage(commit: Commit, *changes: Change) -> None:
         # Nobody waits on a new Action, a repeat or a lease renewal, and those are most of the traffic.
         if event and change.before and not change.is_repeat:
             commit.topics.add(action.id)
+
+
+def recount(commit: Commit, source_id: str | None = None) -> None:
+    """Call it after changing a Source's policy, or people: votes that are enough now close their Actions."""
+    present = Lookups(commit.db)  # The commit may have read them before the change.
+    for action_id in actions.voted_on(commit.db, source_id):
+        if action := commit.get(ACTIONS, action_id):
+            stage(commit, *deciding.recount(action, present))
 
 
 def _catch_up(commit: Commit, action: ActionRecord) -> None:

@@ -8,7 +8,7 @@ from askonce.protocol.approval import is_rejection, permits_execution
 from askonce.protocol.interactions import Boolean, MultiChoice, Rating, SingleChoice
 from askonce.protocol.responses import Event, Vote
 from askonce.server.core.callers import Person
-from askonce.server.features.actions.rules.execution import may_settle
+from askonce.server.features.actions.rules.approvals import may_oversee
 from askonce.server.features.actions.rules.reviewers import VOTED, approvals_needed, obstacle
 from askonce.server.features.inbox import answer_form, answers
 from askonce.server.features.inbox.operations import Reading
@@ -30,7 +30,7 @@ class ActionView:
         self.buttons = answers.button_styles(action.content)
         self.obstacle = obstacle(person, action, policy)
         self.may_reject = obstacle(person, action, policy, approving=False) is None
-        self.may_settle = may_settle(person, action, policy)
+        self.may_settle = may_oversee(person, action, policy)
         self.is_alert = (action.dedupe_key or "").startswith("alertmanager:")
         self.has_voted = VOTED.stops(person, action)
 

@@ -2,18 +2,17 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from askonce.protocol.approval import APPROVE, REJECT, is_rejection
 from askonce.protocol.content import Gate
 from askonce.protocol.context import ContextBlocks, DecisionContext
-from askonce.protocol.errors import invalid
+from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import (
-    MAX_KEY_TTL_SECONDS,
     MAX_WAIT_SECONDS,
+    Count,
     Description,
     Environment,
     Fingerprint,
@@ -23,46 +22,42 @@ from askonce.protocol.fields import (
     OutcomeStatus,
     Priority,
     Prose,
+    State,
     Title,
+    Verdict,
+    Version,
 )
-from askonce.protocol.interactions import Interaction, Option, Response
+from askonce.protocol.interactions import Interaction, Response
 from askonce.protocol.requests import (
     Cancel,
     Claim,
     CreateAction,
     People,
     ReportOutcome,
+    Revoke,
     Seconds,
     WaitQuery,
     WorkerId,
 )
-from askonce.protocol.responses import Action
+from askonce.protocol.responses import Action, GateStatus
 from askonce.server.core.callers import SourceCaller
 from askonce.server.core.context import Context
-from askonce.server.features.actions.operations import actions, reading
-from askonce.server.features.actions.rules.views import Gist
+from askonce.server.features.actions.operations import actions, gates, reading
 
-State = Literal[
-    "pending",
-    "answered",
-    "rejected",
-    "not_answered",
-    "superseded",
-    "running",
-    "outcome_unknown",
-    "done",
-    "failed",
-]
 _NEXT: dict[State, str] = {
     "pending": "Nobody has answered yet. Call wait again. Do not act.",
-    "answered": "A person answered. Before acting, call take_execution, and act only if that succeeds.",
+    "approved": "A person approved. Before acting, call take_execution, and act only if that succeeds.",
+    "answered": "A person chose something other than the approval. Act only if take_execution succeeds.",
     "rejected": "A person said no. Do not act, and do not ask again in other words.",
     "not_answered": "The question closed with no person's answer. Do not act.",
-    "superseded": "The question was replaced by another request. Do not act.",
+    "abandoned": "The question was withdrawn before anyone answered. Do not act; you may ask it again.",
+    "revoked": "The approval was revoked. Do not act.",
+    "lapsed": "The approval is no longer good. Do not act; if it is still needed, ask the next `attempt`.",
+    "superseded": "Later work has taken the place of this. Do not act.",
     "running": "The execution has been taken. Do not act unless your own take_execution succeeded.",
     "outcome_unknown": "This may already have been done. People will settle it. Do not act.",
     "done": "This has been done. Do not do it again.",
-    "failed": "This was tried and failed. Do not repeat it without a new approval, under a new key.",
+    "failed": "This was tried and failed. Do not repeat it without a new approval: ask the next `attempt`.",
 }
 
 
@@ -82,7 +77,13 @@ class Ask(Input):
     dedupe_key: Name | None = None
     requested_by: People = []
     reviewer_emails: People = []
-    expires_in: Seconds = 7 * 24 * 3600
+    expires_in: Annotated[Seconds, Meta(description="By default, 7 days.")] | None = None
+    approval_option_id: (
+        Annotated[Name, Meta(description="The option that means yes, if not `approve`.")] | None
+    ) = None
+    valid_for: Annotated[Seconds, Meta(description="How long an approval stays good.")] | None = None
+    attempt: Annotated[Version, Meta(description="Raise it by one only when `next` says so.")] = 1
+    sequence: Annotated[Count, Meta(description="Orders work that shares a dedupe key.")] | None = None
 
 
 class Pinned(Input):
@@ -115,10 +116,12 @@ class Standing(Struct, omit_defaults=True):
 
     state: State
     next: str
-    action_id: str
-    content_fingerprint: str
     environment: Environment
-    review_url: str
+    verdict: Verdict | None = None
+    #: These three are left out once the gate has no Action of its own.
+    action_id: str | None = None
+    content_fingerprint: str | None = None
+    review_url: str | None = None
     response: Response | None = None
     reason: str | None = None
     subject: JsonObject | None = None
@@ -129,14 +132,15 @@ async def ask(context: Context[SourceCaller], arguments: Ask) -> Standing:
     """Ask a person before doing something. Calling it again with the same key and arguments asks nobody
     again and tells you where the question stands; other arguments under that key are refused."""
     fields = asdict(arguments)
-    key = fields.pop("key")
-    options = [] if arguments.interaction else [Option(APPROVE, "Approve"), Option(REJECT, "Reject")]
-    request = CreateAction(**fields, options=options, gate=Gate(key))
-    keyed = context.keyed(key, ("ask", request), MAX_KEY_TTL_SECONDS)
-    if keyed.key is None:
-        raise invalid("key", "is blank; name the piece of work.")
-    asked = (await actions.create(keyed, request)).read(Gist)
-    return await wait(context, Wait(asked.id, asked.content_fingerprint, wait_seconds=0))
+    gate = Gate(fields.pop("key"), fields.pop("attempt"))
+    try:
+        request = CreateAction(**fields, gate=gate)
+    except ValueError as error:
+        raise Refusal(Code.VALIDATION_ERROR, str(error)) from None
+    status = (await gates.ask(context, request)).read(GateStatus)
+    if status.action:
+        return _standing(status.action, status.action.content_fingerprint)
+    return _said(status.state, context.caller.environment)
 
 
 async def wait(context: Context[SourceCaller], arguments: Wait) -> Standing:
@@ -152,9 +156,17 @@ async def cancel(context: Context[SourceCaller], arguments: Withdraw) -> Standin
     return _standing(cancelled.read(Action), arguments.content_fingerprint)
 
 
+async def revoke(context: Context[SourceCaller], arguments: Withdraw) -> Standing:
+    """Give back an approval that you will not act on, so that nobody can."""
+    request = Revoke(arguments.reason, arguments.content_fingerprint)
+    revoked = await actions.revoke(context, arguments.action_id, request)
+    return _standing(revoked.read(Action), arguments.content_fingerprint)
+
+
 async def take_execution(context: Context[SourceCaller], arguments: Take) -> Standing:
     """Take the right to act on an approval. It succeeds once, ever. Then do exactly what `subject` says and
-    call report_outcome. If it fails for any reason, do not act."""
+    call report_outcome. If it fails for any reason, do not act. After LINE_BUSY, earlier work is still
+    under way: try again later."""
     action = await reading.get(context, arguments.action_id, WaitQuery())
     # Made here, since two models asked for a random token may well invent the same one.
     worker_id = secrets.token_urlsafe(24)
@@ -184,32 +196,34 @@ TOOLS: dict[str, Callable[[Context[SourceCaller], Any], Awaitable[Standing]]] = 
     "ask": ask,
     "wait": wait,
     "cancel": cancel,
+    "revoke": revoke,
     "take_execution": take_execution,
     "report_outcome": report_outcome,
 }
 
 
 def _standing(action: Action, pinned: str) -> Standing:
-    state = _state(action, pinned)
-    standing = Standing(state, _NEXT[state], action.id, pinned, action.environment, action.review_url)
-    if state != "superseded" and action.resolved_by_type == "user":
-        standing.response, standing.reason = action.response, action.resolution_reason
-    return standing
-
-
-def _state(action: Action, pinned: str) -> State:
     if action.content_fingerprint != pinned:
-        return "superseded"
-    if action.status == "open":
-        return "pending"
-    if action.outcome:
-        return "done" if action.outcome.status == "success" else "failed"
-    if action.execution:
-        return "running" if action.execution.state == "running" else "outcome_unknown"
-    if action.resolved_by_type != "user":
-        return "not_answered"
-    return (
-        "rejected"
-        if is_rejection(action.interaction, action.approval_policy, action.response)
-        else "answered"
+        return _said(
+            "superseded",
+            action.environment,
+            action_id=action.id,
+            content_fingerprint=pinned,
+            review_url=action.review_url,
+        )
+    is_answered = action.verdict not in ("pending", "not_answered")
+    return _said(
+        action.state,
+        action.environment,
+        verdict=action.verdict,
+        action_id=action.id,
+        content_fingerprint=pinned,
+        review_url=action.review_url,
+        response=action.response if is_answered else None,
+        reason=action.resolution_reason if is_answered else None,
     )
+
+
+def _said(state: State, environment: Environment, **known: Any) -> Standing:
+    # These tools have always called an approval `answered`, and `verdict` tells the two apart.
+    return Standing("answered" if state == "approved" else state, _NEXT[state], environment, **known)

@@ -24,6 +24,8 @@ class SigningKey:
 
 def add(tx: Connection, vault: Vault, now_ms: int) -> None:
     key = Ed25519PrivateKey.generate()
+    # It must sort last, even if the clock has gone back.
+    now_ms = max(now_ms, tx.execute("SELECT coalesce(max(created_at_ms), 0) FROM receipt_keys")[0][0] + 1)
     tx.execute(
         "INSERT INTO receipt_keys (id, public_key, sealed_private_key, created_at_ms) VALUES (?, ?, ?, ?)",
         *(new_id("rk", now_ms), base64url(key.public_key().public_bytes_raw())),

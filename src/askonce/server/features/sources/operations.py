@@ -29,6 +29,7 @@ from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import new_id
 from askonce.server.core.replies import Reply
 from askonce.server.features.accounts.rules.people import clean_name, differences, patched
+from askonce.server.features.actions.records import recount
 from askonce.server.features.actions.store.activity import asked_between
 from askonce.server.features.sources import store
 from askonce.server.features.sources.rules import checked_policy
@@ -88,6 +89,7 @@ async def update(context: Context[Caller], source_id: str, body: UpdateSource) -
         )
         if (new := Source(old.id, name, policy)) != old:
             _save(commit, new)
+            recount(commit, old.id)
             changed = differences(old, Source(old.id, name, old.policy)) | differences(old.policy, policy)
             commit.log(caller, "source.updated", {"source_id": old.id, "name": name, "changed": changed})
         return Reply.of(_describe(commit.db, new))

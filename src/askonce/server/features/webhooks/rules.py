@@ -7,7 +7,6 @@ from typing import cast
 import msgspec
 import standardwebhooks
 
-from askonce.protocol.approval import is_rejection, permits_execution
 from askonce.protocol.fields import from_ms
 from askonce.protocol.webhooks import MAX_WEBHOOK_BYTES, Webhook, WebhookData, WebhookType
 from askonce.server.features.actions.rules.deciding import chosen_option
@@ -19,20 +18,24 @@ _encode = msgspec.json.Encoder().encode
 def webhook_body(event_id: str, action: ActionRecord, closing: Closing) -> bytes:
     """Made only of what is final once an Action has closed, so every attempt sends the same bytes."""
     is_resolved = action.status == "resolved"
-    question, policy = action.content.interaction, action.content.approval_policy
     data = WebhookData(
         action_id=action.id,
         source_id=action.source_id,
         environment=action.environment,
         status=action.status,
+        verdict=closing.verdict,
         action_version=action.version,
         fingerprint=action.fingerprint,
         content_fingerprint=action.content_fingerprint,
+        title=action.content.title,
+        subject=action.content.subject,
+        metadata=action.metadata,
+        gate=action.content.gate,
         dedupe_key=action.dedupe_key,
         resolution_option_id=chosen_option(closing.response),
         response=closing.response,
-        approved=permits_execution(question, policy, closing.response),
-        rejected=is_rejection(question, policy, closing.response),
+        approved=closing.verdict == "approved",
+        rejected=closing.verdict == "rejected",
         resolution_reason=closing.reason,
         resolved_by_type=closing.by.type if is_resolved else None,
         resolved_by=closing.by.id if is_resolved else None,
@@ -41,12 +44,12 @@ def webhook_body(event_id: str, action: ActionRecord, closing: Closing) -> bytes
     kind = cast(WebhookType, f"action.{action.status}")
     webhook = Webhook(id=event_id, type=kind, created_at=from_ms(closing.at_ms), data=data)
     # The receipt goes first: it holds the subject and the response, so it is the larger.
-    if len(body := _encode(webhook)) >= MAX_WEBHOOK_BYTES:
-        data.receipt, data.omitted = None, ["receipt"]
-        body = _encode(webhook)
-    if len(body) >= MAX_WEBHOOK_BYTES:
-        data.response, data.omitted = None, ["receipt", "response"]
-        body = _encode(webhook)
+    body = _encode(webhook)
+    for name in ("receipt", "metadata", "subject", "response"):
+        if len(body) >= MAX_WEBHOOK_BYTES and getattr(data, name):
+            setattr(data, name, None)
+            data.omitted.append(name)
+            body = _encode(webhook)
     return body
 
 

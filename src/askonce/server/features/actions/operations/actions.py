@@ -4,17 +4,29 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar, cast
 
 from askonce.protocol.errors import Code, Refusal, invalid
-from askonce.protocol.requests import Cancel, Claim, CreateAction, Decide, PatchAction, ReportOutcome, Resolve
+from askonce.protocol.requests import (
+    Cancel,
+    Claim,
+    CreateAction,
+    Decide,
+    PatchAction,
+    ReportOutcome,
+    Resolve,
+    Revoke,
+)
 from askonce.protocol.responses import Action, Execution, Outcome
 from askonce.server.core import admin_log
 from askonce.server.core.callers import PEOPLE, SOURCES, Caller, Role, SourceCaller
 from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
+from askonce.server.core.settings import Settings
+from askonce.server.features.actions import gate_records
 from askonce.server.features.actions.records import ACTIONS, open_or_merge, stage, visible
-from askonce.server.features.actions.rules import asking, deciding, execution
-from askonce.server.features.actions.rules.state import ActionRecord, Change, dedupe_name
+from askonce.server.features.actions.rules import approvals, asking, deciding, execution, gate_views
+from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.rules.views import action_view, execution_view
+from askonce.server.features.actions.store.gates import ahead_of
 from askonce.server.outbox.addresses import require_deliverable
 
 C = TypeVar("C", bound=Caller)
@@ -27,21 +39,29 @@ async def create(context: Context[SourceCaller], body: CreateAction) -> Reply[Ac
     201 for a new Action; 200 when it merged into the open Action with the same `dedupe_key`.
     """
     settings = context.service.settings
-    if body.callback_url:
-        require_deliverable(body.callback_url, settings.callback_allow)
-    if body.dedupe_key and body.dedupe_key.startswith(asking.ALERT_PREFIX):
-        raise invalid("dedupe_key", f"`{asking.ALERT_PREFIX}` is kept for alerts; use another prefix.")
-    name = dedupe_name(context.caller.source.id, context.caller.environment, body.dedupe_key)
+    check_request(body, settings)
 
     def run(commit: Commit, caller: SourceCaller) -> Reply[Action]:
-        if caller.source.policy.require_idempotency_key and context.key is None:
+        if body.gate:
+            standing, action, change = gate_records.ask(commit, body, caller)
+            if action is None:  # Any other Action would be an approval of other work.
+                raise Refusal(Code.INVALID_STATE, gate_views.message(standing, None), state=standing.state)
+        elif caller.source.policy.require_idempotency_key and context.key is None:
             raise Refusal(Code.IDEMPOTENCY_KEY_REQUIRED, "This Source must send an Idempotency-Key header.")
-        change = open_or_merge(commit, body, caller)
-        stage(commit, change)
-        view = action_view(change.after, caller, settings.public_url)
-        return Reply.of(view, 200 if change.before else 201, about=view.id)
+        else:
+            stage(commit, change := open_or_merge(commit, body, caller))
+            action = change.after
+        view = action_view(action, caller, settings.public_url, commit)
+        return Reply.of(view, 201 if change and not change.before else 200, about=view.id)
 
-    return await context.change(run, Wanted(ACTIONS, name=name))
+    return await context.change(run, *gate_records.wanted(body, context.caller))
+
+
+def check_request(request: CreateAction, settings: Settings) -> None:
+    if request.callback_url:
+        require_deliverable(request.callback_url, settings.callback_allow)
+    if request.dedupe_key and request.dedupe_key.startswith(asking.ALERT_PREFIX):
+        raise invalid("dedupe_key", f"`{asking.ALERT_PREFIX}` is kept for alerts; use another prefix.")
 
 
 @allow(SOURCES)
@@ -60,13 +80,17 @@ async def patch(context: Context[SourceCaller], action_id: str, body: PatchActio
 @allow(PEOPLE | {Role.TEST_KEY})
 async def decide(context: Context[Caller], action_id: str, body: Decide) -> Reply[Action]:
     """Answer the version that you read, or vote on it."""
+    return await _apply(
+        context, action_id, lambda commit, action, caller: deciding.decide(action, body, caller, commit)
+    )
 
-    def rule(commit: Commit, action: ActionRecord, caller: Caller) -> list[Change]:
-        return deciding.decide(
-            action, body, caller, commit.source(action.source_id).policy, commit.people, commit.now_ms
-        )
 
-    return await _apply(context, action_id, rule)
+@allow(SOURCES | PEOPLE)
+async def revoke(context: Context[Caller], action_id: str, body: Revoke) -> Reply[Action]:
+    """Withdraw an approval that no worker has claimed. The decision stays in the history."""
+    return await _apply(
+        context, action_id, lambda commit, action, caller: approvals.revoke(action, body, caller, commit)
+    )
 
 
 @allow(SOURCES)
@@ -101,10 +125,11 @@ async def claim(context: Context[SourceCaller], action_id: str, body: Claim) -> 
         stage(
             commit, *execution.doubt(visible(commit, action_id, caller), body, restored_at_ms, commit.now_ms)
         )
+        stage(commit, *approvals.record_lapse(visible(commit, action_id, caller), commit))
         action = visible(commit, action_id, caller)
-        change = execution.claim(action, body, caller, commit.now_ms)
-        stage(commit, change)
-        return Reply.of(cast(Execution, execution_view(change.after)), 200 if action.lease else 201)
+        ahead = [locked for one in ahead_of(commit.db, action) if (locked := commit.get(ACTIONS, one.id))]
+        stage(commit, *(changes := execution.claim(action, ahead, body, caller, commit.now_ms)))
+        return Reply.of(cast(Execution, execution_view(changes[-1].after)), 200 if action.lease else 201)
 
     return await context.change(run, Wanted(ACTIONS, action_id))
 
@@ -122,7 +147,7 @@ async def report_outcome(context: Context[Caller], action_id: str, body: ReportO
             commit,
             *execution.report(action, body, caller, commit.source(action.source_id).policy, commit.now_ms),
         )
-        outcome = cast(Outcome, visible(commit, action_id, caller).outcome)
+        outcome = execution.require_agrees(visible(commit, action_id, caller), body)
         return Reply.of(outcome, 200 if action.outcome else 201, about=action_id)
 
     return await context.change(run, Wanted(ACTIONS, action_id))
@@ -133,7 +158,9 @@ def _apply(
 ) -> Awaitable[Reply[Action]]:
     def run(commit: Commit, caller: C) -> Reply[Action]:
         stage(commit, *rule(commit, visible(commit, action_id, caller), caller))
-        view = action_view(visible(commit, action_id, caller), caller, context.service.settings.public_url)
+        view = action_view(
+            visible(commit, action_id, caller), caller, context.service.settings.public_url, commit
+        )
         return Reply.of(view, about=action_id)
 
     return context.change(run, Wanted(ACTIONS, action_id))

@@ -13,6 +13,7 @@ from askonce.protocol.responses import Action, Event, Page
 from askonce.server.core import idempotency_keys
 from askonce.server.core.callers import PEOPLE, SOURCES, Caller
 from askonce.server.core.context import Context, allow
+from askonce.server.core.lookups import Lookups
 from askonce.server.core.service import Service
 from askonce.server.features.actions.rules.reviewers import require_visible
 from askonce.server.features.actions.rules.views import Gist, action_view
@@ -40,7 +41,7 @@ async def get(context: Context[Caller], action_id: str, query: WaitQuery) -> Act
         )
         if is_pending and time.monotonic() < answer_by and not service.signals.draining:
             return None
-        return action_view(action, caller, service.settings.public_url)
+        return action_view(action, caller, service.settings.public_url, Lookups(db))
 
     with service.signals.subscribe(action_id) as subscription:
         while (action := await context.read(read)) is None:
@@ -107,9 +108,11 @@ async def _list(context: Context[Caller], query: InboxQuery) -> Page[Action]:
     def read(db: Connection, caller: Caller) -> Page[Action]:
         matching = Filter(caller, query.environment, query.source_id)
         matching.narrow(db, query)
+        lookups = Lookups(db)
         rows, next_cursor = matching.page(db, "state, content", query.limit)
         return Page(
-            [action_view(actions.from_row(db, *row), caller, public_url) for row in rows], next_cursor
+            [action_view(actions.from_row(db, *row), caller, public_url, lookups) for row in rows],
+            next_cursor,
         )
 
     return await context.read(read)

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from askonce.protocol.approval import REJECT, is_rejection
+from askonce.protocol.approval import REJECT, approving_option, verdict_of
 from askonce.protocol.canonical import canonical_json, content_fingerprint
 from askonce.protocol.content import Content, ResolveOnExpiry
 from askonce.protocol.errors import Code, Refusal, invalid
@@ -39,9 +39,9 @@ ALERT_PREFIX = "alertmanager:"
 #: The fields of a request that no decision is about. All others are content, and so in the fingerprint.
 NOT_CONTENT = {
     *("metadata", "dedupe_key", "callback_url", "expires_at", "expires_in", "content_fingerprint"),
-    *("reviewer_emails", "reviewer_user_ids", "controls", "context_request_mode"),
+    *("sequence", "controls", "context_request_mode"),
 }
-_SPELLINGS = {"options", "assignee_email"}  # Of `interaction` and `assignee_user_id`.
+_SPELLINGS = {"options", "assignee_email", "reviewer_emails"}  # Of `interaction`, and of ids.
 if _unplaced := {*CreateAction.__struct_fields__} - {*Content.__struct_fields__, *NOT_CONTENT, *_SPELLINGS}:
     raise TypeError(f"Add {_unplaced} to `Content` or, if no decision is about it, to `NOT_CONTENT`.")
 _content_fields_of = attrgetter(*Content.__struct_fields__)
@@ -52,7 +52,7 @@ _BLANK = Content(title="")
 def open_action(
     action_id: str, request: CreateAction, caller: SourceCaller, people: Directory, now_ms: int
 ) -> Change:
-    content, reviewers = _asked(request, caller, people)
+    content, reviewers = asked(request, caller, people)
     action = ActionRecord(
         id=action_id,
         source_id=caller.source.id,
@@ -62,6 +62,7 @@ def open_action(
         dedupe_key=request.dedupe_key,
         callback_urls=(request.callback_url,) if request.callback_url else (),
         metadata=request.metadata,
+        sequence=request.sequence,
         reviewers=reviewers,
         created_at_ms=now_ms,
         updated_at_ms=now_ms,
@@ -75,25 +76,25 @@ def merge(
     action: ActionRecord, request: CreateAction, caller: SourceCaller, people: Directory, now_ms: int
 ) -> Change:
     """Replace an open Action's content with a later request's."""
-    content, reviewers = _asked(request, caller, people)
+    content, reviewers = asked(request, caller, people)
     expires_at_ms = _deadline_ms(request.expires_at, request.expires_in, now_ms)
     old = action.content
     if old.visibility == "restricted":
         content = replace(content, visibility="restricted")
         if not (reviewers or content.assignee_user_id):
             content, reviewers = replace(content, assignee_user_id=old.assignee_user_id), action.reviewers
+    if {one.user_id for one in reviewers} == {one.user_id for one in action.reviewers}:
+        content = replace(content, reviewer_user_ids=old.reviewer_user_ids)
     if old.requested_by:
         content = replace(content, requested_by=sorted({*old.requested_by, *content.requested_by}))
         if len(content.requested_by) > 10 * MAX_REVIEWERS:
             raise invalid("requested_by", "this Action has gathered too many names; cancel it and ask again.")
 
-    callback_urls = action.callback_urls
-    if url := request.callback_url:
-        callback_urls = (*(known for known in callback_urls if known != url), url)[-MAX_CALLBACK_URLS:]
     counted: dict[str, Any] = {
         "occurrence_count": action.occurrence_count + 1,
-        "callback_urls": callback_urls,
+        "callback_urls": callback_urls(action, request),
         "metadata": request.metadata,
+        "sequence": request.sequence,
     }
     revised = replace(
         action,
@@ -112,6 +113,12 @@ def merge(
     return _revise(action, revised, "merge", caller, people, now_ms, **counted)
 
 
+def callback_urls(action: ActionRecord, request: CreateAction) -> tuple[str, ...]:
+    if not (url := request.callback_url):
+        return action.callback_urls
+    return (*(known for known in action.callback_urls if known != url), url)[-MAX_CALLBACK_URLS:]
+
+
 def patch(
     action: ActionRecord, request: PatchAction, caller: SourceCaller, people: Directory, now_ms: int
 ) -> list[Change]:
@@ -123,6 +130,9 @@ def patch(
     if isinstance(question := content.interaction, SingleChoice) and question.label == action.content.title:
         content = replace(content, interaction=replace(question, label=content.title))
     _check_content(content, caller)
+    if content.gate and content_fingerprint(content) != action.content_fingerprint:
+        message = "A gate's key stands for its content, for good. Cancel it, and ask under another key."
+        raise Refusal(Code.INVALID_STATE, message)
     metadata = action.metadata if request.metadata is UNSET else request.metadata or {}
     if len(canonical_json([content, metadata])) > MAX_REQUEST_BYTES * 1.25:
         raise Refusal(Code.PAYLOAD_TOO_LARGE, "This edit makes the Action larger than one request may be.")
@@ -158,6 +168,7 @@ def _revise(
     ]
     version = action.version + 1
     content_version = version if changed else action.content_version
+    changed = [name for name in changed if name != "reviewer_user_ids"]
     changed += ["reviewers"] * (revised.reviewers != action.reviewers)
     changed += ["expires_at"] * (revised.expires_at_ms != action.expires_at_ms)
     data = {"via": via, "changed": changed, "votes_voided": len(action.voting.votes) if action.voting else 0}
@@ -179,7 +190,7 @@ def _revise(
     )
 
 
-def _asked(
+def asked(
     request: CreateAction, caller: SourceCaller, people: Directory
 ) -> tuple[Content, tuple[Reviewer, ...]]:
     policy = caller.source.policy
@@ -194,6 +205,7 @@ def _asked(
         Content(*_content_fields_of(request)),
         interaction=SingleChoice(request.title, request.options) if request.options else request.interaction,
         assignee_user_id=assignee_user_id,
+        reviewer_user_ids=[one.user_id for one in reviewers],
         requested_by=sorted(set(map(normal_name, request.requested_by))) if request.requested_by else [],
     )
     _check_content(content, caller)
@@ -216,11 +228,15 @@ def _check_content(content: Content, caller: SourceCaller) -> None:
         and not caller.may_answer_itself
     ):
         raise asker_may_not("set `approval_policy.allow_source_override`")
+    if content.approval_option_id and not approving_option(content):
+        raise invalid(
+            "approval_option_id", "must be one of the options, and not a rejection such as `abort`."
+        )
     if content.on_expire is None:
         return
     # A short deadline that falls back to "yes" would be the asker answering itself.
     answer = check_response(content.interaction, content.on_expire.response, "on_expire.response")
-    if not (caller.may_answer_itself or is_rejection(content.interaction, content.approval_policy, answer)):
+    if not (caller.may_answer_itself or verdict_of(content, answer) == "rejected"):
         raise asker_may_not(f"give an `on_expire` answer other than the rejection (`false`, or `{REJECT}`)")
 
 

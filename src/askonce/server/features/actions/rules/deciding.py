@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from askonce.protocol.approval import is_rejection
+from askonce.protocol.approval import rejection, verdict_of
 from askonce.protocol.canonical import action_fingerprint
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import from_ms
@@ -13,13 +13,13 @@ from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import SYSTEM, Caller, PersonCaller, SourceCaller
 from askonce.server.features.actions.rules.answers import answer_to
 from askonce.server.features.actions.rules.asking import asker_may_not
+from askonce.server.features.actions.rules.present import Present
 from askonce.server.features.actions.rules.reviewers import (
+    TEST_REVIEWER,
     VOTED,
-    Directory,
-    approvals_needed,
     can_be_voted_on,
-    eligible_people,
     obstacle,
+    present_voting,
 )
 from askonce.server.features.actions.rules.state import (
     ActionRecord,
@@ -32,39 +32,44 @@ from askonce.server.features.actions.rules.state import (
 )
 from askonce.server.features.actions.rules.transitions import TRANSITIONS
 
-_TEST_REVIEWER = "test_reviewer_"
 
-
-def decide(
-    action: ActionRecord,
-    request: Decide,
-    caller: Caller,
-    policy: SourcePolicy,
-    people: Directory,
-    now_ms: int,
-) -> list[Change]:
+def decide(action: ActionRecord, request: Decide, caller: Caller, present: Present) -> list[Change]:
     """A person answers the version that they read. A test key plays the next reviewer."""
     require_open(action, "action.resolved")
     if not (request.allow_repeats and _only_repeats_followed(action, request)):
         require_unchanged(action, version=request.action_version, fingerprint=request.fingerprint)
-    content = action.content
-    answer = answer_to(content.interaction, request.option_id, request.response)
-    if content.interaction and answer is None:
-        raise invalid("response", "is required; send it, or `option_id` for a single choice.")
-    rejects = is_rejection(content.interaction, content.approval_policy, answer)
-
+    answer = _answer(action, request)
+    verdict = verdict_of(action.content, answer)
     if isinstance(caller, PersonCaller):
-        if reason := obstacle(caller.person, action, policy, approving=not rejects):
+        policy = present.source(action.source_id).policy
+        if reason := obstacle(caller.person, action, policy, approving=verdict != "rejected"):
             raise Refusal(Code.FORBIDDEN, reason)
         actor = caller.actor
     else:
         number = len(action.voting.votes) + 1 if action.voting else 1
-        actor = Actor("user", f"{_TEST_REVIEWER}{number}", f"Test reviewer {number}")
+        actor = Actor("user", f"{TEST_REVIEWER}{number}", f"Test reviewer {number}")
 
-    closing = Closing(now_ms, actor, answer, request.reason or None, request.action_version)
-    if action.voting or approvals_needed(action, policy) > 1:
-        return _vote(action, closing, rejects, policy, people)
+    closing = Closing(
+        present.now_ms, actor, answer, request.reason or None, request.action_version, verdict=verdict
+    )
+    if voting := present_voting(action, present):
+        return _vote(action, closing, voting)
     return [_close(action, "action.resolved", closing)]
+
+
+def _answer(action: ActionRecord, request: Decide) -> Response | None:
+    content = action.content
+    if request.reject:
+        if request.option_id or request.response:
+            raise invalid("reject", "takes the place of an answer; send one or the other.")
+        # Elsewhere, a client that knows no verdict would take a closed question for an answered one.
+        if not (rejection(content) or (content.gate and content.interaction)):
+            raise invalid("reject", "this question gates no work and has no way to say no; answer it.")
+        return rejection(content)
+    answer = answer_to(content.interaction, request.option_id, request.response)
+    if content.interaction and answer is None:
+        raise invalid("response", "is required; send it, or `option_id` for a single choice.")
+    return answer
 
 
 def _only_repeats_followed(action: ActionRecord, request: Decide) -> bool:
@@ -74,27 +79,18 @@ def _only_repeats_followed(action: ActionRecord, request: Decide) -> bool:
     )
 
 
-def _vote(
-    action: ActionRecord, closing: Closing, rejects: bool, policy: SourcePolicy, people: Directory
-) -> list[Change]:
-    required = approvals_needed(action, policy)
+def _vote(action: ActionRecord, closing: Closing, voting: Voting) -> list[Change]:
+    rejects = closing.verdict == "rejected"
     if not (rejects or can_be_voted_on(action.content)):
         raise Refusal(
             Code.FORBIDDEN,
-            f"This Source now needs {required} approvals, and this question cannot be voted on. "
+            f"This Source now needs {voting.required} approvals, and this question cannot be voted on. "
             "Its Source must ask again, with a yes-or-no question.",
         )
-    eligible = {person.id for person in eligible_people(action, policy, people())}
-    # The approval of someone who has since lost the right to give it no longer counts.
-    votes = [
-        vote
-        for vote in (action.voting.votes if action.voting else ())
-        if vote.reviewer_user_id in eligible or vote.reviewer_user_id.startswith(_TEST_REVIEWER)
-    ]
-    if any(vote.reviewer_user_id == closing.by.id for vote in votes):
+    if any(vote.reviewer_user_id == closing.by.id for vote in voting.votes):
         raise Refusal(Code.ALREADY_VOTED, VOTED.reason)
     vote = Vote(
-        id=action.part_id("avt", action.event_count + 1),
+        id=action.child_id("avt", action.event_count + 1),
         reviewer_user_id=closing.by.id or "",
         reviewer_email=closing.by.name,
         outcome="reject" if rejects else "approve",
@@ -104,12 +100,23 @@ def _vote(
         action_version=closing.reviewed_version or action.version,
         created_at=from_ms(closing.at_ms),
     )
-    voting = Voting(required, len(eligible), (*votes, vote))
+    voting = replace(voting, votes=(*voting.votes, vote))
     data = {"outcome": vote.outcome, **_what_was_said(action, closing)}
     voted = step(action, "action.approval_recorded", closing.by, closing.at_ms, data, voting=voting)
-    if rejects or len(voting.votes) >= required:
+    if rejects or len(voting.votes) >= voting.required:
         return [voted, _close(voted.after, "action.resolved", closing)]
     return [voted]
+
+
+def recount(action: ActionRecord, present: Present) -> list[Change]:
+    """Once fewer approvals are needed, those already given may be enough."""
+    voting = None if action.closing else present_voting(action, present)
+    if voting is None or len(voting.votes) < voting.required:
+        return []
+    last = voting.votes[-1]
+    by = Actor("user", last.reviewer_user_id, last.reviewer_email)
+    closing = Closing(present.now_ms, by, last.response, last.reason, last.action_version, verdict="approved")
+    return [_close(action, "action.resolved", closing, voting=voting)]
 
 
 def resolve(action: ActionRecord, request: Resolve, caller: SourceCaller, now_ms: int) -> Change:
@@ -135,12 +142,15 @@ def resolve(action: ActionRecord, request: Resolve, caller: SourceCaller, now_ms
     return _close(action, "action.resolved", Closing(now_ms, caller.actor, answer, request.reason or None))
 
 
-def cancel(action: ActionRecord, request: Cancel, caller: SourceCaller, now_ms: int) -> list[Change]:
+def cancel(action: ActionRecord, request: Cancel, caller: Caller, now_ms: int) -> list[Change]:
     require_unchanged(action, content_fingerprint=request.content_fingerprint)
     if action.status == "cancelled":
         return []  # Some clients retry a cancel without a key.
+    if request.abandon and (action.closing or (action.voting and action.voting.votes)):
+        return []  # What people have said is kept for the next run.
     require_open(action, "action.cancelled")
-    return [_close(action, "action.cancelled", Closing(now_ms, caller.actor, reason=request.reason or None))]
+    closing = Closing(now_ms, caller.actor, reason=request.reason or None, is_abandoned=request.abandon)
+    return [_close(action, "action.cancelled", closing)]
 
 
 def expire(action: ActionRecord, policy: SourcePolicy, now_ms: int) -> Change:
@@ -149,7 +159,7 @@ def expire(action: ActionRecord, policy: SourcePolicy, now_ms: int) -> Change:
     if fallback := content.on_expire:
         answer = answer_to(content.interaction, None, fallback.response)
         has_leave = action.environment == "test" or policy.allow_self_resolve
-        if has_leave or is_rejection(content.interaction, content.approval_policy, answer):
+        if has_leave or verdict_of(content, answer) == "rejected":
             return _close(action, "action.resolved", Closing(now_ms, SYSTEM, answer, fallback.reason or None))
     return _close(action, "action.expired", Closing(now_ms, SYSTEM))
 
@@ -163,14 +173,15 @@ def chosen_option(answer: Response | None) -> str | None:
     return answer.value if answer and answer.type == "single_choice" else None
 
 
-def _close(action: ActionRecord, kind: EventType, closing: Closing) -> Change:
+def _close(action: ActionRecord, kind: EventType, closing: Closing, **also: object) -> Change:
     data = _what_was_said(action, closing)
     status = TRANSITIONS[action.phase][kind]
-    return step(action, kind, closing.by, closing.at_ms, data, status=status, closing=closing)
+    return step(action, kind, closing.by, closing.at_ms, data, status=status, closing=closing, **also)
 
 
 def _what_was_said(action: ActionRecord, closing: Closing) -> dict[str, object]:
     return {
+        "verdict": closing.verdict,
         "response": closing.response,
         "reason": closing.reason,
         "reviewed_version": closing.reviewed_version,

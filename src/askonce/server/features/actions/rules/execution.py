@@ -1,16 +1,17 @@
 """An approval is spent once: one worker ever holds it, and the first outcome is final."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from askonce.idempotency.rules import digest
-from askonce.protocol.approval import permits_execution
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import from_ms
 from askonce.protocol.requests import Claim, ReportOutcome
-from askonce.protocol.responses import Outcome
+from askonce.protocol.responses import EventType, Outcome
 from askonce.protocol.sources import SourcePolicy
-from askonce.server.core.callers import SYSTEM, Caller, Person, PersonCaller
-from askonce.server.features.actions.rules.reviewers import obstacle
+from askonce.server.core.callers import SYSTEM, Caller, PersonCaller
+from askonce.server.features.actions.rules import approvals
 from askonce.server.features.actions.rules.state import (
     ActionRecord,
     Change,
@@ -23,26 +24,46 @@ _REPORTED = ("status", "duration_ms", "rollback", "reason_code", "note")
 _NO_WORKER = ""  # No `worker_id` has this hash.
 
 
-def claim(action: ActionRecord, request: Claim, caller: Caller, now_ms: int) -> Change:
-    """Give the execution to its first worker, or renew that worker's lease."""
+def claim(
+    action: ActionRecord, ahead: Sequence[ActionRecord], request: Claim, caller: Caller, now_ms: int
+) -> list[Change]:
+    """Give the execution to its first worker, or renew that worker's lease.
+
+    `ahead` are the earlier Actions of its line. They go in the commit in which a later one starts, so a claim
+    has only to look ahead: no two run together, and none runs after a later one.
+    """
     if why_not := _why_not_approved(action, request):
         raise Refusal(
             Code.NOT_APPROVED,
-            f"Do not run: {why_not}.",
+            f"Do not run. {why_not}",
             status=action.status,
+            state=approvals.recorded_state(action),
             content_fingerprint=action.content_fingerprint,
         )
     expires_at_ms = now_ms + request.lease_seconds * 1000
     if action.allows("action.execution_claimed"):
+        if blocker := blocking(ahead):
+            raise Refusal(Code.LINE_BUSY, describe_wait(blocker), waiting_behind=blocker.id)
         lease = ExecutionLease(digest(request.worker_id), now_ms, expires_at_ms)
-        return step(action, "action.execution_claimed", caller.actor, now_ms, {}, lease=lease)
+        reason = "Later work of its line has run."
+        passed = [one for earlier in ahead for one in approvals.supersede(earlier, action.id, reason, now_ms)]
+        return [*passed, step(action, "action.execution_claimed", caller.actor, now_ms, {}, lease=lease)]
     held = action.lease
     if action.phase == "finished" or not (held and _holds(request.worker_id, held)):
         raise _already_claimed(action)
     lease = replace(held, expires_at_ms=expires_at_ms, lapsed=False)
     if action.allows("action.execution_resumed"):
-        return step(action, "action.execution_resumed", caller.actor, now_ms, {}, lease=lease)
-    return Change(action, replace(action, lease=lease), event=None)
+        return [step(action, "action.execution_resumed", caller.actor, now_ms, {}, lease=lease)]
+    return [Change(action, replace(action, lease=lease), event=None)]
+
+
+def blocking(ahead: Sequence[ActionRecord]) -> ActionRecord | None:
+    return next((one for one in ahead if one.phase in ("running", "outcome_unknown")), None)
+
+
+def describe_wait(blocker: ActionRecord) -> str:
+    until = "which is running" if blocker.phase == "running" else "whose outcome a person must record"
+    return f"It is approved, and waits behind {blocker.id}, {until}."
 
 
 def lapse(action: ActionRecord, lease: ExecutionLease, now_ms: int) -> Change:
@@ -65,13 +86,14 @@ def doubt(action: ActionRecord, request: Claim, restored_at_ms: int, now_ms: int
 def report(
     action: ActionRecord, request: ReportOutcome, caller: Caller, policy: SourcePolicy, now_ms: int
 ) -> list[Change]:
+    """The first outcome is final. A worker that contradicts a person's record knows more, so that is kept."""
     if not (action.outcome or action.allows("action.outcome_recorded")):
         raise Refusal(
             Code.INVALID_STATE, f"Only a resolved Action has an outcome; this one is {action.status}."
         )
     require_unchanged(action, version=request.action_version, fingerprint=request.fingerprint)
     if isinstance(caller, PersonCaller):
-        if not may_settle(caller.person, action, policy):
+        if not approvals.may_oversee(caller.person, action, policy):
             raise Refusal(
                 Code.FORBIDDEN, "Only this Action's reviewers, or an admin, may record its outcome."
             )
@@ -88,16 +110,8 @@ def report(
         )
 
     reported = {name: getattr(request, name) for name in _REPORTED}
-    if first := action.outcome:
-        if reported == {name: getattr(first, name) for name in _REPORTED}:
-            return []
-        raise Refusal(
-            Code.OUTCOME_CONFLICT,
-            f"A different outcome ({first.status}) is already recorded, and the first one is final.",
-            outcome=first,
-        )
     outcome = Outcome(
-        id=action.part_id("out", 1),
+        id=action.child_id("out", 2 if action.outcome else 1),
         action_id=action.id,
         action_version=action.version,
         fingerprint=request.fingerprint,
@@ -105,26 +119,42 @@ def report(
         created_at=from_ms(now_ms),
         **reported,
     )
-    return [step(action, "action.outcome_recorded", caller.actor, now_ms, reported, outcome=outcome)]
+    if (first := action.outcome) is None:
+        return [step(action, "action.outcome_recorded", caller.actor, now_ms, reported, outcome=outcome)]
+    contradicts = first.reported_by.type == "user" != caller.actor.type and first.status != request.status
+    if contradicts and action.disputing_outcome is None:
+        kind: EventType = "action.outcome_disputed"
+        return [step(action, kind, caller.actor, now_ms, reported, disputing_outcome=outcome)]
+    return []
 
 
-def may_settle(person: Person, action: ActionRecord, policy: SourcePolicy) -> bool:
-    """Whether this person may say what happened when the worker did not."""
-    return person.is_admin or obstacle(person, action, policy, approving=False) is None
+def require_agrees(action: ActionRecord, request: ReportOutcome) -> Outcome:
+    """The recorded outcome, if that is what the request said."""
+    first = action.outcome
+    assert first
+    if any(getattr(request, name) != getattr(first, name) for name in _REPORTED):
+        kept = " The worker's report is kept beside it, and people are told." * bool(action.disputing_outcome)
+        message = f"A different outcome ({first.status}) is already recorded, and the first one is final."
+        raise Refusal(Code.OUTCOME_CONFLICT, message + kept, outcome=first)
+    return first
 
 
 def _why_not_approved(action: ActionRecord, request: Claim) -> str | None:
-    content, closing = action.content, action.closing
+    closing = action.closing
     if closing is None or action.status != "resolved":
-        return f"this Action is {action.status}"
+        return f"This Action is {action.status}."
     if request.content_fingerprint != action.content_fingerprint:
-        return "the decision was about other content"
-    if closing.by.type != "user":
-        return "no person answered this Action"
-    if not permits_execution(
-        content.interaction, content.approval_policy, closing.response, request.option_id
-    ):
-        return "the answer is not the approval that this worker expects"
+        return "The decision was about other content."
+    if closing.verdict == "not_answered":
+        return "No person answered this Action."
+    if action.withdrawal:
+        return approvals.describe(action.withdrawal)
+    answer = closing.response
+    if answer is None or closing.verdict == "rejected":
+        return "The answer is not an approval."
+    # Among several ways to go on, a worker says which one it is about to take.
+    if answer.type == "single_choice" and (request.option_id or closing.verdict != "approved"):
+        return None if answer.value == request.option_id else "People chose another option."
     return None
 
 

@@ -7,21 +7,26 @@ Each reason to stop someone is a `Bar`, which is data. `Bar.stops` applies it to
 `store.listing` to all of them in SQL, so a page and a list cannot disagree.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from msgspec import Struct
 
-from askonce.protocol.approval import APPROVE, REJECT, rejection_option_id
+from askonce.protocol.approval import APPROVE, REJECT, approving_option, rejection
 from askonce.protocol.content import ApprovalPolicy, Content
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.interactions import Boolean, SingleChoice
 from askonce.protocol.responses import Reviewer
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import Caller, Person, PersonCaller, Role, SourceCaller, normal_name
+from askonce.server.features.actions.rules.present import Present
 from askonce.server.features.actions.rules.state import ActionRecord, Voting
 
 #: Everyone with an account. A function, since most requests name nobody and need not load it.
 Directory = Callable[[], Sequence[Person]]
+#: Begins the ids of the reviewers whom a test key plays.
+TEST_REVIEWER = "test_reviewer_"
+_ADDRESS = re.compile(r'[^\s<>(),;:"]+@[^\s<>(),;:"]+')
 
 
 def named_people(action: ActionRecord) -> set[str]:
@@ -37,14 +42,27 @@ def lists_of(action: ActionRecord) -> dict[str, Collection[str]]:
         "named": named,
         # An empty list would stop nobody, so a name that nobody has stands in.
         "readers": (named or {""}) if content.visibility == "restricted" else (),
-        "requesters": content.requested_by if content.interaction else (),
+        "requesters": {one for name in content.requested_by for one in _names_in(name)}
+        if content.interaction
+        else (),
         "voters": [vote.reviewer_user_id for vote in action.voting.votes] if action.voting else (),
     }
 
 
+def _names_in(requester: str) -> set[str]:
+    """Git and mail write `Carol <carol@example.com>`, and `git log` gives one on each line."""
+    return {*map(str.strip, requester.splitlines()), *_ADDRESS.findall(requester)}
+
+
+def unknown_requesters(action: ActionRecord, people: Iterable[Person]) -> list[str]:
+    """The names in `requested_by` that match nobody, and so keep nobody from approving."""
+    known = {name for person in people for name in names_of(person)}
+    return [name for name in action.content.requested_by if known.isdisjoint(_names_in(name))]
+
+
 def names_of(person: Person) -> tuple[str, ...]:
-    """What a list may know a person by."""
-    return person.id, person.email
+    """What a list may know a person by. No other name looks like an id, so those count only as requesters."""
+    return person.id, person.email, *person.other_names
 
 
 def _is_unlisted(person: Person, policy: SourcePolicy) -> bool:
@@ -137,10 +155,38 @@ def find_people(names: Iterable[str], field: str, policy: SourcePolicy, people: 
 
 
 def approvals_needed(action: ActionRecord, policy: SourcePolicy) -> int:
-    """A notice approves nothing, so one person can always mark it done."""
+    """Under the present policy. A notice approves nothing, so one person can always mark it done."""
     if action.content.interaction is None:
         return 1
-    return max(policy.required_approvals, action.voting.required if action.voting else 1)
+    return max(policy.required_approvals, _asked_for(action, action.voting.eligible if action.voting else 1))
+
+
+def _asked_for(action: ActionRecord, eligible: int) -> int:
+    asked = action.content.approval_policy
+    if asked and asked.mode == "all":
+        return len(named_people(action)) or eligible
+    return (asked and asked.required_approvals) or 1
+
+
+def still_counts(approver_id: str, action: ActionRecord, present: Present) -> bool:
+    """The approval of someone who has since lost the right to give it does not."""
+    if approver_id.startswith(TEST_REVIEWER):
+        return True
+    person = present.person(approver_id)
+    return person is not None and obstacle(person, action, present.source(action.source_id).policy) is None
+
+
+def present_voting(action: ActionRecord, present: Present) -> Voting | None:
+    """The count as people and policy now have it; or, for a closed Action, as it ended."""
+    if action.closing:
+        return action.voting
+    policy = present.source(action.source_id).policy
+    if action.voting is None and approvals_needed(action, policy) == 1:
+        return None
+    eligible = len(eligible_people(action, policy, present.people()))
+    cast = action.voting.votes if action.voting else ()
+    votes = tuple(vote for vote in cast if still_counts(vote.reviewer_user_id, action, present))
+    return Voting(max(policy.required_approvals, _asked_for(action, eligible)), eligible, votes)
 
 
 def plan_voting(action: ActionRecord, policy: SourcePolicy, people: Directory) -> Voting | None:
@@ -153,12 +199,9 @@ def plan_voting(action: ActionRecord, policy: SourcePolicy, people: Directory) -
         return None
 
     eligible = len(eligible_people(action, policy, people()))
-    if asked and asked.mode == "all":
-        if not (named or policy.reviewer_user_ids):
-            raise invalid("approval_policy", "the mode all needs named reviewers.")
-        required = max(required, len(named) or eligible)
-    elif asked:
-        required = max(required, asked.required_approvals or 1)
+    if asked and asked.mode == "all" and not (named or policy.reviewer_user_ids):
+        raise invalid("approval_policy", "the mode all needs named reviewers.")
+    required = max(required, _asked_for(action, eligible))
     is_vote = asked is not None or required > 1
     if is_vote and not can_be_voted_on(action.content):
         raise invalid(
@@ -180,7 +223,6 @@ def can_be_voted_on(content: Content) -> bool:
     if not isinstance(question, SingleChoice):
         return isinstance(question, Boolean) and not mapped
     ids = {option.id for option in question.options}
-    rejection = rejection_option_id(question, asked)
     # One "no" closes a vote, and a deadline may give it. Calling `approve` the "no" would bypass both rules.
-    is_honest = rejection not in (APPROVE, asked.approval_option_id) and asked.approval_option_id != REJECT
-    return len(ids) == 2 and rejection in ids and ids.issuperset(mapped) and is_honest
+    is_honest = asked.rejection_option_id != APPROVE and ids.issuperset(mapped)
+    return len(ids) == 2 and is_honest and bool(approving_option(content) and rejection(content))

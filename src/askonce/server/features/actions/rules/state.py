@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from askonce.protocol.canonical import action_fingerprint
 from askonce.protocol.content import Content
 from askonce.protocol.errors import Code, Refusal
-from askonce.protocol.fields import Environment, ExecutionState, JsonObject, Status, from_ms
+from askonce.protocol.fields import Environment, ExecutionState, JsonObject, Status, Verdict, from_ms
 from askonce.protocol.interactions import Response
-from askonce.protocol.responses import Actor, Event, EventType, Outcome, Reviewer, Vote
+from askonce.protocol.responses import Actor, Event, EventType, Outcome, Reviewer, Vote, Withdrawal
 from askonce.server.features.actions.rules.transitions import TRANSITIONS, Phase
 
 #: Stands in for the content where that is stored, or read, apart from the rest.
@@ -34,6 +34,9 @@ class Closing(Struct, frozen=True, omit_defaults=True):
     #: The version that the person read, which identical repeats may have followed.
     reviewed_version: int | None = None
     receipt: str | None = None
+    verdict: Verdict = "not_answered"
+    #: A gate's asker left before anyone had answered, so the same attempt may ask again.
+    is_abandoned: bool = False
 
 
 class ExecutionLease(Struct, frozen=True):
@@ -69,6 +72,30 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     closing: Closing | None = None
     lease: ExecutionLease | None = None
     outcome: Outcome | None = None
+    disputing_outcome: Outcome | None = None
+    withdrawal: Withdrawal | None = None
+    sequence: int | None = None
+    #: Above the place of every Action that was in its line when it joined. At 0 there was none.
+    place: int = 0
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.closing.verdict if self.closing else "pending"
+
+    @property
+    def is_unspent(self) -> bool:
+        """People gave an answer that a worker could claim, and no worker has."""
+        closing = self.closing
+        has_answer = closing and closing.response and closing.verdict in ("approved", "answered")
+        return bool(has_answer) and self.phase == "resolved"
+
+    @property
+    def line(self) -> str | None:
+        """A gate is in the line of its dedupe key for as long as it may yet run, or may be running."""
+        if not (self.content.gate and self.dedupe_key):
+            return None
+        is_live = self.phase in ("open", "running", "outcome_unknown") or self.is_unspent
+        return self.dedupe_name if is_live else None
 
     @property
     def fingerprint(self) -> str:
@@ -89,7 +116,9 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def phase(self) -> Phase:
         if not self.event_count:
             return "unasked"
-        return "finished" if self.outcome else (self.lease and self.execution_state) or self.status
+        if self.outcome:
+            return "finished"
+        return "withdrawn" if self.withdrawal else (self.lease and self.execution_state) or self.status
 
     @property
     def execution_state(self) -> ExecutionState | None:
@@ -109,7 +138,7 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def allows(self, kind: EventType) -> bool:
         return kind in TRANSITIONS[self.phase]
 
-    def part_id(self, prefix: str, number: int) -> str:
+    def child_id(self, prefix: str, number: int) -> str:
         """The id of an event, vote or outcome follows from the Action's, which keeps the rules pure."""
         return f"{prefix}_{self.id.removeprefix('act_')}_{number}"
 
@@ -133,7 +162,7 @@ def step(
     if TRANSITIONS[action.phase].get(kind) != after.phase:
         raise RuntimeError(f"{kind} does not lead from {action.phase} to {after.phase}.")
     event = Event(
-        id=after.part_id("evt", after.event_count),
+        id=after.child_id("evt", after.event_count),
         action_id=after.id,
         sequence=after.event_count,
         type=kind,

@@ -8,8 +8,8 @@ from typing import Literal
 from askonce.protocol.fields import ExecutionState, Status
 from askonce.protocol.responses import EventType
 
-#: An Action's status or, once it is resolved and someone has acted on that, the state of its execution.
-Phase = Literal["unasked"] | Status | ExecutionState
+#: An Action's status or, once it is resolved, what has become of its approval.
+Phase = Literal["unasked", "withdrawn"] | Status | ExecutionState
 
 TRANSITIONS: dict[Phase, dict[EventType, Phase]] = {
     "unasked": {"action.created": "open"},
@@ -24,11 +24,13 @@ TRANSITIONS: dict[Phase, dict[EventType, Phase]] = {
         "action.execution_claimed": "running",
         "action.outcome_unknown": "outcome_unknown",  # A worker wants an approval that came from a backup.
         "action.outcome_recorded": "finished",  # From a caller that takes no execution.
+        "action.approval_withdrawn": "withdrawn",
     },
+    "withdrawn": {"action.outcome_recorded": "finished"},  # Such a caller may have acted all the same.
     # Renewing a lease is no event.
     "running": {"action.outcome_unknown": "outcome_unknown", "action.outcome_recorded": "finished"},
     "outcome_unknown": {"action.execution_resumed": "running", "action.outcome_recorded": "finished"},
-    "finished": {},
+    "finished": {"action.outcome_disputed": "finished"},
     "cancelled": {},
     "expired": {},
 }

@@ -6,15 +6,18 @@ from typing import Literal
 
 from msgspec import Struct
 
-from askonce.protocol.approval import is_rejection, permits_execution
+from askonce.protocol.approval import approving_option
 from askonce.protocol.content import ApprovalPolicy, ReturnExpired
 from askonce.protocol.fields import Status, from_ms
 from askonce.protocol.interactions import SingleChoice
 from askonce.protocol.receipts import Receipt
 from askonce.protocol.responses import Action, ApprovalProgress, Execution
 from askonce.server.core.callers import Caller, SourceCaller
+from askonce.server.features.actions.rules import approvals
 from askonce.server.features.actions.rules.deciding import chosen_option
-from askonce.server.features.actions.rules.state import ActionRecord, Closing
+from askonce.server.features.actions.rules.present import Present
+from askonce.server.features.actions.rules.reviewers import present_voting
+from askonce.server.features.actions.rules.state import ActionRecord, Closing, Voting
 
 _RETURN_EXPIRED = ReturnExpired()
 _at = lru_cache(64)(from_ms)  # Most moments in a batch are the same one.
@@ -32,7 +35,7 @@ def review_url(public_url: str, action_id: str) -> str:
     return f"{public_url}/actions/{action_id}"
 
 
-def action_view(action: ActionRecord, caller: Caller, public_url: str) -> Action:
+def action_view(action: ActionRecord, caller: Caller, public_url: str, present: Present) -> Action:
     content, closing = action.content, action.closing
     resolution = closing if action.status == "resolved" else None
     # A callback URL may hold a secret, so people never see one.
@@ -40,11 +43,15 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str) -> Action
     return Action(
         id=action.id,
         status=action.status,
+        verdict=action.verdict,
+        state=approvals.state_of(action, present),
         source_id=action.source_id,
+        source_name=present.source(action.source_id).name,
         environment=action.environment,
         action_version=action.version,
         fingerprint=action.fingerprint,
         content_fingerprint=action.content_fingerprint,
+        content_version=action.content_version,
         occurrence_count=action.occurrence_count,
         title=content.title,
         description=content.description,
@@ -62,11 +69,15 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str) -> Action
         approval_policy=content.approval_policy,
         requested_by=content.requested_by,
         gate=content.gate,
+        reviewer_user_ids=content.reviewer_user_ids,
+        approval_option_id=approving_option(content),
+        valid_for=content.valid_for,
         dedupe_key=action.dedupe_key,
+        sequence=action.sequence,
         callback_url=callback_urls[-1] if callback_urls else None,
         metadata=action.metadata,
         reviewers=list(action.reviewers),
-        approval_progress=approval_progress(action),
+        approval_progress=approval_progress(action, present_voting(action, present)),
         response=resolution.response if resolution else None,
         resolution_option_id=chosen_option(resolution.response if resolution else None),
         resolution_reason=closing.reason if closing else None,
@@ -75,8 +86,11 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str) -> Action
         closed_by=closing.by if closing else None,
         reviewed_version=resolution.reviewed_version if resolution else None,
         receipt=resolution.receipt if resolution else None,
+        valid_until=_moment(approvals.valid_until_ms(action)),
+        withdrawal=approvals.withdrawal_of(action, present),
         execution=execution_view(action),
         outcome=action.outcome,
+        disputing_outcome=action.disputing_outcome,
         created_at=_at(action.created_at_ms),
         updated_at=_at(action.updated_at_ms),
         expires_at=_moment(action.expires_at_ms),
@@ -97,17 +111,17 @@ def execution_view(action: ActionRecord) -> Execution | None:
     )
 
 
-def approval_progress(action: ActionRecord) -> ApprovalProgress | None:
-    if (voting := action.voting) is None:
+def approval_progress(action: ActionRecord, voting: Voting | None) -> ApprovalProgress | None:
+    if voting is None:
         return None
-    approvals = sum(vote.outcome == "approve" for vote in voting.votes)
-    rejections = len(voting.votes) - approvals
+    yeses = sum(vote.outcome == "approve" for vote in voting.votes)
+    rejections = len(voting.votes) - yeses
     return ApprovalProgress(
         state=_voting_state(action, rejections),
         required_approvals=voting.required,
-        approval_count=approvals,
+        approval_count=yeses,
         rejection_count=rejections,
-        remaining_approvals=max(voting.required - approvals, 0),
+        remaining_approvals=max(voting.required - yeses, 0),
         eligible_reviewer_count=voting.eligible,
         votes=list(voting.votes),
     )
@@ -131,15 +145,16 @@ def receipt_claims(action: ActionRecord, closing: Closing) -> Receipt:
         gate=content.gate,
         option_id=chosen_option(closing.response),
         response=closing.response,
-        approved=permits_execution(content.interaction, content.approval_policy, closing.response),
-        rejected=is_rejection(content.interaction, content.approval_policy, closing.response),
+        verdict=closing.verdict,
+        approved=closing.verdict == "approved",
+        rejected=closing.verdict == "rejected",
         reason=closing.reason,
         resolved_at=_at(closing.at_ms),
         resolved_by_type=closing.by.type,
         resolved_by=closing.by.id,
         resolved_by_name=closing.by.name,
     )
-    if progress := approval_progress(action):
+    if progress := approval_progress(action, action.voting):
         claims.receipt_version = 2
         claims.approval_progress = progress
         claims.approval_policy = content.approval_policy or ApprovalPolicy(
@@ -157,6 +172,8 @@ def _voting_state(
 ) -> Literal["pending", "approved", "rejected", "overridden", "expired", "cancelled"]:
     if action.closing is None:
         return "pending"
+    if action.status == "cancelled":
+        return "cancelled"
     match action.closing.by.type:
         case "user":
             return "rejected" if rejections else "approved"

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 from askonce.db import Columns, Connection, Later, Row
 from askonce.protocol.content import Content
 from askonce.server.core import parts
+from askonce.server.core.search import searchable
 from askonce.server.features.actions.rules.reviewers import lists_of
 from askonce.server.features.actions.rules.state import NO_CONTENT, ActionRecord, Change
 from askonce.server.features.actions.store import events
-
-_MAX_SEARCH_BYTES = 1000  # This fits a PostgreSQL index entry.
 
 _AT_ONCE = 50
 _NAME = Columns(name=str)
@@ -33,6 +32,8 @@ _ROW = Columns(
     decided_after_ms=int,
     due_at_ms=int,
     is_restricted=int,
+    verdict=str,
+    line=str,
     title=str,
     search_text=str,
     state=str,
@@ -45,7 +46,7 @@ _SAVE = f"""
         content = CASE excluded.content WHEN '' THEN actions.content ELSE excluded.content END
 """
 _LISTED = Columns(action_id=str, list=str, name=str)
-_LIST = "INSERT INTO action_people SELECT * FROM batch"
+_LIST = "INSERT INTO action_people SELECT * FROM batch WHERE true ON CONFLICT DO NOTHING"
 _UNLIST = "DELETE FROM action_people WHERE (action_id, list, name) IN (SELECT * FROM batch)"
 _PAST = Columns(action_id=str, version=int, content_fingerprint=str, content=str)
 _KEEP_PAST = f"INSERT INTO past_contents ({_PAST.names}) SELECT * FROM batch"
@@ -135,6 +136,16 @@ def closed_among(db: Connection, action_ids: Collection[str]) -> list[str]:
     return [action_id for (action_id,) in db.execute_batch(sql, _NAME, [(name,) for name in action_ids])]
 
 
+def voted_on(db: Connection, source_id: str | None) -> list[str]:
+    """The open Actions that have votes, of one Source or of all."""
+    sql = """
+        SELECT id FROM actions
+        WHERE environment IN ('live', 'test') AND status = 'open' AND source_id = coalesce(?, source_id)
+        AND EXISTS (SELECT 1 FROM action_people WHERE action_id = actions.id AND list = 'voters') ORDER BY id
+    """
+    return [action_id for (action_id,) in db.execute(sql, source_id)]
+
+
 def outlived(db: Connection, action_ids: Collection[str], cutoff_ms: int) -> list[str]:
     """Those that are closed, have no execution under way or in doubt, and are unchanged since the cutoff."""
     sql = """
@@ -145,10 +156,6 @@ def outlived(db: Connection, action_ids: Collection[str], cutoff_ms: int) -> lis
         decode_state(state) for (state,) in db.execute_batch(sql, _NAME, [(one,) for one in action_ids])
     )
     return [action.id for action in settled if action.updated_at_ms < cutoff_ms]
-
-
-def searchable(text: str) -> str:
-    return text.casefold().encode()[:_MAX_SEARCH_BYTES].decode(errors="ignore")
 
 
 def _packed(tx: Connection, action: ActionRecord) -> str:
@@ -177,11 +184,13 @@ def _to_row(action: ActionRecord, packed_content: str) -> Row:
         action.execution_state,
         action.occurrence_count,
         closing and closing.at_ms,
-        closing.at_ms - action.created_at_ms if closing and closing.by.type == "user" else None,
+        closing.at_ms - action.created_at_ms if closing and closing.verdict != "not_answered" else None,
         action.due_at_ms,
         int(content.visibility == "restricted"),
+        action.verdict,
+        action.line,
         content.title,
-        searchable(f"{action.dedupe_key or ''}\n{content.title}"),
+        searchable(f"{content.gate.key if content.gate else ''}\n{action.dedupe_key or ''}\n{content.title}"),
         _encode(replace(action, content=NO_CONTENT)).decode(),
         packed_content,
     )

@@ -9,9 +9,9 @@ from askonce.protocol.fields import Environment, Status
 from askonce.protocol.requests import ActionQuery
 from askonce.server.core import directory
 from askonce.server.core.callers import Caller, Person, PersonCaller, Source, SourceCaller
+from askonce.server.core.search import searchable
 from askonce.server.features.actions.rules.reviewers import HIDDEN, Bar, names_of
 from askonce.server.features.actions.rules.state import dedupe_name
-from askonce.server.features.actions.store.actions import searchable
 
 # 1 or 0, or null if the list is empty.
 _IS_LISTED = """

@@ -7,7 +7,7 @@ from askonce.protocol.fields import from_ms, to_ms
 from askonce.protocol.notifications import NoticeKind
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import Person
-from askonce.server.features.actions.rules.execution import may_settle
+from askonce.server.features.actions.rules.approvals import may_oversee
 from askonce.server.features.actions.rules.reviewers import VOTED, may_see, obstacle
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 
@@ -55,7 +55,7 @@ def why_not_tell(
     if not (person.is_active and may_see(person, action)):
         return "This person may not see the Action."
     if kind == "outcome_unknown":
-        return None if may_settle(person, action, policy) else "This person may not record the outcome."
+        return None if may_oversee(person, action, policy) else "This person may not record the outcome."
     if VOTED.stops(person, action):
         return "This person has voted."
     return "This person may not decide the Action." if obstacle(person, action, policy) else None

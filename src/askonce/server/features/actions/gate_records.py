@@ -1,0 +1,125 @@
+"""Gates on the write path: asking under a key, joining a line, and keeping each attempt's ending."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from askonce.protocol.canonical import work_fingerprint
+from askonce.protocol.requests import Cancel, CreateAction
+from askonce.server.core.callers import OPERATOR, SourceCaller
+from askonce.server.core.commit import Commit, RecordType, Wanted
+from askonce.server.features.actions.records import ACTIONS, open_or_merge, stage
+from askonce.server.features.actions.rules import approvals, asking, deciding, gates
+from askonce.server.features.actions.rules.gates import (
+    GateAttempt,
+    GateChange,
+    GateRecord,
+    Standing,
+    gate_name,
+)
+from askonce.server.features.actions.rules.state import ActionRecord, Change, dedupe_name
+from askonce.server.features.actions.store import gates as store
+
+GATES: RecordType[GateRecord, GateChange] = RecordType(
+    table="gates", lock_and_load=store.load, save=store.save
+)
+
+
+class Asked(NamedTuple):
+    standing: Standing
+    #: `None` if no Action asks for this attempt any more.
+    action: ActionRecord | None
+    #: The change that asked, unless the gate was there already.
+    change: Change | None = None
+
+
+def wanted(request: CreateAction, caller: SourceCaller) -> list[Wanted]:
+    scope = caller.source.id, caller.environment
+    open_one = Wanted(ACTIONS, name=dedupe_name(*scope, request.dedupe_key))
+    return [open_one, Wanted(GATES, name=gate_name(*scope, request.gate.key))] if request.gate else [open_one]
+
+
+def ask(commit: Commit, request: CreateAction, caller: SourceCaller) -> Asked:
+    assert request.gate
+    name, number = gate_name(caller.source.id, caller.environment, request.gate.key), request.gate.attempt
+    gate = commit.holder(GATES, name) or GateRecord(name, ())
+    standings = _standings(commit, gate)
+    content, _ = asking.asked(request, caller, commit.people)
+    fingerprint = work_fingerprint(content, content.reviewer_user_ids, request.dedupe_key)
+    if found := gates.joined(standings, number):
+        action = gates.asks_for(commit.get(ACTIONS, found.attempt.action_id), name, found.attempt.number)
+        gates.require_same_work(found, action, fingerprint, request, content)
+        if found.state != "abandoned":
+            return Asked(found, action and _calling_back(commit, action, request))
+
+    place = 0
+    if line := dedupe_name(caller.source.id, caller.environment, request.dedupe_key):
+        in_line, (highest, its_id) = _line(commit, line)
+        if request.sequence is not None and request.sequence < highest:
+            return Asked(Standing(GateAttempt(number, its_id, fingerprint), "superseded"), None)
+        for other in in_line:
+            if request.sequence is not None and other.sequence == request.sequence:
+                gates.require_apart(request, commit.get(ACTIONS, other.id) or other, commit)
+        place = max((other.place + 1 for other in in_line), default=0)
+    gates.require_its_turn(standings, request.gate)
+
+    change = open_or_merge(commit, request, caller)
+    change = replace(change, after=replace(change.after, place=place))
+    action, attempt = change.after, GateAttempt(number, change.after.id, fingerprint)
+    for earlier in _unfinished(commit, gate):
+        stage(
+            commit,
+            *approvals.record_lapse(earlier, commit)
+            or approvals.supersede(earlier, action.id, f"Attempt {number} was asked.", commit.now_ms),
+        )
+    stage(commit, change)
+    commit.stage(GATES, GateChange(GateRecord(name, (*gate.attempts, attempt)), action))
+    return Asked(Standing(attempt, approvals.state_of(action, commit)), action, change)
+
+
+def follow(commit: Commit, changes: Sequence[Change]) -> None:
+    """Keep how each attempt ended. Work that turns out to be done after all stops the attempts since."""
+    store.end(commit.db, [change for change in changes if change.before and change.before.content.gate])
+    for change in changes:
+        done = change.after
+        if change.event and change.event.type == "action.outcome_disputed" and done.content.gate:
+            gate = commit.holder(GATES, gate_name(done.source_id, done.environment, done.content.gate.key))
+            reason = f"The worker of attempt {done.content.gate.attempt} has reported that the work was done."
+            for later in _unfinished(commit, gate) if gate else ():
+                if later.status == "open":
+                    stage(commit, *deciding.cancel(later, Cancel(reason), OPERATOR, commit.now_ms))
+                stage(commit, *approvals.supersede(later, done.id, reason, commit.now_ms))
+
+
+def _standings(commit: Commit, gate: GateRecord) -> list[Standing]:
+    return [
+        Standing(one, one.result or gates.state_of(one, gate.id, commit.get(ACTIONS, one.action_id), commit))
+        for one in gate.attempts
+    ]
+
+
+def _unfinished(commit: Commit, gate: GateRecord) -> list[ActionRecord]:
+    found = (
+        gates.asks_for(commit.get(ACTIONS, one.action_id), gate.id, one.number)
+        for one in gate.attempts
+        if one.result is None
+    )
+    return [action for action in found if action]
+
+
+def _line(commit: Commit, line: str) -> tuple[list[ActionRecord], tuple[int, str]]:
+    """Its Actions, and its highest sequence. What this batch has asked is not in the database yet."""
+    stored, highest = store.in_line(commit.db, line), store.highest(commit.db, line)
+    unsaved = [change.action for change in commit.changes(GATES) if change.action.dedupe_name == line]
+    sequences = [(one.sequence, one.id) for one in unsaved if one.sequence is not None]
+    return [*stored(), *unsaved], max([*highest(), *sequences], default=(0, ""))
+
+
+def _calling_back(commit: Commit, action: ActionRecord, request: CreateAction) -> ActionRecord:
+    """Whoever asks again may listen at another address."""
+    urls = asking.callback_urls(action, request)
+    if action.closing or urls == action.callback_urls:
+        return action
+    stage(commit, change := Change(action, replace(action, callback_urls=urls), event=None))
+    return change.after

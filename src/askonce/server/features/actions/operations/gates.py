@@ -1,0 +1,145 @@
+"""Asking for a piece of work under its key, and looking at how it stands."""
+
+import time
+
+from askonce.db import Connection
+from askonce.protocol.errors import Code, Refusal, invalid
+from askonce.protocol.fields import Environment
+from askonce.protocol.requests import CreateAction, GateQuery
+from askonce.protocol.responses import GateStatus
+from askonce.server.core import directory
+from askonce.server.core.callers import OPERATOR, PEOPLE, SOURCES, Caller, SourceCaller
+from askonce.server.core.commit import Commit
+from askonce.server.core.context import Context, allow
+from askonce.server.core.lookups import Lookups
+from askonce.server.core.replies import Reply
+from askonce.server.core.service import Service
+from askonce.server.features.actions import gate_records
+from askonce.server.features.actions.operations.actions import check_request
+from askonce.server.features.actions.records import ACTIONS
+from askonce.server.features.actions.rules import asking, execution, gate_views
+from askonce.server.features.actions.rules import gates as rules
+from askonce.server.features.actions.rules.gates import GateRecord, Standing, gate_name
+from askonce.server.features.actions.rules.reviewers import require_visible
+from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.actions.rules.views import action_view, review_url
+from askonce.server.features.actions.store import actions, waiters
+from askonce.server.features.actions.store import gates as store
+
+
+@allow(SOURCES)
+async def ask(context: Context[SourceCaller], body: CreateAction) -> Reply[GateStatus]:
+    """Ask for an approval of the work that `gate.key` names.
+
+    201 if that asked people; otherwise 200, and the gate as it stands. Nothing is spent. By default the
+    question is approve or reject, and expires in 7 days.
+    """
+    if (gate := body.gate) is None:
+        raise invalid("gate", 'is required; name the piece of work, as in {"key": "deploy-42"}.')
+    settings, request = context.service.settings, rules.with_defaults(body)
+    check_request(request, settings)
+
+    def run(commit: Commit, caller: SourceCaller) -> Reply[GateStatus]:
+        rules.require_approvable(asking.asked(request, caller, commit.people)[0])
+        standing, action, change = gate_records.ask(commit, request, caller)
+        scope = caller.source.id, caller.environment
+        status = _status(commit, caller, settings.public_url, scope, gate.key, standing, action)
+        return Reply.of(status, 201 if change else 200)
+
+    return await context.change(run, *gate_records.wanted(request, context.caller))
+
+
+@allow(SOURCES | PEOPLE)
+async def get(context: Context[Caller], query: GateQuery) -> GateStatus:
+    """Look at a gate without asking anything.
+
+    With `wait_seconds`, the answer is held while it is pending or waits behind another.
+    """
+    service = context.service
+    answer_by = time.monotonic() + query.wait_seconds
+
+    def read(db: Connection, caller: Caller) -> GateStatus:
+        lookups = Lookups(db)
+        scope, gate = _find(db, caller, query)
+        attempts = {one: actions.get(db, one.action_id) for one in gate.attempts if one.result is None}
+        standings = [
+            Standing(one, one.result or rules.state_of(one, gate.id, attempts[one], lookups))
+            for one in gate.attempts
+        ]
+        if (standing := rules.furthest(standings, query.attempt)) is None:
+            raise Refusal(Code.NOT_FOUND, f"The key {query.key!r} has no attempt {query.attempt}.")
+        attempt = standing.attempt
+        if action := attempts.get(attempt) or actions.get(db, attempt.action_id):
+            require_visible(caller, action)
+        action = rules.asks_for(action, gate.id, attempt.number)
+        return _status(lookups, caller, service.settings.public_url, scope, query.key, standing, action)
+
+    status = await context.read(read)
+    while (topic := _awaited(status)) and time.monotonic() < answer_by and not service.signals.draining:
+        with service.signals.subscribe(topic) as subscription:
+            if _awaited(status := await context.read(read)) == topic:
+                await subscription.wait(answer_by - time.monotonic())
+                status = await context.read(read)
+    return status
+
+
+async def note_waiters(service: Service) -> float:
+    """So that any server's page can say when nobody waits for an answer any more."""
+    awaited = [topic for topic in service.signals.topics() if topic.startswith(f"{ACTIONS.id_prefix}_")]
+
+    def run(commit: Commit, caller: Caller) -> Reply[None]:
+        waiters.note(commit.db, awaited, commit.now_ms)
+        return Reply.of(None)
+
+    if awaited:
+        await Context(service, OPERATOR).transact(run, lock="waiters")
+    return waiters.NOTE_EVERY_SECONDS
+
+
+def _awaited(status: GateStatus) -> str | None:
+    return status.action.id if status.action and status.state == "pending" else status.waiting_behind
+
+
+def _find(db: Connection, caller: Caller, query: GateQuery) -> tuple[tuple[str, Environment], GateRecord]:
+    if isinstance(caller, SourceCaller):
+        scopes = [(caller.source.id, caller.environment)]
+    else:
+        named = query.source and query.source.casefold()
+        sources = [one for one in directory.sources(db) if named in (None, one.id, one.name.casefold())]
+        scopes = [(source.id, query.environment) for source in sources]
+    by_name = {gate_name(*scope, query.key): scope for scope in scopes}
+    found = list(store.load(db, by_name, ())())
+    if len(found) > 1:
+        raise invalid("source", f"several Sources have a gate {query.key!r}; name one.")
+    if not found:
+        raise Refusal(Code.NOT_FOUND, f"Nothing has been asked under the key {query.key!r}.")
+    return by_name[found[0].id], found[0]
+
+
+def _status(
+    lookups: Lookups,
+    caller: Caller,
+    public_url: str,
+    scope: tuple[str, Environment],
+    key: str,
+    standing: Standing,
+    action: ActionRecord | None,
+) -> GateStatus:
+    view = action_view(action, caller, public_url, lookups) if action else None
+    standing = Standing(standing.attempt, view.state) if view else standing
+    status = GateStatus(
+        key=key,
+        attempt=standing.attempt.number,
+        state=standing.state,
+        message=gate_views.message(standing, view),
+        downstream_key=gate_views.downstream_key(*scope, key),
+        action=view,
+    )
+    if (
+        action
+        and standing.state == "approved"
+        and (blocker := execution.blocking(store.ahead_of(lookups.db, action)))
+    ):
+        status.waiting_behind = blocker.id
+        status.message = f"{execution.describe_wait(blocker)} See {review_url(public_url, blocker.id)}"
+    return status

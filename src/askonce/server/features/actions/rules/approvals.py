@@ -1,0 +1,125 @@
+"""An approval's life between the decision and the claim: how long it is good, and how it is withdrawn.
+
+That it has lapsed is worked out whenever it is looked at, and recorded only when something follows from it.
+Most approvals are never claimed, and would otherwise each cost a write a week later.
+"""
+
+from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.fields import DEFAULT_VALID_SECONDS, State, WithdrawalCause, from_ms
+from askonce.protocol.requests import Revoke
+from askonce.protocol.responses import Actor, Withdrawal
+from askonce.protocol.sources import SourcePolicy
+from askonce.server.core.callers import SYSTEM, Caller, Person, PersonCaller
+from askonce.server.features.actions.rules.present import Present
+from askonce.server.features.actions.rules.reviewers import approvals_needed, obstacle, still_counts
+from askonce.server.features.actions.rules.state import ActionRecord, Change, require_unchanged, step
+
+
+def state_of(action: ActionRecord, present: Present) -> State:
+    withdrawal = withdrawal_of(action, present)
+    return withdrawal.cause if withdrawal and not action.outcome else recorded_state(action)
+
+
+def recorded_state(action: ActionRecord) -> State:
+    """The state, but for a lapse that nobody has recorded."""
+    closing = action.closing
+    if closing is None:
+        return "pending"
+    # Some callers report an outcome on a rejection too, which does not make that work done.
+    if action.outcome and (action.lease or closing.verdict in ("approved", "answered")):
+        # If either the worker or a person says that it was done, it must not be done again.
+        is_done = action.outcome.status == "success" or action.disputing_outcome is not None
+        return "done" if is_done else "failed"
+    if action.lease:
+        return "outcome_unknown" if action.lease.lapsed else "running"
+    if action.withdrawal:
+        return action.withdrawal.cause
+    return "abandoned" if closing.is_abandoned else closing.verdict
+
+
+def valid_until_ms(action: ActionRecord) -> int | None:
+    if not (action.closing and action.is_unspent):
+        return None
+    return action.closing.at_ms + (action.content.valid_for or DEFAULT_VALID_SECONDS) * 1000
+
+
+def withdrawal_of(action: ActionRecord, present: Present) -> Withdrawal | None:
+    """The one that is recorded, or that a claim would meet now."""
+    if (until_ms := valid_until_ms(action)) is None:
+        return action.withdrawal
+    if present.now_ms >= until_ms:
+        return _withdrawal("lapsed", SYSTEM, "It was not used in time.", until_ms)
+    if reason := _why_it_no_longer_stands(action, present):
+        return _withdrawal("lapsed", SYSTEM, reason, present.now_ms)
+    return None
+
+
+def record_lapse(action: ActionRecord, present: Present) -> list[Change]:
+    """Once a worker has been told no, nothing brings the approval back."""
+    withdrawal = withdrawal_of(action, present)
+    return [_withdraw(action, withdrawal, present.now_ms)] if withdrawal and action.is_unspent else []
+
+
+def supersede(action: ActionRecord, later_id: str, reason: str, now_ms: int) -> list[Change]:
+    withdrawal = _withdrawal("superseded", SYSTEM, reason, now_ms, later_id)
+    return [_withdraw(action, withdrawal, now_ms)] if action.is_unspent else []
+
+
+def revoke(action: ActionRecord, request: Revoke, caller: Caller, present: Present) -> list[Change]:
+    policy = present.source(action.source_id).policy
+    if isinstance(caller, PersonCaller) and not may_oversee(caller.person, action, policy):
+        raise Refusal(Code.FORBIDDEN, "Only this Action's reviewers, its Source or an admin may revoke it.")
+    require_unchanged(action, content_fingerprint=request.content_fingerprint)
+    if action.phase == "withdrawn":
+        return []
+    if action.lease or action.outcome:
+        message = "It is too late: a worker has already acted on this approval."
+        raise Refusal(Code.ALREADY_CLAIMED, message, state=action.phase)
+    if not action.is_unspent:
+        instead = "is still open; cancel or reject it" if action.status == "open" else "was never approved"
+        raise Refusal(Code.INVALID_STATE, f"There is no approval to revoke: this Action {instead}.")
+    withdrawal = _withdrawal("revoked", caller.actor, request.reason or None, present.now_ms)
+    return [_withdraw(action, withdrawal, present.now_ms)]
+
+
+def may_oversee(person: Person, action: ActionRecord, policy: SourcePolicy) -> bool:
+    """Whether this person may revoke the approval, or say what happened when the worker did not."""
+    return person.is_admin or obstacle(person, action, policy, approving=False) is None
+
+
+def describe(withdrawal: Withdrawal) -> str:
+    what = {
+        "revoked": f"was revoked by {withdrawal.by.name}",
+        "lapsed": "has lapsed",
+        "superseded": f"was superseded by {withdrawal.superseded_by}",
+    }
+    return f"The approval {what[withdrawal.cause]}" + because(withdrawal.reason)
+
+
+def because(reason: str | None) -> str:
+    """Ends a sentence."""
+    return f": {reason.strip().removesuffix('.')}." if reason else "."
+
+
+def _why_it_no_longer_stands(action: ActionRecord, present: Present) -> str | None:
+    assert action.closing
+    if action.voting:
+        approvers = {vote.reviewer_user_id: vote.reviewer_email for vote in action.voting.votes}
+    else:
+        approvers = {action.closing.by.id or "": action.closing.by.name}
+    lost = [name for one, name in approvers.items() if not still_counts(one, action, present)]
+    needed = approvals_needed(action, present.source(action.source_id).policy)
+    if len(approvers) - len(lost) >= needed:
+        return None
+    return f"{lost[0]} may no longer approve it." if lost else f"Its Source now needs {needed} approvals."
+
+
+def _withdrawal(
+    cause: WithdrawalCause, by: Actor, reason: str | None, at_ms: int, later_id: str | None = None
+) -> Withdrawal:
+    return Withdrawal(cause=cause, by=by, reason=reason, superseded_by=later_id, created_at=from_ms(at_ms))
+
+
+def _withdraw(action: ActionRecord, withdrawal: Withdrawal, now_ms: int) -> Change:
+    data = {"cause": withdrawal.cause, "reason": withdrawal.reason, "superseded_by": withdrawal.superseded_by}
+    return step(action, "action.approval_withdrawn", withdrawal.by, now_ms, data, withdrawal=withdrawal)

@@ -1,0 +1,77 @@
+"""Gates' attempts, which are kept for good, and the lines that gates form."""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
+
+from askonce.db import Columns, Connection, Later
+from askonce.server.features.actions.rules.gates import (
+    GateAttempt,
+    GateChange,
+    GateRecord,
+    endings,
+    gate_name,
+)
+from askonce.server.features.actions.rules.state import ActionRecord, Change
+from askonce.server.features.actions.store.actions import decode_state
+
+_NAME = Columns(wanted=str)
+_ROW = Columns(name=str, attempt=int, action_id=str, work_fingerprint=str, line=str, sequence=int)
+_ENDED = Columns(wanted=str, number=int, asked_by=str, ending=str)
+_LOAD = """
+    SELECT name, attempt, action_id, work_fingerprint, result FROM batch CROSS JOIN gates
+    WHERE name = wanted ORDER BY name, attempt, action_id
+"""
+_END = """
+    UPDATE gates SET result = ending FROM batch
+    WHERE name = wanted AND attempt = number AND action_id = asked_by
+"""
+
+
+def load(db: Connection, ids: Collection[str], names: Collection[str]) -> Later[Iterable[GateRecord]]:
+    """No row is locked: attempts are added under the lock of the name, and ended under their Action's."""
+    rows = db.send_batch(_LOAD, _NAME, [(name,) for name in {*ids, *names}])
+    return lambda: [
+        GateRecord(name, tuple(GateAttempt(*row[1:]) for row in its))
+        for name, its in groupby(rows(), key=lambda row: row[0])
+    ]
+
+
+def save(tx: Connection, changes: Sequence[GateChange]) -> None:
+    rows = []
+    for change in changes:
+        new, action = change.after.attempts[-1], change.action
+        line = None if action.sequence is None else action.dedupe_name
+        rows.append((change.after.id, new.number, new.action_id, new.work_fingerprint, line, action.sequence))
+    tx.send_batch(f"INSERT INTO gates ({_ROW.names}) SELECT * FROM batch", _ROW, rows)
+
+
+def end(tx: Connection, changes: Iterable[Change]) -> None:
+    ended = {
+        (gate_name(action.source_id, action.environment, gate.key), gate.attempt, action.id): state
+        for change in changes
+        for action in [change.after]
+        for gate, state in endings(change)
+    }
+    tx.send_batch(_END, _ENDED, [(*which, state) for which, state in ended.items()])
+
+
+def in_line(db: Connection, line: str) -> Later[list[ActionRecord]]:
+    """The Actions that may yet run or may be running, without their content and not locked."""
+    rows = db.send("SELECT state FROM actions WHERE line = ?", line)
+    return lambda: [decode_state(state) for (state,) in rows()]
+
+
+def ahead_of(db: Connection, action: ActionRecord) -> list[ActionRecord]:
+    """Nothing ever joins a line ahead of an Action, so this can only be out of date by saying too much."""
+    if not (action.place and action.is_unspent and action.line):
+        return []
+    return sorted(
+        (one for one in in_line(db, action.line)() if one.place < action.place), key=lambda one: one.id
+    )
+
+
+def highest(db: Connection, line: str) -> Later[list[tuple[int, str]]]:
+    """The highest sequence that was ever asked in the line, if any, and its Action."""
+    return db.send(
+        "SELECT sequence, action_id FROM gates WHERE line = ? ORDER BY sequence DESC LIMIT 1", line
+    )
