@@ -73,6 +73,7 @@ class CreateAction(Input):
     )
     gate: Gate | None = None
     sequence: Annotated[Count, Meta(description="Orders the gates that share a dedupe key.")] | None = None
+    run_id: OptionalName | None = None
     # ActionBox clients spell out that they use neither feature. Any other value is refused.
     controls: Annotated[list[Any], Meta(max_length=0)] = []
     context_request_mode: Literal["unsupported"] = "unsupported"
@@ -91,6 +92,7 @@ class CreateAction(Input):
         arrange(self.options)
         # Each of these has several spellings of one meaning, and a retry may use another.
         self.dedupe_key = self.dedupe_key or None
+        self.run_id = self.run_id or None
         self.open_url = self.open_url or None
         self.callback_url = self.callback_url or None
         self.decision_class = self.decision_class or None

@@ -149,6 +149,7 @@ class Action(Struct, kw_only=True):
 
     dedupe_key: str | None
     sequence: int | None = None
+    run_id: str | None = None
     callback_url: str | None
     metadata: JsonObject
     reviewers: list[Reviewer]

@@ -92,9 +92,16 @@ class Commit(Lookups):
     PostgreSQL rolls one of the batches back, and its writes run again one by one.
     """
 
-    def __init__(self, db: Connection, vault: Vault, now_ms: int) -> None:
+    def __init__(
+        self,
+        db: Connection,
+        vault: Vault,
+        now_ms: int,
+        guards: Sequence[tuple[RecordType[Any, Any], Callable[["Commit", Any], None]]] = (),
+    ) -> None:
         super().__init__(db)
         self.vault = vault
+        self._guards = guards
         self.now_ms = now_ms
         #: What to wake after the commit: records' ids, and the names of workers that have new work.
         self.topics: set[str] = set()
@@ -113,6 +120,13 @@ class Commit(Lookups):
             self.db.lock([name])
             self.take(record_type, [], [name], record_type.lock_and_load(self.db, [], [name])())
         return self.get(record_type, loaded.holders[name]) if name in loaded.holders else None
+
+    def guarded(self, record_type: RecordType[R, C], change: C) -> C:
+        """The change, unless a later feature refuses it."""
+        for guarded_type, check in self._guards:
+            if guarded_type is record_type:
+                check(self, change)
+        return change
 
     def stage(self, record_type: RecordType[R, C], change: C) -> None:
         """Accept a rule's result. It is saved even if the write refuses after this."""

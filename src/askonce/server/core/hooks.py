@@ -16,6 +16,13 @@ class Reaction(NamedTuple):
     react: Callable[[Commit, Sequence[Any]], None]
 
 
+class Guard(NamedTuple):
+    """`check` gets a change that a caller asks for, before it is staged, and may refuse it."""
+
+    record_type: RecordType[Any, Any]
+    check: Callable[[Commit, Any], None]
+
+
 class Dependents(NamedTuple):
     """The rows of `table` belong to the record whose id is in `column`, and are deleted with it."""
 
@@ -39,6 +46,7 @@ class Hooks:
     #: Runs whenever the database is opened, in the transaction that migrates it.
     prepare: Callable[[Connection, Vault], None] | None = None
     record_types: Sequence[RecordType[Any, Any]] = ()
+    guards: Sequence[Guard] = ()
     reactions: Sequence[Reaction] = ()
     #: Each is given the time and a limit, deletes up to that many expired rows, and says how many.
     purges: Sequence[Callable[[Connection, int, int], int]] = ()

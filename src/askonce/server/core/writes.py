@@ -52,6 +52,7 @@ class WritePath:
         self._database = database
         self._vault = vault
         self._record_types = [record_type for one in hooks for record_type in one.record_types]
+        self._guards = [guard for one in hooks for guard in one.guards]
         self._reactions = [reaction for one in hooks for reaction in one.reactions]
         self._schema_version = len(schema.migrations())
         self._wake = wake
@@ -116,7 +117,7 @@ class WritePath:
             key_records = idempotency_keys.load(tx, key_ids)
             hashes = {write.caller.credential for write in writes if write.caller.credential}
             callers = credentials.callers(tx, hashes)
-            commit = Commit(tx, self._vault, now_ms())
+            commit = Commit(tx, self._vault, now_ms(), self._guards)
         finally:
             require_known_schema()  # If a newer schema has made the rest fail, this is the better error.
         for record_type, (ids, names) in wanted.items():

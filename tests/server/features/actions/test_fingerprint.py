@@ -23,7 +23,7 @@ NOT_ASKED = {
 #: Asked for, and free to differ between two requests for one decision.
 BESIDE_THE_CONTENT = {
     *("metadata", "dedupe_key", "callback_url", "callback_urls", "expires_at", "expires_in", "expires_at_ms"),
-    "sequence",
+    *("sequence", "run_id"),
 }
 
 
@@ -63,6 +63,7 @@ def test_each_field_of_a_request_changes_the_fingerprint_and_is_shown(server, so
         "approval_option_id": "later",
         "valid_for": 60,
         "sequence": 7,
+        "run_id": "nightly-7",
         "metadata": {"run": 7},
         "dedupe_key": "prod",
         "callback_url": "https://example.com/hook",

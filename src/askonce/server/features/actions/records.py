@@ -21,8 +21,12 @@ def open_or_merge(commit: Commit, request: CreateAction, caller: SourceCaller) -
     """The change is not staged yet."""
     name = dedupe_name(caller.source.id, caller.environment, request.dedupe_key)
     if name and (existing := commit.holder(ACTIONS, name)):
-        return asking.merge(existing, request, caller, commit.people, commit.now_ms)
-    return asking.open_action(new_id("act", commit.now_ms), request, caller, commit.people, commit.now_ms)
+        change = asking.merge(existing, request, caller, commit.people, commit.now_ms)
+    else:
+        change = asking.open_action(
+            new_id("act", commit.now_ms), request, caller, commit.people, commit.now_ms
+        )
+    return commit.guarded(ACTIONS, change)
 
 
 def stage(commit: Commit, *changes: Change) -> None:

@@ -70,11 +70,12 @@ async def patch(context: Context[SourceCaller], action_id: str, body: PatchActio
 
     A change of content or deadline makes a new version and voids the votes.
     """
-    return await _apply(
-        context,
-        action_id,
-        lambda commit, action, caller: asking.patch(action, body, caller, commit.people, commit.now_ms),
-    )
+
+    def rule(commit: Commit, action: ActionRecord, caller: SourceCaller) -> list[Change]:
+        changes = asking.patch(action, body, caller, commit.people, commit.now_ms)
+        return [commit.guarded(ACTIONS, change) for change in changes]
+
+    return await _apply(context, action_id, rule)
 
 
 @allow(PEOPLE | {Role.TEST_KEY})

@@ -39,7 +39,7 @@ ALERT_PREFIX = "alertmanager:"
 #: The fields of a request that no decision is about. All others are content, and so in the fingerprint.
 NOT_CONTENT = {
     *("metadata", "dedupe_key", "callback_url", "expires_at", "expires_in", "content_fingerprint"),
-    *("sequence", "controls", "context_request_mode"),
+    *("sequence", "run_id", "controls", "context_request_mode"),
 }
 _SPELLINGS = {"options", "assignee_email", "reviewer_emails"}  # Of `interaction`, and of ids.
 if _unplaced := {*CreateAction.__struct_fields__} - {*Content.__struct_fields__, *NOT_CONTENT, *_SPELLINGS}:
@@ -63,6 +63,7 @@ def open_action(
         callback_urls=(request.callback_url,) if request.callback_url else (),
         metadata=request.metadata,
         sequence=request.sequence,
+        run_id=request.run_id,
         reviewers=reviewers,
         created_at_ms=now_ms,
         updated_at_ms=now_ms,
@@ -95,6 +96,7 @@ def merge(
         "callback_urls": callback_urls(action, request),
         "metadata": request.metadata,
         "sequence": request.sequence,
+        "run_id": request.run_id or action.run_id,
     }
     revised = replace(
         action,

@@ -74,6 +74,7 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     outcome: Outcome | None = None
     disputing_outcome: Outcome | None = None
     withdrawal: Withdrawal | None = None
+    run_id: str | None = None
     sequence: int | None = None
     #: Above the place of every Action that was in its line when it joined. At 0 there was none.
     place: int = 0

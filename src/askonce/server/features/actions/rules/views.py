@@ -74,6 +74,7 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         valid_for=content.valid_for,
         dedupe_key=action.dedupe_key,
         sequence=action.sequence,
+        run_id=action.run_id,
         callback_url=callback_urls[-1] if callback_urls else None,
         metadata=action.metadata,
         reviewers=list(action.reviewers),
