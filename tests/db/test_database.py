@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from askonce.db import (
     BatchWriter,
     CommitUnknownError,
+    Database,
     OverloadedError,
     UnavailableError,
     UniqueViolationError,
@@ -133,3 +135,24 @@ def test_the_writer_batches_what_queued_while_it_was_busy_and_refuses_more_than_
 
     assert repr(asyncio.run(main())) == "[0, 10, ValueError(2), 30]"
     assert batches == [[0], [1, 2, 3], [5]]
+
+
+def test_a_lone_command_that_deadlocks_runs_again(postgres):
+    database, runs = Database(postgres.new_database()), []
+    both_hold_one = threading.Barrier(2)
+
+    def lock_both(tx, commands):
+        runs.append(commands)
+        first, second = commands[0]
+        tx.execute("SET LOCAL deadlock_timeout = '20ms'")
+        tx.lock([first])
+        tx.flush()
+        if runs.count(commands) == 1:
+            both_hold_one.wait(30)
+        tx.lock([second])
+        return ["done"]
+
+    with closing(database), ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda names: database.transact_batch([names], lock_both), ["ab", "ba"]))
+    assert results == [["done"], ["done"]]
+    assert len(runs) > 2

@@ -1,15 +1,23 @@
-"""A full disk or a lost database gives 503, and the server recovers with no restart."""
+"""A full disk, a lost database or a jumping clock gives 503, and the server recovers with no restart."""
 
 import resource
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
 
+import psycopg
+import pytest
+
+from askonce.db import clock, sqlite
 from askonce.db.sqlite import SQLiteConnection
+from askonce.server.core import retention, timers
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.features.actions.operations import reading
 from tests.ops.support import METRICS_TOKEN, log_entries, metric, poll, rest_of
 from tests.support.programs import eventually
-from tests.support.server import data, http, new_source, refusal
+from tests.support.server import data, http, message, new_person, new_source, refusal
 
 UNAVAILABLE = (503, "UNAVAILABLE")
 
@@ -77,3 +85,70 @@ def test_a_lost_database(prepare, own_postgres, tmp_path):
     ]
     assert about_it == ["warning", "info"]
     assert [entry for entry in entries if entry["level"] == "error"] == []
+
+
+def test_a_database_that_only_reads_is_not_ready(own_postgres, tmp_path):
+    url = own_postgres.new_database()
+    with EmbeddedServer(tmp_path, {"ASKONCE_DATABASE_URL": url}) as server:
+        action = (source := new_source(server)).ask()
+        standby = Path(own_postgres.folder, "data", "standby.signal")
+
+        def restart():
+            own_postgres.stop()
+            own_postgres.start()
+            assert source.read(action)["status"] == "open"
+            return http().get(f"{server.url}/ready").status_code
+
+        standby.touch()
+        assert restart() == 503
+        standby.unlink()
+        assert restart() == 200
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("ALTER SYSTEM SET default_transaction_read_only = on")
+        assert restart() == 503
+
+
+@pytest.fixture
+def clocks(monkeypatch):
+    """Seconds by which SQLite's clock has been `set` forward, and seconds that have really `passed`."""
+    seconds, steady_ms = SimpleNamespace(set=0, passed=0), clock.steady_ms
+
+    def time_ns():
+        return time.time_ns() + (seconds.set + seconds.passed) * 10**9
+
+    monkeypatch.setattr(sqlite, "time", SimpleNamespace(**vars(time) | {"time_ns": time_ns}))
+    monkeypatch.setattr(clock, "steady_ms", lambda: steady_ms() + seconds.passed * 1000)
+    return seconds
+
+
+def test_a_clock_that_jumps_is_doubted_until_it_comes_back_or_stays(tmp_path, clocks):
+    with EmbeddedServer(tmp_path) as server:
+        action = (source := new_source(server)).ask(key="first", expires_in=3600)
+
+        clocks.set = 365 * 24 * 3600
+        for step in (retention.purge, timers.catch_up):
+            with pytest.raises(clock.ClockJumpError):
+                server.operate(lambda context, step=step: step(context.service))
+        refused = source.create(key="first", expires_in=3600)
+        assert (refusal(refused), "jumped ahead" in message(refused)) == (UNAVAILABLE, True)
+        assert refusal(http().get(f"{server.url}/ready")) == UNAVAILABLE
+
+        clocks.set = 0
+        assert source.ask(key="first", expires_in=3600)["id"] == action["id"]
+        assert source.read(action)["status"] == "open"
+
+        clocks.set = 2 * 3600
+        assert refusal(source.create()) == UNAVAILABLE
+        clocks.passed = 60
+        eventually(lambda: source.create().is_success)
+        assert eventually(lambda: source.read(action)["status"] == "expired")
+
+
+def test_a_replaced_key_stays_dead_when_the_clock_goes_back(tmp_path, clocks):
+    with EmbeddedServer(tmp_path) as server:
+        source, admin = new_source(server), new_person(server, is_admin=True)
+        body = {"environment": "live", "overlap_seconds": 0}
+        data(admin.post(f"/v1/admin/sources/{source.id}/keys", body, key="leaked"))
+    clocks.set = -3600
+    with EmbeddedServer(tmp_path) as server:
+        assert refusal(source.at(server.url).create()) == (401, "UNAUTHORIZED")

@@ -3,9 +3,11 @@
 from askonce.db.connection import Columns, Connection, Later, Row
 from askonce.db.database import Database
 from askonce.db.errors import (
+    ClockJumpError,
     CommitUnknownError,
     ConnectionLostError,
     DatabaseError,
+    LockedError,
     OverloadedError,
     UnavailableError,
     UniqueViolationError,
@@ -15,6 +17,7 @@ from askonce.db.writer import BatchWriter
 
 __all__ = [
     "BatchWriter",
+    "ClockJumpError",
     "Columns",
     "CommitUnknownError",
     "Connection",
@@ -22,6 +25,7 @@ __all__ = [
     "Database",
     "DatabaseError",
     "Later",
+    "LockedError",
     "OverloadedError",
     "Row",
     "UnavailableError",

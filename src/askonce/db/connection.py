@@ -7,6 +7,7 @@ from operator import length_hint
 from string import Template
 from typing import Any, ClassVar, TypeVar
 
+from askonce.db.clock import ClockGuard
 from askonce.db.errors import TooMuchError
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ class Connection(ABC):
 
     #: Added to the database's clock, so that tests can jump in time.
     clock_offset_ms = 0
+    clock_guard: ClockGuard | None = None
     #: While it is set, about how many more bytes may be read before `TooMuchError` is raised.
     allowance: int | None = None
 
@@ -80,13 +82,28 @@ class Connection(ABC):
         """Run schema statements inside the current transaction."""
         self._execute_script(Template(script).substitute(self.schema_words))
 
+    def table_names(self) -> list[str]:
+        """Every table that this connection sees, whoever made it."""
+        if self.engine == "sqlite":
+            sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+        else:
+            sql = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+        return sorted(name for (name,) in self.execute(sql))
+
     def now_ms(self) -> int:
         """The clock that every process on this database shares. Read it after taking locks."""
         return self.send_for_now_ms()()
 
     def send_for_now_ms(self) -> Later[int]:
         clock = self._send_for_clock()
-        return lambda: clock() + self.clock_offset_ms
+
+        def read() -> int:
+            now_ms = clock()
+            if self.clock_guard:
+                self.clock_guard.believe(now_ms)
+            return now_ms + self.clock_offset_ms
+
+        return read
 
     @abstractmethod
     def lock(self, names: Iterable[str]) -> None:

@@ -8,11 +8,14 @@ from typing import TypeVar
 from weakref import WeakSet
 
 from askonce.db import urls
+from askonce.db.clock import ClockGuard
 from askonce.db.connection import Connection
 from askonce.db.errors import (
+    ClockJumpError,
     CommitUnknownError,
     ConnectionLostError,
     DatabaseError,
+    DeadlockError,
     TooMuchError,
     UnavailableError,
 )
@@ -21,6 +24,8 @@ from askonce.db.sqlite import SQLiteConnection
 C = TypeVar("C")
 R = TypeVar("R")
 
+_DEADLOCK_TRIES = 3
+
 
 class Database:
     """`sqlite:///relative.db`, `sqlite:////absolute.db` or `postgresql://…`, in any spelling of `urls`.
@@ -28,7 +33,7 @@ class Database:
     A URL that cannot work raises `ValueError` at once. Nothing connects until it is used.
     """
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, clock_guard: ClockGuard | None = None) -> None:
         place = urls.parse(url)
         self.sqlite_path = place if isinstance(place, Path) else None
         self._open: Callable[[bool], Connection]
@@ -41,6 +46,7 @@ class Database:
             self._open = lambda writes: PostgresConnection(place, writes=writes)
         #: Added to the database's clock, so that tests can jump in time.
         self.clock_offset_ms = 0
+        self._clock_guard = clock_guard
         self._local = threading.local()
         self._opened: WeakSet[Connection] = WeakSet()
 
@@ -87,18 +93,24 @@ class Database:
     ) -> Sequence[R | Exception]:
         """Apply the commands in one transaction or, if that is rolled back, in one each.
 
-        A faulty command then fails alone. An unavailable database, or a COMMIT whose result is unknown,
+        A faulty command then fails alone, and one that deadlocks runs again.
+        An unavailable database, or a COMMIT whose result is unknown,
         fails them all. If together they read too much, there are results for the first few only.
         """
-        try:
-            return self.transact(lambda connection: apply(connection, commands))
-        except TooMuchError:
-            pass
-        except Exception as error:
-            if isinstance(error, UnavailableError) or len(commands) == 1:
-                return [error] * len(commands)
-            return [self.transact_batch([command], apply)[0] for command in commands]
-        return self.transact_batch(commands[: (len(commands) + 1) // 2], apply)
+        for _ in range(_DEADLOCK_TRIES):
+            try:
+                return self.transact(lambda connection: apply(connection, commands))
+            except Exception as error:
+                failure = error
+            if not isinstance(failure, DeadlockError) or len(commands) > 1:
+                break
+        else:
+            failure = UnavailableError(str(failure))
+        if isinstance(failure, UnavailableError) or len(commands) == 1:
+            return [failure] * len(commands)
+        if isinstance(failure, TooMuchError):
+            return self.transact_batch(commands[: len(commands) // 2], apply)
+        return [self.transact_batch([command], apply)[0] for command in commands]
 
     def close(self) -> None:
         """Close every thread's connections. Stop those threads first."""
@@ -117,12 +129,14 @@ class Database:
         held = vars(self._local)
         if (connection := held.get(_slot(writes))) is None:
             connection = held[_slot(writes)] = self._open(writes)
+            connection.clock_guard = self._clock_guard
             self._opened.add(connection)
         connection.clock_offset_ms = self.clock_offset_ms
         try:
             return work(connection)
-        except UnavailableError:
-            self._discard(writes=writes)
+        except UnavailableError as error:
+            if not isinstance(error, ClockJumpError):
+                self._discard(writes=writes)
             raise
 
     def _discard(self, *, writes: bool) -> None:

@@ -9,6 +9,10 @@ class UniqueViolationError(DatabaseError):
     """A unique index refused a row."""
 
 
+class DeadlockError(DatabaseError):
+    """It was ended so that another could go on. Running it again at once may well work."""
+
+
 class TooMuchError(DatabaseError):
     """More was read than `Connection.allowance` had room for."""
 
@@ -19,6 +23,14 @@ class UnavailableError(DatabaseError):
 
 class UnsuitableError(UnavailableError):
     """The database is too old or wrongly set up, so waiting won't help. The message gives the fix."""
+
+
+class LockedError(UnavailableError):
+    """Another transaction has held a lock for longer than this one would wait."""
+
+
+class ClockJumpError(UnavailableError):
+    """The database's clock has jumped, and is not believed yet. The message is safe to show."""
 
 
 class OverloadedError(UnavailableError):

@@ -11,7 +11,13 @@ from pathlib import Path
 from types import MappingProxyType
 
 from askonce.db.connection import Columns, Connection, Later, Row
-from askonce.db.errors import DatabaseError, UnavailableError, UniqueViolationError, UnsuitableError
+from askonce.db.errors import (
+    DatabaseError,
+    LockedError,
+    UnavailableError,
+    UniqueViolationError,
+    UnsuitableError,
+)
 
 _OLDEST_VERSION = (3, 37)  # For STRICT tables.
 _LOCK_TIMEOUT_SECONDS = 10
@@ -19,7 +25,6 @@ _MAX_VALUES = 32_000  # SQLite binds at most 32,766 values to one statement.
 _LISTEN_POLL_SECONDS = 0.025
 _SIGNALS_KEPT = 4096  # Far more commits than can happen between two polls.
 _OUT_OF_SERVICE = {
-    sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_CORRUPT,
     sqlite3.SQLITE_FULL,
@@ -165,6 +170,8 @@ def _primary_code(error: sqlite3.Error) -> int:
 
 def _translate(error: sqlite3.Error) -> DatabaseError:
     name = getattr(error, "sqlite_errorname", "")
+    if _primary_code(error) == sqlite3.SQLITE_BUSY:
+        return LockedError(f"SQLite: {error}")
     # A database that has been moved elsewhere is sealed with triggers.
     if _primary_code(error) in _OUT_OF_SERVICE or name == "SQLITE_CONSTRAINT_TRIGGER":
         return UnavailableError(f"SQLite: {error}")

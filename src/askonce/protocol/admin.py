@@ -183,3 +183,28 @@ class AuditEntry(Struct, kw_only=True, omit_defaults=True):
     content_fingerprint: str | None = None
     content: Content | None = None
     receipt: str | None = None
+
+
+class OwnedCredential(Struct):
+    owner_id: str
+    owner_name: str
+    id: str
+    kind: Literal["live", "test", "token", "invite"]
+    label: str
+    last_four: str
+
+    @property
+    def name(self) -> str:
+        return {"token": "token", "invite": "invite or reset link"}.get(self.kind, f"{self.kind} key")
+
+
+class Restored(Struct, kw_only=True):
+    """What to check after a restore, which forgets every revocation that came after its backup."""
+
+    #: Whether webhooks and notifications wait for an admin to resume.
+    is_held: bool
+    deliveries_waiting: int
+    #: The keys, tokens and links that work.
+    credentials: list[OwnedCredential]
+    #: The people who are active.
+    people: list[Reviewer]

@@ -1,5 +1,6 @@
 """Running the server as a process of its own, or as several on one port."""
 
+import asyncio
 import gc
 import logging
 import signal
@@ -18,12 +19,15 @@ from starlette.types import ASGIApp
 
 from askonce.db import UnavailableError, UnsuitableError
 from askonce.server.app import FEATURES, create_app, open_service
+from askonce.server.core.service import Service
 from askonce.server.core.settings import Settings, SetupError
+from askonce.server.feature import Feature
 from askonce.server.http.connections import server_config
 from askonce.server.http.monitoring import logs
 from askonce.server.supervisor import CANNOT_START, supervise
 
 _BACKLOG = 4096
+_REFILL_SECONDS = 60.0
 _OTHER_FILES = 512  # The database, outgoing deliveries, and connections accepted only to be refused.
 
 log = logging.getLogger(__name__)
@@ -75,13 +79,18 @@ def _worker_app(settings: Settings, shared_folder: Path | None) -> ASGIApp:
         cause = error.__cause__
         is_away = isinstance(cause, UnavailableError) and not isinstance(cause, UnsuitableError)
         sys.exit(1 if is_away else CANNOT_START)
-    app = create_app(service, FEATURES, output, shared_folder)
+    app = create_app(service, [*FEATURES, Feature(workers=[_keep_reserve])], output, shared_folder)
     # uvicorn waits for requests to end before it tells the application, and held polls would not end.
     _also_on_exit_signal(service.signals.drain)
     # What start-up made lives for good. Left in, it makes each full collection pause every request.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
     return app
+
+
+async def _keep_reserve(service: Service) -> float:
+    await asyncio.to_thread(service.reserve.refill)
+    return _REFILL_SECONDS
 
 
 def _also_on_exit_signal(action: Callable[[], None]) -> None:

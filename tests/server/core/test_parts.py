@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from askonce.server.core import parts, retention
-from askonce.server.maintenance import catalog
 from tests.support.server import data, new_source, unique
 
 DAY = 24 * 3600
@@ -42,7 +41,7 @@ def bytes_stored(server):
             db.execute(
                 f"SELECT coalesce(sum(pg_column_size(t.*)), 0) + pg_indexes_size('{name}') FROM {name} AS t"
             )[0][0]
-            for name in catalog.table_names(db)
+            for name in db.table_names()
         )
 
     return server.service.database.read(measure)

@@ -1,11 +1,17 @@
 """Settings, migrations and the secret key."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
 import pytest
 
-from askonce.db import Database
+from askonce.db import Connection, Database, sqlite
+from askonce.db.postgres.settings import WRITER
 from askonce.server.app import open_service
 from askonce.server.core import schema
 from askonce.server.core.settings import Settings, SetupError
+from tests.ops.support import admin
+from tests.support.programs import eventually
 
 
 @pytest.fixture
@@ -76,3 +82,34 @@ def test_settings_are_read_as_people_type_them(tmp_path):
     settings = Settings.load({"ASKONCE_DATA": str(tmp_path), **typed})
     assert (settings.log_level, settings.trusted_proxies) == ("warning", ["10.0.0.5/32", "172.16.0.0/12"])
     assert settings.retention_days is None
+
+
+def test_a_lost_secret_key_is_named_and_not_replaced(open_with, tmp_path):
+    open_with()
+    (key := tmp_path / "data" / "secret.key").unlink()
+    with pytest.raises(SetupError, match=r"secret key is lost.*secret\.key is missing"):
+        open_with()
+    assert not key.exists()
+
+
+def test_an_admin_command_does_not_upgrade(open_with, database_url, tmp_path, monkeypatch):
+    open_with()
+    known = schema.migrations()
+    monkeypatch.setattr(schema, "migrations", lambda: [*known, "CREATE TABLE added (id $key)"])
+    result = admin("list-sources", ASKONCE_DATA=tmp_path / "data", ASKONCE_DATABASE_URL=database_url)
+    assert (result.exit_code, "start `askonce serve`" in result.stderr) == (1, True)
+    assert "added" not in Database(database_url).read(Connection.table_names)
+
+
+def test_a_server_waits_out_anothers_long_upgrade(open_with, database_url, monkeypatch, caplog):
+    open_with()
+    monkeypatch.setattr(sqlite, "_LOCK_TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setitem(WRITER, "lock_timeout", "'50ms'")
+    with ThreadPoolExecutor() as pool, closing(Database(database_url).connect(writes=True)) as upgrading:
+        upgrading.begin(lasting=True)
+        upgrading.lock(["schema"])
+        upgrading.flush()
+        starting = pool.submit(open_with)
+        eventually(lambda: starting.done() or "Waiting for the database" in caplog.text)
+        upgrading.execute("COMMIT")
+        starting.result()

@@ -1,8 +1,12 @@
 """`askonce admin backup`, `restore` and `move`."""
 
 import json
+import os
 import shutil
+import signal
 import sqlite3
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -10,11 +14,10 @@ from itertools import count
 
 import pytest
 
-from askonce.db import Database
+from askonce.db import Connection, Database
 from askonce.db.postgres import PostgresConnection
 from askonce.server.core import moved, schema
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.maintenance import catalog
 from tests.ops.support import admin, opened, succeeds
 from tests.released import specimen
 from tests.released.record import check
@@ -51,7 +54,7 @@ def fails(result, text):
 
 def tables_in(url):
     with closing(Database(url)) as database:
-        return database.read(catalog.table_names)
+        return database.read(Connection.table_names)
 
 
 @contextmanager
@@ -130,6 +133,24 @@ def test_a_backup_that_would_be_useless_or_harmful_is_refused(old, backup, tmp_p
     fails(admin("backup", f"{tmp_path}/missing/", ASKONCE_DATA=old), "There is no folder")
     assert backup.read_bytes() == saved
     assert {path.name for path in tmp_path.iterdir()} == {"old", "backup"}
+
+
+STOPPED_MIDWAY = """
+import signal
+from askonce.cli import main
+from askonce.server.maintenance import copying
+copying.Digest.add = lambda *_: signal.raise_signal(signal.SIGTERM)
+main()
+"""
+
+
+def test_a_backup_that_is_stopped_leaves_nothing(old, tmp_path):
+    command = [sys.executable, "-c", STOPPED_MIDWAY, "admin", "backup", tmp_path / "backup"]
+    assert (
+        subprocess.run(command, env=os.environ | {"ASKONCE_DATA": str(old)}).returncode
+        == 128 + signal.SIGTERM
+    )
+    assert [path.name for path in tmp_path.iterdir()] == ["old"]
 
 
 def test_restore_overwrites_nothing(old, backup):

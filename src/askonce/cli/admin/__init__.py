@@ -32,6 +32,7 @@ _COMMANDS = {
         "test-destination",
         "personal-services",
         "list-deliveries",
+        "list-attempts",
         "resend-delivery",
     ],
     "maintenance": ["backup", "restore", "move"],

@@ -1,7 +1,9 @@
 """`askonce admin backup`, `restore` and `move`."""
 
 import os
+import signal
 import sqlite3
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -104,10 +106,17 @@ def _working() -> Iterator[Progress]:
             display.start()
         display.update(stages[stage], completed=done)
 
+    # By default these end the process at once, which would leave a draft behind.
+    stops = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    stops = [number for number in stops if signal.getsignal(number) is signal.SIG_DFL]
+    for number in stops:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
         yield advance
     except (SetupError, DatabaseError, sqlite3.Error, ValueError, OSError) as error:
         raise click.ClickException(str(error)) from error
     finally:
+        for number in stops:
+            signal.signal(number, signal.SIG_DFL)
         if stages:
             display.stop()

@@ -9,14 +9,17 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from askonce.db import DatabaseError
+from askonce.db import Database, DatabaseError
 from askonce.protocol.decoding import convert, require_storable
 from askonce.protocol.errors import Refusal
 from askonce.protocol.text import defuse
 from askonce.server.app import open_service
+from askonce.server.core import schema
 from askonce.server.core.callers import OPERATOR
 from askonce.server.core.context import Context
+from askonce.server.core.reserve import Reserve
 from askonce.server.core.settings import DATABASE_FILE, Settings, SetupError, data_folder
+from askonce.server.maintenance import catalog
 
 T = TypeVar("T")
 
@@ -30,7 +33,8 @@ def operate(operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         for argument in arguments:
             if isinstance(argument, str):
                 require_storable("argument", argument)
-        with closing(open_service(_load_settings())) as service:
+        _require_no_upgrade(settings := _load_settings())
+        with closing(open_service(settings)) as service:
             return await operation(Context(service, OPERATOR), *arguments)
 
     try:
@@ -64,6 +68,21 @@ def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "-" if value is None else defuse(" ".join(str(value).split()))
+
+
+def _require_no_upgrade(settings: Settings) -> None:
+    """An upgrade stops older servers and cannot be undone, so a look around must not set one off."""
+    try:
+        with closing(Database(settings.database_url)) as database:
+            Reserve(database.sqlite_path).make_room()
+            version = database.read(catalog.version_of)
+    except (DatabaseError, ValueError) as error:
+        raise SetupError(f"Cannot open the database. {error}") from error
+    if 0 < version < len(schema.migrations()):
+        raise SetupError(
+            f"The database is an earlier askonce's (schema version {version}), and nothing was changed. To "
+            "upgrade it, run `askonce admin backup`, and then start `askonce serve`."
+        )
 
 
 def _load_settings() -> Settings:

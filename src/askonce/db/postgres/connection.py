@@ -24,6 +24,8 @@ from askonce.db.connection import Columns, Connection, Later, Row
 from askonce.db.errors import (
     ConnectionLostError,
     DatabaseError,
+    DeadlockError,
+    LockedError,
     UnavailableError,
     UniqueViolationError,
     UnsuitableError,
@@ -219,7 +221,11 @@ class PostgresConnection(Connection):
             return ConnectionLostError(message)
         if isinstance(error, psycopg.errors.UniqueViolation):
             return UniqueViolationError(message)
-        if isinstance(error, psycopg.errors.DeadlockDetected | psycopg.errors.ProgramLimitExceeded):
+        if isinstance(error, psycopg.errors.DeadlockDetected):
+            return DeadlockError(message)
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            return LockedError(message)
+        if isinstance(error, psycopg.errors.ProgramLimitExceeded):
             return DatabaseError(message)  # A smaller batch can succeed at once.
         if isinstance(error, _OUT_OF_SERVICE):
             return UnavailableError(message)

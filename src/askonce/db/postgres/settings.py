@@ -74,6 +74,8 @@ def libpq_parameters(address: PostgresAddress) -> dict[str, str]:
     parameters = _CONNECT_DEFAULTS | found | dict(address.parameters) | {"client_encoding": "utf8"}
     if not re.fullmatch(r"[\d,]*", parameters.get("port", "")):
         raise ValueError(MALFORMED)
+    if "," in parameters.get("host", ""):  # Or libpq would settle for a standby that answers first.
+        parameters.setdefault("target_session_attrs", "primary")
     known = {option.keyword.decode() for option in Conninfo.get_defaults()}
     if unknown := [name for name in parameters if name not in known]:
         raise ValueError(

@@ -12,7 +12,7 @@ RESTORED = "database.restored"
 #: The same, but its operator said that nothing was.
 RELOCATED = "database.relocated"
 #: These two alternate, so counting them says which came last, whatever the clocks were.
-HELD, RESUMED = "deliveries.held", "deliveries.resumed"
+HELD, RESUMED = "database.held", "database.resumed"
 
 
 def add(tx: Connection, actor: Actor, kind: str, data: JsonObject, now_ms: int) -> None:

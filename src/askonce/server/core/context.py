@@ -17,7 +17,7 @@ from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.idempotency_keys import RequestKey
 from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
-from askonce.server.core.writes import Write
+from askonce.server.core.writes import ACCOUNTS_LOCK, Write
 
 C = TypeVar("C", bound=Caller, covariant=True)
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class Context(Struct, Generic[C], frozen=True):
         return self.service.writer.submit(Write(run, self.caller, self.roles, self.key, wanted))
 
     def transact(
-        self, run: Callable[[Commit, C], Reply[T]], *, lock: str = "accounts"
+        self, run: Callable[[Commit, C], Reply[T]], *, lock: str = ACCOUNTS_LOCK
     ) -> Awaitable[Reply[T]]:
         """Run SQL on `commit.db` in a transaction of its own, one at a time among those that share `lock`."""
         return self.service.writer.submit(Write(run, self.caller, self.roles, self.key, alone_under=lock))

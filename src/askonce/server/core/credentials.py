@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from askonce.db import Columns, Connection
 from askonce.idempotency.rules import digest
-from askonce.protocol.admin import Credential
+from askonce.protocol.admin import Credential, OwnedCredential
 from askonce.protocol.fields import from_ms
 from askonce.server.core import directory
 from askonce.server.core.callers import Caller, as_person, as_source
@@ -109,10 +109,26 @@ def held_by(db: Connection, owner_id: str, now_ms: int) -> list[Credential]:
     ]
 
 
-def retire_keys(tx: Connection, source_id: str, kind: Kind, at_ms: int) -> None:
-    """Make a Source's keys stop working by this time. None gets longer to live than it had."""
+def all_working(db: Connection, now_ms: int) -> list[OwnedCredential]:
+    """Every key, token and personal link that works, by owner."""
+    rows = db.execute(
+        "SELECT coalesce(s.id, p.id), coalesce(s.name, p.email) AS owner, c.id, kind, label, last_four"
+        " FROM credentials AS c LEFT JOIN sources AS s ON s.id = source_id"
+        " LEFT JOIN people AS p ON p.id = person_id"
+        f" WHERE (s.id IS NOT NULL OR p.is_active = 1) AND kind <> 'session' AND {_IN_FORCE}"
+        " ORDER BY s.id IS NULL, owner, kind, c.id",
+        now_ms,
+    )
+    return [OwnedCredential(*row) for row in rows]
+
+
+def retire_keys(tx: Connection, source_id: str, kind: Kind, now_ms: int, overlap_ms: int) -> None:
+    """Make a Source's keys stop working within the overlap. None gets longer to live than it had."""
+    at_ms = now_ms + overlap_ms
     sql = f"UPDATE credentials SET expires_at_ms = ? WHERE source_id = ? AND kind = ? AND {_IN_FORCE}"
     tx.execute(sql, at_ms, source_id, kind, at_ms)
+    # Deleted, so that no clock that goes back can revive them.
+    tx.execute("DELETE FROM credentials WHERE source_id = ? AND expires_at_ms <= ?", source_id, now_ms)
 
 
 def revoke(tx: Connection, credential_id: str) -> None:
@@ -135,6 +151,10 @@ def revoke_issued_by(tx: Connection, person_id: str) -> None:
 
 def revoke_setup_links(tx: Connection) -> None:
     tx.execute("DELETE FROM credentials WHERE person_id IS NULL AND kind = 'setup'")
+
+
+def revoke_sessions(tx: Connection) -> None:
+    tx.execute("DELETE FROM credentials WHERE kind = 'session'")
 
 
 def purge(tx: Connection, now_ms: int, limit: int) -> int:

@@ -4,6 +4,7 @@ A server writes only to the schema that it knows. Otherwise it would save record
 newer server has added, so a release that stores a new field has a migration, if only an empty one.
 """
 
+import logging
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -12,6 +13,8 @@ from askonce.db import Connection, Later, UnavailableError
 from askonce.server.core.settings import SetupError
 
 _FOLDER = Path(__file__).with_name("migrations")
+
+log = logging.getLogger(__name__)
 
 
 class OutdatedError(UnavailableError):
@@ -41,6 +44,8 @@ def migrate(tx: Connection, up_to: int | None = None) -> None:
             f"The database is at schema version {applied}, and this askonce knows only {len(known)}. "
             "Upgrade askonce, or restore a backup from before the upgrade."
         )
+    if applied and known[applied:up_to]:
+        log.warning("Upgrading the database from schema version %d to %d", applied, up_to or len(known))
     if known[applied:up_to] and tx.engine == "postgresql":
         # Every write reads this table. So those under way end first, and later ones see the new version.
         tx.execute("LOCK TABLE schema_migrations")

@@ -1,16 +1,19 @@
 """One process's hold on the database: its writer, its readers and its signals."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from askonce.db import BatchWriter, Connection, Database, DatabaseError
+from askonce.db import BatchWriter, Connection, Database, DatabaseError, LockedError
+from askonce.db.clock import ClockGuard
 from askonce.server.core import credentials, schema, shares
 from askonce.server.core.callers import Caller, Role, require_role
 from askonce.server.core.hooks import Hooks
 from askonce.server.core.readers import Readers
 from askonce.server.core.replies import Reply
+from askonce.server.core.reserve import Reserve
 from askonce.server.core.settings import Settings, SetupError
 from askonce.server.core.signals import Signals
 from askonce.server.core.vault import Vault
@@ -21,6 +24,8 @@ T = TypeVar("T")
 _MAX_QUEUED_WRITES = 4096
 _REMEMBER_CALLERS_SECONDS = 5
 
+log = logging.getLogger(__name__)
+
 
 class Service:
     """Opening it migrates the database. `askonce.server.app.open_service` gives it the features."""
@@ -30,12 +35,14 @@ class Service:
         self.hooks = hooks
         self.vault = Vault(settings.secret_key)
         try:
-            self.database = Database(settings.database_url)
-            self.engine = self.database.transact(self._prepare)
+            self.database = Database(settings.database_url, ClockGuard())
+            self.reserve = Reserve(self.database.sqlite_path)
+            self.reserve.make_room()
+            self.engine = self._open()
         except (DatabaseError, ValueError) as error:
             raise SetupError(f"Cannot open the database. {error}") from error
         self.signals = Signals(self.database)
-        write_path = WritePath(self.database, self.vault, hooks, self.signals.publish)
+        write_path = WritePath(self.database, self.vault, self.reserve, hooks, self.signals.publish)
         self.writer = BatchWriter[Write, Reply[Any]](
             write_path.apply, max_queued=_MAX_QUEUED_WRITES, owner_of=lambda write: write.caller.key_scope
         )
@@ -69,6 +76,13 @@ class Service:
         self.writer.close()
         self._readers.close()
         self.database.close()
+
+    def _open(self) -> str:
+        while True:
+            try:
+                return self.database.transact(self._prepare)
+            except LockedError:
+                log.warning("Waiting for the database, which another process is upgrading or has locked")
 
     def _prepare(self, tx: Connection) -> str:
         schema.migrate(tx)

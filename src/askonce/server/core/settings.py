@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
@@ -14,6 +14,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta
+
+from askonce.db import Connection, Database, DatabaseError
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8642
@@ -95,10 +97,13 @@ class Settings:
             if name.startswith("ASKONCE_") and value.strip()
         }
         data = data_folder(variables)
+        database_url = variables.get("ASKONCE_DATABASE_URL") or f"sqlite:///{data / DATABASE_FILE}"
         try:
             if not {"ASKONCE_DATABASE_URL", "ASKONCE_SECRET_KEY"} <= variables.keys():
                 data.mkdir(mode=0o700, parents=True, exist_ok=True)
-            secret_key = variables.get("ASKONCE_SECRET_KEY") or _stored_secret_key(data / SECRET_KEY_FILE)
+            secret_key = variables.get("ASKONCE_SECRET_KEY") or _stored_secret_key(
+                data / SECRET_KEY_FILE, database_url
+            )
         except OSError as error:
             raise SetupError(
                 f"Cannot use the data folder {data} ({error.strerror}); set ASKONCE_DATA."
@@ -110,7 +115,7 @@ class Settings:
         return cls(
             data=data,
             public_url=_origin(variables.get("ASKONCE_PUBLIC_URL") or _own_address(data, listening_at)),
-            database_url=variables.get("ASKONCE_DATABASE_URL") or f"sqlite:///{data / DATABASE_FILE}",
+            database_url=database_url,
             secret_key=secret_key,
             variables=variables,
             trusted_proxies=_proxies(variables.get("ASKONCE_TRUSTED_PROXIES", "127.0.0.1,::1")),
@@ -124,7 +129,14 @@ def data_folder(environ: Mapping[str, str] = os.environ) -> Path:
     return Path(environ.get("ASKONCE_DATA", "").strip() or "askonce-data").expanduser().absolute()
 
 
-def _stored_secret_key(path: Path) -> str:
+def _stored_secret_key(path: Path, database_url: str) -> str:
+    # The second look is for a process that started with this one, and has just made both.
+    if not path.exists() and _is_set_up(database_url) and not path.exists():
+        raise SetupError(
+            f"The secret key is lost: this database was set up with one, and {path} is missing. A new key "
+            "could not open it. Put the file back, set ASKONCE_SECRET_KEY to the key, or restore a backup, "
+            "which holds it."
+        )
     if not path.exists():
         # Linked into place whole, so that processes starting together agree on one key.
         with NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
@@ -133,6 +145,16 @@ def _stored_secret_key(path: Path) -> str:
             os.fsync(draft.fileno())
             os.link(draft.name, path)
     return path.read_text(encoding="utf-8-sig").strip()
+
+
+def _is_set_up(database_url: str) -> bool:
+    try:
+        with closing(Database(database_url)) as database:
+            if database.sqlite_path and not database.sqlite_path.exists():
+                return False
+            return "schema_migrations" in database.read(Connection.table_names)
+    except (DatabaseError, ValueError) as error:
+        raise SetupError(f"Cannot open the database. {error}") from error
 
 
 def _own_address(data: Path, listening_at: str | None) -> str:

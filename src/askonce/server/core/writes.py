@@ -27,8 +27,10 @@ from askonce.server.core.commit import Commit, RecordType, Wanted
 from askonce.server.core.hooks import Hooks
 from askonce.server.core.idempotency_keys import KeyRecord, RequestKey
 from askonce.server.core.replies import Reply
+from askonce.server.core.reserve import Reserve
 from askonce.server.core.vault import Vault
 
+ACCOUNTS_LOCK = "accounts"
 _MOST_LOADED_BYTES = 1024 * 1024
 _MOST_REPLY_BYTES = 256 * 1024
 _IdsAndNames = tuple[set[str], set[str]]
@@ -44,13 +46,26 @@ class Write(Struct, frozen=True):
     #: stored reply is sealed, since it may hold a secret.
     alone_under: str | None = None
 
+    @property
+    def may_use_reserve(self) -> bool:
+        """Admins' changes and signing in may, but not the server's own workers."""
+        return self.alone_under == ACCOUNTS_LOCK or (
+            self.caller.role is Role.ADMIN and self.caller.credential is not None
+        )
+
 
 class WritePath:
     def __init__(
-        self, database: Database, vault: Vault, hooks: Sequence[Hooks], wake: Callable[[Sequence[str]], None]
+        self,
+        database: Database,
+        vault: Vault,
+        reserve: Reserve,
+        hooks: Sequence[Hooks],
+        wake: Callable[[Sequence[str]], None],
     ) -> None:
         self._database = database
         self._vault = vault
+        self._reserve = reserve
         self._record_types = [record_type for one in hooks for record_type in one.record_types]
         self._guards = [guard for one in hooks for guard in one.guards]
         self._reactions = [reaction for one in hooks for reaction in one.reactions]
@@ -61,6 +76,8 @@ class WritePath:
     def apply(self, writes: Sequence[Write]) -> list[Reply[Any] | Exception]:
         results: list[Reply[Any] | Exception] = []
         for batch in _transactions(writes):
+            if any(write.may_use_reserve for write in batch):
+                self._reserve.make_room()
             results += (done := self._database.transact_batch(batch, self._apply_in))
             # After a rollback this wakes waiters for nothing, which is harmless: they only read again.
             if self._topics:

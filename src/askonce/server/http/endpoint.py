@@ -9,7 +9,7 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from askonce.db import CommitUnknownError, UnavailableError
+from askonce.db import ClockJumpError, CommitUnknownError, UnavailableError
 from askonce.idempotency.rules import DEFAULT_TTL_SECONDS, KeyPolicy
 from askonce.protocol.decoding import decode_query, require_storable
 from askonce.protocol.errors import Code, Refusal
@@ -84,6 +84,8 @@ class Endpoint:
             pairs = parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)
             query = decode_query(pairs, types.get("query", _Nothing))
         if route.method != "GET":
+            if caller is NOBODY and (share := shares.current.get()):
+                share.belongs_to(scope["path"])  # A secret in the path is all that tells such callers apart.
             raw = await read_body(receive, headers.get(b"content-length"), route.max_body_bytes)
             body = route.decode(raw, types.get("body", _Nothing))
         if "query" in types:
@@ -141,6 +143,8 @@ def as_refusal(error: Exception) -> Refusal:
         log.warning("The database is unavailable: %s", error)
         if isinstance(error, OutdatedError):
             return Refusal(Code.UNAVAILABLE, str(error), cause="newer_schema")
+        if isinstance(error, ClockJumpError):
+            return Refusal(Code.UNAVAILABLE, str(error), cause="clock_jump")
         state = (
             "may or may not have taken effect" if isinstance(error, CommitUnknownError) else "was not served"
         )

@@ -7,6 +7,7 @@ from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.responses import Health, Identity
 from askonce.server.core import moved
 from askonce.server.core.callers import EVERYONE, PEOPLE, SOURCES, Caller, PersonCaller, SourceCaller
+from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
 from askonce.server.core.version import VERSION
@@ -25,7 +26,7 @@ async def health(context: Context[Caller]) -> Health:
 async def ready(context: Context[Caller]) -> Health:
     """Whether to send this server requests.
 
-    503 while it is stopping, and while a read or a turn at the writer fails or takes over three seconds.
+    503 while it is stopping, and while a read or a write fails or takes over three seconds.
     """
     service = context.service
     if service.signals.draining:
@@ -34,10 +35,16 @@ async def ready(context: Context[Caller]) -> Health:
         async with asyncio.timeout(_READY_SECONDS):
             if await service.read(moved.is_sealed):
                 raise Refusal(Code.UNAVAILABLE, moved.NOTICE)
-            await context.change(lambda *_: Reply.of(None))
+            await context.change(_write_nothing)
     except TimeoutError:
         raise Refusal(Code.UNAVAILABLE, "The database is not answering in time.") from None
     return Health("ready", service.engine, VERSION)
+
+
+def _write_nothing(commit: Commit, caller: Caller) -> Reply[None]:
+    """A standby, or a database that has been made read-only, refuses even this."""
+    commit.db.send("DELETE FROM schema_migrations WHERE version < 0")
+    return Reply.of(None)
 
 
 @allow(SOURCES | PEOPLE)

@@ -35,23 +35,14 @@ def tables(version: int | None = None) -> tuple[Table, ...]:
                 other for (other,) in scratch.execute('SELECT "table" FROM pragma_foreign_key_list(?)', name)
             }
             - {name}
-            for name in table_names(scratch)
+            for name in scratch.table_names()
         }
         return tuple(_describe(scratch, name) for name in TopologicalSorter(referred_to).static_order())
 
 
-def table_names(db: Connection) -> list[str]:
-    """Every table that this connection sees, the server's or not."""
-    if db.engine == "sqlite":
-        sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
-    else:
-        sql = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
-    return sorted(name for (name,) in db.execute(sql))
-
-
 def version_of(db: Connection) -> int:
     """How many migrations have been applied; 0 for a database that askonce has never used."""
-    if "schema_migrations" not in table_names(db):
+    if "schema_migrations" not in db.table_names():
         return 0
     return int(db.execute("SELECT coalesce(max(version), 0) FROM schema_migrations")[0][0])
 

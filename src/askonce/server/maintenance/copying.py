@@ -80,7 +80,7 @@ def require_known_version(db: Connection) -> int:
 
 
 def require_empty(db: Connection) -> None:
-    if found := catalog.table_names(db):
+    if found := db.table_names():
         raise SetupError(
             f"The target database is not empty: it has the table {found[0]}. Nothing was changed. "
             "Use a new database that no server has been started on."

@@ -124,3 +124,17 @@ def test_it_shares_its_gates_with_every_other_client(agent, source, person):
 def test_only_a_source_key_gets_in(server, person):
     assert refusal(http().post(f"{server.url}/mcp", json={})) == (401, "UNAUTHORIZED")
     assert refusal(person.post("/mcp", {})) == (403, "FORBIDDEN")
+
+
+def test_a_page_of_another_origin_is_refused(server, source):
+    def ping(origin):
+        headers = {
+            "Origin": origin,
+            "Accept": "application/json, text/event-stream",
+            "Content-Type": "application/json",
+        }
+        return source.post("/mcp", {"jsonrpc": "2.0", "id": 1, "method": "ping"}, headers=headers)
+
+    assert ping(server.url).status_code == 200
+    for origin in ("https://elsewhere.example", "null", f"{server.url}.elsewhere.example"):
+        assert refusal(ping(origin)) == (403, "FORBIDDEN")

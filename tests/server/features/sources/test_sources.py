@@ -5,7 +5,6 @@ import pytest
 from askonce.cli import main
 from askonce.server.features.sources import operations
 from askonce.server.features.sources import store as sources
-from askonce.server.maintenance import catalog
 from tests.support.accounts import DAY, PASSWORD, update_user, use_link, works, write
 from tests.support.cli import cli_runner
 from tests.support.pages import Visitor, text_of
@@ -37,7 +36,7 @@ def test_no_secret_is_stored_as_it_is(server, admin):
     secrets += [invited["invite_url"][-48:], invited["token"], browser.cookies["askonce_session"], PASSWORD]
 
     stored = server.service.database.read(
-        lambda db: repr([db.execute(f"SELECT * FROM {table}") for table in catalog.table_names(db)])
+        lambda db: repr([db.execute(f"SELECT * FROM {table}") for table in db.table_names()])
     )
     assert added["id"] in stored
     assert [secret for secret in secrets if secret in stored] == []

@@ -5,6 +5,7 @@ requests, and its purge, reads `credentials.hash`; its timers write `actions.vot
 retention read `deliveries.action_id`. None of these columns is left.
 """
 
+import json
 import re
 from collections.abc import Iterator
 
@@ -96,7 +97,7 @@ _ACTION_ID = re.compile(rb"act_[0-9a-f]{30}")
 def migrate(tx: Connection) -> None:
     tx.execute_script(_ADD)
     for rows in _pages(tx, "id, is_restricted, named_people, voters, requesters FROM actions"):
-        listed = {entry for row in rows for entry in _listed(*row)}
+        listed = {entry for row in rows for entry in _listed(tx, *row)}
         tx.execute_batch("INSERT INTO action_people SELECT * FROM batch", _LISTED, sorted(listed))
     for rows in _pages(tx, "id, substr(data, 1, 200) FROM idempotency_keys"):
         subjects = [
@@ -107,13 +108,18 @@ def migrate(tx: Connection) -> None:
     tx.execute_script(_DROP)
 
 
-def _listed(action_id: str, is_restricted: int, named: str, voters: str, requesters: str) -> Iterator[Row]:
+def _listed(
+    tx: Connection, action_id: str, is_restricted: int, named: str, voters: str, requesters: str
+) -> Iterator[Row]:
     lists = {
         "named": named.split(),
         "readers": named.split() * is_restricted,
         "voters": voters.split(),
         "requesters": requesters.split("\n")[1:-1],
     }
+    if len(lists["requesters"]) > 1:  # Or it may be one name with a line break in it.
+        [(content,)] = tx.execute("SELECT content FROM actions WHERE id = ?", action_id)
+        lists["requesters"] = json.loads(content)["requested_by"]
     return ((action_id, which, name) for which, names in lists.items() for name in names)
 
 

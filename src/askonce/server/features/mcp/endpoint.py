@@ -17,6 +17,11 @@ from askonce.server.http.endpoint import authenticate, read_body
 
 async def serve(service: Service, scope: Scope, receive: Receive, send: Send) -> None:
     headers = dict(scope["headers"])
+    own = service.settings.public_url
+    if headers.get(b"origin", own.encode()).lower() != own.encode():
+        raise Refusal(
+            Code.FORBIDDEN, f"A page of another origin may not call this; send no Origin, or {own}."
+        )
     caller = await authenticate(service, headers.get(b"authorization", b""), SOURCES)
     body = await read_body(receive, headers.get(b"content-length"), MAX_REQUEST_BYTES)
     parse_json(body)  # The library's own parser would round a number, or drop a repeated key.

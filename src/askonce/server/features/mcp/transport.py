@@ -29,7 +29,7 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
     server: Server[Any] = Server(
         "askonce", version=VERSION, instructions=_INSTRUCTIONS, on_list_tools=_list, on_call_tool=_call
     )
-    # No Host check against DNS rebinding: every call needs a key, which a rebound page does not have.
+    # No Host check against DNS rebinding: the endpoint has checked the Origin, and the key.
     manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
     async with manager.run():
         await manager.handle_request(scope, receive, send)

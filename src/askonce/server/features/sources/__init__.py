@@ -2,14 +2,8 @@
 
 from pathlib import Path
 
-from askonce.server.core.callers import ADMINS as ADMINS
-from askonce.server.core.callers import PEOPLE as PEOPLE
-from askonce.server.core.callers import SOURCES as SOURCES
-from askonce.server.core.hooks import Dependents as Dependents
-from askonce.server.core.hooks import Gauge as Gauge
-from askonce.server.core.hooks import Reaction as Reaction
 from askonce.server.feature import Feature
-from askonce.server.features.sources import operations, pages
+from askonce.server.features.sources import operations, pages, store
 from askonce.server.http.route import Route
 
 _ONE = "/v1/admin/sources/{source_id}"
@@ -25,6 +19,7 @@ FEATURE = Feature(
         Route("DELETE", f"{_ONE}/keys/{{key_id}}", operations.revoke_key),
         Route("POST", f"{_ONE}/webhook-secrets", operations.rotate_webhook_secret, statuses=(201,)),
     ],
+    purges=[store.purge_webhook_secrets],
     pages=pages.PAGES,
     folder=Path(__file__).parent,
 )

@@ -103,8 +103,9 @@ async def rotate_key(context: Context[Caller], source_id: str, body: RotateKey) 
 
     def run(commit: Commit, caller: Caller) -> Reply[NewSecret]:
         source = require(commit.db, source_id)
-        until_ms = commit.now_ms + body.overlap_seconds * 1000
-        credentials.retire_keys(commit.db, source.id, body.environment, until_ms)
+        credentials.retire_keys(
+            commit.db, source.id, body.environment, commit.now_ms, body.overlap_seconds * 1000
+        )
         secret = credentials.issue(commit.db, body.environment, source.id, commit.now_ms)
         key = NewSecret(credentials.id_of(commit.db, secret), secret)
         facts = {"key_id": key.id, "environment": body.environment, "overlap_seconds": body.overlap_seconds}

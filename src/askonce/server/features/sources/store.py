@@ -64,3 +64,8 @@ def describe_webhook_secrets(db: Connection, source_id: str, now_ms: int) -> lis
         WebhookSecret(id=secret_id, created_at=from_ms(created), expires_at=expires and from_ms(expires))
         for secret_id, created, expires in rows
     ]
+
+
+def purge_webhook_secrets(tx: Connection, now_ms: int, limit: int) -> int:
+    expired = f"SELECT id FROM webhook_secrets WHERE expires_at_ms <= ? LIMIT ? {tx.skip_locked}"
+    return len(tx.execute(f"DELETE FROM webhook_secrets WHERE id IN ({expired}) RETURNING 1", now_ms, limit))
