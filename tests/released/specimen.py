@@ -52,8 +52,6 @@ def make(folder, variables, *, at_ms=None, port=0):
         record["audit"] = audit(admin)
     assert not [path for path, answer in record["answers"].items() if "error" in answer]
     assert record["audit"]
-    if "ASKONCE_DATABASE_URL" not in variables:
-        assert not (empty := _empty_tables(folder)), f"Add a row to {empty}, in {__file__}."
     return record | {"made_at_ms": made_at_ms, "port": receiver.port}
 
 
@@ -243,6 +241,7 @@ def _empty_tables(folder):
 def _on_sqlite(scratch):
     """The backup is of the same database, so they share a record."""
     record = make(scratch, {}, at_ms=FROZEN_AT_MS, port=FROZEN_PORT)
+    assert not (empty := _empty_tables(scratch)), f"Add a row to {empty}, in {__file__}."
     with patch.object(time, "time_ns", lambda: record["made_at_ms"] * 1_000_000):
         succeeds(askonce_admin("backup", scratch / "backup", ASKONCE_DATA=scratch))
     with closing(sqlite3.connect(scratch / "askonce.db")) as db:

@@ -55,7 +55,7 @@ BAD = {
         {"title": "T", "options": options(1), "interaction": {"type": "text", "label": "L"}},
         "not both",
     ),
-    "unknown field": ({"title": "T", "run_id": "r"}, "run_id: is not a field"),
+    "unknown field": ({"title": "T", "colour": "r"}, "colour: is not a field"),
     "unknown inner field": ({"title": "T", "options": [{"id": "a", "label": "A", "x": 1}]}, "options[0].x"),
     "controls": ({"title": "T", "controls": [{"key": "k"}]}, "controls: is not a feature"),
     "script link": ({"title": "T", "open_url": "javascript:alert(1)"}, "open_url"),

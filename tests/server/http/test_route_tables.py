@@ -1,10 +1,12 @@
 """Every route, tried by every kind of caller, and every write, tried with a key that is already spent.
 
-Who is meant, and what is exempt, is stated here and never read from the tables.
+Who is meant, and what is exempt, is stated here or in a feature's `access.py`, and never read from the tables.
 """
 
 import re
 from fnmatch import fnmatch
+from pathlib import Path
+from runpy import run_path
 
 import pytest
 
@@ -12,9 +14,7 @@ from askonce.server.embedded import EmbeddedServer
 from tests.support.accounts import PASSWORD, update_user, write
 from tests.support.pages import Visitor, hidden_fields, new_session
 from tests.support.server import data, http, new_person, new_source, unique
-from tests.support.tables import PAGES, ROUTES
-
-KEYS, PEOPLE, ADMIN, ANYONE = {"live", "test"}, {"reviewer", "admin"}, {"admin"}, None
+from tests.support.tables import ADMIN, ANYONE, KEYS, PAGES, PEOPLE, ROUTES
 
 # The first pattern that matches counts. A route that matches none fails the test.
 API_IS_FOR = {
@@ -76,6 +76,11 @@ BODIES = {
     "POST /actions/*": {"outcome": "success", **_BOUND},
     "* *": {},
 }
+for stated in map(run_path, sorted(map(str, Path(__file__).parents[1].glob("features/*/access.py")))):
+    API_IS_FOR = stated.get("API_IS_FOR", {}) | API_IS_FOR
+    PAGES_ARE_FOR = stated.get("PAGES_ARE_FOR", {}) | PAGES_ARE_FOR
+    BODIES = stated.get("BODIES", {}) | BODIES
+    TAKE_NO_KEY |= stated.get("TAKE_NO_KEY", set())
 
 
 def look_up(table, name):

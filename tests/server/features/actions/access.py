@@ -1,0 +1,8 @@
+from tests.support.tables import KEYS, PEOPLE
+
+API_IS_FOR = {
+    "POST /v1/gates": KEYS,
+    "GET /v1/gates": PEOPLE | KEYS,
+    "POST /v1/actions/*/revocation": PEOPLE | KEYS,
+}
+TAKE_NO_KEY = {"POST /v1/gates"}
