@@ -1,6 +1,6 @@
 """Every route, tried by every kind of caller, and every write, tried with a key that is already spent.
 
-Who is meant, and what is exempt, is stated here or in a feature's `access.py`, and never read from the tables.
+Who is meant, and what is exempt, is stated here or in a feature's `access.py`, never read from the tables.
 """
 
 import re
