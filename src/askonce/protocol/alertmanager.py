@@ -20,6 +20,7 @@ class Alert(Struct, rename="camel"):
     labels: Labels = None
     annotations: Labels = None
     starts_at: str | None = None
+    ends_at: str | None = None
     generator_url: str | None = msgspec.field(default=None, name="generatorURL")
 
 
@@ -40,7 +41,7 @@ class AlertQuery(Input):
 
 
 class AlertResult(Struct):
-    #: `ignored` is a recovery for which no Action was open.
+    #: `ignored` is a recovery for which no Action was open, or that a later firing has overtaken.
     result: Literal["opened", "changed", "repeated", "closed", "ignored"]
     action_id: str | None = None
 

@@ -11,6 +11,7 @@ from askonce.protocol.canonical import canonical_json
 from askonce.protocol.decoding import decode_body
 from askonce.protocol.requests import CreateAction
 from askonce.server.features.alerts.rules.groups import question
+from tests.support.pages import Visitor, text_of
 from tests.support.programs import eventually, free_port, is_listening, require
 from tests.support.server import data, http, new_source, refusal
 
@@ -21,9 +22,9 @@ def labels(instance):
     return {"alertname": "DiskFull", "instance": instance, "severity": "critical"}
 
 
-def group(*firing, recovered=(), used="91%"):
+def group(*firing, recovered=(), used="91%", **also):
     alerts = [
-        {"status": status, "labels": labels(instance), "annotations": {"summary": used}, "novel": [1]}
+        {"status": status, "labels": labels(instance), "annotations": {"summary": used}, "novel": [1]} | also
         for status, instances in (("firing", firing), ("resolved", recovered))
         for instance in instances
     ]
@@ -109,6 +110,70 @@ def test_no_window_outlasts_the_hold_down(source, admin, channel, until):
     assert {status for _, status in admin.settled(channel, 3)} == {"sent"}
 
 
+def test_firing_again_after_a_silence_is_told_once(server, source, admin, channel, receiver):
+    def fire(minute):
+        return send(source, group("db1", startsAt=f"2026-01-01T10:{minute:02}:00.123456789Z"))
+
+    _, action = fire(0)
+    admin.settled(channel)
+    assert [fire(minute)[0] for minute in (0, 30, 30, 29, 30)] == ["repeated", "changed", *["repeated"] * 3]
+    admin.settled(channel)
+    assert receiver.received[1].json["title"] == "Changed: DiskFull (instance=db1) is firing again"
+
+    assert fire(32)[0] == fire(34)[0] == "changed"
+    assert [one["attempts"] for one in admin.log(channel)] == [1, 1, 0, 0]
+    server.advance_clock(900)
+    admin.settled(channel)
+    assert len(receiver.received) == 3
+
+    assert send(source, group(recovered=["db1"], endsAt="2026-01-01T10:33:00Z"))[0] == "ignored"
+    assert send(source, group(recovered=["db1"], endsAt="2026-01-01T10:35:00Z")) == ("closed", action)
+
+
+def test_alerts_that_were_left_out_count_as_firing(source, admin, channel, receiver):
+    _, action = send(source, group("db1", "db2") | {"truncatedAlerts": 3})
+    admin.settled(channel)
+    assert send(source, group(recovered=["db1", "db2"]) | {"truncatedAlerts": 3}) == ("changed", action)
+    cut = source.read(action)
+    assert (cut["status"], cut["title"], cut["priority"]) == (
+        "open",
+        "DiskFull: up to 3 alerts firing",
+        "urgent",
+    )
+    send(source, group(recovered=["db1", "db2"]) | {"truncatedAlerts": 4})
+    assert [request.json["title"] for request in receiver.wait_for(2)] == [
+        "DiskFull: up to 5 alerts firing",
+        "Changed: DiskFull: up to 4 alerts firing",
+    ]
+
+
+def test_the_page_gives_the_alerts_words_first_whatever_its_metadata(server, source, person):
+    notes = {
+        "summary": "<b>Disk</b> is full",
+        "description": "On db1.",
+        "runbook_url": "https://wiki.example/disk",
+    }
+    _, action = send(source, group("db1", annotations=notes, generatorURL="javascript:alert(1)"))
+    with Visitor(server, person) as visitor:
+        page = visitor.get(f"/actions/{action['id']}")
+        words = text_of(page)
+        places = [words.index(one) for one in ("<b>Disk</b> is full", "On db1.", "Runbook", "Labels")]
+        assert places == sorted(places)
+        assert ('href="https://wiki.example/disk"' in page.text, 'href="javascript' in page.text) == (
+            True,
+            False,
+        )
+        for alerts in (
+            7,
+            "text",
+            {"a": 1},
+            [1, {"annotations": [2]}, {"annotations": {"summary": {}, "x": 3}}],
+        ):
+            data(source.patch(action, metadata={"alerts": alerts, "alertmanager_url": 1}))
+            assert visitor.get(f"/actions/{action['id']}").status_code == 200
+            assert send(source, group("db1"))[0] == "repeated"
+
+
 def test_a_huge_group_is_cut_to_fit_and_still_changes(source):
     body = group(*(f"db{number}" for number in range(3000))) | {"groupKey": "k" * 50_000}
     for alert in body["alerts"][:200]:
@@ -145,7 +210,12 @@ def test_any_group_makes_a_valid_request_whatever_its_order(alerts, group_labels
 
 @pytest.fixture
 def alertmanager(tmp_path, source):
-    hook = {"url": source.url + PATH, "http_config": {"authorization": {"credentials": source.secret}}}
+    """Gives a function that posts to its API. It sends at most two alerts of a group."""
+    hook = {
+        "url": source.url + PATH,
+        "http_config": {"authorization": {"credentials": source.secret}},
+        "max_alerts": 2,
+    }
     timing = {"group_wait": "0s", "group_interval": "200ms", "repeat_interval": "200ms"}
     config = {
         "route": {"receiver": "askonce", "group_by": ["alertname"], **timing},
@@ -164,27 +234,66 @@ def alertmanager(tmp_path, source):
         try:
             eventually(lambda: is_listening(port))
             yield (
-                lambda **alert: (
-                    http().post(f"http://127.0.0.1:{port}/api/v2/alerts", json=[alert]).raise_for_status()
+                lambda path, body: (
+                    http().post(f"http://127.0.0.1:{port}/api/v2/{path}", json=body).raise_for_status()
                 )
             )
         finally:
             process.kill()
 
 
+def ago(seconds):
+    return (datetime.now(UTC) - timedelta(seconds=seconds)).isoformat()
+
+
+def titled(source, title):
+    return eventually(
+        lambda: [one for one in data(source.get("/v1/source/actions")) if one["title"] == title]
+    )
+
+
+def test_a_real_alertmanager_fires_again_after_a_silence(source, admin, channel, receiver, alertmanager):
+    alertmanager("alerts", [{"labels": labels("db1"), "startsAt": ago(600)}])
+    receiver.wait_for()
+    matchers = [{"name": "alertname", "value": "DiskFull", "isRegex": False}]
+    silence = {
+        "matchers": matchers,
+        "startsAt": ago(0),
+        "endsAt": ago(-1),
+        "createdBy": "test",
+        "comment": "-",
+    }
+    alertmanager("silences", silence)
+    alertmanager("alerts", [{"labels": labels("db1"), "startsAt": ago(600), "endsAt": ago(300)}])
+    alertmanager("alerts", [{"labels": labels("db1"), "startsAt": ago(60)}])
+    assert receiver.wait_for(2)[1].json["title"] == "Changed: DiskFull (instance=db1) is firing again"
+
+
+def test_a_real_alertmanager_cuts_a_group_to_its_recovered_alerts(source, alertmanager):
+    alerts = [{"labels": labels(f"db{number}"), "startsAt": ago(60)} for number in range(5)]
+    alertmanager("alerts", alerts)
+    [action] = titled(source, "DiskFull: up to 5 alerts firing")
+    alertmanager("alerts", [one | {"endsAt": ago(0)} for one in alerts[:2]])
+    titled(source, "DiskFull: up to 3 alerts firing")
+    assert source.read(action)["status"] == "open"
+
+
 def test_a_real_alertmanager_opens_repeats_and_closes(source, admin, channel, receiver, alertmanager):
     def actions():
         return data(source.get("/v1/source/actions"))
 
-    started = {"labels": labels("db1"), "startsAt": (datetime.now(UTC) - timedelta(minutes=1)).isoformat()}
-    alertmanager(**started, annotations={"summary": "91% used"}, generatorURL="http://127.0.0.1/graph")
+    started = {"labels": labels("db1"), "startsAt": ago(60)}
+    alertmanager(
+        "alerts",
+        [started | {"annotations": {"summary": "91% used"}, "generatorURL": "http://127.0.0.1/graph"}],
+    )
     [first] = eventually(actions)
     assert first["metadata"]["alerts"][0]["generator_url"] == "http://127.0.0.1/graph"
-    alertmanager(**started, annotations={"summary": "97% used"})
+    alertmanager("alerts", [started | {"annotations": {"summary": "97% used"}}])
     eventually(lambda: "97% used" in str(actions()))
     admin.settled(channel)
 
-    alertmanager(**started, endsAt=datetime.now(UTC).isoformat())
+    alertmanager("alerts", [started | {"endsAt": ago(0)}])
     assert source.read(first, wait_seconds=30)["status"] == "resolved"
     [last] = actions()
     assert (last["content_fingerprint"], last["response"]) == (first["content_fingerprint"], None)

@@ -1,5 +1,7 @@
 """Alertmanager's alert groups as Actions."""
 
+from pathlib import Path
+
 from askonce.protocol.alertmanager import MAX_GROUP_BYTES, decode_leniently
 from askonce.server.feature import Feature
 from askonce.server.features.alerts import operations
@@ -14,4 +16,4 @@ _RECEIVE = Route(
     max_body_bytes=MAX_GROUP_BYTES,
 )
 
-FEATURE = Feature(routes=[_RECEIVE])
+FEATURE = Feature(routes=[_RECEIVE], folder=Path(__file__).parent)

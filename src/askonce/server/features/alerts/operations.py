@@ -14,7 +14,7 @@ from askonce.server.core.replies import Reply
 from askonce.server.features.actions.records import ACTIONS, open_or_merge, stage
 from askonce.server.features.actions.rules import deciding
 from askonce.server.features.actions.rules.state import ActionRecord, dedupe_name
-from askonce.server.features.alerts.rules import flapping, groups
+from askonce.server.features.alerts.rules import flapping, groups, starts
 from askonce.server.features.alerts.store import latest_closed
 from askonce.server.features.notifications.rules.recipients import hold_back
 
@@ -31,24 +31,25 @@ async def receive(context: Context[SourceCaller], body: AlertGroup, query: Alert
     assert name is not None
 
     def recover(commit: Commit, caller: SourceCaller) -> Reply[AlertResult]:
-        if (action := commit.holder(ACTIONS, name)) is None:
+        if (action := commit.holder(ACTIONS, name)) is None or starts.is_overtaken(body, action):
             return Reply.of(AlertResult("ignored"))
         stage(commit, deciding.resolve(action, _RECOVERED, caller, commit.now_ms))
         return Reply.of(AlertResult("closed", action.id), about=action.id)
 
-    if body.status == "resolved":
+    if groups.has_recovered(body):
         return await context.change(recover, Wanted(ACTIONS, name=name))
     question = await asyncio.to_thread(groups.question, body)  # A huge group takes a good part of a second.
 
     def fire(commit: Commit, caller: SourceCaller) -> Reply[AlertResult]:
         existing, now_ms = commit.holder(ACTIONS, name), commit.now_ms
+        asked = starts.following(existing, question) if existing else question
         metadata, held_until = flapping.hold_down(
             existing or _latest_closed(commit, name),
-            question.metadata,
+            asked.metadata,
             query.hold_down_seconds * 1000,
             now_ms,
         )
-        change = open_or_merge(commit, replace(question, metadata=metadata), caller)
+        change = open_or_merge(commit, replace(asked, metadata=metadata), caller)
         stage(commit, hold_back(change, to_ms(held_until)) if held_until and not change.is_repeat else change)
         if existing:
             return Reply.of(

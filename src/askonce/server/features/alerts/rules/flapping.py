@@ -2,6 +2,7 @@
 
 A recovery, of a whole group or of some of its alerts, opens a window. Until it ends, a change that brings no
 alert from outside the window is held back, and at its end people are told once, if the Action is still open.
+An alert that fires again with no word of its recovery pages at once, and opens a window too.
 So flapping pages at most once a window, and a real relapse is never silent. The window travels from each
 Action of a group to the next in its metadata.
 """
@@ -13,6 +14,7 @@ from msgspec import Struct
 
 from askonce.protocol.fields import JsonObject, Timestamp, from_ms
 from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.alerts.rules.starts import restarted
 
 _MOST_REMEMBERED = 200
 
@@ -30,6 +32,11 @@ class _Alert(Struct):
 class _Noted(Struct):
     alerts: list[_Alert] = []
     hold_down: Window | None = None
+    left_out_by_alertmanager: int | bool = 0
+
+    @property
+    def count(self) -> int:
+        return len(self.alerts) + self.left_out_by_alertmanager
 
 
 def hold_down(
@@ -41,8 +48,9 @@ def hold_down(
     """
     if previous is None or not length_ms:
         return metadata, None
-    noted, firing = _noted(previous.metadata), {alert.id for alert in _noted(metadata).alerts}
-    before = {alert.id for alert in noted.alerts}
+    noted, present = _noted(previous.metadata), _noted(metadata)
+    before, firing = ({alert.id for alert in one.alerts} for one in (noted, present))
+    again = set() if previous.closing else restarted(previous.metadata, metadata)
     still_firing = set() if previous.closing else before & firing
     recovered_at_ms = previous.closing.at_ms if previous.closing else now_ms
 
@@ -50,13 +58,16 @@ def hold_down(
     # One that ends too late is from a longer setting, or the Source has edited it.
     if window and not from_ms(now_ms) < window.until <= from_ms(now_ms + length_ms):
         window = None
-    if (recovered := before - still_firing) and recovered_at_ms + length_ms > now_ms:
+    is_news = bool(again - set(window.alerts.split() if window else ()))
+    # Alerts that were left out have no ids, so only their number can tell of a new one.
+    is_news |= bool(present.left_out_by_alertmanager) and present.count > noted.count
+    if (recovered := (before - still_firing) | again) and recovered_at_ms + length_ms > now_ms:
         remembered = dict.fromkeys([*sorted(recovered), *(window.alerts.split() if window else ())])
         until = window.until if window else from_ms(recovered_at_ms + length_ms)
         window = Window(until, " ".join(list(remembered)[:_MOST_REMEMBERED]))
     if window is None:
         return metadata, None
-    is_flapping = (firing - still_firing) <= set(window.alerts.split())
+    is_flapping = not is_news and (firing - still_firing) <= set(window.alerts.split())
     return metadata | {"hold_down": msgspec.to_builtins(window)}, window.until if is_flapping else None
 
 

@@ -5,6 +5,7 @@ Whatever is cut off leaves its hash behind, so a change there is still a change.
 """
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from itertools import accumulate, islice
 
 import msgspec
@@ -18,6 +19,7 @@ from askonce.protocol.requests import CreateAction
 from askonce.server.features.actions.rules.asking import ALERT_PREFIX
 
 _MOST_ALERTS = 50
+_MOST_LEFT_OUT = 10**9
 _MOST_LABELS = 50
 _MOST_ANNOTATIONS = 10
 _NAME_LENGTH = 100
@@ -45,10 +47,27 @@ def dedupe_key(group: AlertGroup) -> str:
     return f"{ALERT_PREFIX}{digest(group.group_key)[:32]}"
 
 
+def has_recovered(group: AlertGroup) -> bool:
+    """Alertmanager works out `status` after `max_alerts` has cut the group, so what it cut may be firing."""
+    return group.status == "resolved" and group.truncated_alerts <= 0
+
+
+def moment(text: str | None) -> datetime | None:
+    """Go writes a time that is not set as the year 1."""
+    try:
+        found = datetime.fromisoformat(text or "")
+    except ValueError:
+        return None
+    return found if found.tzinfo and found.year > 1 else None
+
+
 def question(group: AlertGroup) -> CreateAction:
     """A notice, with nothing to approve: a person can mark it done, and recovery closes it."""
-    by_id = {_id_of(alert.labels or {}): alert for alert in group.alerts or () if alert.status != "resolved"}
+    by_id = {id_of(alert.labels or {}): alert for alert in group.alerts or () if alert.status != "resolved"}
     firing = [_Firing(id, alert.labels or {}, alert) for id, alert in sorted(by_id.items())]
+    left_out = min(max(group.truncated_alerts, 0), _MOST_LEFT_OUT)
+    # Of a group that was cut, the alerts that have recovered are the best sign of what the rest are.
+    like_it = [alert.labels or {} for alert in group.alerts or () if left_out or alert.status != "resolved"]
     shared = _shared([one.labels for one in firing]) if firing else group.group_labels or {}
     own = [_fitted({k: v for k, v in one.labels.items() if k not in shared}) for one in firing[:_MOST_ALERTS]]
     sizes = accumulate(sum(len(name) + len(value) for name, value in labels.items()) for labels in own)
@@ -62,7 +81,9 @@ def question(group: AlertGroup) -> CreateAction:
     if unlisted:
         rest_id = digest(*(one.id for one in unlisted))[:12]
         blocks.append((f"{len(unlisted):,} more alerts", {"hash of their labels": rest_id}))
-        readings.append({"id": rest_id})
+        starts = filter(None, (moment(one.alert.starts_at) for one in unlisted))
+        latest = max(starts, default=None)
+        readings.append({"id": rest_id} | ({"starts_at": latest.isoformat()} if latest else {}))
     context: list[ContextBlock] = [
         KeyValueBlock(title=title, items=dict(labels)) for title, labels in blocks if labels
     ]
@@ -70,26 +91,31 @@ def question(group: AlertGroup) -> CreateAction:
         "alerts": readings,
         "receiver": _clipped(group.receiver or "", _VALUE_LENGTH),
         "alertmanager_url": _clipped(group.external_url or "", _URL_LENGTH),
-        "left_out_by_alertmanager": group.truncated_alerts > 0,
+        "left_out_by_alertmanager": left_out,
     }
     return CreateAction(
-        title=_title(group.group_labels or {}, shared, firing),
-        priority=_priority([one.labels for one in firing] or [shared]),
+        title=_subject(group.group_labels or {}, {} if left_out else shared, like_it)
+        + _state(len(firing), left_out),
+        priority=_priority(like_it or [shared]),
         context=context,
         dedupe_key=dedupe_key(group),
         metadata={name: value for name, value in metadata.items() if value},
     )
 
 
-def _title(group_labels: Labels, shared: Labels, firing: Sequence[_Firing]) -> str:
-    names = sorted({one.labels.get("alertname", "").strip() for one in firing} - {""})
-    title = (
-        ", ".join(names[:3]) + ("…" if names[3:] else "") or shared.get("alertname", "").strip() or "Alert"
-    )
+def _subject(group_labels: Labels, shared: Labels, alerts: Sequence[Labels]) -> str:
+    names = sorted({one.get("alertname", "").strip() for one in alerts or [group_labels]} - {""})
+    title = ", ".join(names[:3]) + ("…" if names[3:] else "") or "Alert"
     where = {name: shared[name] for name in ("instance",) if name in shared} | dict(group_labels)
     if pairs := [f"{name}={value}" for name, value in sorted(where.items()) if name != "alertname"]:
         title += f" ({', '.join(pairs)})"
-    return _clipped(title, 400) + (f": {len(firing):,} alerts firing" if len(firing) > 1 else " is firing")
+    return _clipped(title, 400)
+
+
+def _state(firing: int, left_out: int) -> str:
+    if not left_out:
+        return f": {firing:,} alerts firing" if firing > 1 else " is firing"
+    return f": up to {firing + left_out:,} alerts firing" if firing + left_out > 1 else " may still be firing"
 
 
 def _priority(labels: Sequence[Labels]) -> Priority:
@@ -109,7 +135,7 @@ def _fitted(labels: Labels) -> dict[str, str]:
         _marked(name, _NAME_LENGTH): _marked(value, _VALUE_LENGTH) for name, value in pairs[:_MOST_LABELS]
     }
     if rest := pairs[_MOST_LABELS:]:
-        fitted[f"{len(rest):,} more labels"] = _id_of(dict(rest))
+        fitted[f"{len(rest):,} more labels"] = id_of(dict(rest))
     return fitted
 
 
@@ -126,7 +152,7 @@ def _reading(firing: _Firing, room: int) -> JsonObject:
     return {name: value for name, value in reading.items() if value}
 
 
-def _id_of(labels: Labels) -> str:
+def id_of(labels: Labels) -> str:
     return digest(msgspec.json.encode(labels, order="sorted").decode())[:12]
 
 
