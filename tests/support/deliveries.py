@@ -25,6 +25,12 @@ class Admin(Caller):
         field = "action_id" if about["id"].startswith("act_") else "destination_id"
         return data(self.get("/v1/admin/deliveries", limit=100, **{field: about["id"]}))[::-1]
 
+    def attempts(self, delivery):
+        return data(self.get(f"/v1/admin/deliveries/{delivery['id']}/attempts"))
+
+    def resend(self, delivery, query=""):
+        return self.write("POST", f"/v1/admin/deliveries/{delivery['id']}/resend{query}")
+
     def settled(self, about, count=0):
         """The same as kinds and statuses, once there are `count` and none is pending."""
 

@@ -3,6 +3,8 @@
 import email
 import email.policy
 import json
+import ssl
+import subprocess
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,8 +12,19 @@ from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
 
-from tests.support.programs import eventually, free_port
+from tests.support.programs import eventually, free_port, require
+
+
+def self_signed(pem):
+    """A server's TLS context for `localhost`. Whoever trusts the file `pem` trusts it."""
+    make = "req -x509 -newkey ed25519 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    command = [require("openssl", "openssl"), *make.split(), "-keyout", pem, "-out", pem]
+    subprocess.run(command, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    return tls
 
 
 @dataclass
@@ -35,7 +48,9 @@ class _Inbox:
 
 
 class Receiver(_Inbox):
-    """Records each POST. It gives the `answers` (a status, or a status and headers) in turn, and then 200.
+    """Records each POST. It gives the `answers` in turn, and then 200.
+
+    An answer is a status, `(status, headers)` or `(status, headers, body)`.
 
     After `hang()` it records requests and answers none until `release()`.
     """
@@ -71,7 +86,8 @@ class Receiver(_Inbox):
         answer = self.answers.pop(0) if self.answers else 200
         self.received.append(request)
         self._may_answer.wait()
-        return answer if isinstance(answer, tuple) else (answer, {})
+        answer = answer if isinstance(answer, tuple) else (answer, {})
+        return answer if len(answer) == 3 else (*answer, b"")
 
 
 class _Server(ThreadingHTTPServer):
@@ -87,11 +103,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        status, headers = self.server.receiver._answer(Received(self.path, self.headers, body))
+        status, headers, reply = self.server.receiver._answer(Received(self.path, self.headers, body))
         self.send_response(status)
-        for name, value in {"Content-Length": "0", **headers}.items():
+        for name, value in {"Content-Length": len(reply), **headers}.items():
             self.send_header(name, value)
         self.end_headers()
+        self.wfile.write(reply)
 
     do_GET = do_POST  # Where a followed redirect would arrive.
 
@@ -100,12 +117,29 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class MailServer(_Inbox):
-    """Each mail also has `recipients`, from its envelope."""
+    """Each mail also has `sender` and `recipients`, from its envelope. There is no mailbox named `gone`.
 
-    def __init__(self):
-        self.received = []
-        self.address = f"127.0.0.1:{(port := free_port())}"
-        self._controller = Controller(self, "127.0.0.1", port, server_hostname="localhost", ready_timeout=30)
+    With `starttls` it is like a provider's: it takes mail only over TLS, and after `LOGIN`.
+    """
+
+    LOGIN = ("askonce@example.com", "p@ss/w:rd +%41#?&")
+
+    def __init__(self, starttls=None, tls=None):
+        self.received, self.port = [], free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        guards = {"require_starttls": True, "auth_required": True, "authenticator": self._check_login}
+        self._controller = Controller(
+            *(self, "127.0.0.1", self.port),
+            server_hostname="localhost",
+            ready_timeout=30,
+            ssl_context=tls,
+            **({"tls_context": starttls, **guards} if starttls else {}),
+        )
+
+    def _check_login(self, server, session, envelope, mechanism, given):
+        return AuthResult(
+            success=(given.login.decode(), given.password.decode()) == self.LOGIN, handled=False
+        )
 
     def __enter__(self):
         self._controller.start()
@@ -117,8 +151,14 @@ class MailServer(_Inbox):
     def url(self, to):
         return f"mailto://{self.address}?from=askonce@example.com&to={to}"
 
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith("gone@"):
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     async def handle_DATA(self, server, session, envelope):
         mail = email.message_from_bytes(envelope.content, policy=email.policy.default)
-        mail.recipients = envelope.rcpt_tos
+        mail.sender, mail.recipients = envelope.mail_from, envelope.rcpt_tos
         self.received.append(mail)
         return "250 OK"

@@ -18,7 +18,7 @@ AppriseUrl = Annotated[
     ),
 ]
 DestinationName = Annotated[str, Meta(max_length=100, description="By default, the service's name.")]
-NoticeKind = Literal["new", "changed", "reminder", "outcome_unknown"]
+NoticeKind = Literal["new", "changed", "reminder", "outcome_unknown", "outcome_disputed"]
 DeliveryKind = Literal[WebhookType, NoticeKind, "test"]
 DeliveryStatus = Literal["pending", "sent", "skipped", "failed"]
 
@@ -33,6 +33,8 @@ class AddDestination(AddOwnDestination):
 
     source_id: Name | None = None
     user_id: Name | None = None
+    #: Send a test first, and add it only if that arrives.
+    test_first: bool = False
 
     def __post_init__(self) -> None:
         if self.source_id and self.user_id:

@@ -1,16 +1,13 @@
 """Webhooks across crashes, restarts, changed settings and several servers."""
 
-import ssl
-import subprocess
-
 import httpcore2
 import pytest
 
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.outbox import client as webhooks
 from tests.support.deliveries import Admin
-from tests.support.programs import eventually, require
-from tests.support.receiver import Receiver
+from tests.support.programs import eventually
+from tests.support.receiver import Receiver, self_signed
 from tests.support.server import ServerProcess, data, new_person, new_source
 
 
@@ -66,12 +63,7 @@ def test_a_name_that_leads_to_loopback_is_refused_unless_listed(tmp_path, receiv
 
 
 def test_tls_is_verified_against_the_name(tmp_path, variables, monkeypatch):
-    pem = tmp_path / "localhost.pem"
-    make = "req -x509 -newkey ed25519 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
-    command = [require("openssl", "openssl"), *make.split(), "-keyout", pem, "-out", pem]
-    subprocess.run(command, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(pem)
+    tls = self_signed(pem := tmp_path / "localhost.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(pem))
     monkeypatch.setattr(webhooks, "_ssl_context", httpcore2.default_ssl_context)
     with Receiver(tls=tls) as receiver, EmbeddedServer(tmp_path / "data", variables) as server:

@@ -18,6 +18,7 @@ from askonce.protocol.notifications import (
     Resend,
     SetPersonalServices,
 )
+from askonce.protocol.text import defuse
 from askonce.server.core.callers import Caller
 from askonce.server.core.context import Context
 from askonce.server.features.notifications.operations import deliveries, destinations
@@ -32,22 +33,21 @@ _destination_argument = click.argument("destination_id")
 @click.option("--source", help="Only this Source's Actions (its name or id).")
 @click.option("--user", help="Only what this person may decide (their email address or id).")
 @click.option("--name", help="How it is listed, since the URL is never shown again.")
+@click.option("--test", is_flag=True, help="Send a test first, and add it only if that arrives.")
 @json_option
-def add_destination(url: str, source: str | None, user: str | None, name: str | None, as_json: bool) -> None:
-    """Send notifications to an Apprise URL.
+def add_destination(
+    url: str, source: str | None, user: str | None, name: str | None, test: bool, as_json: bool
+) -> None:
+    """Send notifications to an Apprise URL, or as JSON to any http:// or https:// address.
 
     By default it hears of every Source. With - for URL it is read from standard input, which keeps its secret
     out of the shell's history.
     """
     url = click.open_file("-", encoding="utf-8-sig").read() if url == "-" else url
-    body = build(AddDestination, url=url, source_id=source, user_id=user, name=name)
+    body = build(AddDestination, url=url, source_id=source, user_id=user, name=name, test_first=test)
     added = operate(destinations.add, body).read(Destination)
-    show(
-        as_json,
-        added,
-        f"Added {added.name} for {added.audience or 'every Source'}. Try it:\n",
-        f"askonce admin test-destination {added.id}",
-    )
+    then = "It took the test." if test else f"Try it:\n\naskonce admin test-destination {added.id}"
+    show(as_json, added, f"Added {added.name} for {added.audience or 'every Source'}. {then}")
 
 
 @click.command()
@@ -62,10 +62,11 @@ def list_destinations(as_json: bool) -> None:
             one.service,
             one.audience or "every Source",
             getattr(one.last_delivery, "status", None),
+            one.problem or getattr(one.last_delivery, "detail", None),
         )
         for one in found
     ]
-    show(as_json, found, table([("ID", "NAME", "SERVICE", "FOR", "LAST DELIVERY"), *rows]))
+    show(as_json, found, table([("ID", "NAME", "SERVICE", "FOR", "LAST DELIVERY", "DETAIL"), *rows]))
 
 
 @click.command()
@@ -108,6 +109,8 @@ def personal_services(entries: tuple[str, ...], clears: bool, as_json: bool) -> 
     else:
         services = operate(destinations.get_personal_services)
     show(as_json, services, *(services.allowed or ["People may add no destinations of their own."]))
+    for one in services.stopped:
+        click.echo(defuse(f"This stops “{one.name}”, of {one.audience}."), err=True)
 
 
 @click.command()

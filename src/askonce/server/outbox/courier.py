@@ -99,8 +99,12 @@ class Courier:
                 await self._commit({})
 
     def _lanes(self, db: Connection) -> list[tuple[int, str]]:
-        """Those that this courier may serve."""
-        found = [(at_ms, lane) for at_ms, lane in self._finder.look(db) if self._only in (None, lane)]
+        """Those that this courier may serve. One of an unknown channel waits for a server that knows it."""
+        found = [
+            (at_ms, lane)
+            for at_ms, lane in self._finder.look(db)
+            if self._only in (None, lane) and lane.partition("_")[0] in self._channels
+        ]
         if found and admin_log.is_held(db):
             return [(at_ms, lane) for at_ms, lane in found if self._channel_of(lane).ignores_hold]
         return found

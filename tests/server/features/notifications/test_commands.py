@@ -33,6 +33,7 @@ def test_a_destination_is_added_tested_and_removed(run, receiver):
     listed = run("list-destinations") + run("list-deliveries")
     assert ("On call" in listed, "s3cret" in listed) == (True, False)
     [failed] = run("list-deliveries", "--status", "failed", "--json")
+    assert "A test from askonce" in run("list-attempts", failed["id"])
     assert run("resend-delivery", failed["id"], "--json")["status"] == "pending"
     run("remove-destination", added["id"])
     assert "no such destination" in run("test-destination", added["id"], exit_code=1)

@@ -26,8 +26,8 @@ URLS = {
 }
 
 
-def notice(title, kind="new"):
-    return Notice(kind, "act_1", title, "deploys", "normal", None)
+def notice(title, kind="new", id="act_1"):
+    return Notice(kind, id, title, "deploys", "normal", None)
 
 
 @pytest.fixture
@@ -79,7 +79,14 @@ def test_ordinary_titles_are_left_alone():
 
 
 def test_the_longest_digest_fits_the_smallest_service():
-    assert len(compose([notice("x" * 500, "outcome_unknown")] * 2000, PUBLIC_URL, 0).text()) < 1000
+    assert (
+        len(
+            compose(
+                [notice("x" * 500, "outcome_disputed", f"act_{n}") for n in range(2000)], PUBLIC_URL, 0
+            ).text()
+        )
+        < 1000
+    )
 
 
 @pytest.mark.parametrize(
@@ -95,7 +102,7 @@ def test_the_longest_digest_fits_the_smallest_service():
     ],
 )
 def test_an_entry_admits_its_service_in_each_spelling(entry, url):
-    assert services.service_name(url, [services.normal_entry(entry)])
+    assert services.check(url, [services.normal_entry(entry)])
 
 
 @given(st.floats(0, 1))

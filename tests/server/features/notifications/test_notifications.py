@@ -1,11 +1,12 @@
 import re
 import threading
+from datetime import datetime, timedelta
 
 import apprise
 import pytest
 
 from tests.support.programs import eventually, free_port
-from tests.support.receiver import MailServer, Receiver
+from tests.support.receiver import Receiver
 from tests.support.server import data, http, message, new_person, new_source, refusal
 
 DAY = 24 * 3600
@@ -56,20 +57,30 @@ def test_repeats_replays_readings_and_tests_tell_nobody(server, source, person, 
     assert titles(receiver) == ["Disk full"]
 
 
-def test_a_change_and_an_unknown_outcome_are_one_message_each(
+def test_a_change_and_an_unknown_or_disputed_outcome_are_one_message_each(
     server, source, person, admin, channel, receiver
 ):
     source.ask(dedupe_key="ship")
     admin.settled(channel)
     changed = source.ask(dedupe_key="ship", title="Ship build 43?")
     admin.settled(channel)
-    data(source.claim(data(person.decide(changed, "approve"))))
+    approved = data(person.decide(changed, "approve"))
+    data(source.claim(approved))
     server.advance_clock(61)
     admin.settled(channel, 3)
+    data(person.report(approved, "failed"))
+    for _ in range(2):
+        source.report(approved, worker_id="worker-1")
+    assert len(admin.settled(channel, 4)) == 4
+    assert (
+        "the work failed, but its worker now reports that it succeeded."
+        in receiver.received[3].json["message"]
+    )
     assert titles(receiver) == [
         "Ship build 42?",
         "Changed: Ship build 43?",
         "Outcome unknown: Ship build 43?",
+        "Outcome disputed: Ship build 43?",
     ]
 
 
@@ -132,6 +143,78 @@ def test_a_flood_becomes_a_digest_that_misses_nothing(server, source, admin, cha
     assert (lines[:2], lines[-2:]) == (["25 new.", "• The big one"], ["…and 17 more.", server.url])
 
 
+def test_a_digest_names_a_quiet_sources_question_however_loud_another_is(server, source, admin, receiver):
+    everything, quiet = admin.listen(receiver), new_source(server)
+    receiver.hang()
+    source.ask()
+    receiver.wait_for()
+    for number in range(10):
+        source.ask(title=f"Noise {number}", priority="urgent")
+    asked = quiet.ask(title="The quiet one")
+    receiver.release()
+    admin.settled(everything)
+    data(quiet.act(asked, "cancel"))
+    assert "• The quiet one" in receiver.received[1].json["message"].splitlines()
+    [attempt] = admin.attempts(admin.log(asked)[0])
+    assert attempt["text"] == "11 Actions need attention\n11 new.\n• The quiet one"
+
+
+def test_a_resend_adds_to_the_log_and_the_log_keeps_what_was_sent(source, admin, channel, receiver):
+    asked = source.ask(title="Ship 1?")
+    admin.settled(channel)
+    [first] = admin.log(channel)
+    data(source.patch(asked, title="Ship 2?"))
+    admin.settled(channel, 2)
+    assert [one["action_title"] for one in admin.log(channel)] == ["Ship 1?", "Ship 2?"]
+
+    assert refusal(admin.resend(first, "?unless_sent=true")) == (409, "INVALID_STATE")
+    data(admin.resend(first))
+    admin.settled(channel)
+    data(source.act(asked, "cancel"))
+    data(admin.resend(first))
+    assert admin.settled(channel) == [("new", "sent"), ("changed", "sent")]
+    kept = [(one["number"], one["status"], (one["text"] or "")[:7]) for one in admin.attempts(first)]
+    assert kept == [(3, "skipped", ""), (2, "sent", "Ship 2?"), (1, "sent", "Ship 1?")]
+
+
+def test_a_resend_leaves_an_attempt_that_is_under_way(source, admin, channel, receiver):
+    receiver.hang()
+    source.ask()
+    receiver.wait_for()
+    answer = data(admin.resend(admin.log(channel)[0]), 202)
+    assert (answer["is_under_way"], answer["next_attempt_at"]) == (True, None)
+    receiver.release()
+    admin.settled(channel)
+    assert len(receiver.received) == 1
+
+
+def test_after_an_outage_the_log_gives_the_true_time_and_a_resend_goes_now(
+    server, source, admin, channel, receiver
+):
+    receiver.answers += [500] * 5
+    source.ask()
+    [delivery] = admin.log(channel)
+    for count in range(1, 6):
+        eventually(lambda: len(admin.attempts(delivery)) >= count)  # noqa: B023
+        server.advance_clock(2 ** (count - 1) * (count < 5))
+    [waiting] = admin.log(channel)
+    wait = datetime.fromisoformat(waiting["next_attempt_at"]) - datetime.fromisoformat(waiting["created_at"])
+    assert wait >= timedelta(seconds=60)
+
+    queued = data(admin.resend(delivery))
+    assert queued["next_attempt_at"] == queued["updated_at"]
+    assert admin.settled(channel) == [("new", "sent")]
+    assert [one["status"] for one in admin.attempts(delivery)] == ["sent"] + ["failed"] * 5
+
+
+def test_a_deactivated_persons_destination_says_so(server, admin, receiver):
+    leaver = new_person(server)
+    admin.listen(receiver, user_id=leaver.id)
+    assert admin.destinations()[0]["problem"] is None
+    data(admin.write("PATCH", f"/v1/admin/users/{leaver.id}", {"is_active": False}))
+    assert admin.destinations()[0]["problem"] == "Its person is deactivated."
+
+
 def test_people_hear_only_of_what_they_may_decide(server, source, admin, channel, receiver):
     named, requester, other = (new_person(server) for _ in range(3))
     own = [admin.listen(receiver, user_id=person.id) for person in (named, requester, other)]
@@ -187,19 +270,15 @@ def test_a_service_slower_than_apprise_expects_gets_one_message(
     assert len(receiver.received) == 1
 
 
-def test_one_dead_mailbox_does_not_repeat_the_mail_to_the_others(source, admin):
-    class Picky(MailServer):
-        async def handle_RCPT(self, server, session, envelope, address, options):
-            if address.startswith("gone"):
-                return "550 No such user"
-            envelope.rcpt_tos.append(address)
-            return "250 OK"
-
-    with Picky() as mail:
-        team = admin.add(mail.url("gone@example.com,reviewer@example.com"), source_id=source.id)
-        source.ask()
-        failed = admin.failure(team)
+@pytest.mark.parametrize(
+    "to", ["gone@example.com,reviewer@example.com", "reviewer@example.com&cc=gone@example.com"]
+)
+def test_one_dead_mailbox_does_not_repeat_the_mail_to_the_others(source, admin, mail, to):
+    team = admin.add(mail.url(to), source_id=source.id)
+    source.ask()
+    failed = admin.failure(team)
     assert (failed["status"], failed["detail"][:20]) == ("failed", "Only some recipients")
+    assert failed["detail"].endswith("refused the recipient gone@example.com (SMTP 550).")
     assert [letter.recipients for letter in mail.received] == [["reviewer@example.com"]]
 
 
@@ -251,15 +330,18 @@ def test_a_test_message_reports_what_happened_and_never_the_url(server, admin, r
     )
     receiver.answers.append((200, {"A malformed header": "makes urllib3 warn"}))
     assert send_test(working) == ("sent", None)
-    assert send_test(dead)[1].startswith("Could not connect")
+    assert send_test(dead)[1].startswith("The connection was refused")
     with Receiver() as elsewhere:
         receiver.answers.append((307, {"Location": elsewhere.url}))
-        assert send_test(working) == ("failed", "The service answered HTTP 307.")
+        assert send_test(working)[1].startswith("The service answered HTTP 307. It redirects")
     assert elsewhere.received == []
     assert titles(receiver) == ["A test from askonce"] * 2
 
     def stored(db):
-        return [db.execute(f"SELECT * FROM {table}") for table in ("destinations", "deliveries", "admin_log")]
+        return [
+            db.execute(f"SELECT * FROM {table}")
+            for table in ("destinations", "deliveries", "delivery_attempts", "admin_log")
+        ]
 
     assert "s3cret" not in f"{admin.destinations()} {server.service.database.read(stored)} {caplog.text}"
 
@@ -270,7 +352,7 @@ def test_bad_destinations_are_refused_by_name(admin, source, channel, receiver):
         return response.status_code, message(response).partition(":")[0]
 
     url = f"json://{receiver.address}/"
-    for broken in ("nonsense", "nope://host", "slack://short", f"http://{receiver.address}", "json://[", " "):
+    for broken in ("nonsense", "nope://host", "slack://short", "http://", "json://[", " "):
         assert add(url=broken) == (422, "url")
     assert add(url=url, source_id="src_none")[0] == add(url=url, user_id="usr_none")[0] == 404
     admin.add(url + "\n")
@@ -303,6 +385,7 @@ def test_own_destinations_keep_to_the_admins_list(source, person, admin, receive
 
     data(admin.allow())
     source.ask()
+    assert "allowed no service" in data(person.get("/v1/me/destinations"))[0]["problem"]
     eventually(lambda: "allowed no service" in (admin.log(mine)[1]["detail"] or ""))
     assert len(receiver.received) == 1
 

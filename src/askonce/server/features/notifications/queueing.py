@@ -51,7 +51,7 @@ def enqueue(commit: Commit, changes: Sequence[Change]) -> None:
             _notices(commit, kind, change.after, audiences, tell_at_ms(change)) for kind, change in news
         )
         outbox.add(commit, list(chain.from_iterable(notices)))
-        _plan_reminders(commit.db, [change for kind, change in news if kind != "outcome_unknown"])
+        _plan_reminders(commit.db, [change for kind, change in news if kind in ("new", "changed")])
 
 
 def enqueue_test(commit: Commit, destination_id: str) -> str:
@@ -80,7 +80,7 @@ async def enqueue_reminders(service: Service) -> float:
     return 0
 
 
-def catch_up(commit: Commit, destination_id: str) -> None:
+def remind_newcomer(commit: Commit, destination_id: str) -> None:
     """See that a new destination is reminded of the Actions that are already open.
 
     While there is no destination no reminder is planned, which spares each create a row; so they are planned

@@ -48,16 +48,25 @@ def _prepare(service: Service, parcels: Sequence[Parcel], client_of: ClientOf) -
 CHANNELS = [Channel("dst", _prepare, is_paced=True), Channel("test", _prepare, ignores_hold=True)]
 
 
+async def send(url: str, message: Message, allowed: list[str] | None) -> SendResult:
+    def blocking() -> SendResult:
+        from askonce.server.features.notifications import services  # Apprise takes half a second to import.
+
+        return services.send(url, message, allowed)
+
+    try:
+        return await asyncio.wait_for(on_own_thread(blocking), TIMEOUT_SECONDS)
+    except TimeoutError:
+        return SendResult("failed", f"No answer within {TIMEOUT_SECONDS} seconds.")
+    except MissingExtraError as error:
+        return SendResult("failed", str(error))
+
+
 async def _notify(service: Service, parcel: Parcel) -> list[SendResult]:
     letter, skipped = await service.read(lambda db: _write(db, service, parcel.deliveries))
     if letter is None:
         return [skipped.get(due.id, _GONE) for due in parcel.deliveries]
-    try:
-        result = await asyncio.wait_for(on_own_thread(partial(_send, letter)), TIMEOUT_SECONDS)
-    except TimeoutError:
-        result = SendResult("failed", f"No answer within {TIMEOUT_SECONDS} seconds.")
-    except MissingExtraError as error:
-        result = SendResult("failed", str(error))
+    result = await send(letter.url, letter.message, letter.allowed)
     if result == SENT and len(letter.notices) > 1:
         result = SendResult("sent", "In a digest.")
     return [skipped.get(due.id) or _for_the_log(result, letter, due) for due in parcel.deliveries]
@@ -67,12 +76,6 @@ def _for_the_log(result: SendResult, letter: _Letter, due: Leased) -> SendResult
     notice = letter.notices.get(due.subject_id or "")
     title = notice.title if notice else None
     return replace(result, title=title, text=letter.message.said_of(due.subject_id))
-
-
-def _send(letter: _Letter) -> SendResult:
-    from askonce.server.features.notifications import services  # Apprise takes half a second to import.
-
-    return services.send(letter.url, letter.message, letter.allowed)
 
 
 def _write(

@@ -1,6 +1,7 @@
 """Managing where notifications go. Admins manage all destinations, and each person their own."""
 
 import asyncio
+from collections.abc import Callable
 from importlib import import_module
 from typing import cast
 
@@ -19,13 +20,15 @@ from askonce.protocol.notifications import (
     SetPersonalServices,
 )
 from askonce.protocol.responses import Page
+from askonce.server.core import directory
 from askonce.server.core.callers import ADMINS, PEOPLE, Caller, Role, require_role
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import new_id
 from askonce.server.core.replies import Reply
 from askonce.server.features.accounts.operations import people
-from askonce.server.features.notifications import queueing
+from askonce.server.features.notifications import queueing, sending
+from askonce.server.features.notifications.rules import messages
 from askonce.server.features.notifications.store import delivery_log, destinations
 from askonce.server.features.sources import operations as sources
 
@@ -33,18 +36,21 @@ _MOST_PER_PERSON = 10
 _MOST_TESTS = 10
 _TESTS_WINDOW_MS = 10 * 60_000
 
+#: From the saved list of personal services to the new one.
+_Edit = Callable[[list[str]], list[str]]
+
 
 @allow(ADMINS)
 async def list_all(context: Context[Caller]) -> Page[Destination]:
     """List every destination."""
-    return await context.read(lambda db, caller: _with_last_delivery(db, caller, destinations.every(db)))
+    return Page(await _with_health(context, destinations.every))
 
 
 @allow(PEOPLE)
 async def list_own(context: Context[Caller]) -> Page[Destination]:
     """List your own destinations."""
-    return await context.read(
-        lambda db, caller: _with_last_delivery(db, caller, destinations.of_person(db, caller.actor.id or ""))
+    return Page(
+        await _with_health(context, lambda db: destinations.of_person(db, context.caller.actor.id or ""))
     )
 
 
@@ -99,17 +105,35 @@ async def set_personal_services(
     context: Context[Caller], body: SetPersonalServices
 ) -> Reply[PersonalServices]:
     """Say which services people may use. One that is taken off the list stops working at once."""
+    edit = await _edit_of(body)
+    stopped = await stopped_by(context, body)
+
+    def run(commit: Commit, caller: Caller) -> Reply[PersonalServices]:
+        allowed = edit(destinations.personal_services(commit.db))
+        destinations.set_personal_services(commit.db, allowed)
+        commit.log(caller, "personal_services.set", {"allowed": allowed})
+        return Reply.of(PersonalServices(allowed, stopped))
+
+    return await context.transact(run)
+
+
+@allow(ADMINS)
+async def stopped_by(context: Context[Caller], body: SetPersonalServices) -> list[Destination]:
+    """The destinations that work now, and would not with this list."""
+    working = {one.id for one in await _with_health(context, destinations.every) if not one.problem}
+    afterwards = await _with_health(context, destinations.every, await _edit_of(body))
+    return [one for one in afterwards if one.problem and one.id in working]
+
+
+async def _edit_of(body: SetPersonalServices) -> _Edit:
     await _load_apprise()
     from askonce.server.features.notifications.services import normal_entry
 
-    allowed = sorted(set(map(normal_entry, body.allowed)))
-
-    def run(commit: Commit, caller: Caller) -> Reply[PersonalServices]:
-        destinations.set_personal_services(commit.db, allowed)
-        commit.log(caller, "personal_services.set", {"allowed": allowed})
-        return Reply.of(PersonalServices(allowed))
-
-    return await context.transact(run)
+    wanted = set(map(normal_entry, body.allowed))
+    if body.was is None:
+        return lambda _: sorted(wanted)
+    added, removed = wanted - set(body.was), set(body.was) - wanted
+    return lambda saved: sorted((set(saved) - removed) | added)
 
 
 def _require_managed(db: Connection, caller: Caller, destination_id: str) -> Destination:
@@ -126,12 +150,16 @@ def as_seen_by(caller: Caller, delivery: Delivery) -> Delivery:
 
 async def _add(context: Context[Caller], body: AddDestination) -> Reply[Destination]:
     await _load_apprise()
-    from askonce.server.features.notifications.services import service_name
+    from askonce.server.features.notifications.services import check
 
-    url = body.url.strip()
     is_self_added = context.caller.role is not Role.ADMIN
     allowed = (await get_personal_services(context)).allowed if is_self_added else None
-    service = await asyncio.to_thread(service_name, url, allowed)
+    url, service = await asyncio.to_thread(check, body.url.strip(), allowed)
+    name = body.name.strip() or service
+    if body.test_first:
+        result = await sending.send(url, messages.trial(name, context.service.settings.public_url), allowed)
+        if result.status != "sent":
+            raise Refusal(Code.INVALID_STATE, f"The test failed, so nothing was added. {result.detail}")
 
     def run(commit: Commit, caller: Caller) -> Reply[Destination]:
         if not is_self_added:
@@ -140,7 +168,7 @@ async def _add(context: Context[Caller], body: AddDestination) -> Reply[Destinat
         person = people.require(commit.db, body.user_id).person if body.user_id else None
         added = Destination(
             id=new_id("dst", commit.now_ms),
-            name=body.name.strip() or service,
+            name=name,
             service=service,
             source_id=source.id if source else None,
             user_id=person.id if person else None,
@@ -149,7 +177,7 @@ async def _add(context: Context[Caller], body: AddDestination) -> Reply[Destinat
         )
         _require_room(commit, added, url)
         destinations.add(commit.db, added, commit.vault.seal(url.encode()), is_self_added, commit.now_ms)
-        queueing.catch_up(commit, added.id)
+        queueing.remind_newcomer(commit, added.id)
         _log(commit, caller, "destination.added", added)
         return Reply.of(added, 201)
 
@@ -174,16 +202,43 @@ def _require_room(commit: Commit, added: Destination, url: str) -> None:
     for sibling in siblings:
         address = destinations.address(commit.db, sibling.id)
         if address and commit.vault.unseal(address.sealed_url).decode() == url:
-            raise Refusal(Code.ALREADY_EXISTS, f"This URL is already added, as “{sibling.name}”.")
+            raise Refusal(
+                Code.ALREADY_EXISTS, f"This URL is already added, as “{sibling.name}”.", field="url"
+            )
     if added.user_id and len(siblings) >= _MOST_PER_PERSON:
         raise invalid("url", f"a person has at most {_MOST_PER_PERSON} destinations; remove one first.")
 
 
-def _with_last_delivery(db: Connection, caller: Caller, found: list[Destination]) -> Page[Destination]:
-    for destination in found:
-        latest = delivery_log.last_tried(db, destination.id)
-        destination.last_delivery = as_seen_by(caller, latest) if latest else None
-    return Page(found)
+async def _with_health(
+    context: Context[Caller], select: Callable[[Connection], list[Destination]], edit: _Edit = list
+) -> list[Destination]:
+    """Each with its last delivery, and whatever is known to stop it."""
+
+    def read(db: Connection, caller: Caller) -> list[tuple[Destination, str, list[str] | None]]:
+        allowed = edit(destinations.personal_services(db))
+        inactive = {person.id for person in directory.people(db) if not person.is_active}
+        found = []
+        for one in select(db):
+            latest = delivery_log.last_tried(db, one.id)
+            one.last_delivery = as_seen_by(caller, latest) if latest else None
+            one.problem = "Its person is deactivated." if one.user_id in inactive else None
+            if address := destinations.address(db, one.id):
+                url = context.service.vault.unseal(address.sealed_url).decode()
+                found.append((one, url, allowed if address.is_self_added else None))
+        return found
+
+    found = await context.read(read)
+    for one, url, allowed in found:
+        one.problem = one.problem or await asyncio.to_thread(_why_unusable, url, allowed)
+    return [one for one, _, _ in found]
+
+
+def _why_unusable(url: str, allowed: list[str] | None) -> str | None:
+    try:
+        from askonce.server.features.notifications.services import why_unusable
+    except MissingExtraError as error:
+        return str(error)
+    return why_unusable(url, allowed)
 
 
 def _log(commit: Commit, caller: Caller, kind: str, destination: Destination) -> None:

@@ -10,7 +10,7 @@ from typing import Self, get_args
 
 from msgspec import Struct
 
-from askonce.protocol.fields import Priority
+from askonce.protocol.fields import OutcomeStatus, Priority
 from askonce.protocol.notifications import NoticeKind
 from askonce.protocol.text import defuse
 from askonce.server.features.actions.rules.state import ActionRecord
@@ -25,8 +25,10 @@ _PREFIX: dict[NoticeKind, str] = {
     "changed": "Changed: ",
     "reminder": "Reminder: ",
     "outcome_unknown": "Outcome unknown: ",
+    "outcome_disputed": "Outcome disputed: ",
 }
 _COUNTED: dict[NoticeKind, str] = {
+    "outcome_disputed": "with a disputed outcome",
     "outcome_unknown": "with an unknown outcome",
     "new": "new",
     "changed": "changed",
@@ -47,11 +49,21 @@ class Notice(Struct, frozen=True):
     source_name: str
     priority: Priority
     expires_at_ms: int | None
+    #: What the worker reported, if that contradicts a person's record.
+    disputed_with: OutcomeStatus | None = None
 
     @classmethod
     def of(cls, kind: NoticeKind, action: ActionRecord, source_name: str) -> Self:
-        content = action.content
-        return cls(kind, action.id, content.title, source_name, content.priority, action.expires_at_ms)
+        content, report = action.content, action.disputing_outcome
+        return cls(
+            kind,
+            action.id,
+            content.title,
+            source_name,
+            content.priority,
+            action.expires_at_ms,
+            report.status if report else None,
+        )
 
 
 class Message(Struct, frozen=True):
@@ -65,10 +77,10 @@ class Message(Struct, frozen=True):
     def text(self) -> str:
         return "\n".join([*self.lines, self.link])
 
-    def markdown(self, *, with_title: bool = True) -> str:
+    def markdown(self) -> str:
         """Services that read Markdown would not escape the title in a field of its own."""
         title, *lines = (_MARKDOWN_PUNCTUATION.sub(r"\\\g<0>", line) for line in (self.title, *self.lines))
-        return "\n\n".join([f"**{title}**"] * with_title + [*lines, f"[Open in askonce]({self.link})"])
+        return "\n\n".join([f"**{title}**", *lines, f"[Open in askonce]({self.link})"])
 
     def said_of(self, action_id: str | None) -> str:
         """Of a digest, only this Action's part: another's title must not outlive that Action in the log."""
@@ -98,6 +110,13 @@ def _single(notice: Notice, public_url: str, now_ms: int) -> Message:
     if notice.kind == "outcome_unknown":
         lines.append(
             "It was approved, and nobody knows whether the work ran. Check what happened, and record it."
+        )
+    elif notice.kind == "outcome_disputed":
+        reported, recorded = (
+            ("succeeded", "failed") if notice.disputed_with == "success" else ("failed", "succeeded")
+        )
+        lines.append(
+            f"A person recorded that the work {recorded}, but its worker now reports that it {reported}."
         )
     else:
         if notice.priority != "normal":
@@ -132,7 +151,7 @@ def _rank(notice: Notice) -> tuple[bool, int]:
 
 
 def _is_alarming(notice: Notice) -> bool:
-    return notice.kind == "outcome_unknown" or notice.priority == "urgent"
+    return notice.kind in ("outcome_unknown", "outcome_disputed") or notice.priority == "urgent"
 
 
 def _duration(ms: int) -> str:

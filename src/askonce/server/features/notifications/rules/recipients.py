@@ -16,6 +16,11 @@ _LONGEST_WARNING_MS = 3600 * 1000
 # With less time than this, the reminder would follow on the heels of the question.
 _SHORTEST_REMINDED_MS = 60_000
 _HELD_UNTIL = "notify_after"
+#: The notices about a worker's run, by their events. All others are about an open question.
+ABOUT_OUTCOMES: dict[str, NoticeKind] = {
+    "action.outcome_unknown": "outcome_unknown",
+    "action.outcome_disputed": "outcome_disputed",
+}
 
 
 class Audience(Struct, frozen=True):
@@ -35,18 +40,20 @@ def notice_of(change: Change) -> NoticeKind | None:
         return "new"
     if action.unchanged_since_version != before.unchanged_since_version:
         return "changed"
-    return "outcome_unknown" if change.event and change.event.type == "action.outcome_unknown" else None
+    return ABOUT_OUTCOMES.get(change.event.type) if change.event else None
 
 
 def why_not_tell(
     kind: NoticeKind, action: ActionRecord, policy: SourcePolicy, audience: Audience
 ) -> str | None:
     """Asked when a notice is queued and again when it is sent, since any of this can change between."""
-    if kind == "outcome_unknown":
-        if action.execution_state != "outcome_unknown":
-            return "The worker has been heard from, or the outcome is recorded."
-    elif action.status != "open":
-        return f"The Action was already {action.status}."
+    is_about_outcome = kind in ABOUT_OUTCOMES.values()
+    if kind == "outcome_unknown" and action.execution_state != "outcome_unknown":
+        return "The worker has been heard from, or the outcome is recorded."
+    if not is_about_outcome and action.verdict != "pending":
+        return (
+            f"The Action was already {action.status if action.verdict == 'not_answered' else action.verdict}."
+        )
     if (person := audience.person) is None:
         if audience.source_id not in (None, action.source_id):
             return "The Action is another Source's."
@@ -54,7 +61,7 @@ def why_not_tell(
         return "The Action is restricted." if action.content.visibility == "restricted" else None
     if not (person.is_active and may_see(person, action)):
         return "This person may not see the Action."
-    if kind == "outcome_unknown":
+    if is_about_outcome:
         return None if may_oversee(person, action, policy) else "This person may not record the outcome."
     if VOTED.stops(person, action):
         return "This person has voted."

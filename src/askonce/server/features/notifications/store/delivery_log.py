@@ -1,7 +1,5 @@
 """The outbox as people read it."""
 
-import re
-
 from askonce.db import Connection, Row
 from askonce.protocol.fields import from_ms
 from askonce.protocol.notifications import Delivery, DeliveryAttempt, DeliveryQuery
@@ -24,6 +22,7 @@ _SELECT = """
     FROM deliveries AS d
 """
 _MOST_ATTEMPTS = 200
+_RECEIVERS = {"hook": "Webhook receiver"}
 
 
 def get(db: Connection, delivery_id: str) -> Delivery | None:
@@ -71,16 +70,17 @@ def _select(db: Connection, where: str, *values: object) -> list[Delivery]:
 
 
 def _from_row(row: Row, now_ms: int, is_held: bool) -> Delivery:
-    id, kind, status, action_id, title, destination_id, name, lane, attempts, detail, *rest = row
+    id, kind, status, subject_id, title, destination_id, name, lane, attempts, detail, *rest = row
     is_leased, created_at_ms, updated_at_ms, due_at_ms, busy_until_ms = rest
     is_under_way = bool(is_leased and due_at_ms > now_ms)
     is_planned = due_at_ms is not None and not (is_under_way or is_held)
-    receiver = f"Webhook receiver {re.split('[_/]', lane)[-1][:6]}"
+    channel, _, tag = lane.partition("_")
+    receiver = f"{_RECEIVERS.get(channel, channel.capitalize())} {tag.rpartition('/')[2][:6]}"
     return Delivery(
         id=id,
         kind=kind,
         status=status,
-        action_id=action_id,
+        action_id=subject_id if title is not None else None,
         action_title=title,
         destination_id=destination_id,
         recipient=(name or "A removed destination") if destination_id else receiver,
