@@ -18,6 +18,7 @@ def check(folder, variables, record):
     """The database answers as it did, and its secrets work."""
     with opened(folder, variables, record["made_at_ms"]) as server:
         source, admin = Caller(server.url, record["source"]), Caller(server.url, record["admin"])
+        data(admin.post("/v1/admin/resume", key="resume"))
         for path, answer in record["answers"].items():
             now = admin.get(path).json()
             if path.endswith("/events"):

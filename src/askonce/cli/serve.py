@@ -28,6 +28,7 @@ def serve(host: str, port: int, workers: int, no_welcome: bool) -> None:
     # Imported here so that `askonce --help` does not load the server.
     from askonce.server import process
     from askonce.server.app import open_service, require_fit_to_serve
+    from askonce.server.core import admin_log
     from askonce.server.core.settings import Settings, SetupError
     from askonce.server.features.sources.welcome import welcome
 
@@ -36,10 +37,13 @@ def serve(host: str, port: int, workers: int, no_welcome: bool) -> None:
         settings = Settings.load(listening_at=address)
         with closing(open_service(settings)) as service:
             require_fit_to_serve(service)
+            is_held = service.database.read(admin_log.is_held)
             greeting = "" if no_welcome else asyncio.run(welcome(service))
     except SetupError as error:
         raise click.ClickException(str(error)) from error
     click.echo(f"askonce is listening on {address} ({service.engine})")
+    if is_held:
+        click.echo("This database was restored. Nothing is sent until you run `askonce admin resume`.")
     if greeting:
         click.echo(greeting)
     with suppress(KeyboardInterrupt):

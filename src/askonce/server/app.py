@@ -23,6 +23,7 @@ from askonce.server.features import (
     mcp,
     notifications,
     receipts,
+    restores,
     sources,
     webhooks,
 )
@@ -51,6 +52,7 @@ FEATURES = (
     audit.FEATURE,
     alerts.FEATURE,
     mcp.FEATURE,
+    restores.FEATURE,
 )
 
 _WORKER_GRACE_SECONDS = 5

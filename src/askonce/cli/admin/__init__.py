@@ -35,7 +35,7 @@ _COMMANDS = {
         "list-attempts",
         "resend-delivery",
     ],
-    "maintenance": ["backup", "restore", "move"],
+    "maintenance": ["backup", "restore", "resume", "move"],
 }
 
 

@@ -1,4 +1,4 @@
-"""`askonce admin backup`, `restore` and `move`."""
+"""`askonce admin backup`, `restore`, `resume` and `move`."""
 
 import os
 import signal
@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from askonce.cli.admin.running import json_option, show
+from askonce.cli.admin.running import json_option, operate, show, table
 from askonce.db import DatabaseError
+from askonce.protocol.admin import Restored
 from askonce.server.core.settings import SECRET_KEY_FILE, SetupError
+from askonce.server.features.restores import operations as restores
 from askonce.server.maintenance import backups, moving
 from askonce.server.maintenance.copying import Progress
 
@@ -63,9 +65,27 @@ def restore(file: Path, nothing_ran_since: bool, as_json: bool) -> None:
     if not nothing_ran_since:
         text += (
             "\nAn approval in it may have been spent since then. "
-            "When a worker asks for one, it is refused, and people are asked what happened."
+            "When a worker asks for one, it is refused, and people are asked what happened.\n\n"
+            f"{_what_is_back(operate(restores.review))}\n\n"
+            "No webhook or notification is sent until you run `askonce admin resume`."
         )
     show(as_json, {"rows": manifest.rows, "made_at": manifest.made_at}, text)
+
+
+@click.command()
+@click.option("--yes", is_flag=True, help="Do not list the credentials and ask first.")
+@json_option
+def resume(yes: bool, as_json: bool) -> None:
+    """Send webhooks and notifications again, after a restore."""
+    if not (before := operate(restores.review)).is_held:
+        show(as_json, before, "Nothing is held.")
+        return
+    if not yes:
+        click.echo(_what_is_back(before), err=True)
+        click.confirm(
+            f"Send the {before.deliveries_waiting:,} waiting, and go on sending?", abort=True, err=True
+        )
+    show(as_json, operate(restores.resume).read(Restored), "Webhooks and notifications are being sent again.")
 
 
 @click.command()
@@ -88,6 +108,15 @@ def move(url: str, as_json: bool) -> None:
         f"Now set ASKONCE_DATABASE_URL to the new database and restart the server. Keep the secret key {key}."
     )
     show(as_json, {"rows": rows}, text)
+
+
+def _what_is_back(restored: Restored) -> str:
+    rows = [
+        ("OWNER", "CREDENTIAL", "ID"),
+        *((one.owner_name, f"{one.name} …{one.last_four}", one.id) for one in restored.credentials),
+        *((one.email, "account", one.user_id) for one in restored.people),
+    ]
+    return f"These work. Revoke or deactivate again any that were ended after the backup:\n\n{table(rows)}"
 
 
 @contextmanager

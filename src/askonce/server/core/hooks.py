@@ -52,3 +52,5 @@ class Hooks:
     purges: Sequence[Callable[[Connection, int, int], int]] = ()
     dependents: Sequence[Dependents] = ()
     gauges: Sequence[Gauge] = ()
+    #: Runs in the commit that has changed a person's names, role or standing.
+    after_person_changes: Callable[[Commit], None] | None = None

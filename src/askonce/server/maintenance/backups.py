@@ -13,7 +13,7 @@ from msgspec import Struct
 from askonce.db import Connection, Database, DatabaseError
 from askonce.db.sqlite import SQLiteConnection, require_recent_sqlite
 from askonce.protocol.fields import Timestamp, from_ms, to_ms
-from askonce.server.core import admin_log, moved
+from askonce.server.core import admin_log, credentials, moved, schema
 from askonce.server.core.callers import OPERATOR
 from askonce.server.core.settings import DATABASE_FILE, SECRET_KEY_FILE, Settings, SetupError, data_folder
 from askonce.server.core.vault import Vault
@@ -97,7 +97,8 @@ def restore(
 ) -> Manifest:
     """Fill the empty database that `environ` names. Nothing that exists is ever overwritten.
 
-    Unless `nothing_ran` after the backup was made, no worker will get an approval that it holds.
+    Unless `nothing_ran` after the backup was made, no worker will get an approval that it holds, its
+    sessions are ended, and nothing is sent until an admin resumes.
     """
     with closing(_BackupFile(path, writes=False)) as source:
         manifest = _manifest_of(source, path)
@@ -114,6 +115,11 @@ def restore(
             kind = admin_log.RELOCATED if nothing_ran else admin_log.RESTORED
             at_ms = max(target.now_ms(), to_ms(manifest.made_at))  # This machine's clock may be behind.
             admin_log.add(target, OPERATOR.actor, kind, {"backup_made_at": manifest.made_at}, at_ms)
+            schema.migrate(target)
+            if not nothing_ran:
+                credentials.revoke_sessions(target)
+                if not admin_log.is_held(target):
+                    admin_log.add(target, OPERATOR.actor, admin_log.HELD, {}, at_ms)
             if not in_place:
                 data_folder(environ).mkdir(mode=0o700, parents=True, exist_ok=True)
                 with _new_private_file(data_folder(environ) / SECRET_KEY_FILE) as draft:

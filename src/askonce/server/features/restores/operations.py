@@ -1,0 +1,41 @@
+"""Reviewing a restored database, and letting it send."""
+
+from askonce.db import Connection
+from askonce.protocol.admin import Restored
+from askonce.protocol.responses import Reviewer
+from askonce.server.core import admin_log, credentials, directory
+from askonce.server.core.callers import ADMINS, Caller
+from askonce.server.core.commit import Commit
+from askonce.server.core.context import Context, allow
+from askonce.server.core.replies import Reply
+from askonce.server.outbox import hold
+
+
+@allow(ADMINS)
+async def review(context: Context[Caller]) -> Restored:
+    """Read whether deliveries are held since a restore, and every credential that works."""
+    return await context.read(lambda db, _: _describe(db))
+
+
+@allow(ADMINS)
+async def resume(context: Context[Caller]) -> Reply[Restored]:
+    """Send webhooks and notifications again after a restore, beginning with those that waited."""
+
+    def run(commit: Commit, caller: Caller) -> Reply[Restored]:
+        if admin_log.is_held(commit.db):
+            commit.log(caller, admin_log.RESUMED, {"waiting": hold.waiting(commit.db)})
+            hold.end(commit)
+        return Reply.of(_describe(commit.db))
+
+    return await context.transact(run)
+
+
+def _describe(db: Connection) -> Restored:
+    return Restored(
+        is_held=admin_log.is_held(db),
+        deliveries_waiting=hold.waiting(db),
+        credentials=credentials.all_working(db, db.now_ms()),
+        people=[
+            Reviewer(one.id, one.email, one.display_name) for one in directory.people(db) if one.is_active
+        ],
+    )
