@@ -24,6 +24,7 @@ _COMMANDS = {
         "list-tokens",
         "revoke-token",
     ],
+    "actions": ["list-open", "cancel-actions"],
     "records": ["audit", "list-receipt-keys", "rotate-receipt-key", "withdraw-receipt-key"],
     "delivery": [
         "add-destination",

@@ -4,20 +4,29 @@ from html import unescape
 from itertools import product
 
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.features.inbox import operations as inbox
+from askonce.server.features.inbox import lists as inbox
 from tests.server.features.inbox.samples import path_of
-from tests.support.pages import Visitor, end_sessions, text_of
+from tests.support.pages import Html, Visitor, end_sessions, text_of
 from tests.support.programs import require
 from tests.support.server import data, new_person, new_source, unique
 
 
 def ids_in(response):
     assert response.status_code == 200, response.text
-    return re.findall(r'href="/actions/(\w+)"', response.text)
+    return re.findall(r'href="/actions/(\w+)', response.text)
 
 
 def listed(client, source, view="mine", **query):
     return ids_in(client.get("/", params={"view": view, "source": source.id, **query}))
+
+
+def every_page(client, address):
+    found = []
+    while address:
+        page = client.get(address)
+        found += ids_in(page)
+        address = (more := re.search(r'href="([^"]+)" rel="next"', page.text)) and unescape(more[1])
+    return found
 
 
 def ids(*actions):
@@ -36,7 +45,7 @@ def test_each_list_holds_its_own_kind(server, source, person, visitor):
     assert listed(visitor, source, "open") == ids(others, mine)
     assert listed(visitor, source, "unknown") == ids(silent)
     assert listed(visitor, source, "history") == ids(silent, cancelled)
-    assert listed(visitor, source, "history", status="cancelled") == ids(cancelled)
+    assert listed(visitor, source, "history", result="cancelled") == ids(cancelled)
     assert listed(visitor, source, environment="test") == ids(trial)
 
 
@@ -68,11 +77,7 @@ def test_pages_go_from_most_urgent_to_least_and_miss_nothing(source, visitor, mo
     monkeypatch.setattr(inbox, "PAGE_SIZE", 2)
     order = ["urgent", "high", "normal", "low"]
     asked = [source.ask(priority=priority) for priority in ["normal", "low", "urgent"] * 3]
-    found, address = [], f"/?view=open&source={source.id}"
-    while address:
-        page = visitor.get(address)
-        found += ids_in(page)
-        address = (more := re.search(r'href="([^"]+)" rel="next"', page.text)) and unescape(more[1])
+    found = every_page(visitor, f"/?view=open&source={source.id}")
     asked.reverse()
     assert found == ids(*sorted(asked, key=lambda action: order.index(action["priority"])))
 
@@ -85,7 +90,7 @@ def test_search_and_filters(source, visitor):
     assert listed(visitor, source, search="strasse") == ids(keyed)
     assert listed(visitor, source, priority="normal", utm_source="mail") == ids(keyed)
     assert "Nothing matches" in text_of(visitor.get("/", params={"search": unique("absent")}))
-    assert "view: Invalid" in text_of(visitor.get("/?view=nope"))
+    assert visitor.get("/?view=nope").status_code == 422
 
 
 def test_an_entry_shows_its_priority_deadline_count_and_votes(server, source, person, visitor):
@@ -151,3 +156,83 @@ def test_the_empty_inbox_shows_a_command_that_works(tmp_path):
         text = text_of(visitor.get("/"))
     assert "Ship build 42?" in text
     assert "curl" not in text
+
+
+def test_history_goes_by_closing_time_and_can_be_filtered_by_result(
+    server, source, person, visitor, monkeypatch
+):
+    monkeypatch.setattr(inbox, "PAGE_SIZE", 2)
+    expired = source.ask(expires_in=60)
+    rejected, approved = source.ask(), source.ask()
+    answered, cancelled = source.ask(interaction={"type": "text", "label": "Why?"}), source.ask()
+    for close in (
+        lambda: source.act(cancelled, "cancel"),
+        lambda: person.decide(approved, "approve"),
+        lambda: person.decide(answered, response={"type": "text", "value": "Because"}),
+        lambda: person.decide(rejected, "reject"),
+    ):
+        data(close())
+        server.advance_clock(1)
+    server.advance_clock(60)
+    found = every_page(visitor, f"/?view=history&source={source.id}")
+    assert found == ids(expired, rejected, answered, approved, cancelled)
+    for result, actions in {
+        "approved": [approved],
+        "rejected": [rejected],
+        "answered": [answered],
+        "not_answered": [expired, cancelled],
+        "expired": [expired],
+    }.items():
+        assert listed(visitor, source, "history", result=result) == ids(*actions)
+
+
+def test_history_gives_the_verdict_the_label_and_every_voter(server, person, visitor):
+    source, second = new_source(server, required_approvals=2), new_person(server)
+    options = [{"id": "approve", "label": "Ship it"}, {"id": "reject", "label": "Hold back"}]
+    for last in ("approve", "reject"):
+        action = source.ask(title=last, options=options)
+        data(person.decide(action, "approve"))
+        data(second.decide(action, last))
+    rejected, approved = (
+        Html(entry).text for entry in visitor.get(f"/?view=history&source={source.id}").text.split("<li>")[1:]
+    )
+    assert f"“Ship it” approved by {person.email}, {second.email} Approved" in approved
+    assert f"“Hold back” rejected by {second.email} votes for: {person.email} Rejected" in rejected
+
+
+def test_search_finds_ids_gate_keys_and_names_however_they_are_accented(server, source, person, visitor):
+    named = source.ask(title="Refund Müller in Łódź, at O\u2019Neill\u2019s café")
+    gated = source.ask(gate={"key": "deploy-4f2a"})
+    for search in (
+        "muller",
+        "MÜLLER",
+        "Mu\u0308ller",
+        "lodz",
+        "o'neill cafe",
+        named["id"],
+        named["review_url"],
+    ):
+        assert listed(visitor, source, search=search) == ids(named), search
+        assert [one["id"] for one in data(source.get("/v1/source/actions", search=search))] == ids(named)
+    assert listed(visitor, source, search="Deploy-4F2A") == ids(gated)
+    data(person.decide(named, "approve"))
+    page = visitor.get("/", params={"search": named["id"]})
+    assert (ids_in(page), "Nothing in this list matches" in text_of(page)) == (ids(named), True)
+
+
+def test_one_sources_flood_is_folded_once_it_would_bury_another(empty_server, monkeypatch):
+    monkeypatch.setattr(inbox, "PAGE_SIZE", 3)
+    loud, quiet = new_source(empty_server), new_source(empty_server)
+    visitor, other = Visitor(empty_server, new_person(empty_server)), new_person(empty_server)
+    flood = [loud.ask(priority=priority) for priority in ("normal", "normal", "normal", "urgent")]
+    loud.ask(visibility="restricted", assignee_email=other.email)
+    assert every_page(visitor, "/") == ids(*reversed(flood))
+
+    buried = quiet.ask(priority="low")
+    for view in ("mine", "open"):
+        page = visitor.get("/", params={"view": view})
+        assert ids_in(page) == ids(buried)
+        assert f"4 from {loud.name}" in text_of(page)
+        assert "1 urgent" in text_of(page)
+    assert every_page(visitor, f"/?source={loud.id}") == ids(*reversed(flood))
+    assert ids_in(visitor.get("/?priority=urgent")) == ids(flood[-1])

@@ -1,15 +1,24 @@
-"""The pages on which people find, read and decide Actions."""
+"""The pages on which people find, read and decide Actions, and admins clear those that are stuck."""
 
 from pathlib import Path
 
-from askonce.server.core.callers import ADMINS as ADMINS
-from askonce.server.core.callers import PEOPLE as PEOPLE
-from askonce.server.core.callers import SOURCES as SOURCES
-from askonce.server.core.hooks import Dependents as Dependents
-from askonce.server.core.hooks import Gauge as Gauge
-from askonce.server.core.hooks import Reaction as Reaction
+from askonce.server.core.hooks import Reaction
 from askonce.server.feature import Feature
+from askonce.server.features.actions.records import ACTIONS
+from askonce.server.features.actions.store import outlines
 from askonce.server.features.inbox import action_page, list_page
-from askonce.server.http.route import Route as Route
+from askonce.server.features.inbox.backlog import operations as backlog
+from askonce.server.features.inbox.backlog import pages as backlog_pages
+from askonce.server.http.route import Route
 
-FEATURE = Feature(pages=[*list_page.PAGES, *action_page.PAGES], folder=Path(__file__).parent)
+FEATURE = Feature(
+    prepare=outlines.fill_in,
+    reactions=[Reaction(ACTIONS, outlines.keep_up)],
+    routes=[
+        Route("GET", "/v1/admin/open-actions", backlog.count_open),
+        Route("POST", "/v1/admin/cancellations", backlog.cancel_many),
+        Route("GET", "/v1/admin/users/{user_id}/departure", backlog.foresee_departure),
+    ],
+    pages=[*list_page.PAGES, *action_page.PAGES, *backlog_pages.PAGES],
+    folder=Path(__file__).parent,
+)

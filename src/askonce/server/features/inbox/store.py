@@ -1,29 +1,25 @@
-"""What the inbox's lists read. They never touch `content`."""
-
-from typing import get_args
-
-from msgspec import Struct
+"""What the inbox's lists read besides Actions."""
 
 from askonce.db import Connection
-from askonce.protocol.fields import Priority
-from askonce.server.features.actions.rules.state import ActionRecord
-from askonce.server.features.actions.store.actions import decode_state
+from askonce.protocol.fields import Environment, Priority
 from askonce.server.features.actions.store.listing import Filter
 
-MOST_URGENT_FIRST: tuple[Priority, ...] = get_args(Priority)[::-1]
+_OPEN = """
+    SELECT id, (SELECT count(*) FROM (
+        SELECT 1 FROM actions WHERE source_id = sources.id AND environment = ? AND status = 'open' LIMIT ?
+    ) AS found) FROM sources
+"""
 
 
-class ListEntry(Struct, frozen=True):
-    title: str
-    priority: Priority
-    is_restricted: bool
-    #: Without its content.
-    action: ActionRecord
+def open_counts(db: Connection, environment: Environment, at_most: int) -> dict[str, int]:
+    """For each Source that has any. Restricted Actions count too, so these are not for reviewers' eyes."""
+    return {source_id: count for source_id, count in db.execute(_OPEN, environment, at_most) if count}
+
+
+# Until `operations.list_entries` has gone.
+MOST_URGENT_FIRST: tuple[Priority, ...] = ()
+ListEntry = str
 
 
 def entries(db: Connection, matching: Filter, limit: int) -> list[ListEntry]:
-    rows, _ = matching.page(db, "title, priority, is_restricted, state", limit)
-    return [
-        ListEntry(title, priority, bool(hidden), decode_state(state))
-        for title, priority, hidden, state in rows
-    ]
+    return matching.ids(db, limit)

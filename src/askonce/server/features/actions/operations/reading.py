@@ -1,8 +1,9 @@
 """Reading Actions. Nothing here changes one."""
 
 import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import cast
+from typing import TypeVar, cast
 
 import msgspec
 
@@ -17,10 +18,14 @@ from askonce.server.core.lookups import Lookups
 from askonce.server.core.service import Service
 from askonce.server.features.actions.rules.reviewers import require_visible
 from askonce.server.features.actions.rules.views import Gist, action_view
-from askonce.server.features.actions.store import actions, events
+from askonce.server.features.actions.store import actions, events, outlines
 from askonce.server.features.actions.store.listing import Filter
 
+T = TypeVar("T")
+
 _SLOW_POLL_SECONDS = 10.0
+# ActionBox's clients read at most 1 MiB of a response.
+_PAGE_BYTES = 1_000_000
 
 
 @allow(SOURCES | PEOPLE)
@@ -71,7 +76,7 @@ async def list_events(context: Context[Caller], action_id: str, query: PageQuery
     def read(db: Connection, caller: Caller) -> Page[Event]:
         require_visible(caller, actions.get(db, action_id))
         found = events.after(db, action_id, int(cursor), query.limit + 1)
-        return Page(found[: query.limit], str(found[-2].sequence) if len(found) > query.limit else None)
+        return _page(found[: query.limit], len(found) > query.limit, lambda event: str(event.sequence))
 
     return await context.read(read)
 
@@ -108,11 +113,21 @@ async def _list(context: Context[Caller], query: InboxQuery) -> Page[Action]:
     def read(db: Connection, caller: Caller) -> Page[Action]:
         matching = Filter(caller, query.environment, query.source_id)
         matching.narrow(db, query)
-        lookups = Lookups(db)
-        rows, next_cursor = matching.page(db, "state, content", query.limit)
-        return Page(
-            [action_view(actions.from_row(db, *row), caller, public_url, lookups) for row in rows],
-            next_cursor,
-        )
+        ids, lookups = matching.ids(db, query.limit + 1), Lookups(db)
+        found = outlines.whole(db, ids[: query.limit])
+        views = (action_view(action, caller, public_url, lookups) for action in found)
+        return _page(views, len(ids) > query.limit, lambda action: action.id)
 
     return await context.read(read)
+
+
+def _page(found: Iterable[T], has_more: bool, cursor_of: Callable[[T], str]) -> Page[T]:
+    """As many as fit, and at least one."""
+    taken: list[T] = []
+    size = 0
+    for one in found:
+        size += len(msgspec.json.encode(one))
+        if taken and size > _PAGE_BYTES:
+            return Page(taken, cursor_of(taken[-1]))
+        taken.append(one)
+    return Page(taken, cursor_of(taken[-1]) if has_more and taken else None)

@@ -1,23 +1,52 @@
 """Open Actions that nobody can approve any more, since people or a policy have changed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import Person
-from askonce.server.features.actions.rules.reviewers import approvals_needed, can_be_voted_on, eligible_people
-from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.actions.rules.reviewers import (
+    approvals_needed,
+    can_be_voted_on,
+    eligible_people,
+    lists_of,
+)
+from askonce.server.features.actions.rules.state import ActionRecord, Voting
 
 
 def why_stranded(action: ActionRecord, policy: SourcePolicy, people: Iterable[Person]) -> str | None:
     """`None` unless it is stranded. Given a policy or people as they would be, this tries a change out."""
     if action.status != "open":
         return None
-    needed = approvals_needed(action, policy)
+    eligible = len(eligible_people(action, policy, people))
+    # Where all must approve, that is all who now may.
+    needed = approvals_needed(replace(action, voting=Voting(1, eligible)), policy)
     if needed > 1 and not can_be_voted_on(action.content):
         return f"Its Source needs {needed} approvals, and only a yes-or-no question can be voted on."
-    eligible = len(eligible_people(action, policy, people))
     if eligible >= needed:
         return None
     if eligible:
         return f"{needed} must approve it, and only {eligible} may."
     return "Nobody who may answer it is active."
+
+
+class Circle:
+    """Everyone, and each Source's policy by its id. For many Actions, most of which are alike."""
+
+    def __init__(self, policies: Mapping[str, SourcePolicy], people: Sequence[Person]) -> None:
+        self._policies, self._people = policies, people
+        self._known: dict[object, str | None] = {}
+
+    def why_stranded(self, action: ActionRecord) -> str | None:
+        policy, lists = self._policies[action.source_id], lists_of(action)
+        content, asked = action.content, action.content.approval_policy
+        kind = (
+            *(action.source_id, action.status, content.interaction is None),
+            asked and (asked.mode, asked.required_approvals),
+            (asked or policy.required_approvals > 1) and can_be_voted_on(content),
+            *(frozenset(lists["named"]), frozenset(lists["requesters"])),
+        )
+        if kind not in self._known:
+            self._known[kind] = why_stranded(action, policy, self._people)
+        return self._known[kind]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import get_args
 
-from askonce.db import Connection, Row
+from askonce.db import Connection
 from askonce.protocol.fields import Environment, Status
 from askonce.protocol.requests import ActionQuery
 from askonce.server.core import directory
@@ -13,6 +13,8 @@ from askonce.server.core.search import searchable
 from askonce.server.features.actions.rules.reviewers import HIDDEN, Bar, names_of
 from askonce.server.features.actions.rules.state import dedupe_name
 
+_ACTION_ID = re.compile("act_[0-9a-f]+")
+_ALL = 2**31
 # 1 or 0, or null if the list is empty.
 _IS_LISTED = """
     SELECT max(CASE WHEN name IN ({}) THEN 1 ELSE 0 END) FROM action_people
@@ -30,6 +32,7 @@ class Filter:
         #: Every index for lists is ordered by id within one status, so each of these is searched apart.
         self.statuses: tuple[Status, ...] = get_args(Status)
         self._has_own_index = False
+        self._is_by_closing = False
         self._scope: tuple[str, list[object]] = ("environment = ?", [environment])
         if source_id:
             self._scope = ("environment = ? AND source_id = ?", [environment, source_id])
@@ -61,6 +64,16 @@ class Filter:
                 values += [*names, which]
         self.add(f"NOT ({' AND '.join(terms)})", *values)
 
+    def among_sources(self, source_ids: Sequence[str]) -> None:
+        self.add(f"source_id IN ({_marks(source_ids)})", *source_ids)
+
+    def closed(self, before: tuple[int, str] | None = None) -> None:
+        """Only closed Actions, the last to close first. `before` is a closing time and an id."""
+        self._is_by_closing = True
+        self.add("closed_at_ms IS NOT NULL")
+        if before:
+            self.add("(closed_at_ms, id) < (?, ?)", *before)
+
     def narrow(self, db: Connection, query: ActionQuery) -> None:
         if query.status:
             self.statuses = (query.status,)
@@ -79,18 +92,18 @@ class Filter:
             self._scope = (f"dedupe_name IN ({_marks(names)})", [*names])  # A name includes its scope.
             self._has_own_index = True
         for word in searchable(query.search).split()[:8]:
-            self.add("search_text LIKE ? ESCAPE '!'", "%" + re.sub(r"[!%_]", r"!\g<0>", word) + "%")
+            in_text, pattern = "search_text LIKE ? ESCAPE '!'", "%" + re.sub(r"[!%_]", r"!\g<0>", word) + "%"
+            if named := _ACTION_ID.search(word):  # An id, the start of one, or a link that holds one.
+                self.add(f"({in_text} OR id >= ? AND id < ?)", pattern, named[0], named[0] + "g")
+            else:
+                self.add(in_text, pattern)
         if query.cursor:
             self.add("id < ?", query.cursor)
 
-    def page(self, db: Connection, columns: str, limit: int) -> tuple[list[Row], str | None]:
-        """These columns of the newest matches, and the cursor that leads to the rest."""
-        # The inner query stays within an index; only the page's own rows are read whole.
-        newest, values = self._newest_ids(limit + 1)
-        rows = db.execute(
-            f"SELECT id, {columns} FROM actions WHERE id IN ({newest}) ORDER BY id DESC", *values
-        )
-        return [row[1:] for row in rows[:limit]], rows[limit - 1][0] if len(rows) > limit else None
+    def ids(self, db: Connection, limit: int = _ALL) -> list[str]:
+        """The query stays within an index."""
+        newest, values = self._newest_ids(limit)
+        return [action_id for (action_id,) in db.execute(newest, *values)]
 
     def count(self, db: Connection, at_most: int) -> int:
         newest, values = self._newest_ids(at_most)
@@ -98,17 +111,20 @@ class Filter:
 
     def _newest_ids(self, limit: int) -> tuple[str, list[object]]:
         by_status = [f"status = '{status}'" for status in self.statuses]
-        if self._has_own_index:
+        if self._has_own_index or self._is_by_closing:
             # In a form that no index fits, so that the narrower one is used.
             by_status = [f"status || '' IN ({', '.join(map(repr, self.statuses))})"]
         terms = [self._scope, *self._conditions, *self._visibility]
         where = " AND ".join(condition for condition, _ in terms)
+        values = [value for _, given in terms for value in given]
+        if self._is_by_closing:
+            latest_first = f"ORDER BY closed_at_ms DESC, id DESC LIMIT {limit:d}"
+            return f"SELECT id FROM actions WHERE {by_status[0]} AND {where} {latest_first}", values
         newest_first = f"ORDER BY id DESC LIMIT {limit:d}"
         parts = (
             f"SELECT id FROM (SELECT id FROM actions WHERE {status} AND {where} {newest_first}) AS part"
             for status in by_status
         )
-        values = [value for _, given in terms for value in given]
         return f"{' UNION ALL '.join(parts)} {newest_first}", values * len(by_status)
 
 

@@ -1,0 +1,221 @@
+"""A person's lists of Actions, and their place in one."""
+
+from itertools import islice
+from typing import Literal, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from askonce.db import Connection
+from askonce.protocol.fields import Count, Environment, Input, Name, Priority, ShortText
+from askonce.protocol.requests import ActionQuery
+from askonce.server.core import directory
+from askonce.server.core.callers import PEOPLE, PersonCaller, Source
+from askonce.server.core.context import Context, allow
+from askonce.server.core.lookups import Lookups
+from askonce.server.features.actions.rules.approvals import withdrawal_of
+from askonce.server.features.actions.rules.reviewers import FROM_APPROVING, VOTED, present_voting
+from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.actions.store import stranded
+from askonce.server.features.actions.store.listing import Filter
+from askonce.server.features.actions.store.outlines import outlines
+from askonce.server.features.inbox import store
+
+View = Literal["mine", "open", "unknown", "history"]
+Result = Literal["approved", "rejected", "answered", "not_answered", "cancelled", "expired"]
+
+PAGE_SIZE = 50
+#: Counting stops here.
+MANY = 1000
+_ELSEWHERE = 10
+_COUNTED: tuple[View, ...] = ("mine", "open", "unknown")
+_MOST_URGENT_FIRST: tuple[Priority, ...] = get_args(Priority)[::-1]
+
+
+class ListQuery(Input):
+    view: View = "mine"
+    environment: Environment = "live"
+    search: ShortText = ""
+    source: Name | None = None
+    priority: Priority | None = None
+    #: For the history.
+    result: Result | None = None
+    #: The id of the last entry on the page before, and what it was sorted by.
+    after: Name | None = None
+    after_priority: Priority | None = None
+    after_closing: Count | None = None
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.search or self.source or self.priority or self.result)
+
+    def from_the_top(self) -> "ListQuery":
+        return replace(self, after=None, after_priority=None, after_closing=None)
+
+    def following(self, action: ActionRecord) -> "ListQuery":
+        """The part of this list that comes after an Action, which need not be in it any more."""
+        if self.view != "history":
+            return replace(self, after=action.id, after_priority=action.content.priority)
+        return replace(self, after=action.id, after_closing=action.closing and action.closing.at_ms)
+
+
+class Fold(Struct, frozen=True):
+    """One line in place of a Source's entries, which would bury everyone else's."""
+
+    source: Source
+    count: int
+    urgent: int
+
+
+class Listing(Struct, frozen=True):
+    #: Outlines, like all Actions here.
+    entries: list[ActionRecord]
+    has_more: bool
+    folds: list[Fold]
+    #: What a search that this list cannot answer finds in the others.
+    elsewhere: list[ActionRecord]
+    #: Why nobody can approve them, by their ids.
+    stranded: dict[str, str]
+    #: Whatever the filter.
+    counts: dict[View, int]
+    #: How many pass the filter.
+    count: int
+    sources: dict[str, Source]
+    #: Whether the person can see no Action at all in this environment.
+    is_unused: bool
+
+
+class Place(Struct, frozen=True):
+    count: int
+    next: ActionRecord | None
+    source: Source | None
+
+
+@allow(PEOPLE)
+async def list_entries(context: Context[PersonCaller], query: ListQuery) -> Listing:
+    """Open Actions come most urgent first and then newest first; closed ones, the last to close first."""
+
+    def read(db: Connection, caller: PersonCaller) -> Listing:
+        finder = _Finder(db, caller)
+        folds, others = finder.fold(query)
+        ids = finder.ids(query, PAGE_SIZE + 1, others)
+        is_empty = not (ids or folds or query.after)
+        counts = {view: finder.count(ListQuery(view, query.environment)) for view in _COUNTED}
+        entries = as_listed(db, ids[:PAGE_SIZE])
+        anywhere = Filter(caller, query.environment)
+        is_unused = is_empty and not anywhere.count(db, 1)
+        anywhere.narrow(db, ActionQuery(search=query.search))
+        return Listing(
+            entries=entries,
+            has_more=len(ids) > PAGE_SIZE,
+            folds=folds,
+            elsewhere=as_listed(db, anywhere.ids(db, _ELSEWHERE)) if is_empty and query.search else [],
+            stranded={action.id: why for action, why in stranded.among(db, entries)},
+            counts=counts,
+            count=finder.count(query) if query.is_filtered and not is_empty else 0,
+            sources=finder.sources,
+            is_unused=is_unused,
+        )
+
+    return await context.read(read)
+
+
+@allow(PEOPLE)
+async def place_in(context: Context[PersonCaller], query: ListQuery, action: ActionRecord) -> Place:
+    """After a list's last Action comes its first. A folded Source's come once the others are done."""
+
+    def read(db: Connection, caller: PersonCaller) -> Place:
+        finder, top = _Finder(db, caller), query.from_the_top()
+        _, others = finder.fold(top)
+        searches = [(part, among) for among in (others, None) for part in (top.following(action), top)]
+        found = (one for part, among in searches for one in finder.ids(part, 2, among) if one != action.id)
+        next_ids = list(islice(found, 1))
+        return Place(
+            finder.count(top), next(outlines(db, next_ids), None), finder.sources.get(query.source or "")
+        )
+
+    return await context.read(read)
+
+
+def as_listed(db: Connection, action_ids: list[str]) -> list[ActionRecord]:
+    """Outlines with their votes, and a gate's approval, as people, policy and time now have them."""
+    present = Lookups(db)
+    return [
+        replace(
+            action,
+            voting=present_voting(action, present),
+            withdrawal=withdrawal_of(action, present) if action.content.gate else action.withdrawal,
+        )
+        for action in outlines(db, action_ids)
+    ]
+
+
+class _Finder:
+    def __init__(self, db: Connection, caller: PersonCaller) -> None:
+        self._db, self._caller = db, caller
+        self.sources = {source.id: source for source in directory.sources(db)}
+
+    def ids(self, query: ListQuery, limit: int, source_ids: list[str] | None = None) -> list[str]:
+        found: list[str] = []
+        for part in _parts(query):
+            if len(found) < limit:
+                matching = self._filter(part)
+                if source_ids is not None:
+                    matching.among_sources(source_ids)
+                found += matching.ids(self._db, limit - len(found))
+        return found
+
+    def count(self, query: ListQuery) -> int:
+        return self._filter(query.from_the_top()).count(self._db, MANY)
+
+    def fold(self, query: ListQuery) -> tuple[list[Fold], list[str] | None]:
+        """The Sources with more than a page of entries and, if there are any, the other Sources."""
+        if query.source or query.view not in ("mine", "open"):
+            return [], None
+        busy = store.open_counts(self._db, query.environment, PAGE_SIZE + 1)
+        floods = {
+            source_id: count
+            for source_id, open_count in busy.items()
+            if open_count > PAGE_SIZE and (count := self.count(replace(query, source=source_id))) > PAGE_SIZE
+        }
+        others = [source_id for source_id in busy if source_id not in floods]
+        if not floods or (len(floods) == 1 and not self.ids(query.from_the_top(), 1, others)):
+            return [], None  # Nothing is buried.
+        return [
+            Fold(source, floods[source.id], 0 if query.priority else self._urgent(query, source))
+            for source in self.sources.values()
+            if source.id in floods
+        ], others
+
+    def _urgent(self, query: ListQuery, source: Source) -> int:
+        return self.count(replace(query, source=source.id, priority="urgent"))
+
+    def _filter(self, query: ListQuery) -> Filter:
+        matching = Filter(self._caller, query.environment, query.source)
+        narrowed = ActionQuery(search=query.search, priority=query.priority, cursor=query.after)
+        if query.view == "history":
+            narrowed.cursor = None
+            matching.closed(
+                (query.after_closing, query.after) if query.after and query.after_closing else None
+            )
+            if query.result:
+                matching.add(
+                    "status = ?" if query.result in ("cancelled", "expired") else "verdict = ?", query.result
+                )
+        elif query.view == "unknown":
+            narrowed.execution = "outcome_unknown"
+        else:
+            narrowed.status = "open"
+        matching.narrow(self._db, narrowed)
+        if query.view == "mine":
+            for bar in (*FROM_APPROVING, VOTED):
+                matching.leave_out(bar, self._caller.person, list(self.sources.values()))
+        return matching
+
+
+def _parts(query: ListQuery) -> list[ListQuery]:
+    """The searches whose results, one after another, make the list. Each can follow an index."""
+    if query.view not in ("mine", "open") or query.priority:
+        return [query]
+    first, *rest = _MOST_URGENT_FIRST[_MOST_URGENT_FIRST.index(query.after_priority or "urgent") :]
+    return [replace(query, priority=first), *(replace(query, priority=one, after=None) for one in rest)]
