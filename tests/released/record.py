@@ -38,9 +38,10 @@ def check(folder, variables, record):
 
 
 def audit(admin):
-    """The export, less the entries that a restore or the upgrade adds."""
+    """The export, less the entries that a restore or the upgrade adds, and the kinds that 0.1.0 left out."""
     entries = map(json.loads, admin.get("/v1/admin/audit").content.splitlines())
-    return [entry for entry in entries if not entry["type"].startswith(("database.", WITHDRAWN))]
+    added = ("database.", WITHDRAWN, "action.created", "action.updated")
+    return [entry for entry in entries if not entry["type"].startswith(added)]
 
 
 def browser(server):

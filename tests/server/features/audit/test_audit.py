@@ -40,16 +40,66 @@ def test_each_vote_carries_the_content_that_was_voted_on(server, admin, person):
     created, *steps = export(admin, source)
     assert (created["type"], created["actor"]["name"]) == ("source.created", "operator")
     assert [(one["type"], one["actor"]["name"], one["content"]["subject"]["digest"]) for one in steps] == [
+        ("action.created", source.name, "1"),
         ("action.approval_recorded", person.email, "1"),
+        ("action.updated", source.name, "2"),
         ("action.approval_recorded", person.email, "2"),
         ("action.approval_recorded", second.email, "2"),
         ("action.resolved", second.email, "2"),
         ("action.execution_claimed", source.name, "2"),
         ("action.outcome_recorded", source.name, "2"),
     ]
-    assert (steps[0]["data"]["reason"], steps[3]["receipt"]) == ("looks right", resolved["receipt"])
+    assert (steps[1]["data"]["reason"], steps[5]["receipt"]) == ("looks right", resolved["receipt"])
     for step in steps:
         assert content_fingerprint(convert(step["content"], Content)) == step["content_fingerprint"]
+
+
+def test_the_csv_can_be_read_alone(server, admin, person):
+    second = new_person(server)
+    source = new_source(server, required_approvals=2, reviewer_user_ids=[person.id, second.id])
+    ask = {
+        "dedupe_key": "k",
+        "options": [{"id": "approve", "label": "Ship it"}, {"id": "reject", "label": "Hold"}],
+    }
+    data(person.decide(source.ask(**ask, requested_by="ci"), "approve"))
+    action = source.ask(**ask, title="Ship build 43?")
+    data(person.decide(action, "approve"))
+    data(second.decide(action, "reject"))
+    data(second.decide(source.ask(), "approve"))
+    data(update_user(admin, second, is_active=False))
+
+    rows = export(admin, source, format="csv")
+    assert [
+        (one["type"], one["answer"], one["answer_as_sent"], one["vote"], one["verdict"]) for one in rows
+    ] == [
+        ("source.created", "", "", "", ""),
+        ("action.created", "", "", "", ""),
+        ("action.approval_recorded", "Ship it", "approve", "voided", ""),
+        ("action.updated", "", "", "", ""),
+        ("action.approval_recorded", "Ship it", "approve", "counted", ""),
+        ("action.approval_recorded", "Hold", "reject", "counted", ""),
+        ("action.resolved", "Hold", "reject", "", "rejected"),
+        ("action.created", "", "", "", ""),
+        ("action.approval_recorded", "Approve", "approve", "voided", ""),
+    ]
+    assert {one["source"] for one in rows} == {source.name}
+    assert set(json.loads(rows[0]["details"])["policy"]["reviewer_user_ids"]) == {person.email, second.email}
+    assert json.loads(rows[1]["details"]) == {"requested_by": ["ci"]}
+
+
+def test_a_forms_answer_is_exported_under_its_labels(admin, source, person):
+    sizes = [{"id": "s", "label": "Small"}, {"id": "l", "label": "Large"}]
+    fields = [
+        {"id": "a", "type": "number", "label": "Amount", "unit": "EUR"},
+        {"id": "b", "type": "boolean", "label": "Notify"},
+        {"id": "c", "type": "multi_choice", "label": "Sizes", "options": sizes},
+    ]
+    action = source.ask(interaction={"type": "form", "label": "Refund", "fields": fields})
+    data(person.decide(action, response={"type": "form", "values": {"a": 12.5, "b": False, "c": ["s", "l"]}}))
+    assert (
+        export(admin, source, format="csv")[-1]["answer"]
+        == "Amount: 12.5 EUR; Notify: No; Sizes: Small, Large"
+    )
 
 
 def test_admins_changes_are_recorded_once_and_hold_no_secret(admin, source, person):
@@ -82,7 +132,11 @@ def test_pages_join_up_and_filters_go_by_the_time_of_the_decision(server, admin,
         data(write(admin, "POST", f"sources/{source.id}/webhook-secrets"))
 
     def ids(**query):
-        return [entry.get("action_id") for entry in export(admin, source, **query)]
+        return [
+            entry.get("action_id")
+            for entry in export(admin, source, **query)
+            if entry["type"] != "action.created"
+        ]
 
     assert ids() == [None] * 4 + [action["id"] for action in actions]
     assert ids(since=late[0]["closed_at"]) == [None] * 3 + [action["id"] for action in late]
@@ -126,7 +180,7 @@ def test_hostile_text_stays_text_in_csv_and_exact_in_json_lines(admin, source, p
     row = export(admin, source, format="csv")[-1]
     assert row["title"] == '\'=CMD("x")<U+001B>[2J<U+202E><script>'
     assert row["reason"] == "'@SUM(1)\r\n'+2;'-3<U+2028>"
-    assert (row["subject"], row["answer"]) == ('{"run":"rm<U+200B> -rf"}', "approve")
+    assert (row["subject"], row["answer"]) == ('{"run":"rm<U+200B> -rf"}', "Approve")
     assert row["actor"] == person.email
     entry = export(admin, source)[-1]
     assert (entry["content"]["title"], entry["data"]["reason"]) == (title, reason)

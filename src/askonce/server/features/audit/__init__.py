@@ -2,12 +2,6 @@
 
 from pathlib import Path
 
-from askonce.server.core.callers import ADMINS as ADMINS
-from askonce.server.core.callers import PEOPLE as PEOPLE
-from askonce.server.core.callers import SOURCES as SOURCES
-from askonce.server.core.hooks import Dependents as Dependents
-from askonce.server.core.hooks import Gauge as Gauge
-from askonce.server.core.hooks import Reaction as Reaction
 from askonce.server.feature import Feature
 from askonce.server.features.audit import operations, pages
 from askonce.server.http.route import Route

@@ -1,6 +1,6 @@
 """The audit export. It is for admins, who may see every Action, and each page checks the caller again."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from datetime import UTC, date, datetime
 from functools import partial
 
@@ -11,19 +11,21 @@ from askonce.protocol.admin import DAY_SECONDS, AuditQuery
 from askonce.protocol.errors import invalid
 from askonce.protocol.fields import to_ms
 from askonce.protocol.responses import Event
+from askonce.server.core import directory
 from askonce.server.core.callers import ADMINS, Caller
 from askonce.server.core.context import Context, allow
 from askonce.server.features.audit import rules, store
 from askonce.server.features.sources import operations as sources
 
+_PAGE = 200
 # Each entry may hold half a megabyte of content, so this is what bounds the memory.
-_PAGE = 100
+_CHUNK_BYTES = 1024 * 1024
 _MEDIA_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv"}
 
 
 @allow(ADMINS)
 async def export(context: Context[Caller], query: AuditQuery) -> StreamingResponse:
-    """Download admins' changes, then every vote, decision, execution and outcome with its content.
+    """Download admins' changes, then every step of every Action with its content.
 
     `since` is included and `until` is not, except that a bare date as `until` includes that day.
     """
@@ -55,15 +57,24 @@ async def chunks(context: Context[Caller], query: AuditQuery) -> AsyncIterator[b
 
 async def _pages(context: Context[Caller], scope: store.Selection, as_csv: bool) -> AsyncIterator[bytes]:
     """A failure breaks the download off, so a client never takes a part for the whole."""
-    write = rules.csv_rows if as_csv else rules.json_lines
+
+    def writer(db: Connection) -> Callable[[rules.Step], bytes]:
+        if as_csv:
+            return partial(rules.csv_row, {person.id: person.email for person in directory.people(db)})
+        return rules.json_line
 
     def changes(last_id: str, db: Connection, caller: Caller) -> tuple[bytes, str | None]:
         found = store.changes_after(db, scope, last_id, _PAGE)
-        return write(found), found[-1].id if len(found) == _PAGE else None
+        return b"".join(map(writer(db), found)), found[-1].entry.id if len(found) == _PAGE else None
 
     def steps(last: Event | None, db: Connection, caller: Caller) -> tuple[bytes, Event | None]:
         found = store.steps_after(db, scope, last, _PAGE)
-        return write(store.with_content(db, found)), found[-1] if len(found) == _PAGE else None
+        chunk, write = bytearray(), writer(db)
+        for step in store.with_content(db, found):
+            chunk += write(step)
+            if len(chunk) >= _CHUNK_BYTES:
+                return bytes(chunk), next(event for event in found if event.id == step.entry.id)
+        return bytes(chunk), found[-1] if len(found) == _PAGE else None
 
     if as_csv:
         yield rules.csv_header()

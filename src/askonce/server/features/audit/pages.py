@@ -1,7 +1,5 @@
 """The admin page for the record of decisions: the audit export, and the keys that sign receipts."""
 
-from typing import Any
-
 from starlette.responses import Response
 
 from askonce.protocol.admin import AuditQuery
@@ -18,13 +16,12 @@ from askonce.server.http.pages.route import PageRoute, Tab
 _PATH = "/admin/audit"
 
 
-async def audit_page(request: PageRequest, **shown: Any) -> Response:
+async def audit_page(request: PageRequest) -> Response:
     return request.render(
         "audit/audit.html",
         sources=(await sources.list_all(request.context)).data,
         receipt_keys=(await receipts.public_keys(request.context)).keys,
         key_set_path=KEY_SET_PATH,
-        **shown,
     )
 
 
@@ -41,6 +38,7 @@ async def rotate_receipt_key(request: PageRequest) -> Response:
     )
 
 
+@refused_on(audit_page)
 async def withdraw_receipt_key(request: PageRequest) -> Response:
     await receipts.withdraw_key(request.context, request.form.text("kid"))
     return request.redirect(_PATH, notice="The key is withdrawn.")

@@ -3,12 +3,15 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from askonce.protocol.admin import AuditEntry
+from askonce.protocol.interactions import Response
 from askonce.protocol.text import defuse, reveal
+from askonce.server.features.actions.rules.wording import answer_in_words
 
 CSV_COLUMNS = (
     *("id", "at", "type", "actor_type", "actor_id", "actor", "source_id", "source", "environment"),
@@ -22,6 +25,7 @@ CSV_COLUMNS = (
         "reason",
         "details",
     ),
+    *("verdict", "vote", "answer_as_sent"),
 )
 # A longer cell spills into the next row in Excel, where its rest would start a cell of its own.
 _MAX_CELL_LENGTH = 16_000
@@ -32,8 +36,18 @@ _UNRULY = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _encoder = msgspec.json.Encoder()
 
 
-def json_lines(entries: Sequence[AuditEntry]) -> bytes:
-    text = _encoder.encode_lines(entries).decode()
+class Step(NamedTuple):
+    """An entry, and what a reader would otherwise have to work out from the others."""
+
+    entry: AuditEntry
+    #: On the step that closed an Action.
+    verdict: str = ""
+    #: On a vote: `counted`, or `voided` by something later.
+    vote: str = ""
+
+
+def json_line(step: Step) -> bytes:
+    text = _encoder.encode(step.entry).decode() + "\n"
     return _UNRULY.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
 
 
@@ -42,8 +56,9 @@ def csv_header() -> bytes:
     return "\ufeff".encode() + _csv([CSV_COLUMNS])
 
 
-def csv_rows(entries: Sequence[AuditEntry]) -> bytes:
-    return _csv([*map(spreadsheet_text, _row(entry))] for entry in entries)
+def csv_row(emails: Mapping[str, str], step: Step) -> bytes:
+    """`emails` has each person's address under their id."""
+    return _csv([[*map(spreadsheet_text, _row(step, emails))]])
 
 
 def spreadsheet_text(text: str) -> str:
@@ -54,12 +69,19 @@ def spreadsheet_text(text: str) -> str:
     return safe if len(safe) <= _MAX_CELL_LENGTH else safe[: _MAX_CELL_LENGTH - 1] + "…"
 
 
-def _row(entry: AuditEntry) -> list[str]:
+def _row(step: Step, emails: Mapping[str, str]) -> list[str]:
+    entry = step.entry
     content, actor = entry.content, entry.actor
-    details = {name: value for name, value in entry.data.items() if value is not None}
-    response = details.pop("response", {})
-    answer = response.get("value", response.get("values"))
+    details = dict(entry.data)
+    if content and entry.type in ("action.created", "action.updated"):
+        details |= {"requested_by": content.requested_by or None, "assignee": content.assignee_user_id}
+    answer = msgspec.convert(details.pop("response", None), Response | None)
     reason = details.pop("reason", None)
+    details = {
+        name: value if name == "user_id" else _with_addresses(value, emails)
+        for name, value in details.items()
+        if value is not None
+    }
     cells = (
         *(
             entry.id,
@@ -71,9 +93,18 @@ def _row(entry: AuditEntry) -> list[str]:
         ),
         *(entry.source_id, entry.source_name, entry.environment, entry.action_id, entry.action_version),
         *(entry.content_fingerprint, content and content.title, reveal(_text(content and content.subject))),
-        *(answer, reason, details or None),
+        *(answer_in_words(content.interaction if content else None, answer), reason, details or None),
+        *(step.verdict, step.vote, answer and (answer.value if answer.values is None else answer.values)),
     )
     return [_text(cell) for cell in cells]
+
+
+def _with_addresses(value: object, emails: Mapping[str, str]) -> object:
+    if isinstance(value, dict):
+        return {name: _with_addresses(inner, emails) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_addresses(inner, emails) for inner in value]
+    return emails.get(value, value) if isinstance(value, str) else value
 
 
 def _text(value: object) -> str:

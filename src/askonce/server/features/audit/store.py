@@ -1,28 +1,29 @@
 """The record of decisions and of admins' changes, read a page at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
 
-from askonce.db import Columns, Connection
+from askonce.db import Connection
 from askonce.protocol.admin import AuditEntry
+from askonce.protocol.canonical import content_fingerprint
 from askonce.protocol.fields import Environment, from_ms
 from askonce.protocol.responses import Actor, Event
+from askonce.server.core import directory
 from askonce.server.core.ids import first_id_at
+from askonce.server.core.lookups import Lookups
+from askonce.server.features.actions.rules.reviewers import present_voting
 from askonce.server.features.actions.rules.state import ActionRecord
-from askonce.server.features.actions.store import actions
+from askonce.server.features.actions.store import actions, outlines
 from askonce.server.features.actions.store.events import decode_event
+from askonce.server.features.audit.rules import Step
 
-_ID = Columns(wanted=str)
-_ACTIONS = """
-    SELECT a.state, a.content, s.name FROM batch CROSS JOIN actions AS a
-    JOIN sources AS s ON s.id = a.source_id WHERE a.id = wanted
-"""
 _STEPS = """
     SELECT event FROM events AS e
     WHERE (action_id, is_repeat, sequence) > (?, 0, ?) AND is_repeat = 0
-      AND type NOT IN ('action.created', 'action.updated') AND created_at_ms >= ? AND created_at_ms < ?
+      AND created_at_ms >= ? AND created_at_ms < ?
       AND (SELECT environment = ? AND ? IN ('', source_id) FROM actions WHERE id = e.action_id)
     ORDER BY action_id, is_repeat, sequence LIMIT ?
 """
@@ -36,7 +37,7 @@ class Selection(NamedTuple):
     source_id: str
 
 
-def changes_after(db: Connection, scope: Selection, last_id: str, limit: int) -> list[AuditEntry]:
+def changes_after(db: Connection, scope: Selection, last_id: str, limit: int) -> list[Step]:
     """Admins' changes, oldest first."""
     rows = db.execute(
         "SELECT id, created_at_ms, actor, type, data FROM admin_log"
@@ -46,35 +47,48 @@ def changes_after(db: Connection, scope: Selection, last_id: str, limit: int) ->
         f'%"source_id":"{scope.source_id}"%' if scope.source_id else "%",
         limit,
     )
-    return [
+    names = {source.id: source.name for source in directory.sources(db)}
+    return [_change(names, *row) for row in rows]
+
+
+def steps_after(db: Connection, scope: Selection, last: Event | None, limit: int) -> list[Event]:
+    """All that happened to Actions but identical repeats, in the order of the Actions."""
+    cursor = (last.action_id, last.sequence) if last else ("", 0)
+    return [decode_event(event) for (event,) in db.execute(_STEPS, *cursor, *scope, limit)]
+
+
+def with_content(db: Connection, steps: Sequence[Event]) -> Iterator[Step]:
+    """Each Action is read when its turn comes. Retention may have deleted one since its steps were read."""
+    by_action = {action_id: list(own) for action_id, own in groupby(steps, lambda step: step.action_id)}
+    lookups = Lookups(db)
+    for action in outlines.whole(db, list(by_action)):
+        for event in by_action[action.id]:
+            entry = _entry(db, event, action, lookups.source(action.source_id).name)
+            yield Step(entry, _verdict(event, action), _vote_state(event, action, lookups))
+
+
+def _change(
+    source_names: dict[str, str], entry_id: str, at_ms: int, actor: str, kind: str, stored: str
+) -> Step:
+    data = msgspec.json.decode(stored)
+    return Step(
         AuditEntry(
             id=entry_id,
             at=from_ms(at_ms),
             type=kind,
             actor=msgspec.json.decode(actor, type=Actor),
-            data=msgspec.json.decode(data),
+            data=data,
+            source_id=data.get("source_id"),
+            source_name=source_names.get(data.get("source_id")),
         )
-        for entry_id, at_ms, actor, kind, data in rows
-    ]
-
-
-def steps_after(db: Connection, scope: Selection, last: Event | None, limit: int) -> list[Event]:
-    """What happened to Actions once they had been asked, in the order of the Actions."""
-    cursor = (last.action_id, last.sequence) if last else ("", 0)
-    return [decode_event(event) for (event,) in db.execute(_STEPS, *cursor, *scope, limit)]
-
-
-def with_content(db: Connection, steps: Sequence[Event]) -> list[AuditEntry]:
-    found: dict[str, tuple[ActionRecord, str]] = {}
-    for *row, source_name in db.execute_batch(_ACTIONS, _ID, list({(step.action_id,) for step in steps})):
-        action = actions.from_row(db, *row)
-        found[action.id] = action, source_name
-    # Retention may have deleted an Action since its steps were read.
-    return [_entry(db, step, *found[step.action_id]) for step in steps if step.action_id in found]
+    )
 
 
 def _entry(db: Connection, step: Event, action: ActionRecord, source_name: str) -> AuditEntry:
-    data = dict(step.data)
+    data, content = dict(step.data), actions.content_at(db, action, step.action_version)
+    fingerprint = action.content_fingerprint
+    if content and content is not action.content:
+        fingerprint = content_fingerprint(content)
     return AuditEntry(
         id=step.id,
         at=step.created_at,
@@ -85,9 +99,20 @@ def _entry(db: Connection, step: Event, action: ActionRecord, source_name: str) 
         environment=action.environment,
         action_id=action.id,
         action_version=step.action_version,
-        # Only a vote can be about earlier content, and it names its own fingerprint.
-        content_fingerprint=data.pop("content_fingerprint", action.content_fingerprint),
-        content=actions.content_at(db, action, step.action_version),
+        content_fingerprint=data.pop("content_fingerprint", fingerprint),
+        content=content,
         data=data,
         receipt=action.closing.receipt if action.closing and step.type == "action.resolved" else None,
     )
+
+
+def _verdict(step: Event, action: ActionRecord) -> str:
+    return action.verdict if step.type in ("action.resolved", "action.cancelled", "action.expired") else ""
+
+
+def _vote_state(step: Event, action: ActionRecord, lookups: Lookups) -> str:
+    if step.type != "action.approval_recorded":
+        return ""
+    voting = present_voting(action, lookups)
+    counted = [vote.id for vote in voting.votes] if voting else []
+    return "counted" if action.child_id("avt", step.sequence) in counted else "voided"
