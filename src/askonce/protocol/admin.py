@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from askonce.protocol.content import Content
-from askonce.protocol.fields import Environment, Input, JsonObject, Name, OptionalName
+from askonce.protocol.fields import Environment, Input, JsonObject, Name
 from askonce.protocol.responses import Actor, Reviewer
 from askonce.protocol.sources import PolicyChange, SourcePolicy
 
@@ -102,61 +102,6 @@ class Day(Struct, kw_only=True):
 class Activity(Struct):
     days: list[Day]
     median_seconds_to_decide: float | None
-
-
-class AddUser(Input):
-    email: Name
-    is_admin: bool = False
-    with_token: bool = False
-    display_name: OptionalName = ""
-
-
-class NewUser(Struct, omit_defaults=True):
-    id: str
-    invite_url: str
-    token: str | None = None
-
-
-class UpdateUser(Input):
-    """What is left out stays as it is."""
-
-    display_name: OptionalName | UnsetType = UNSET
-    is_admin: bool | UnsetType = UNSET
-    is_active: bool | UnsetType = UNSET
-
-
-class User(Struct, kw_only=True):
-    id: str
-    email: str
-    display_name: str | None
-    is_admin: bool
-    is_active: bool
-    has_password: bool
-    has_single_sign_on: bool
-    created_at: datetime
-    signed_in_at: datetime | None
-
-    @property
-    def role(self) -> str:
-        return "admin" if self.is_admin else "reviewer"
-
-    @property
-    def state(self) -> str:
-        if not self.is_active:
-            return "deactivated"
-        return "active" if self.signed_in_at else "invited"
-
-
-class Link(Struct):
-    """The only time that this link is shown."""
-
-    url: str
-    expires_at: datetime
-
-
-class AddToken(Input):
-    label: OptionalName = ""
-    expires_in: Annotated[int, Meta(ge=1, le=3650 * DAY_SECONDS)] | None = None
 
 
 class AuditQuery(Input):

@@ -9,7 +9,8 @@ from typing import Any, Self, TypeVar
 
 import uvicorn
 
-from askonce.protocol.admin import AddSource, AddUser, NewSource, NewUser
+from askonce.protocol.admin import AddSource, NewSource
+from askonce.protocol.people import AddUser, NewUser
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.app import FEATURES, create_app, open_service
 from askonce.server.core import timers

@@ -1,23 +1,27 @@
 """The admin commands for people and their tokens."""
 
+import sys
+
 import click
 
 from askonce.cli.admin.running import build, json_option, operate, show, table
-from askonce.protocol.admin import (
-    DAY_SECONDS,
-    AddToken,
-    AddUser,
-    Credential,
-    Link,
-    NewSecret,
-    NewUser,
-    UpdateUser,
-    User,
-)
+from askonce.protocol.admin import DAY_SECONDS, Credential, NewSecret
+from askonce.protocol.people import AddToken, AddUser, Link, NewUser, UpdateUser, User
+from askonce.protocol.text import defuse
 from askonce.server.features.accounts.operations import people, tokens
+from askonce.server.features.accounts.rules.people import split_names
+from askonce.server.features.inbox.backlog.operations import foresee_departure
 
 _email_argument = click.argument("email")
 _name_option = click.option("--name", help="The name shown beside the address.")
+_other_names_option = click.option(
+    "--other-name",
+    "other_names",
+    metavar="NAME",
+    multiple=True,
+    callback=lambda context, option, given: split_names(",".join(given)) if given else None,
+    help="What else a request's `requested_by` may call them, such as a CI login. Repeat it for several.",
+)
 
 
 @click.command()
@@ -25,10 +29,25 @@ _name_option = click.option("--name", help="The name shown beside the address.")
 @click.option("--admin", "is_admin", is_flag=True, help="An admin, not only a reviewer.")
 @click.option("--token", "with_token", is_flag=True, help="Also make a token for the API and the CLI.")
 @_name_option
+@_other_names_option
 @json_option
-def add_user(email: str, is_admin: bool, with_token: bool, name: str | None, as_json: bool) -> None:
+def add_user(
+    email: str,
+    is_admin: bool,
+    with_token: bool,
+    name: str | None,
+    other_names: list[str] | None,
+    as_json: bool,
+) -> None:
     """Add a person, and print their invite link."""
-    body = build(AddUser, email=email, is_admin=is_admin, with_token=with_token, display_name=name)
+    body = build(
+        AddUser,
+        email=email,
+        is_admin=is_admin,
+        with_token=with_token,
+        display_name=name,
+        other_names=other_names,
+    )
     added = operate(people.add, body).read(NewUser)
     role = "admin" if is_admin else "reviewer"
     lines = [f"Added the {role} {added.id}. Send them this link; it works once, within 7 days:\n"]
@@ -49,17 +68,30 @@ def list_users(as_json: bool) -> None:
 @click.command()
 @_email_argument
 @_name_option
+@_other_names_option
 @click.option("--admin/--reviewer", "is_admin", default=None, help="The person's role.")
 @click.option("--activate/--deactivate", "is_active", default=None, help="Whether they can get in.")
 @json_option
 def update_user(
-    email: str, name: str | None, is_admin: bool | None, is_active: bool | None, as_json: bool
+    email: str,
+    name: str | None,
+    other_names: list[str] | None,
+    is_admin: bool | None,
+    is_active: bool | None,
+    as_json: bool,
 ) -> None:
-    """Change a person's name or role, or deactivate them.
+    """Change a person's names or role, or deactivate them.
 
-    Deactivation ends their sessions, tokens and links at once.
+    --other-name replaces the whole list, and an empty one clears it. Deactivation ends their sessions, tokens
+    and links at once.
     """
-    body = build(UpdateUser, display_name=name, is_admin=is_admin, is_active=is_active)
+    body = build(
+        UpdateUser, display_name=name, is_admin=is_admin, is_active=is_active, other_names=other_names
+    )
+    if is_active is False:
+        _warn(operate(foresee_departure, email).warnings)
+    elif is_admin is False:
+        _warn(operate(people.made_for_others, email))
     user = operate(people.update, email, body).read(User)
     show(as_json, user, _table([user]))
 
@@ -108,6 +140,25 @@ def revoke_token(email: str, token_id: str, as_json: bool) -> None:
     show(as_json, token, f"Revoked the token that ends in {token.last_four}.")
 
 
+def _warn(warnings: list[str]) -> None:
+    """Only a person at a terminal is asked: a script that shuts someone out must never be held up."""
+    for warning in warnings:
+        click.echo(defuse(f"Warning: {warning}"), err=True)
+    if warnings and sys.stdin.isatty():
+        click.confirm("Go ahead?", abort=True, err=True)
+
+
 def _table(users: list[User]) -> str:
-    rows = [(one.id, one.email, one.display_name, one.role, one.state, one.signed_in_at) for one in users]
-    return table([("ID", "EMAIL", "NAME", "ROLE", "STATE", "LAST SIGN-IN"), *rows])
+    rows = [
+        (
+            one.id,
+            one.email,
+            one.display_name,
+            one.role,
+            one.state,
+            one.signed_in_at,
+            ", ".join(one.other_names) or None,
+        )
+        for one in users
+    ]
+    return table([("ID", "EMAIL", "NAME", "ROLE", "STATE", "LAST SIGN-IN", "OTHER NAMES"), *rows])

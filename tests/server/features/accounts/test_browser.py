@@ -89,12 +89,15 @@ def test_the_first_admin_invites_resets_and_deactivates_a_reviewer(server, phone
     assert works(token)
 
     press(boss, "Deactivate")
+    assert_usable(boss)
+    press(boss, "Deactivate")
     follow(reviewer, "Inbox")
     expect(reviewer.get_by_role("heading", name="Sign in")).to_be_visible()
     assert not works(token)
 
     follow(boss, "People", "admin@example.com")
-    press(boss, "Deactivate")
+    for _asked_first in range(2):
+        press(boss, "Deactivate")
     expect(boss.get_by_role("alert")).to_contain_text("last admin")
     follow(boss, "Account")
     assert_usable(boss)

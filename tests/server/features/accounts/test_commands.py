@@ -132,3 +132,35 @@ def test_mistakes_are_named_and_change_nothing(operator, source, person):
     for arguments, reason in mistakes.items():
         assert reason in operator.fails(*arguments)
     assert operator.says("audit") == before
+
+
+def test_other_names_are_given_replaced_and_cleared(operator):
+    email = unique("new") + "@example.com"
+    operator.gets("add-user", email, "--other-name", "Octo-Cat", "--other-name", "bot,runner")
+    assert operator.gets("update-user", email, "--name", "On call")["other_names"] == [
+        "bot",
+        "octo-cat",
+        "runner",
+    ]
+    assert operator.gets("update-user", email, "--other-name", "bot")["other_names"] == ["bot"]
+    assert operator.gets("update-user", email, "--other-name", "")["other_names"] == []
+
+
+def test_deactivating_warns_of_what_it_strands_and_that_can_be_cancelled(operator, source, person):
+    stuck, free = source.ask(title="Refund 7?", assignee_email=person.email), source.ask()
+    done = run(operator.environ, "update-user", person.email, "--deactivate")
+    assert (done.exit_code, done.stderr) == (
+        0,
+        "Warning: Nobody will be able to approve 1 open Action: “Refund 7?”.\n",
+    )
+    which = ("--stranded", "--source", source.name)
+    assert stuck["id"] in operator.says("list-open", *which)
+
+    def cancel(answer):
+        cli_runner(env=operator.environ).invoke(main, ["admin", "cancel-actions", *which], input=answer)
+        return [source.read(action)["status"] for action in (stuck, free)]
+
+    assert cancel("n\n") == ["open", "open"]
+    assert cancel("y\n") == ["cancelled", "open"]
+    assert "is required" in operator.fails("cancel-actions", "--yes")
+    assert operator.gets("cancel-actions", "--source", source.name, "--yes")["count"] == 1

@@ -16,7 +16,7 @@ from tests.support.accounts import (
     works,
     write,
 )
-from tests.support.pages import Visitor, text_of
+from tests.support.pages import Html, Visitor, text_of
 from tests.support.server import Caller, data, http, message, new_person, refusal, unique
 
 
@@ -71,7 +71,7 @@ def test_a_poor_password_is_refused_and_keeps_the_link(server, person):
     for password, reason in poor.items():
         answer = browser.submit(path, path, password=password)
         assert answer.status_code == 422
-        assert reason in text_of(answer).partition("Welcome")[0]
+        assert reason in Html(answer.text).problems["password"]
     assert is_signed_in(use_link(server, person.invite_url))
 
 
@@ -185,3 +185,54 @@ def test_a_token_is_revoked_by_its_owner_or_an_admin_and_by_nobody_else(server, 
     data(person.request("DELETE", f"/v1/me/tokens/{own['id']}"))
     data(write(admin, "DELETE", f"users/{other.id}/tokens/{others['id']}"))
     assert (works(person), works(other)) == (False, False)
+
+
+def test_an_invite_that_has_ended_says_so_and_a_new_link_mends_it(server, admin):
+    browser, leaving = Visitor(server, admin), new_person(server, is_admin=True)
+    orphan = data(write(leaving, "POST", "users", {"email": (email := unique("new") + "@example.com")}))["id"]
+    late = new_person(server).id
+
+    def has_ended(user_id):
+        told = "cannot choose a password" in text_of(browser.get(f"/admin/people/{user_id}"))
+        assert told == (data(admin.get(f"/v1/admin/users/{user_id}"))["link_expires_at"] is None)
+        return told
+
+    warning = browser.fill(path := f"/admin/people/{leaving.id}", path, is_admin="false")
+    assert f"will stop working for: {email}" in text_of(warning)
+    assert not has_ended(orphan)
+    browser.submit(warning, path)
+    assert (has_ended(orphan), has_ended(late)) == (True, False)
+    server.advance_clock(7 * DAY)
+    assert has_ended(late)
+    assert "Invite ended" in text_of(browser.get("/admin/people"))
+    browser.submit(f"/admin/people/{late}", f"/admin/people/{late}/link")
+    assert not has_ended(late)
+
+
+def test_people_add_their_other_names_and_only_an_admin_removes_one(server, admin, person):
+    def names():
+        return data(person.get("/v1/me"))["other_names"]
+
+    Visitor(server, person).fill(
+        "/account", "/account/other-names", other_names=" Octo-Cat, Build Bot;octo-cat,"
+    )
+    assert names() == ["build bot", "octo-cat"]
+    browser = Visitor(server, admin)
+    stale = browser.get(path := f"/admin/people/{person.id}")
+    data(person.post("/v1/me/other-names", {"other_names": ["CI@Example.com"]}))
+    assert names() == ["build bot", "ci@example.com", "octo-cat"]
+    assert '"to":["build bot","ci@example.com","octo-cat"]' in admin.get("/v1/admin/audit").text
+
+    assert "was changed while" in text_of(browser.fill(stale, path, other_names="octo-cat"))
+    browser.fill(path, path, other_names="octo-cat")
+    assert names() == ["octo-cat"]
+    for bad in ([admin.id], ["a\u200bb"], ["a, b"], [f"name-{number}" for number in range(20)]):
+        assert message(person.post("/v1/me/other-names", {"other_names": bad})).startswith("other_names:")
+    assert data(update_user(admin, person, other_names=[]))["other_names"] == []
+
+
+def test_a_request_under_another_name_bars_its_owner(admin, person, source):
+    data(update_user(admin, person, other_names=["octo-cat"]))
+    action = source.ask(requested_by="Octo-Cat")
+    assert refusal(person.decide(action, "approve")) == (403, "FORBIDDEN")
+    data(admin.decide(action, "approve"))

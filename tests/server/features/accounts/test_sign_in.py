@@ -11,7 +11,7 @@ from askonce.protocol.errors import Code, Refusal
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.features.accounts import passwords
 from tests.support.accounts import DAY, NEW_PASSWORD, PASSWORD, is_signed_in, sign_in, update_user, use_link
-from tests.support.pages import Visitor, hidden_fields, text_of
+from tests.support.pages import Html, Visitor, hidden_fields, text_of
 from tests.support.server import data, new_person, unique
 
 
@@ -140,7 +140,7 @@ def test_changing_a_password_needs_the_old_one_and_ends_other_sessions(server, p
     here, elsewhere = use_link(server, person.invite_url), Visitor(server)
     sign_in(elsewhere, person.email)
     refused = here.submit("/account", "/account", current_password="wrong", password=NEW_PASSWORD)
-    assert "Current password: is not your password." in text_of(refused)
+    assert Html(refused.text).problems == {"current_password": "This is not your password."}
     assert is_signed_in(elsewhere)
 
     page = here.get("/account")

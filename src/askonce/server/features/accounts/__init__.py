@@ -2,16 +2,10 @@
 
 from pathlib import Path
 
-from askonce.server.core.callers import ADMINS as ADMINS
-from askonce.server.core.callers import PEOPLE as PEOPLE
-from askonce.server.core.callers import SOURCES as SOURCES
-from askonce.server.core.hooks import Dependents as Dependents
-from askonce.server.core.hooks import Gauge as Gauge
-from askonce.server.core.hooks import Reaction as Reaction
 from askonce.server.feature import Feature
 from askonce.server.features.accounts import oidc
 from askonce.server.features.accounts.operations import people, tokens
-from askonce.server.features.accounts.pages import admin, entry, own
+from askonce.server.features.accounts.pages import admin, entry, own, provider
 from askonce.server.http.route import Route
 
 _USER = "/v1/admin/users/{user_id}"
@@ -19,6 +13,7 @@ _USER = "/v1/admin/users/{user_id}"
 FEATURE = Feature(
     routes=[
         Route("GET", "/v1/me", people.get_own),
+        Route("POST", "/v1/me/other-names", people.add_own_names),
         Route("GET", "/v1/me/tokens", tokens.list_own),
         Route("DELETE", "/v1/me/tokens/{token_id}", tokens.revoke_own),
         Route("GET", "/v1/admin/users", people.list_all),
@@ -29,7 +24,7 @@ FEATURE = Feature(
         Route("GET", f"{_USER}/tokens", tokens.list_for),
         Route("DELETE", f"{_USER}/tokens/{{token_id}}", tokens.revoke_for),
     ],
-    pages=[*entry.PAGES, *own.PAGES, *admin.PAGES],
+    pages=[*entry.PAGES, *provider.PAGES, *own.PAGES, *admin.PAGES],
     folder=Path(__file__).parent,
     check=oidc.check,
 )

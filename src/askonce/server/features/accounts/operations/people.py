@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from askonce.db import Connection
-from askonce.protocol.admin import DAY_SECONDS, AddUser, Link, NewUser, UpdateUser, User
+from askonce.protocol.admin import DAY_SECONDS
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import from_ms
+from askonce.protocol.people import AddOtherNames, AddUser, Link, NewUser, UpdateUser, User
 from askonce.protocol.responses import Page
 from askonce.protocol.text import reveal
 from askonce.server.core import credentials
@@ -19,11 +20,12 @@ from askonce.server.features.accounts.rules.people import (
     Account,
     clean_email,
     clean_name,
+    clean_other_names,
     differences,
     patched,
     require_an_admin_left,
 )
-from askonce.server.features.accounts.store import people
+from askonce.server.features.accounts.store import links, people
 
 _INVITE_MS = 7 * DAY_SECONDS * 1000
 _RESET_MS = DAY_SECONDS * 1000
@@ -48,38 +50,76 @@ def create(commit: Commit, caller: Caller, body: AddUser) -> Account:
     email = clean_email(body.email)
     if known := people.account(commit.db, email):
         advice = "make a new link for them" if known.person.is_active else "reactivate it"
-        raise Refusal(Code.ALREADY_EXISTS, f"{email} already has an account; you can {advice}.")
-    person = Person(
-        new_id("usr", commit.now_ms), email, _display_name(body.display_name), body.is_admin, True
-    )
+        raise Refusal(
+            Code.ALREADY_EXISTS, f"{email} already has an account; you can {advice}.", field="email"
+        )
+    name, other_names = _display_name(body.display_name), clean_other_names(body.other_names)
+    person = Person(new_id("usr", commit.now_ms), email, name, body.is_admin, True, other_names)
     people.add(commit.db, person, commit.now_ms)
-    log(commit, caller, "user.created", person, is_admin=person.is_admin, with_token=body.with_token)
+    named = {"other_names": other_names} if other_names else {}
+    log(commit, caller, "user.created", person, is_admin=person.is_admin, with_token=body.with_token, **named)
     return require(commit.db, person.id)
 
 
 @allow(ADMINS)
 async def list_all(context: Context[Caller]) -> Page[User]:
     """List everyone, by email address."""
-    accounts = await context.read(lambda db, _: people.accounts(db))
-    return Page([_view(account, context.service.settings) for account in accounts])
+
+    def read(db: Connection, caller: Caller) -> Page[User]:
+        settings, expiries = context.service.settings, links.expiries(db)
+        return Page([_view(account, settings, expiries) for account in people.accounts(db)])
+
+    return await context.read(read)
 
 
 @allow(ADMINS)
 async def get(context: Context[Caller], user_id: str) -> User:
     """Read a person's role, and how they sign in."""
-    return _view(await context.read(lambda db, _: require(db, user_id)), context.service.settings)
+    return await context.read(lambda db, _: _read_view(db, user_id, context.service.settings))
 
 
 @allow(PEOPLE)
 async def get_own(context: Context[PersonCaller]) -> User:
     """Read your own account."""
-    account = await context.read(lambda db, caller: require(db, caller.person.id))
-    return _view(account, context.service.settings)
+    return await context.read(lambda db, caller: _read_view(db, caller.person.id, context.service.settings))
+
+
+@allow(PEOPLE)
+async def add_own_names(context: Context[PersonCaller], body: AddOtherNames) -> Reply[User]:
+    """Add names by which a request's `requested_by` may know you, such as a CI login.
+
+    Only an admin can remove one, or you could drop it to approve your own request.
+    """
+
+    def run(commit: Commit, caller: PersonCaller) -> Reply[User]:
+        old = require(commit.db, caller.person.id)
+        names = clean_other_names([*old.person.other_names, *body.other_names])
+        person = replace(old.person, other_names=names)
+        if changed := differences(old.person, person):
+            people.save(commit.db, replace(old, person=person))
+            log(commit, caller, "user.updated", person, changed=changed)
+        return Reply.of(_read_view(commit.db, person.id, context.service.settings))
+
+    return await context.transact(run)
+
+
+@allow(ADMINS)
+async def made_for_others(context: Context[Caller], user_id: str) -> list[str]:
+    """Warnings about the links and tokens that would end if this admin were demoted, deactivated or reset."""
+    issued = await context.read(lambda db, _: links.issued_by(db, require(db, user_id).person.id))
+    return [
+        f"The {what} that they made will stop working for: {', '.join(holders)}. {advice}"
+        for kind, what, advice in (
+            ("invite", "invite and reset links", "Another admin can make new ones."),
+            ("token", "tokens", "Each of these people can make a new one."),
+        )
+        if (holders := [email for one, email in issued if one == kind])
+    ]
 
 
 @allow(ADMINS)
 async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Reply[User]:
-    """Change a person's name or role, or deactivate or reactivate them.
+    """Change a person's names or role, or deactivate or reactivate them.
 
     Deactivation ends their sessions, tokens and links at once, and reactivation brings none back.
     """
@@ -88,7 +128,8 @@ async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Re
     def run(commit: Commit, caller: Caller) -> Reply[User]:
         old = require(commit.db, user_id)
         person = patched(old.person, body)
-        person = replace(person, display_name=_display_name(person.display_name or ""))
+        name, other_names = _display_name(person.display_name or ""), clean_other_names(person.other_names)
+        person = replace(person, display_name=name, other_names=other_names)
         new = replace(old, person=person)
         if changed := differences(old.person, person):
             require_an_admin_left(people.accounts(commit.db), new, settings.issuer)
@@ -99,7 +140,7 @@ async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Re
                 # A former admin has seen these links and tokens, and could come back through one.
                 credentials.revoke_issued_by(commit.db, person.id)
             log(commit, caller, "user.updated", person, changed=changed)
-        return Reply.of(_view(new, settings))
+        return Reply.of(_read_view(commit.db, person.id, settings))
 
     return await context.transact(run)
 
@@ -150,16 +191,23 @@ def _display_name(text: str) -> str | None:
     return clean_name("display_name", text, required=False) or None
 
 
-def _view(account: Account, settings: Settings) -> User:
+def _read_view(db: Connection, user_id: str, settings: Settings) -> User:
+    account = require(db, user_id)
+    return _view(account, settings, links.expiries(db, account.person.id))
+
+
+def _view(account: Account, settings: Settings, link_expiries: dict[str, int]) -> User:
     person = account.person
     return User(
         id=person.id,
         email=person.email,
         display_name=person.display_name,
+        other_names=list(person.other_names),
         is_admin=person.is_admin,
         is_active=person.is_active,
         has_password=account.password_hash is not None,
         has_single_sign_on=account.uses(settings.issuer),
         created_at=from_ms(account.created_at_ms),
         signed_in_at=from_ms(account.signed_in_at_ms) if account.signed_in_at_ms else None,
+        link_expires_at=from_ms(link_expiries[person.id]) if person.id in link_expiries else None,
     )

@@ -5,14 +5,16 @@ Hashing is slow, so it happens between transactions, and the last one checks aga
 
 import hmac
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from askonce.db import Connection
-from askonce.protocol.admin import DAY_SECONDS, AddUser
+from askonce.protocol.admin import DAY_SECONDS
 from askonce.protocol.errors import Code, Refusal, invalid
+from askonce.protocol.people import AddUser
 from askonce.protocol.text import defuse
 from askonce.server.core import credentials
 from askonce.server.core.callers import (
@@ -42,6 +44,8 @@ from askonce.server.features.accounts.rules.people import (
 from askonce.server.features.accounts.rules.single_sign_on import ProviderIdentity
 from askonce.server.features.accounts.store import guesses, people
 
+T = TypeVar("T")
+
 _SESSION_SECONDS = 14 * DAY_SECONDS
 # Short, so that someone whom the provider has removed does not stay in for long.
 _PROVIDER_SESSION_SECONDS = DAY_SECONDS
@@ -66,7 +70,7 @@ async def sign_in(
     if _is_known_browser(context.service.vault, browser_mark, hashed):
         allowances = guessing.for_a_known_browser(browser_mark)
     else:
-        allowances = guessing.for_a_stranger(email, address)
+        allowances = guessing.for_a_stranger(email, hashed, address)
     wrong = Refusal(Code.UNAUTHORIZED, "That email address and password do not match an account.")
     if not await _guess(context, allowances, password, hashed):
         raise wrong
@@ -82,31 +86,32 @@ async def sign_in(
 
 @allow(EVERYONE)
 async def sign_in_by_provider(
-    context: Context[Caller], provider: Provider, identity: ProviderIdentity
+    context: Context[Caller], provider: Provider, identity: ProviderIdentity, invite: str = ""
 ) -> Session:
-    """Called with a session, this also lets a person connect the provider to their own account."""
+    """With a session or an invite link's secret, this connects the provider to that account."""
 
-    def join(commit: Commit, caller: Caller) -> Account:
+    def by_address(commit: Commit) -> Account:
         email = single_sign_on.verified_email(identity)
-        if (account := people.account(commit.db, email)) is None:
-            single_sign_on.require_may_sign_up(email, provider.signup_domains)
-            name = identity.name[:100] if defuse(identity.name) == identity.name else ""
-            account = create(commit, _PROVIDER, AddUser(email, display_name=name))
-        single_sign_on.require_may_join(account, identity, caller.actor.id)
-        credentials.revoke_all(commit.db, account.person.id, "invite")
-        log(commit, as_person(account.person, None), "user.single_sign_on_connected", account.person)
-        return replace(account, oidc_issuer=identity.issuer, oidc_subject=identity.subject)
+        if account := people.account(commit.db, email):
+            return account
+        single_sign_on.require_may_sign_up(email, provider.signup_domains)
+        name = identity.name[:100] if defuse(identity.name) == identity.name else ""
+        return create(commit, _PROVIDER, AddUser(email, display_name=name))
 
     def run(commit: Commit, caller: Caller) -> Reply[Session]:
-        account = people.account_at_provider(commit.db, identity.issuer, identity.subject) or join(
-            commit, caller
-        )
-        if caller.actor.id not in (None, account.person.id):
-            raise Refusal(
-                Code.FORBIDDEN,
-                f"You are signed in as {caller.actor.name}, but the provider named {account.person.email}. "
-                "Use your own account there, or sign out here first.",
+        db, signed_in_id = commit.db, caller.actor.id
+        account = people.account_at_provider(db, identity.issuer, identity.subject)
+        holder = _invited(db, invite) if invite else require(db, signed_in_id) if signed_in_id else None
+        if holder:
+            single_sign_on.require_the_same(
+                holder, account or people.account(db, normal_name(identity.email))
             )
+        if account is None:
+            account = holder or by_address(commit)
+            single_sign_on.require_may_join(account, identity, signed_in_id)
+            credentials.revoke_all(db, account.person.id, "invite")
+            log(commit, as_person(account.person, None), "user.single_sign_on_connected", account.person)
+            account = replace(account, oidc_issuer=identity.issuer, oidc_subject=identity.subject)
         if not account.person.is_active:
             raise Refusal(Code.FORBIDDEN, "Your account is deactivated. An admin can reactivate it.")
         return _start_session(commit, account, _PROVIDER_SESSION_SECONDS)
@@ -140,10 +145,12 @@ async def read_invite(context: Context[Caller], secret: str) -> Account:
 
 @allow(EVERYONE)
 async def accept_invite(context: Context[Caller], secret: str, password: str) -> Session:
-    check_password(password, (await read_invite(context, secret)).person.email)
-    hashed = await passwords.hash_of(password)
-    reply = await context.transact(lambda commit, _: _take_over(commit, _invited(commit.db, secret), hashed))
-    return reply.read(Session)
+    def check(db: Connection) -> Account:
+        account = _invited(db, secret)
+        check_password(password, account.person.email)
+        return account
+
+    return await _use_link(context, password, check, lambda commit, account: account)
 
 
 @allow(EVERYONE)
@@ -154,19 +161,19 @@ async def read_setup_link(context: Context[Caller], secret: str) -> None:
 @allow(EVERYONE)
 async def set_up(context: Context[Caller], secret: str, email: str, password: str) -> Session:
     """Make the first admin. Only the operator was shown the link, so it acts with their authority."""
-    await read_setup_link(context, secret)
-    email = clean_email(email)
-    check_password(password, email)
-    hashed = await passwords.hash_of(password)
 
-    def run(commit: Commit, caller: Caller) -> Reply[Session]:
-        _require_setup_link(commit.db, secret, context.service.settings)
+    def check(db: Connection) -> str:
+        _require_setup_link(db, secret, context.service.settings)
+        check_password(password, address := clean_email(email))
+        return address
+
+    def make_admin(commit: Commit, email: str) -> Account:
         account = people.account(commit.db, email) or create(commit, OPERATOR, AddUser(email, is_admin=True))
         person = replace(account.person, is_admin=True, is_active=True)
         log(commit, OPERATOR, "user.made_first_admin", person)
-        return _take_over(commit, replace(account, person=person), hashed)
+        return replace(account, person=person)
 
-    return (await context.transact(run)).read(Session)
+    return await _use_link(context, password, check, make_admin)
 
 
 @allow(PEOPLE)
@@ -175,7 +182,7 @@ async def change_password(context: Context[PersonCaller], current: str, password
     person = context.caller.person
     check_password(password, person.email)
     old = (await context.read(lambda db, _: require(db, person.id))).password_hash
-    is_right = await _guess(context, guessing.for_a_known_browser(person.id), current, old)
+    is_right = await _guess(context, guessing.for_a_known_browser(f"{person.id} {old}"), current, old)
     hashed = await passwords.hash_of(password) if is_right else None
 
     def run(commit: Commit, caller: PersonCaller) -> Reply[str]:
@@ -189,6 +196,31 @@ async def change_password(context: Context[PersonCaller], current: str, password
         return Reply.of(_browser_mark(commit.vault, secrets.token_hex(8), hashed))
 
     return await context.transact(run)
+
+
+async def _use_link(
+    context: Context[Caller],
+    password: str,
+    check: Callable[[Connection], T],
+    account_for: Callable[[Commit, T], Account],
+) -> Session:
+    """A refusal waits for the write, so that a second click, whose link is by now used, still replays."""
+    try:
+        await context.read(lambda db, _: check(db))
+        hashed: str | Refusal = await passwords.hash_of(password)
+    except Refusal as refusal:
+        hashed = refusal
+
+    def run(commit: Commit, caller: Caller) -> Reply[Session]:
+        if isinstance(hashed, Refusal):
+            raise hashed
+        return _take_over(commit, account_for(commit, check(commit.db)), hashed)
+
+    session = (await context.transact(run)).read(Session)
+    # A replay gives the first click's session, which may have ended since.
+    if not await context.read(lambda db, _: credentials.callers(db, [credentials.hash_of(session.secret)])):
+        raise _link_ended()
+    return session
 
 
 async def _guess(
@@ -222,7 +254,11 @@ def _invited(db: Connection, secret: str) -> Account:
     holder = credentials.holder_of_link(db, "invite", secret, db.now_ms())
     if holder and holder.person_id:
         return require(db, holder.person_id)
-    raise Refusal(
+    raise _link_ended()
+
+
+def _link_ended() -> Refusal:
+    return Refusal(
         Code.NOT_FOUND, "This link has been used, has expired or was replaced. An admin can make a new one."
     )
 

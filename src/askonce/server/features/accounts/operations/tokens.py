@@ -4,8 +4,9 @@ No API route makes a token for an existing person: a stolen token could then out
 """
 
 from askonce.db import Connection
-from askonce.protocol.admin import AddToken, Credential, NewSecret
+from askonce.protocol.admin import Credential, NewSecret
 from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.people import AddToken
 from askonce.protocol.responses import Page
 from askonce.server.core import credentials
 from askonce.server.core.callers import ADMINS, PEOPLE, Caller, PersonCaller
@@ -79,4 +80,6 @@ def _revoke(commit: Commit, caller: Caller, user_id: str, token_id: str) -> Repl
             credentials.revoke(commit.db, token.id)
             people.log(commit, caller, "user.token_revoked", person, token_id=token.id, label=token.label)
             return Reply.of(token)
-    raise Refusal(Code.NOT_FOUND, f"{person.email} has no working token with that id (key_…).")
+    raise Refusal(
+        Code.NOT_FOUND, f"{person.email} has no such token; it may have been revoked or have expired."
+    )

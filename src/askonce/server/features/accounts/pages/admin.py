@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from msgspec import UNSET
 from starlette.responses import Response
 
-from askonce.protocol.admin import AddUser, Link, NewUser, UpdateUser, User
-from askonce.protocol.decoding import convert
+from askonce.protocol.people import AddUser, Link, NewUser, UpdateUser, User
 from askonce.server.core.callers import ADMINS
 from askonce.server.features.accounts.operations import people, tokens
-from askonce.server.http.pages.forms import edited, refused_on
+from askonce.server.features.accounts.rules.people import clean_email, clean_other_names, split_names
+from askonce.server.http.pages import forms
+from askonce.server.http.pages.forms import Secret, refused_on
 from askonce.server.http.pages.request import PageRequest
 from askonce.server.http.pages.route import PageRoute, Tab
 
@@ -16,44 +18,58 @@ _LIST = "/admin/people"
 _ONE = "/admin/people/{user_id}"
 
 
-async def people_page(request: PageRequest, link: str | None = None, **shown: Any) -> Response:
+async def people_page(request: PageRequest, link: Secret | None = None) -> Response:
     everyone = (await people.list_all(request.context)).data
-    return request.render("accounts/people.html", people=everyone, link=link, **shown)
+    return request.render("accounts/people.html", people=everyone, link=link)
 
 
 @refused_on(people_page)
 async def invite(request: PageRequest) -> Response:
-    body = convert(_given(request, AddUser), AddUser, strict=False)
-    return await people_page(request, (await people.add(request.context, body)).read(NewUser).invite_url)
+    added = await people.add(request.context, forms.parse(request, AddUser, email=clean_email))
+    return await people_page(request, await forms.secret(request, added.read(NewUser).invite_url))
 
 
-async def person_page(request: PageRequest, user_id: str, link: Link | None = None, **shown: Any) -> Response:
+async def person_page(request: PageRequest, user_id: str, link: Secret | None = None) -> Response:
     user = await people.get(request.context, user_id)
     held = (await tokens.list_for(request.context, user.id)).data
-    path = f"{_LIST}/{user.id}"
-    return request.render("accounts/person.html", user=user, path=path, tokens=held, link=link, **shown)
+    return request.render(
+        "accounts/person.html", user=user, path=f"{_LIST}/{user.id}", tokens=held, link=link
+    )
 
 
 @refused_on(person_page)
 async def update_person(request: PageRequest, user_id: str) -> Response:
-    body = convert(edited(request.form, _given(request, UpdateUser)), UpdateUser, strict=False)
-    user = (await people.update(request.context, user_id, body)).read(User)
+    form, user = request.form, await people.get(request.context, user_id)
+    given: dict[str, Any] = {name: form.text(name) for name in UpdateUser.__struct_fields__ if name in form}
+    if "other_names" in given:
+        given["other_names"] = split_names(given["other_names"])
+    body = forms.parse(request, UpdateUser, forms.edited(form, given), other_names=clean_other_names)
+    if body.other_names is not UNSET and set(user.other_names) != set(clean_other_names(body.other_names)):
+        forms.require_current(form, other_names=", ".join(user.other_names))
+    if body.is_admin is False:
+        warnings = await people.made_for_others(request.context, user.id)
+        if asking := forms.ask_first(request, f"Make {user.email} a reviewer?", warnings, "Make a reviewer"):
+            return asking
+    user = (await people.update(request.context, user.id, body)).read(User)
     has_stepped_down = user.id == request.context.caller.actor.id and not user.is_admin
     return request.redirect("/account" if has_stepped_down else f"{_LIST}/{user.id}", notice="Saved.")
 
 
 @refused_on(person_page)
 async def make_link(request: PageRequest, user_id: str) -> Response:
-    return await person_page(request, user_id, (await people.make_link(request.context, user_id)).read(Link))
+    user = await people.get(request.context, user_id)
+    warnings = await people.made_for_others(request.context, user.id)
+    heading = f"Make a link for {user.email}? Once it is used:"
+    if asking := forms.ask_first(request, heading, warnings, "Make the link"):
+        return asking
+    link = (await people.make_link(request.context, user.id)).read(Link)
+    return await person_page(request, user.id, await forms.secret(request, link.url))
 
 
+@refused_on(person_page)
 async def revoke_token(request: PageRequest, user_id: str) -> Response:
     await tokens.revoke_for(request.context, user_id, request.form.text("token_id"))
     return request.redirect(f"{_LIST}/{user_id}", notice="The token is revoked.")
-
-
-def _given(request: PageRequest, kind: type[AddUser | UpdateUser]) -> dict[str, str]:
-    return {name: request.form.text(name) for name in kind.__struct_fields__ if name in request.form}
 
 
 PAGES = [

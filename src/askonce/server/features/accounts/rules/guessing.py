@@ -4,7 +4,8 @@ A limit on the account alone would let anyone lock its owner out. So one network
 guesses at an account, and it takes several addresses to reach the account's own limit. Even then, a browser
 that has signed in with the present password before has an allowance of its own.
 
-Nothing here depends on whether the account exists.
+An account's counts belong to its present password, so a reset starts them afresh. Nothing here depends
+on whether the account exists.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,12 +29,12 @@ class Spent(NamedTuple):
     until_ms: int
 
 
-def for_a_stranger(email: str, address: str) -> list[Allowance]:
+def for_a_stranger(email: str, password_hash: str | None, address: str) -> list[Allowance]:
     network = _network(address)
     return [
-        Allowance(f"pair {network} {email}", 10, 15 * _MINUTE_MS),
+        Allowance(f"pair {network} {email} {password_hash}", 10, 15 * _MINUTE_MS),
         Allowance(f"network {network}", 100, 15 * _MINUTE_MS),
-        Allowance(f"account {email}", 100, 60 * _MINUTE_MS),
+        Allowance(f"account {email} {password_hash}", 100, 60 * _MINUTE_MS),
     ]
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import JsonObject
+from askonce.protocol.people import MAX_OTHER_NAMES
 from askonce.protocol.text import defuse, reveal
 from askonce.server.core.callers import Person, normal_name
 
@@ -18,6 +19,7 @@ MIN_PASSWORD_LENGTH = 12
 MAX_PASSWORD_LENGTH = 256
 _MAX_NAME_LENGTH = 100
 _MAX_EMAIL_LENGTH = 254
+_ID_PREFIXES = ("usr_", "test_reviewer_")
 _EMAIL = re.compile(r'[^\s@<>(),;:"\\\[\]]+@[\w-]+(\.[\w-]+)*')
 
 
@@ -53,10 +55,31 @@ def clean_name(field: str, text: str, *, required: bool = True) -> str:
 
 
 def clean_email(text: str) -> str:
-    email = normal_name(text)
+    if not (email := normal_name(text)):
+        raise invalid("email", "is required.")
     if len(email) > _MAX_EMAIL_LENGTH or reveal(email) != email or not _EMAIL.fullmatch(email):
         raise invalid("email", f"`{reveal(text)[:80]}` is not an address like reviewer@example.com.")
     return email
+
+
+def split_names(typed: str) -> list[str]:
+    """Names may hold spaces, so only commas, semicolons and line breaks part them."""
+    return [name for part in re.split("[,;\n]", typed) if (name := part.strip())]
+
+
+def clean_other_names(names: Iterable[str]) -> tuple[str, ...]:
+    cleaned = {normal_name(clean_name("other_names", name, required=False)) for name in names} - {""}
+    for name in cleaned:
+        # An Action lists its readers, reviewers and voters by id, and nobody may pass for one of those.
+        if name.startswith(_ID_PREFIXES):
+            raise invalid("other_names", f"holds `{name}`, which looks like an id; give a login or address.")
+        if split_names(name) != [name]:
+            raise invalid("other_names", f"holds `{name}`; give each name by itself.")
+        if reveal(name) != name:
+            raise invalid("other_names", f"holds an invisible character: {reveal(name)}")
+    if len(cleaned) > MAX_OTHER_NAMES:
+        raise invalid("other_names", f"cannot be more than {MAX_OTHER_NAMES}.")
+    return tuple(sorted(cleaned))
 
 
 def check_password(password: str, email: str) -> None:

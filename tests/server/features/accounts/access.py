@@ -1,0 +1,6 @@
+"""What the route tables need to know of this feature."""
+
+BODIES = {
+    "POST /v1/me/other-names": {"other_names": ["octo-cat"]},
+    "POST /account/other-names": {"other_names": "octo-cat"},
+}
