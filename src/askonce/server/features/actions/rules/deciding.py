@@ -11,7 +11,7 @@ from askonce.protocol.requests import Cancel, Decide, Resolve
 from askonce.protocol.responses import Actor, EventType, Vote
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import SYSTEM, Caller, PersonCaller, SourceCaller
-from askonce.server.features.actions.rules.answers import answer_to
+from askonce.server.features.actions.rules.answers import answer_to, require_substance
 from askonce.server.features.actions.rules.asking import asker_may_not
 from askonce.server.features.actions.rules.present import Present
 from askonce.server.features.actions.rules.reviewers import (
@@ -69,6 +69,8 @@ def _answer(action: ActionRecord, request: Decide) -> Response | None:
     answer = answer_to(content.interaction, request.option_id, request.response)
     if content.interaction and answer is None:
         raise invalid("response", "is required; send it, or `option_id` for a single choice.")
+    if answer and content.interaction:
+        require_substance(content.interaction, answer.value, "response.value")
     return answer
 
 
