@@ -118,6 +118,14 @@ def test_an_endpoint_is_posted_to_at_the_address_as_typed(add, receiver, authori
     assert request.json["title"] == "A test from askonce"
 
 
+def test_a_double_click_sends_one_test(server, admin, receiver):
+    with Visitor(server, admin) as boss:
+        form = boss.get(f"{ALL}?kind=http")
+        for _ in range(2):
+            assert "took the test" in text_of(boss.fill(form, ALL, url=receiver.url, test="yes"))
+    assert len(receiver.received) == len(admin.destinations()) == 1
+
+
 def test_mail_without_a_sender_comes_from_the_user(admin, provider):
     login = "askonce%40example.com:p%40ss%2Fw%3Ard%20%2B%2541%23%3F%26"
     admin.add(f"mailtos://{login}@localhost:{provider.port}?to=ann@example.com", test_first=True)

@@ -20,7 +20,7 @@ from askonce.protocol.notifications import (
     SetPersonalServices,
 )
 from askonce.protocol.responses import Page
-from askonce.server.core import directory
+from askonce.server.core import directory, idempotency_keys
 from askonce.server.core.callers import ADMINS, PEOPLE, Caller, Role, require_role
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
@@ -156,7 +156,7 @@ async def _add(context: Context[Caller], body: AddDestination) -> Reply[Destinat
     allowed = (await get_personal_services(context)).allowed if is_self_added else None
     url, service = await asyncio.to_thread(check, body.url.strip(), allowed)
     name = body.name.strip() or service
-    if body.test_first:
+    if body.test_first and not await _is_repeat(context):
         result = await sending.send(url, messages.trial(name, context.service.settings.public_url), allowed)
         if result.status != "sent":
             raise Refusal(Code.INVALID_STATE, f"The test failed, so nothing was added. {result.detail}")
@@ -182,6 +182,12 @@ async def _add(context: Context[Caller], body: AddDestination) -> Reply[Destinat
         return Reply.of(added, 201)
 
     return await context.transact(run)
+
+
+async def _is_repeat(context: Context[Caller]) -> bool:
+    """Then the write only replays its answer, and must not be preceded by a second test."""
+    key = context.key
+    return key is not None and bool(await context.read(lambda db, _: idempotency_keys.load(db, {key.id})()))
 
 
 async def _load_apprise() -> None:
