@@ -111,3 +111,14 @@ def test_an_admins_cancel_is_no_approval_of_a_vote(server, admin, person, source
     data(write(admin, "POST", "cancellations", {"search": action["id"]}))
     closed = source.read(action)
     assert (closed["verdict"], closed["approval_progress"]["state"]) == ("not_answered", "cancelled")
+
+
+def test_a_vote_of_all_closes_when_the_last_one_missing_is_deactivated(server, admin, person):
+    leaving = new_person(server)
+    source = new_source(server, reviewer_user_ids=[person.id, leaving.id])
+    action = data(person.decide(source.ask(approval_policy={"mode": "all"}), "approve"))
+    assert data(admin.get(f"/v1/admin/users/{leaving.id}/departure"))["warnings"] == [
+        "1 open Action will be approved at once, since everyone else has voted for it: “Ship build 42?”."
+    ]
+    data(update_user(admin, leaving, is_active=False))
+    assert source.read(action)["verdict"] == "approved"

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from askonce.db import Connection
 from askonce.protocol.admin import DAY_SECONDS
 from askonce.protocol.errors import Code, Refusal
-from askonce.protocol.fields import from_ms
+from askonce.protocol.fields import JsonObject, from_ms
 from askonce.protocol.people import AddOtherNames, AddUser, Link, NewUser, UpdateUser, User
 from askonce.protocol.responses import Page
 from askonce.protocol.text import reveal
@@ -97,7 +97,7 @@ async def add_own_names(context: Context[PersonCaller], body: AddOtherNames) -> 
         person = replace(old.person, other_names=names)
         if changed := differences(old.person, person):
             people.save(commit.db, replace(old, person=person))
-            log(commit, caller, "user.updated", person, changed=changed)
+            _announce(context, commit, caller, person, changed)
         return Reply.of(_read_view(commit.db, person.id, context.service.settings))
 
     return await context.transact(run)
@@ -139,7 +139,7 @@ async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Re
             if not (person.is_active and person.is_admin):
                 # A former admin has seen these links and tokens, and could come back through one.
                 credentials.revoke_issued_by(commit.db, person.id)
-            log(commit, caller, "user.updated", person, changed=changed)
+            _announce(context, commit, caller, person, changed)
         return Reply.of(_read_view(commit.db, person.id, settings))
 
     return await context.transact(run)
@@ -172,6 +172,15 @@ def require_active(db: Connection, id_or_email: str) -> Account:
 
 def log(commit: Commit, caller: Caller, kind: str, person: Person, **facts: object) -> None:
     commit.log(caller, kind, {"user_id": person.id, "email": person.email, **facts})
+
+
+def _announce(
+    context: Context[Caller], commit: Commit, caller: Caller, person: Person, changed: JsonObject
+) -> None:
+    log(commit, caller, "user.updated", person, changed=changed)
+    for feature in context.service.hooks:
+        if feature.after_person_changes:
+            feature.after_person_changes(commit)
 
 
 def _issue_link(commit: Commit, caller: Caller, account: Account, settings: Settings) -> Link:

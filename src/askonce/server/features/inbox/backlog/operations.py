@@ -17,12 +17,13 @@ from askonce.server.core.callers import ADMINS, Caller, Person, Source
 from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import first_id_at
+from askonce.server.core.lookups import Lookups
 from askonce.server.core.replies import Reply
 from askonce.server.features.accounts.operations import people
 from askonce.server.features.actions.records import ACTIONS, stage
 from askonce.server.features.actions.rules import deciding
 from askonce.server.features.actions.rules.state import ActionRecord
-from askonce.server.features.actions.store import outlines, stranded
+from askonce.server.features.actions.store import actions, outlines, stranded
 from askonce.server.features.actions.store.listing import Filter
 from askonce.server.features.inbox.lists import as_listed
 from askonce.server.features.sources import operations as sources
@@ -113,13 +114,40 @@ async def foresee_departure(context: Context[Caller], user_id: str) -> Departure
             if _is_staffed(source, everyone) and not _is_staffed(source, left)
         ]
         if (found := stranded.stranded_by(db, people=left)).total:
-            titles = ", ".join(f"“{action.content.title[:80]}”" for action, _ in found.first[:_NAMED])
-            many = "1 open Action" if found.total == 1 else f"{found.total:,} open Actions"
-            more = f" and {found.total - _NAMED:,} more" if found.total > _NAMED else ""
-            warnings.insert(0, f"Nobody will be able to approve {many}: {titles}{more}.")
+            titles = _titles([action for action, _ in found.first], found.total)
+            warnings.insert(0, f"Nobody will be able to approve {_many(found.total)}: {titles}.")
+        voted, then = outlines.outlines(db, actions.voted_on(db, None)), _AsIf(db, left)
+        if passing := [action for action in voted if deciding.recount(action, then)]:
+            why = "since everyone else has voted for it" if len(passing) == 1 else "by the others' votes"
+            warnings.insert(
+                0, f"{_many(len(passing))} will be approved at once, {why}: {_titles(passing, len(passing))}."
+            )
         return warnings
 
     return Departure([*await context.read(read), *await people.made_for_others(context, user_id)])
+
+
+class _AsIf(Lookups):
+    """The present, but with these people."""
+
+    def __init__(self, db: Connection, everyone: list[Person]) -> None:
+        super().__init__(db)
+        self._everyone = {person.id: person for person in everyone}
+
+    def person(self, person_id: str) -> Person | None:
+        return self._everyone.get(person_id)
+
+    def people(self) -> list[Person]:
+        return list(self._everyone.values())
+
+
+def _many(count: int) -> str:
+    return "1 open Action" if count == 1 else f"{count:,} open Actions"
+
+
+def _titles(first: list[ActionRecord], total: int) -> str:
+    named = ", ".join(f"“{action.content.title[:80]}”" for action in first[:_NAMED])
+    return f"{named} and {total - _NAMED:,} more" if total > _NAMED else named
 
 
 def _is_staffed(source: Source, everyone: list[Person]) -> bool:

@@ -21,8 +21,8 @@ from askonce.server.http.pages.route import PageRoute, Tab
 
 _PATH = "/admin/open"
 _ALWAYS = (
-    "Their sessions, tokens and links end at once. Their votes stop counting, and so do their approvals that "
-    "no worker has used yet."
+    "is signed out, and their tokens and links end. Their votes stop counting, and so do their approvals "
+    "that no worker has used yet."
 )
 _FILTERS = ("environment", "source_id", "search", "stranded")
 
@@ -62,8 +62,8 @@ async def deactivate(request: PageRequest, user_id: str) -> Response:
     user = await people.get(request.context, user_id)
     if user.is_active:
         foreseen = (await operations.foresee_departure(request.context, user.id)).warnings
-        warnings = [*foreseen, _ALWAYS]
-        if asking := forms.ask_first(request, f"Deactivate {user.email}?", warnings, "Deactivate"):
+        warnings = [*foreseen, f"{user.email} {_ALWAYS}"]
+        if asking := forms.ask_first(request, "Deactivate this account?", warnings, "Deactivate"):
             return asking
     await people.update(request.context, user.id, UpdateUser(is_active=False))
     return request.redirect(f"/admin/people/{user.id}")
