@@ -261,6 +261,6 @@ def test_it_reacts_to_a_decision_sends_through_the_outbox_and_is_subject_to_rete
 
 def test_it_has_a_page_in_the_menu_and_a_metric(source, visitor, admin):
     data(beat_once(source, name := unique("backup")))
-    assert "Inbox Pulses Account" in text_of(visitor.get("/"))
+    assert "Inbox Pulses Watches" in text_of(visitor.get("/"))
     assert name in text_of(visitor.get("/pulses"))
     assert "# HELP askonce_pulses Jobs that are watched." in admin.get("/metrics").text

@@ -24,7 +24,9 @@ from askonce.server.features import (
     notifications,
     receipts,
     restores,
+    runs,
     sources,
+    watches,
     webhooks,
 )
 from askonce.server.http import openapi, status
@@ -51,6 +53,8 @@ FEATURES = (
     notifications.FEATURE,
     audit.FEATURE,
     alerts.FEATURE,
+    watches.FEATURE,
+    runs.FEATURE,
     mcp.FEATURE,
     restores.FEATURE,
 )

@@ -15,6 +15,8 @@ from askonce.protocol.sources import SourcePolicy
 from askonce.server.core import schema
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.runs.rules import RunRecord
+from askonce.server.features.watches.rules.state import WatchRecord
 from askonce.server.maintenance import catalog
 from tests.ops.support import opened
 from tests.support import released
@@ -24,7 +26,7 @@ from tests.support.receiver import Receiver
 from tests.support.server import ServerProcess, data, http, message, new_person, new_source, refusal
 
 SHAPES = Path(__file__).with_name("stored_fields.json")
-STORED = (ActionRecord, Content, Event, SourcePolicy)
+STORED = (WatchRecord, RunRecord, ActionRecord, Content, Event, SourcePolicy)
 # Every worker of 0.1.0 is at work all the time, and its clock jumps once the schema is no longer its own.
 EAGER = """
 from askonce.cli import main

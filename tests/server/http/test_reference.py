@@ -21,7 +21,7 @@ def test_the_document_and_the_server_agree_on_each_route_of_the_manual(server):
     for name, operation in operations(server):
         method, path = name.replace("{}", "unknown").split()
         answer = http().request(method, server.url + path)
-        assert answer.status_code == (401 if "security" in operation else 200), name
+        assert answer.status_code == (401 if "security" in operation else 404 if "{}" in name else 200), name
 
 
 def operations(server):

@@ -16,6 +16,7 @@ from askonce.protocol.fields import JsonObject
 from askonce.server.core import admin_log
 from askonce.server.core.callers import Caller
 from askonce.server.core.lookups import Lookups
+from askonce.server.core.settings import Settings
 from askonce.server.core.vault import Vault
 
 
@@ -95,11 +96,13 @@ class Commit(Lookups):
     def __init__(
         self,
         db: Connection,
+        settings: Settings,
         vault: Vault,
         now_ms: int,
         guards: Sequence[tuple[RecordType[Any, Any], Callable[["Commit", Any], None]]] = (),
     ) -> None:
         super().__init__(db)
+        self.settings = settings
         self.vault = vault
         self._guards = guards
         self.now_ms = now_ms

@@ -42,7 +42,7 @@ class Service:
         except (DatabaseError, ValueError) as error:
             raise SetupError(f"Cannot open the database. {error}") from error
         self.signals = Signals(self.database)
-        write_path = WritePath(self.database, self.vault, self.reserve, hooks, self.signals.publish)
+        write_path = WritePath(self.database, settings, self.vault, self.reserve, hooks, self.signals.publish)
         self.writer = BatchWriter[Write, Reply[Any]](
             write_path.apply, max_queued=_MAX_QUEUED_WRITES, owner_of=lambda write: write.caller.key_scope
         )

@@ -28,6 +28,7 @@ from askonce.server.core.hooks import Hooks
 from askonce.server.core.idempotency_keys import KeyRecord, RequestKey
 from askonce.server.core.replies import Reply
 from askonce.server.core.reserve import Reserve
+from askonce.server.core.settings import Settings
 from askonce.server.core.vault import Vault
 
 ACCOUNTS_LOCK = "accounts"
@@ -58,12 +59,14 @@ class WritePath:
     def __init__(
         self,
         database: Database,
+        settings: Settings,
         vault: Vault,
         reserve: Reserve,
         hooks: Sequence[Hooks],
         wake: Callable[[Sequence[str]], None],
     ) -> None:
         self._database = database
+        self._settings = settings
         self._vault = vault
         self._reserve = reserve
         self._record_types = [record_type for one in hooks for record_type in one.record_types]
@@ -134,7 +137,7 @@ class WritePath:
             key_records = idempotency_keys.load(tx, key_ids)
             hashes = {write.caller.credential for write in writes if write.caller.credential}
             callers = credentials.callers(tx, hashes)
-            commit = Commit(tx, self._vault, now_ms(), self._guards)
+            commit = Commit(tx, self._settings, self._vault, now_ms(), self._guards)
         finally:
             require_known_schema()  # If a newer schema has made the rest fail, this is the better error.
         for record_type, (ids, names) in wanted.items():

@@ -21,6 +21,8 @@ from askonce.server.core.version import VERSION
 from askonce.server.http.route import Route
 
 _REFERENCE = "#/components/schemas/{name}"
+_DONE = {"description": "Done."}
+_TEXT_BODY = {"required": False, "content": {"text/plain": {"schema": {"type": "string"}}}}
 _REPLAY_FLAG = {"properties": {"idempotent_replay": {"type": "boolean"}}, "required": ["idempotent_replay"]}
 
 
@@ -56,7 +58,10 @@ def _operation(route: Route, schema_of: dict[Any, JsonObject], components: JsonO
         "tags": [route.operation.__module__.removesuffix(".operations").rpartition(".")[2]],
         "parameters": _parameters(route, components),
         "responses": {
-            **{str(status): _success(route, schema_of) for status in route.statuses},
+            **{
+                str(status): _DONE if status == 204 else _success(route, schema_of)
+                for status in route.statuses
+            },
             **_errors(route, schema_of[ErrorBody]),
         },
     }
@@ -64,7 +69,9 @@ def _operation(route: Route, schema_of: dict[Any, JsonObject], components: JsonO
         callers = " or ".join(role for role in Role if role in route.roles)
         described["description"] = f"{description}\n\nNeeds {callers}.".strip()
         described["security"] = [{"bearer": []}]
-    if body := route.types.get("body"):
+    if (body := route.types.get("body")) is bytes:
+        described["requestBody"] = _TEXT_BODY
+    elif body:
         is_required = any(field.required for field in msgspec.structs.fields(body))
         described["requestBody"] = {"required": is_required, **_json(schema_of[body])}
     return described
@@ -117,7 +124,7 @@ def _errors(route: Route, schema: JsonObject) -> JsonObject:
 
 
 def _described_types(route: Route) -> list[Any]:
-    kinds = [route.types[name] for name in ("body", "query") if name in route.types]
+    kinds = [route.types[name] for name in ("body", "query") if route.types.get(name, bytes) is not bytes]
     return kinds if _is_download(route.types["return"]) else [*kinds, _payload(route.types["return"])]
 
 

@@ -1,0 +1,109 @@
+"""Runs on the write path, and how an Action joins one.
+
+An Action's `run_id` is a Run's id or its `external_id`. Under the latter a Run is started on first use, so
+that an agent's conversation needs no request of its own.
+"""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from askonce.protocol.errors import invalid
+from askonce.protocol.fields import Environment
+from askonce.protocol.requests import Resolve
+from askonce.protocol.responses import Actor
+from askonce.server.core.callers import SourceCaller, as_source
+from askonce.server.core.commit import Commit, RecordType
+from askonce.server.core.ids import new_id
+from askonce.server.features.actions import records as actions
+from askonce.server.features.actions.rules import deciding
+from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.actions.rules.state import Change as ActionChange
+from askonce.server.features.runs import rules, store
+from askonce.server.features.runs.rules import Change, RunRecord
+
+is_run_id = re.compile(r"run_[0-9a-f]{30}").fullmatch
+
+
+def known_or_new(commit: Commit, source_id: str, environment: Environment, external_id: str) -> RunRecord:
+    """A new one is not staged yet."""
+    return commit.holder(RUNS, rules.scoped_name(source_id, environment, external_id)) or rules.first_use(
+        new_id("run", commit.now_ms), commit.source(source_id), environment, external_id, commit.now_ms
+    )
+
+
+def stage(commit: Commit, before: RunRecord, after: RunRecord) -> RunRecord:
+    """Accept a rule's result. If it ends a stall, that stall's Action closes."""
+    if before.stall_action_id and not after.stall_action_id:
+        notice = commit.get(actions.ACTIONS, before.stall_action_id)
+        if notice and notice.status == "open":
+            why = Resolve(reason=f"The Run has {'ended' if after.completed_at_ms else 'moved on'}.")
+            actions.stage(commit, deciding.resolve(notice, why, _system(commit, after), commit.now_ms))
+    if after is not before:
+        commit.stage(RUNS, Change(after))
+    return after
+
+
+def require_own_run(commit: Commit, change: ActionChange) -> None:
+    action, before = change.after, change.before
+    if not action.run_id or (before and before.run_id == action.run_id) or not is_run_id(action.run_id):
+        return
+    if commit.once(store.owner, action.run_id) != (action.source_id, action.environment):
+        raise invalid("run_id", "is no Run of this Source. Live and test keys share none.")
+
+
+def file_actions(commit: Commit, changes: Sequence[ActionChange]) -> None:
+    """An existing Run is not locked, so its questions never wait for each other or for its progress."""
+    asked = {(one.after.id, one.after.run_id): None for one in changes if one.after.run_id and _is_news(one)}
+    if not asked:
+        return
+    latest = {change.after.id: change.after for change in changes}
+    members = [(given or "", latest[action_id]) for action_id, given in asked]
+    by_name = {_name(given, action): (given, action) for given, action in members if not is_run_id(given)}
+    ids = store.ids_by_name(commit.db, by_name)
+    for name in sorted(by_name.keys() - ids.keys()):
+        given, action = by_name[name]
+        commit.stage(RUNS, Change(run := known_or_new(commit, action.source_id, action.environment, given)))
+        ids[name] = run.id
+    store.file_actions(
+        commit.db, [(ids.get(_name(given, action), given), action) for given, action in members]
+    )
+
+
+def _is_news(change: ActionChange) -> bool:
+    before, after = change.before, change.after
+    return before is None or (before.run_id, before.status, before.content.visibility) != (
+        after.run_id,
+        after.status,
+        after.content.visibility,
+    )
+
+
+def _name(external_id: str, action: ActionRecord) -> str:
+    return rules.scoped_name(action.source_id, action.environment, external_id)
+
+
+def _stall(commit: Commit, run: RunRecord) -> None:
+    asked = rules.stall_notice(run, commit.settings.public_url)
+    actions.stage(commit, opened := actions.open_or_merge(commit, asked, _system(commit, run)))
+    stalled = replace(
+        run, stalled_at_ms=commit.now_ms, stall_action_id=opened.after.id, updated_at_ms=commit.now_ms
+    )
+    commit.stage(RUNS, Change(stalled))
+
+
+def _system(commit: Commit, run: RunRecord) -> SourceCaller:
+    return replace(
+        as_source(commit.source(run.source_id), run.environment, None), actor=Actor("system", name="askonce")
+    )
+
+
+RUNS: RecordType[RunRecord, Change] = RecordType(
+    table="runs",
+    id_prefix="run",
+    lock_and_load=store.lock_and_load,
+    save=store.save,
+    catch_up=_stall,
+    outlived=store.outlived,
+)
