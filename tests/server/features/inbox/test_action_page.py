@@ -5,7 +5,7 @@ import pytest
 
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.features.inbox import action_page
-from askonce.server.features.inbox import operations as inbox
+from askonce.server.features.inbox import reading
 from tests.server.features.inbox.samples import EVERYTHING, QUESTIONS, path_of
 from tests.support.pages import Html, Visitor, text_of
 from tests.support.programs import eventually
@@ -211,7 +211,7 @@ def labelled(**labels):
         ({"interaction": {"type": "boolean", "label": "Go?"}}, "Yes No Details"),
         ({"options": labelled(approve="Stop", reject="Approve")}, "Stop approves Approve rejects"),
         ({"options": labelled(approve="Approve", reject="Approve")}, "Approve Approve rejects"),
-        ({"options": labelled(approve="Approve", deny="Reject")}, "Approve Reject deny"),
+        ({"options": labelled(approve="Approve", deny="Reject")}, "Approve Reject Details"),
         (
             {"options": labelled(production="Staging", try_later="Try later")},
             "Staging production Try later D",
@@ -234,9 +234,9 @@ def test_a_label_cannot_disguise_what_a_choice_does(source, visitor, asked, show
 
 
 def test_an_option_that_is_not_the_rejection_is_closed_to_the_requester(source, person, visitor):
-    action = source.ask(options=labelled(approve="Approve", deny="Deny"), requested_by=person.email)
+    action = source.ask(options=labelled(approve="Approve", later="Later"), requested_by=person.email)
     assert Html(visitor.get(path_of(action)).text).forms == []
-    assert person.decide(action, "deny").status_code == 403
+    assert person.decide(action, "later").status_code == 403
 
 
 @pytest.mark.parametrize(
@@ -312,7 +312,7 @@ def test_the_timeline_folds_repeats_and_says_what_it_leaves_out(source, visitor,
         action = source.ask(title=title, dedupe_key="k")
     steps = r"asked .* Repeated 2 times, unchanged .* changed the title.* Repeated once, unchanged"
     assert re.search(steps, text_of(visitor.get(path_of(action))).partition("Timeline")[2])
-    monkeypatch.setattr(inbox, "_TIMELINE_STEPS", 1)
+    monkeypatch.setattr(reading, "_TIMELINE_STEPS", 1)
     assert "3 earlier steps are not shown" in text_of(visitor.get(path_of(action)))
 
 

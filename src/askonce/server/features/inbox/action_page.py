@@ -1,4 +1,4 @@
-"""One Action: reading it, deciding it, and recording its outcome when the worker did not."""
+"""One Action: reading it, deciding it, revoking its approval, and recording an outcome that is unknown."""
 
 import asyncio
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 from starlette.responses import HTMLResponse, Response
 
 from askonce.protocol.errors import Code, Refusal
-from askonce.protocol.requests import Decide, ReportOutcome
+from askonce.protocol.requests import Decide, ReportOutcome, Revoke
 from askonce.server.core.callers import PEOPLE
 from askonce.server.features.actions.operations import actions
 from askonce.server.features.actions.rules.views import Gist
-from askonce.server.features.inbox import answer_form, operations
+from askonce.server.features.inbox import answer_form, list_page
 from askonce.server.features.inbox.live import HOLD_SECONDS, NOTHING_NEW, require_running
+from askonce.server.features.inbox.reading import Reading, has_moved_on, read_action
 from askonce.server.http.pages.fields import Fields
 from askonce.server.http.pages.forms import parse
 from askonce.server.http.pages.problems import Problems
@@ -35,12 +36,14 @@ async def refresh(request: PageRequest, action_id: str) -> Response:
     require_running(request)
     seen, since, shown = (_whole_number(request.query, name) for name in ("seen", "since", "shown"))
     wait = HOLD_SECONDS if "hold" in request.query else 0
-    if not await operations.has_moved_on(request.context, action_id, seen or 0, wait):
+    if not await has_moved_on(request.context, action_id, seen or 0, request.query.get("digest"), wait):
         return Response(status_code=NOTHING_NEW)
-    reading = await operations.read_action(request.context, action_id, since)
+    reading = await read_action(request.context, action_id, since)
+
+    place = await list_page.place(request, reading.action)
 
     def render() -> Response:
-        values = _values(request, reading, since, shown, is_unread=reading.is_revised)
+        values = _values(reading, place, since, shown, is_unread=reading.is_revised)
         return HTMLResponse(request.html("inbox/action.html", **values))
 
     return await asyncio.to_thread(render)
@@ -49,31 +52,38 @@ async def refresh(request: PageRequest, action_id: str) -> Response:
 async def submit(request: PageRequest, action_id: str) -> Response:
     """Every form goes to the Action's own address, so a refused one leaves an address that can be opened."""
     form = request.form
+    act = _record_outcome if "outcome" in form else _revoke if "revoke" in form else _decide
     try:
-        notice = await (_record_outcome if "outcome" in form else _decide)(request, action_id)
+        notice = await act(request, action_id)
     except Refusal as refusal:
         if refusal.code.status >= 500:
             raise
         words = _REFUSALS.get(refusal.code)
         request.refuse(Refusal(refusal.code, words) if words else refusal)
         return await _page(request, action_id, since=_whole_number(form, "since"))
-    return request.redirect(f"/actions/{action_id}", notice=notice)
+    return request.redirect(f"/actions/{action_id}{list_page.carried(request)}", notice=notice)
 
 
 async def _decide(request: PageRequest, action_id: str) -> str:
-    form, action = request.form, (await operations.read_action(request.context, action_id)).action
+    form, action = request.form, (await read_action(request.context, action_id)).action
     # A form for an earlier version may not fit today's question. The rules refuse it as stale.
     version = _whole_number(form, "action_version") or 0
     is_current = action.status == "open" and version >= action.unchanged_since_version
     question, answer = action.content.interaction, None
     with Problems() as problems:
         with problems.noted():
-            answer = answer_form.read_answer(question, request) if question and is_current else None
+            if question and is_current and "reject" not in form:
+                answer = answer_form.read_answer(question, request)
         with problems.noted():
             body = parse(request, Decide, {**_binding(form), "reason": form.text("reason")})
-    body.response, body.allow_repeats = answer, True
+    body.response, body.reject, body.allow_repeats = answer, "reject" in form, True
     decided = (await actions.decide(request.context, action_id, body)).read(Gist)
     return f"Your {'vote' if decided.status == 'open' else 'answer'} is recorded."
+
+
+async def _revoke(request: PageRequest, action_id: str) -> str:
+    await actions.revoke(request.context, action_id, parse(request, Revoke))
+    return "The approval is revoked."
 
 
 async def _record_outcome(request: PageRequest, action_id: str) -> str:
@@ -86,12 +96,14 @@ async def _record_outcome(request: PageRequest, action_id: str) -> str:
 
 
 async def _page(request: PageRequest, action_id: str, *, since: int | None) -> Response:
-    reading = await operations.read_action(request.context, action_id, since)
+    reading = await read_action(request.context, action_id, since)
     answer_form.set_aside_stale(reading.action.content.interaction, request.form)
+
+    place = await list_page.place(request, reading.action)
 
     def render() -> Response:
         is_unread = reading.is_revised and request.refused is not None
-        return request.render("inbox/action.html", **_values(request, reading, since, is_unread=is_unread))
+        return request.render("inbox/action.html", **_values(reading, place, since, is_unread=is_unread))
 
     # Half a megabyte of content takes too long to render on the event loop.
     return await asyncio.to_thread(render)
@@ -108,12 +120,13 @@ def _values(
     # Imported here because Markdown and Pygments are slow to load, and most processes never need them.
     from askonce.server.features.inbox.action_view import ActionView
 
-    view = ActionView(reading, request.context.caller.person)
+    view = ActionView(reading)
     return {
         "view": view,
         "action": reading.action,
         "content": reading.action.content,
-        "address": f"/actions/{reading.action.id}",
+        "address": f"/actions/{reading.action.id}{place.carried}",
+        "place": place,
         "since": since,
         "is_unread": is_unread and reading.action.status == "open",
         # A live update leaves out what the reader already has.

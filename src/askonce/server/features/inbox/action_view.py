@@ -1,18 +1,28 @@
 """What the Action page works out from a `Reading`, so that its templates only lay things out."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 from markupsafe import Markup
+from msgspec.structs import replace
 
-from askonce.protocol.approval import is_rejection, permits_execution
+from askonce.protocol.approval import rejection
+from askonce.protocol.fields import State
 from askonce.protocol.interactions import Boolean, MultiChoice, Rating, SingleChoice
-from askonce.protocol.responses import Event, Vote
-from askonce.server.core.callers import Person
-from askonce.server.features.actions.rules.approvals import may_oversee
-from askonce.server.features.actions.rules.reviewers import VOTED, approvals_needed, obstacle
+from askonce.protocol.responses import Event
+from askonce.server.features.actions.rules import approvals
+from askonce.server.features.actions.rules.reviewers import obstacle
+from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.inbox import answer_form, answers
-from askonce.server.features.inbox.operations import Reading
+from askonce.server.features.inbox.reading import Reading
 from askonce.server.features.inbox.rendering import changes, prose, verbatim
+
+
+class OtherAttempt(NamedTuple):
+    number: int
+    #: `None` if it has not ended, and the reader may not see it.
+    state: State | None
+    action: ActionRecord | None
 
 
 class ActionView:
@@ -21,18 +31,17 @@ class ActionView:
     prose = prose
     verbatim = verbatim
 
-    def __init__(self, reading: Reading, person: Person) -> None:
+    def __init__(self, reading: Reading) -> None:
         self.reading = reading
+        self.now = now = reading.circumstances
         self.painter = verbatim.Painter()
-        action, policy = reading.action, reading.source.policy
-        self.approvals_needed = approvals_needed(action, policy)
-        self.votes: tuple[Vote, ...] = action.voting.votes if action.voting else ()
+        action, policy = reading.action, now.source.policy
+        self.votes = now.voting.votes if now.voting else ()
         self.buttons = answers.button_styles(action.content)
-        self.obstacle = obstacle(person, action, policy)
-        self.may_reject = obstacle(person, action, policy, approving=False) is None
-        self.may_settle = may_oversee(person, action, policy)
+        self.obstacle = obstacle(now.reader, action, policy)
+        self.may_reject = obstacle(now.reader, action, policy, approving=False) is None
+        self.may_oversee = approvals.may_oversee(now.reader, action, policy)
         self.is_alert = (action.dedupe_key or "").startswith("alertmanager:")
-        self.has_voted = VOTED.stops(person, action)
 
     @property
     def stage(self) -> str:
@@ -40,15 +49,25 @@ class ActionView:
         action = self.reading.action
         if action.status != "open":
             return action.phase
-        if self.has_voted:
+        if any(vote.reviewer_user_id == self.now.reader.id for vote in self.votes):
             return "voted"
-        can_say_no = self.may_reject and answers.has_rejection(action.content)
-        return "asking" if self.obstacle is None or can_say_no else "watching"
+        has_a_no = self.has_reject_button or rejection(action.content)
+        return "asking" if self.obstacle is None or (self.may_reject and has_a_no) else "watching"
+
+    @property
+    def has_reject_button(self) -> bool:
+        """Unless the question's own no is already a button."""
+        content = self.reading.action.content
+        return not self.buttons if rejection(content) else bool(content.gate and content.interaction)
+
+    @property
+    def good_until_ms(self) -> int | None:
+        """Any answer can be claimed, but only that of a gate, or a yes, is spoken of as an approval."""
+        action = self.reading.action
+        return approvals.valid_until_ms(action) if action.content.gate or action.verdict == "approved" else None
 
     def choices(self, question: Boolean | SingleChoice | MultiChoice) -> list[answers.Choice]:
-        action = self.reading.action
-        is_vote = bool(action.voting) or self.approvals_needed > 1
-        return answers.choices(question, action.content.approval_policy, is_vote=is_vote)
+        return answers.choices(question, self.reading.action.content)
 
     def options(
         self, question: Boolean | SingleChoice | MultiChoice | Rating
@@ -58,14 +77,21 @@ class ActionView:
             return [(str(score), str(score), None) for score in range(question.min, question.max + 1)]
         return [(choice.value, choice.label, choice.meaning) for choice in self.choices(question)]
 
-    @property
-    def tone(self) -> str:
-        """The colour of the decision."""
-        content, closing = self.reading.action.content, self.reading.action.closing
-        answer = closing.response if closing else None
-        if is_rejection(content.interaction, content.approval_policy, answer):
-            return "danger"
-        return "ok" if permits_execution(content.interaction, content.approval_policy, answer) else ""
+    def lost_votes(self) -> list[Event]:
+        """Each person's last vote, if a change has voided it or they have lost the right to give it."""
+        cast = {one.actor.id: one for one in self.reading.events if one.type == "action.approval_recorded"}
+        counted = {vote.reviewer_user_id for vote in self.votes}
+        return [event for voter_id, event in cast.items() if voter_id not in counted]
+
+    def attempts(self) -> list[OtherAttempt]:
+        gate, found = self.reading.action.content.gate, []
+        for attempt in self.now.attempts:
+            action, state = self.reading.related.get(attempt.action_id, (None, None))
+            # A later question may have taken over its Action.
+            if action and gate and action.content.gate != replace(gate, attempt=attempt.number):
+                action, state = None, None
+            found.append(OtherAttempt(attempt.number, state or attempt.result, action))
+        return found
 
     @cached_property
     def differences(self) -> list[tuple[str, Markup]]:

@@ -3,15 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
-from askonce.protocol.approval import (
-    APPROVE,
-    REJECT,
-    approval_option_id,
-    is_rejection,
-    permits_execution,
-    rejection_option_id,
-)
-from askonce.protocol.content import ApprovalPolicy, Content
+from askonce.protocol.approval import APPROVE, REJECT, approving_option, verdict_of
+from askonce.protocol.content import Content
 from askonce.protocol.interactions import (
     Boolean,
     Form,
@@ -38,15 +31,15 @@ class Choice(NamedTuple):
 
 
 def choices(
-    question: Boolean | SingleChoice | MultiChoice, policy: ApprovalPolicy | None, *, is_vote: bool
+    question: Boolean | SingleChoice | MultiChoice, content: Content
 ) -> list[Choice]:
     is_verdict = not (isinstance(question, MultiChoice) or hasattr(question, "id"))
     found = []
     for answer, label in _labels(question).items():
-        given = Response(question.type, answer)
-        if rejects := is_verdict and is_rejection(question, policy, given):
+        verdict = verdict_of(content, Response(question.type, answer)) if is_verdict else None
+        if rejects := verdict == "rejected":
             meaning, plain = "rejects", [REJECT, "no"]
-        elif is_verdict and (is_vote or permits_execution(question, policy, given)):
+        elif verdict == "approved":
             meaning, plain = "approves", [APPROVE, "yes"]
         else:
             meaning = reveal(answer) if isinstance(answer, str) else "yes" if answer else "no"
@@ -64,15 +57,8 @@ def button_styles(content: Content) -> list[str]:
     if not isinstance(question, SingleChoice) or len(question.options) > _MAX_BUTTONS:
         return []
     styles = [_STYLES[option.style] for option in question.options]
-    approval = approval_option_id(content.approval_policy)
+    approval = approving_option(content)
     return styles if any(styles) else ["primary" * (option.id == approval) for option in question.options]
-
-
-def has_rejection(content: Content) -> bool:
-    question = content.interaction
-    if isinstance(question, SingleChoice):
-        return rejection_option_id(question, content.approval_policy) is not None
-    return isinstance(question, Boolean)
 
 
 def spell(question: Interaction | None, answer: Response | None) -> list[tuple[str, str]]:

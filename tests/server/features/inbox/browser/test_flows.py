@@ -108,6 +108,20 @@ def test_a_reload_does_not_pass_for_reading_a_change(browse, source, person):
     expect(page.locator("#changes .removed")).to_contain_text("100")
 
 
+def test_a_reviewer_works_through_a_filtered_list_on_a_phone(browse, source, person):
+    actions = [source.ask(title=f"Refund {number}") for number in range(3)]
+    page = browse(person, viewport={"width": 320, "height": 640})
+    page.goto(f"/?source={source.id}")
+    page.get_by_role("link", name="Refund 2").click()
+    for left in (2, 1, 0):
+        click(page, "Approve")
+        expect(page.locator(".onward")).to_be_in_viewport()
+        expect(page.locator(".place .back")).to_contain_text(f"{source.name} {left}")
+        page.locator(".onward").click()
+    page.wait_for_url(f"**/?source={source.id}")
+    assert [source.read(action)["verdict"] for action in actions] == ["approved"] * 3
+
+
 def test_every_page_is_readable_at_320_pixels(browse, server, source, admin):
     page = browse(admin, viewport={"width": 320, "height": 640})
     actions = [source.ask(**EVERYTHING), source.ask(interaction=QUESTIONS["form"])]

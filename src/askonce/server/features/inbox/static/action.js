@@ -39,7 +39,8 @@ const pollAfresh = keepLive({
   holds: true,
   address(hold) {
     const address = new URL(shown().poll, location);
-    const asked = { seen: shown().seen, shown: shown().revision, since: read.since, ...(hold && { hold: "" }) };
+    const asked = { seen: shown().seen, digest: shown().digest, shown: shown().revision, since: read.since };
+    if (hold) asked.hold = "";
     for (const [name, value] of Object.entries(asked)) address.searchParams.set(name, value);
     return address;
   },

@@ -1,0 +1,173 @@
+"""All that one Action's page shows a person. Nothing here changes an Action."""
+
+import time
+from hashlib import sha256
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from askonce.db import Connection
+from askonce.protocol.content import Content
+from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.fields import State
+from askonce.protocol.responses import Event, Withdrawal
+from askonce.server.core.callers import PEOPLE, Person, PersonCaller, Source
+from askonce.server.core.context import Context, allow
+from askonce.server.core.lookups import Lookups
+from askonce.server.features.actions.rules import approvals, reviewers
+from askonce.server.features.actions.rules.execution import blocking
+from askonce.server.features.actions.rules.gates import GateAttempt, gate_name
+from askonce.server.features.actions.rules.state import ActionRecord, Voting
+from askonce.server.features.actions.rules.stranding import why_stranded
+from askonce.server.features.actions.store import actions, events, gates, waiters
+
+_TIMELINE_STEPS = 100
+_ATTEMPTS_SHOWN = 10
+
+
+class Circumstances(Struct, frozen=True):
+    """What can change with no step in the Action's own history: with people, policy, time or other work."""
+
+    reader: Person
+    source: Source
+    voting: Voting | None
+    why_stranded: str | None
+    unknown_requesters: list[str]
+    is_unattended: bool
+    withdrawal: Withdrawal | None
+    #: The earlier Action of its line that must end first, and its phase.
+    waiting_behind: tuple[str, str] | None
+    #: The latest others under its gate's key.
+    attempts: list[GateAttempt]
+
+    @property
+    def digest(self) -> str:
+        # A lapse that is not recorded yet is dated now.
+        ended = self.withdrawal and (self.withdrawal.cause, self.withdrawal.reason)
+        return sha256(msgspec.json.encode((replace(self, withdrawal=None), ended))).hexdigest()[:16]
+
+
+class Reading(Struct, frozen=True):
+    """An Action, with what it takes to read it."""
+
+    action: ActionRecord
+    circumstances: Circumstances
+    #: The latest, without identical repeats.
+    events: list[Event]
+    named: list[Person]
+    #: By id, the other Actions that the circumstances name, if they are kept and the reader may see them.
+    related: dict[str, tuple[ActionRecord, State]]
+    #: Whether the Action has been revised since the version that the reader names.
+    is_revised: bool
+    #: That version's content, if the reader may see it.
+    earlier: Content | None
+
+
+@allow(PEOPLE)
+async def read_action(context: Context[PersonCaller], action_id: str, since: int | None = None) -> Reading:
+    """`since` is the version that the person was reading."""
+
+    def read(db: Connection, caller: PersonCaller) -> Reading:
+        action, present = _visible(db, caller, action_id), Lookups(db)
+        circumstances = _circumstances(present, caller.person, action)
+        named = reviewers.named_people(action)
+        steps = events.latest_without_repeats(db, action_id, _TIMELINE_STEPS)
+        is_revised = since is not None and 0 < since < action.unchanged_since_version
+        return Reading(
+            action=replace(action, callback_urls=()),
+            circumstances=circumstances,
+            # A commit may have come between the two reads.
+            events=[event for event in steps if event.sequence <= action.event_count],
+            named=[person for person in present.people() if person.id in named] if named else [],
+            related=_related(present, circumstances),
+            is_revised=is_revised,
+            earlier=_earlier(db, caller.person, action, since, steps) if since and is_revised else None,
+        )
+
+    return await context.read(read)
+
+
+@allow(PEOPLE)
+async def has_moved_on(
+    context: Context[PersonCaller], action_id: str, event_count: int, digest: str, wait: float
+) -> bool:
+    """Whether anything has happened since that event, or the circumstances have lost that digest.
+
+    If not, wait up to `wait` seconds for a step.
+    """
+    signals, answer_by = context.service.signals, time.monotonic() + wait
+
+    def read(db: Connection, caller: PersonCaller) -> bool:
+        action = _visible(db, caller, action_id)
+        if action.event_count != event_count:
+            return True
+        return bool(digest) and _circumstances(Lookups(db), caller.person, action).digest != digest
+
+    with signals.subscribe(action_id) as subscription:
+        while not await context.read(read):
+            if (left := answer_by - time.monotonic()) <= 0 or signals.draining:
+                return False
+            await subscription.wait(left)
+    return True
+
+
+def _visible(db: Connection, caller: PersonCaller, action_id: str) -> ActionRecord:
+    if (action := actions.get(db, action_id)) and reviewers.may_see(caller.person, action):
+        return action
+    raise Refusal(Code.NOT_FOUND, "There is no such Action, or it is restricted to other people.")
+
+
+def _circumstances(present: Lookups, reader: Person, action: ActionRecord) -> Circumstances:
+    source, is_open = present.source(action.source_id), action.status == "open"
+    people = present.people() if is_open else ()
+    # Where requesters may approve, it is no matter who they are.
+    bars_requesters = is_open and action.content.interaction and not source.policy.requester_may_approve
+    blocker = blocking(gates.ahead_of(present.db, action))
+    return Circumstances(
+        reader=reader,
+        source=source,
+        voting=reviewers.present_voting(action, present),
+        why_stranded=why_stranded(action, source.policy, people),
+        unknown_requesters=reviewers.unknown_requesters(action, people) if bars_requesters else [],
+        is_unattended=waiters.is_unattended(present.db, action, present.now_ms),
+        withdrawal=approvals.withdrawal_of(action, present),
+        waiting_behind=(blocker.id, blocker.phase) if blocker else None,
+        attempts=_other_attempts(present.db, action),
+    )
+
+
+def _other_attempts(db: Connection, action: ActionRecord) -> list[GateAttempt]:
+    if not (gate := action.content.gate):
+        return []
+    found = gates.load(db, [gate_name(action.source_id, action.environment, gate.key)], ())()
+    others = [one for record in found for one in record.attempts if one.action_id != action.id]
+    return others[-_ATTEMPTS_SHOWN:]
+
+
+def _related(present: Lookups, circumstances: Circumstances) -> dict[str, tuple[ActionRecord, State]]:
+    ids = [attempt.action_id for attempt in circumstances.attempts]
+    if circumstances.waiting_behind:
+        ids.append(circumstances.waiting_behind[0])
+    if circumstances.withdrawal and circumstances.withdrawal.superseded_by:
+        ids.append(circumstances.withdrawal.superseded_by)
+    return {
+        one.id: (one, approvals.state_of(one, present))
+        for one in actions.get_many(present.db, ids)
+        if reviewers.may_see(circumstances.reader, one)
+    }
+
+
+def _earlier(
+    db: Connection, person: Person, action: ActionRecord, version: int, steps: list[Event]
+) -> Content | None:
+    """Past lists of reviewers are not kept, so a restricted version is shown only if the list is the same."""
+    content = actions.content_at(db, action, version)
+    if content is None or content.visibility != "restricted":
+        return content
+    later = [step for step in steps if step.action_version > version]
+    is_same_list = len(later) < len(steps) and not any(
+        "reviewers" in step.data.get("changed", ()) for step in later
+    )
+    was_reviewer = is_same_list and any(one.user_id == person.id for one in action.reviewers)
+    return content if person.is_admin or person.id == content.assignee_user_id or was_reviewer else None
