@@ -110,8 +110,8 @@ async def _page(request: PageRequest, action_id: str, *, since: int | None) -> R
 
 
 def _values(
-    request: PageRequest,
-    reading: operations.Reading,
+    reading: Reading,
+    place: list_page.Place,
     since: int | None,
     shown: int | None = None,
     *,

@@ -116,4 +116,4 @@ class ActionView:
         return prose.markdown(text, self.painter)
 
     def labels(self, fields: list[str]) -> list[str]:
-        return [changes.label_of(field) for field in fields]
+        return list(dict.fromkeys(map(changes.label_of, fields)))

@@ -22,6 +22,9 @@ _LABELS = {
     "assignee_user_id": "assignee",
     "expires_at": "deadline",
     "requested_by": "requesters",
+    "reviewer_user_ids": "reviewers",
+    "approval_option_id": "option that approves",
+    "valid_for": "seconds for which an approval is good",
 }
 
 #: Unchanged lines, then the lines that went, then the lines that came.
