@@ -217,6 +217,9 @@ def test_a_change_to_any_field_of_the_content_shows():
         "approval_policy": ApprovalPolicy("any"),
         "requested_by": ["a"],
         "gate": Gate("k"),
+        "reviewer_user_ids": ["usr_1"],
+        "approval_option_id": "ship",
+        "valid_for": 60,
     }
     for field in Content.__struct_fields__:
         one, other = Content("t"), replace(Content("t"), **{field: changed[field]})
