@@ -51,7 +51,7 @@ const pollAfresh = keepLive({
       drafts.restore(part);
       showUnsent();
       // "Your vote is recorded" may no longer be so.
-      if (old.dataset.state !== part.dataset.state) document.querySelector(".ok[data-passing]")?.remove();
+      if (old.dataset.state.startsWith("voted")) document.querySelector(".ok[data-passing]")?.remove();
     });
     bindForm();
     if (shown().revision === before) return;
