@@ -4,8 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.features.inbox import action_page
-from askonce.server.features.inbox import reading
+from askonce.server.features.inbox import action_page, reading
 from tests.server.features.inbox.samples import EVERYTHING, QUESTIONS, path_of
 from tests.support.pages import Html, Visitor, text_of
 from tests.support.programs import eventually

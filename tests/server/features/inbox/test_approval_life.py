@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from askonce.protocol.admin import UpdateUser
+from askonce.protocol.people import UpdateUser
 from askonce.server.features.accounts.operations import people
 from tests.server.features.inbox.samples import QUESTIONS, path_of
 from tests.support.pages import Html, Visitor, text_of
@@ -125,4 +125,4 @@ def test_a_question_that_nobody_can_answer_says_so(server, source, admin, visito
     action = source.ask(assignee_email=(leaver := new_person(server)).email)
     server.operate(people.update, leaver.id, UpdateUser(is_active=False))
     assert "This cannot be approved. Nobody who may answer it is active." in shown(visitor, action)
-    assert f"/admin/open?action_id={action['id']}" in Visitor(server, admin).get(path_of(action)).text
+    assert f"/admin/open?search={action['id']}" in Visitor(server, admin).get(path_of(action)).text

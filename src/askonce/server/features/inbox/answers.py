@@ -30,9 +30,7 @@ class Choice(NamedTuple):
     rejects: bool
 
 
-def choices(
-    question: Boolean | SingleChoice | MultiChoice, content: Content
-) -> list[Choice]:
+def choices(question: Boolean | SingleChoice | MultiChoice, content: Content) -> list[Choice]:
     is_verdict = not (isinstance(question, MultiChoice) or hasattr(question, "id"))
     found = []
     for answer, label in _labels(question).items():

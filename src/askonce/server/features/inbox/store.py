@@ -1,8 +1,7 @@
 """What the inbox's lists read besides Actions."""
 
 from askonce.db import Connection
-from askonce.protocol.fields import Environment, Priority
-from askonce.server.features.actions.store.listing import Filter
+from askonce.protocol.fields import Environment
 
 _OPEN = """
     SELECT id, (SELECT count(*) FROM (
@@ -14,12 +13,3 @@ _OPEN = """
 def open_counts(db: Connection, environment: Environment, at_most: int) -> dict[str, int]:
     """For each Source that has any. Restricted Actions count too, so these are not for reviewers' eyes."""
     return {source_id: count for source_id, count in db.execute(_OPEN, environment, at_most) if count}
-
-
-# Until `operations.list_entries` has gone.
-MOST_URGENT_FIRST: tuple[Priority, ...] = ()
-ListEntry = str
-
-
-def entries(db: Connection, matching: Filter, limit: int) -> list[ListEntry]:
-    return matching.ids(db, limit)

@@ -97,7 +97,7 @@ def test_the_keyboard_is_enough(browse, source, person):
     page.wait_for_url(f"**search={source.name}")
     for key in ("Tab", "Tab", "Tab", "j", "Enter"):
         page.keyboard.press(key)
-    page.wait_for_url(f"**{path_of(older)}")
+    page.wait_for_url(f"**{path_of(older)}?list=*")
     page.get_by_label("Reason").focus()
     for key in ("Tab", "Tab", "Enter"):
         page.keyboard.press(key)
