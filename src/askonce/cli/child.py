@@ -1,15 +1,22 @@
-"""Running a gate's command, and passing signals on to it. POSIX only."""
+"""Running a command, and passing signals on to everything that it started. POSIX only."""
 
+import ctypes
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import NamedTuple
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, NamedTuple
+
+import psutil
 
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 _STOPPING = _FROM_KEYBOARD | {signal.SIGTERM, signal.SIGHUP}
-_RELAYED = _STOPPING | {signal.SIGUSR1, signal.SIGUSR2}
+#: These mean something to the command alone, and would kill the programs that it runs.
+_PRIVATE = {signal.SIGUSR1, signal.SIGUSR2}
+_PR_SET_CHILD_SUBREAPER = 36
+_POLL_SECONDS = 0.05
 
 
 class Ending(NamedTuple):
@@ -18,38 +25,124 @@ class Ending(NamedTuple):
     interrupted_by: int | None
 
 
-def run_child(command: Sequence[str], environment: dict[str, str], *, stdout_to_stderr: bool) -> Ending:
-    """The command stays in our process group, so it can use the terminal and dies with a killed job."""
+def run_child(
+    command: Sequence[str],
+    environment: dict[str, str],
+    *,
+    stdout_to_stderr: bool,
+    stdin: IO[bytes] | None = None,
+) -> Ending:
+    """The command stays in our process group, so it can use the terminal and dies with a killed job.
+
+    If it is interrupted, this returns only once all that it started has ended. A command that ends by
+    itself may leave a daemon behind.
+    """
+    redirections = [(os.POSIX_SPAWN_DUP2, 2, 1)] if stdout_to_stderr else []
+    redirections += [(os.POSIX_SPAWN_DUP2, stdin.fileno(), 0)] if stdin else []
     # As under nohup, a signal that we were started to ignore stays ignored.
-    awaited = {number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN} | {signal.SIGCHLD}
+    awaited = {number for number in _STOPPING | _PRIVATE if signal.getsignal(number) != signal.SIG_IGN}
     signal.signal(signal.SIGCHLD, lambda *_: None)  # With no handler, some systems discard it.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    try:
+    with _blocked(awaited | {signal.SIGCHLD}) as mask, _adopting_orphans():
+        tree = _Tree()
         pid = os.posix_spawnp(
             command[0],
             list(command),
             environment,
-            file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)] if stdout_to_stderr else [],
+            file_actions=redirections,
             setsigmask=mask,
             setsigdef=[signal.SIGPIPE, signal.SIGXFSZ],  # Python ignores these.
         )
-        stopped_by = None
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-            number, from_terminal = _next_signal(awaited)
+            number, from_terminal = _next_signal(awaited | {signal.SIGCHLD})
             if number in _STOPPING:
-                stopped_by = number
-            # The terminal signals the whole group, and many programs take a second Ctrl-C as "abort now".
-            if number in _RELAYED and not from_terminal:
+                tree.stop(number, from_terminal)
+            elif number in _PRIVATE:
                 with suppress(PermissionError):  # It changed user, as sudo does.
                     os.kill(pid, number)
-        for number in signal.sigpending() & awaited & _STOPPING:  # One that the command got first.
-            stopped_by = signal.sigwait({number})
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    code = os.waitstatus_to_exitcode(ended[1])
+            else:
+                tree.reap(but=pid)
+        code = os.waitstatus_to_exitcode(ended[1])
+        tree.outlast(awaited, is_headless=code < 0)
     if code < 0:
         return Ending(128 - code, -code)
-    return Ending(code or (128 + stopped_by if stopped_by else 0), stopped_by)
+    return Ending(code or (128 + tree.stopped_by if tree.stopped_by else 0), tree.stopped_by)
+
+
+class _Tree:
+    """The processes that start under this one from now on."""
+
+    def __init__(self) -> None:
+        # A shell's `2> >(tee log)` is our child too, and ends only after we do.
+        self._earlier = set(psutil.Process().children())
+        self._seen: dict[psutil.Process, None] = {}
+        self.stopped_by: int | None = None
+
+    def stop(self, number: int, from_terminal: bool) -> None:
+        """Parents first, so that a script does not go on to its next line."""
+        self.stopped_by = number
+        for process in self._living():
+            with suppress(psutil.Error, ProcessLookupError):
+                # The terminal signals our whole group, and many programs take a second Ctrl-C as "abort now".
+                if not (from_terminal and os.getpgid(process.pid) == os.getpgrp()):
+                    process.send_signal(number)
+
+    def outlast(self, awaited: set[signal.Signals], *, is_headless: bool) -> None:
+        """After the command has ended: if it was stopped or killed, wait for the rest."""
+        while True:
+            if signal.sigpending() & awaited:  # Perhaps one that the command got first.
+                number, from_terminal = _next_signal(awaited)
+                if number in _STOPPING:
+                    self.stop(number, from_terminal)
+            elif is_headless and not self.stopped_by:
+                self.stop(signal.SIGTERM, from_terminal=False)
+            # Twice, since a process may hand over to a new one while the list is being read.
+            elif self.stopped_by and (self._living() or self._living()):
+                time.sleep(_POLL_SECONDS)
+            else:
+                return
+
+    def reap(self, *, but: int) -> None:
+        """An orphan that has ended would still look alive to a script that waits for it to go."""
+        for orphan in self._children():
+            if orphan.pid != but:
+                os.waitpid(orphan.pid, os.WNOHANG)
+
+    def _children(self) -> list[psutil.Process]:
+        return [child for child in psutil.Process().children() if child not in self._earlier]
+
+    def _living(self) -> list[psutil.Process]:
+        """Those seen before are remembered, for systems on which an orphan leaves the tree."""
+        for child in self._children():
+            with suppress(psutil.Error):
+                self._seen |= dict.fromkeys([child, *child.children(recursive=True)])
+        return [process for process in self._seen if _is_alive(process)]
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def _blocked(numbers: set[signal.Signals]) -> Iterator[set[int | signal.Signals]]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        yield before
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def _adopting_orphans() -> Iterator[None]:
+    """On Linux, a process whose parent ends becomes our child, and so stays within reach."""
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
+    prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+    try:
+        yield
+    finally:
+        prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(0))
 
 
 def _next_signal(awaited: set[signal.Signals]) -> tuple[int, bool]:
