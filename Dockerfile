@@ -16,5 +16,6 @@ VOLUME /data
 EXPOSE 8642
 HEALTHCHECK --interval=15s --timeout=10s --start-period=30s \
     CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8642); c.request('GET', '/ready'); exit(c.getresponse().status != 200)"]
-ENTRYPOINT ["askonce"]
+# The arguments are askonce's, unless they start a shell, as a CI runner's do.
+ENTRYPOINT ["/bin/sh", "-c", "case $1 in sh|bash|/*) exec \"$@\";; esac; exec askonce \"$@\"", "askonce"]
 CMD ["serve", "--host", "0.0.0.0", "--no-welcome"]

@@ -15,7 +15,7 @@ inputs:
     description: The bash script to run once it is approved. Reviewers see it, so keep secrets in `env`.
     required: true
   name:
-    description: Tells this gate from others in the same job, or in other calls of a reusable workflow.
+    description: Tells this gate from others in the same job. A reusable workflow needs one that differs for each call.
   key:
     description: Names the piece of work. By default the repository, run, job, matrix leg and name, never the attempt.
   subject:
@@ -24,8 +24,15 @@ inputs:
     description: More about the question, in Markdown.
   files:
     description: Files to show, one path a line.
+  pins:
+    description: Files or folders of any size whose digests are approved, one path a line.
   dedupe-key:
-    description: A newer run with the same value replaces this question.
+    description: Names the target. Runs that share it go one at a time, and an older one never after a newer.
+  ask-only:
+    description: If true, ask and go on. A later job with the same `key` and inputs runs the script.
+    default: "false"
+  callback-url:
+    description: Where to send a webhook when the question closes.
   reviewers:
     description: Who may answer, one email address a line.
   approvals:
@@ -37,6 +44,8 @@ inputs:
     default: 1h
   expires-in:
     description: When the question closes unanswered. By default 7d.
+  valid-for:
+    description: How long an approval may wait to be used. By default 7d.
   attempt:
     description: Raise it to ask afresh, under a fixed `key`, after a failure or a rejection.
   working-directory:
@@ -46,8 +55,8 @@ inputs:
 outputs:
   result:
     description: >-
-      done, already_done, failed, interrupted, rejected, not_answered, superseded, running_elsewhere,
-      outcome_unknown, failed_earlier, still_open or error.
+      done, already_done, asked, failed, interrupted, rejected, not_answered, revoked, lapsed, superseded,
+      running_elsewhere, outcome_unknown, failed_earlier, still_open, not_understood or error.
     value: ${{ steps.gate.outputs.result }}
   action-id:
     description: The Action's id.
@@ -68,7 +77,9 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
+      # Outside a hosted runner's own folders, this Python does not find its shared library unaided.
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         "$PYTHON" -m venv "$RUNNER_TEMP/askonce"
         cd "$GITHUB_ACTION_PATH/../.."
         "$RUNNER_TEMP/askonce/bin/pip" install --quiet --constraint constraints.txt .
@@ -80,4 +91,8 @@ runs:
       env:
         ASKONCE_GATE_INPUTS: ${{ toJSON(inputs) }}
         ASKONCE_GATE_MATRIX: ${{ toJSON(matrix) }}
-      run: exec "$RUNNER_TEMP/askonce/bin/python" "$GITHUB_ACTION_PATH/gate.py"
+        ASKONCE_GATE_WORKFLOW: ${{ job.workflow_ref }}
+        ASKONCE_GATE_PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        export LD_LIBRARY_PATH="${ASKONCE_GATE_PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        exec "$RUNNER_TEMP/askonce/bin/python" -E "$GITHUB_ACTION_PATH/gate.py"

@@ -1,79 +1,101 @@
 """The GitHub Action's logic: from its inputs to `askonce gate`, and from the result to the step's outputs."""
 
+import io
 import json
 import os
-import signal
-import subprocess
 import sys
+from contextlib import redirect_stdout
 from hashlib import sha256
 from pathlib import Path
 
+from askonce.cli import main as askonce
 
-def gate_arguments(inputs: dict[str, str]) -> list[str]:
+AS_GIVEN = ["description", "approvals", "requested-by", "attempt", "callback-url"]
+AS_GIVEN += ["timeout", "expires-in", "valid-for"]
+ONE_A_LINE = {"subject": "subject", "files": "file", "pins": "pin", "reviewers": "reviewer"}
+
+
+def gate_arguments(inputs: dict[str, str], matrix: object) -> list[str]:
     """Nothing here may differ when the job is re-run, so the attempt number and the actor stay out."""
     repository, run = os.environ["GITHUB_REPOSITORY"], os.environ["GITHUB_RUN_ID"]
-    matrix = json.loads(os.environ["ASKONCE_GATE_MATRIX"])
     leg = json.dumps(matrix, sort_keys=True, ensure_ascii=False) if matrix else ""
     job = os.environ["GITHUB_JOB"] + (leg and f"-{sha256(leg.encode()).hexdigest()[:16]}")
-    default_key = ":".join(["github", repository, run, job, inputs.get("name", "")])
+    name = inputs.get("name", "")
+    if "\n" in name:  # Such as `toJSON(inputs)`, which may be longer than a key.
+        name = sha256(name.encode()).hexdigest()[:16]
     arguments = [
-        f"--key={inputs.get('key', default_key)}",
+        f"--key={inputs.get('key', ':'.join(['github', repository, run, job, name]))}",
         f"--subject=repository={repository}",
         f"--subject=commit={os.environ['GITHUB_SHA']}",
+        "--ask-only" if inputs.get("ask-only", "").lower() == "true" else "--cancel-on-signal",
     ]
     if inputs.get("working-directory", ".") != ".":
         arguments.append(f"--subject=working-directory={inputs['working-directory']}")
     if "key" not in inputs:  # A chosen key may be shared by several runs, and by the legs of a matrix.
         arguments += [f"--subject=matrix={leg}"] if leg else []
         arguments.append(f"--open-url={os.environ['GITHUB_SERVER_URL']}/{repository}/actions/runs/{run}")
-    for name in (
-        "description",
-        "dedupe-key",
-        "approvals",
-        "requested-by",
-        "timeout",
-        "expires-in",
-        "attempt",
-    ):
-        if name in inputs:
-            arguments.append(f"--{name}={inputs[name]}")
-    for name, option in {"subject": "subject", "files": "file", "reviewers": "reviewer"}.items():
-        arguments += [
-            f"--{option}={line.strip()}" for line in inputs.get(name, "").splitlines() if line.strip()
-        ]
+    if "dedupe-key" in inputs:
+        arguments += [f"--dedupe-key={inputs['dedupe-key']}", f"--sequence={run}"]
+    arguments += [f"--{name}={inputs[name]}" for name in AS_GIVEN if name in inputs]
+    for name, option in ONE_A_LINE.items():
+        lines = map(str.strip, inputs.get(name, "").splitlines())
+        arguments += [f"--{option}={line}" for line in lines if line]
     # The leading space keeps a title that starts with a dash from being read as an option.
     title = f" {inputs['title']}" if inputs["title"].startswith("-") else inputs["title"]
     return [title, *arguments, "--", "bash", "-eo", "pipefail", "-c", inputs["run"]]
 
 
-def main() -> int:
+def mistake(inputs: dict[str, str], workflow_of_job: str) -> str | None:
+    """Under the default key, a second gate that asked the same would be taken for work already done."""
+    if missing := [name for name in ("url", "token", "title", "run") if name not in inputs]:
+        return f"These inputs are empty: {', '.join(missing)}. Is a secret or variable unset?"
+    if (ask_only := inputs.get("ask-only", "false").lower()) not in ("true", "false"):
+        return "`ask-only` is true or false."
+    if ask_only == "true" and "key" not in inputs:
+        return "`ask-only` needs a `key`, by which the job that runs the script finds the approval."
+    if "key" in inputs or "name" in inputs:
+        return None
+    if workflow_of_job.partition("@")[0] not in ("", os.environ["GITHUB_WORKFLOW_REF"].partition("@")[0]):
+        return (
+            "This job is in a reusable workflow, whose calls all look alike from here. "
+            "Tell them apart with `name: ${{ toJSON(inputs) }}`."
+        )
+    try:  # The runner empties this folder for each job.
+        Path(os.environ["RUNNER_TEMP"], "askonce-unnamed-gate").touch(exist_ok=False)
+    except FileExistsError:
+        return "This job has another gate, whose work this would be taken for. Give it a `name`."
+    return None
+
+
+def main() -> None:
+    # Only this interpreter needed its own libraries. The script gets the job's.
+    os.environ["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"].partition(":")[2]
+    if not os.environ["LD_LIBRARY_PATH"]:
+        del os.environ["LD_LIBRARY_PATH"]
+    del os.environ["ASKONCE_GATE_PYTHON"]
     given = json.loads(os.environ.pop("ASKONCE_GATE_INPUTS"))
     inputs = {name: value.strip() for name, value in given.items() if value.strip()}
-    if missing := [name for name in ("url", "token", "title", "run") if name not in inputs]:
-        print(f"::error::These inputs are empty: {', '.join(missing)}. Is a secret or variable unset?")
-        return 125
-    if "key" not in inputs and "name" not in inputs:
-        try:  # The runner empties this folder for each job.
-            Path(os.environ["RUNNER_TEMP"], "askonce-unnamed-gate").touch(exist_ok=False)
-        except FileExistsError:
-            print("::error::This job has another gate, whose work this would be taken for. Give it a `name`.")
-            return 125
-    gate = subprocess.Popen(
-        [sys.executable, "-P", "-m", "askonce", "gate", "--json", *gate_arguments(inputs)],
-        env=os.environ | {"ASKONCE_URL": inputs["url"], "ASKONCE_KEY": inputs["token"]},
-        stdout=subprocess.PIPE,
-    )
-    # The runner cancels a job by signalling this process only.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _frame: gate.send_signal(number))
-    report = json.loads(gate.communicate()[0] or "{}")
+    if problem := mistake(inputs, os.environ.pop("ASKONCE_GATE_WORKFLOW")):
+        print(f"::error::{problem}")
+        _append("GITHUB_OUTPUT", "result=error\n")
+        sys.exit(125)
+    os.environ |= {"ASKONCE_URL": inputs["url"], "ASKONCE_KEY": inputs["token"]}
+    arguments = gate_arguments(inputs, json.loads(os.environ.pop("ASKONCE_GATE_MATRIX")))
+    printed = io.BytesIO()
+    # In this process, since the runner cancels a job by signalling only this one.
+    with redirect_stdout(io.TextIOWrapper(printed)):
+        try:
+            askonce(["gate", "--json", *arguments], prog_name="askonce")
+        finally:
+            _set_outputs(json.loads(printed.getvalue() or "{}"))
 
+
+def _set_outputs(report: dict) -> None:
     outputs = {"result": report.get("result", "error")}
     if action := report.get("action"):
         outputs |= {"action-id": action["id"], "review-url": action["review_url"]}
         _append("GITHUB_STEP_SUMMARY", f"askonce: [{outputs['result']}]({action['review_url']})\n")
     _append("GITHUB_OUTPUT", "".join(f"{name}={value}\n" for name, value in outputs.items()))
-    return gate.returncode
 
 
 def _append(variable: str, text: str) -> None:
@@ -82,4 +104,4 @@ def _append(variable: str, text: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -13,9 +13,10 @@ export class ApiError extends AskonceError {
 
 /** No usable answer, even after retries. A write may have happened: repeat it with `idempotencyKey`. */
 export class Unavailable extends ApiError {
-  constructor(message, idempotencyKey) {
+  constructor(message, idempotencyKey, retryAfter = 0) {
     super(message, "UNAVAILABLE");
     this.idempotencyKey = idempotencyKey;
+    this.retryAfter = retryAfter;
   }
 }
 
@@ -35,8 +36,14 @@ export class DoNotRun extends AskonceError {
   }
 }
 
+export class AlreadyDone extends DoNotRun {}
 export class Rejected extends DoNotRun {}
 export class Superseded extends DoNotRun {}
 export class NotAnswered extends DoNotRun {}
 export class StillOpen extends NotAnswered {}
+export class Revoked extends NotAnswered {}
+export class Lapsed extends NotAnswered {}
+export class RunningElsewhere extends DoNotRun {}
+export class OutcomeUnknown extends DoNotRun {}
+export class FailedEarlier extends DoNotRun {}
 export class NotUnderstood extends DoNotRun {}

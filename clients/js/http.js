@@ -7,6 +7,16 @@ export const DEFAULT_RETRY = { attempts: 6, maxSeconds: 60, firstPause: 0.25, ma
 
 export const now = () => performance.now() / 1000;
 
+export const invalid = (message) => new ApiError(message, "VALIDATION_ERROR");
+
+/** An unset variable, or a file's unseen first character, must not make a second piece of work. */
+export function requireKey(name, key) {
+  const text = typeof key === "number" && Number.isFinite(key) ? String(key) : key;
+  if (typeof text !== "string" || !text.trim()) throw invalid(`${name}: is empty, or is not text. Is a variable unset?`);
+  if (text.includes("\ufeff")) throw invalid(`${name}: holds a byte order mark (U+FEFF); remove it.`);
+  return text;
+}
+
 export function backoff({ firstPause, maxPause }, pausesSoFar) {
   return Math.min(maxPause, firstPause * 2 ** pausesSoFar) * (1 - Math.random() / 2);
 }
@@ -28,8 +38,10 @@ export function sleep(seconds, signal) {
 
 /** Resolves to the response's `data`. A write's key is chosen here, once, outside the loop. */
 export async function call({ url, key, timeout, retry }, method, path, options = {}) {
-  const { body, signal, heldSeconds = 0, attempts = retry.attempts } = options;
-  const idempotencyKey = method === "GET" ? undefined : String(options.key ?? "").trim() || crypto.randomUUID();
+  const { body, signal, query = {} } = options;
+  const search = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value != null)));
+  const idempotencyKey = method === "GET" ? undefined : requireKey("key", options.key ?? crypto.randomUUID()).trim();
+  if (body?.dedupe_key != null) requireKey("dedupe_key", body.dedupe_key);
   const headers = new Headers({ Authorization: `Bearer ${key}` });
   if (idempotencyKey) {
     // Header values are bytes. As UTF-8, a key is the same key in every client.
@@ -41,8 +53,8 @@ export async function call({ url, key, timeout, retry }, method, path, options =
 
   const giveUpAt = now() + retry.maxSeconds;
   for (let tries = 1; ; tries++) {
-    const limit = AbortSignal.timeout(Math.ceil((timeout + heldSeconds) * 1000));
-    const result = await tryOnce(url + path, { ...request, signal: AbortSignal.any([limit, signal ?? limit]) });
+    const seconds = timeout + (query.wait_seconds ?? 0);
+    const result = await tryOnce(url + path + (search && `?${search}`), request, seconds, signal);
     if (result.data) return result.data;
     signal?.throwIfAborted();
     if (result.refusal) throw new ApiError(result.refusal.message, result.refusal.code, result.refusal.details);
@@ -51,28 +63,37 @@ export async function call({ url, key, timeout, retry }, method, path, options =
       throw new Unreadable(message, idempotencyKey, result.unreadable);
     }
     const pause = backoff(retry, tries - 1) + (result.retryAfter ?? 0);
-    if (tries >= attempts || now() + pause > giveUpAt) {
-      throw new Unavailable(`No answer from ${url}: ${result.problem}`, idempotencyKey);
+    if (tries >= retry.attempts || now() + pause > giveUpAt) {
+      throw new Unavailable(`No answer from ${url}: ${result.problem}`, idempotencyKey, result.retryAfter);
     }
     await sleep(pause, signal);
   }
 }
 
-async function tryOnce(url, request) {
+async function tryOnce(url, request, seconds, signal) {
+  signal?.throwIfAborted();
+  // Not `AbortSignal.any`: on Node 20, the garbage collector takes the time-out from under it.
+  const limit = new AbortController();
+  const abort = () => limit.abort(new Error(`nothing came in ${seconds} seconds`));
+  const timer = setTimeout(abort, seconds * 1000);
+  signal?.addEventListener("abort", abort);
   let response, text;
   try {
-    response = await fetch(url, request);
+    response = await fetch(url, { ...request, signal: limit.signal });
     text = await response.text();
   } catch (error) {
     return { problem: error.cause?.message || error.cause?.code || error.message };
+  } finally {
+    clearTimeout(timer);
+    signal?.removeEventListener("abort", abort);
   }
   const { data, error } = parse(text);
   if (response.status === 429 || response.status >= 500) {
     const problem = error?.message ?? `HTTP ${response.status}, not in askonce's form`;
     return { problem, retryAfter: retryAfter(response.headers.get("Retry-After") ?? "") };
   }
-  // An Action and an outcome, which are all that this client reads, both have these.
-  if (response.ok && typeof data?.id === "string" && typeof data.status === "string") return { data };
+  // All that this client reads has one or the other.
+  if (response.ok && typeof (data?.status ?? data?.state) === "string") return { data };
   return error?.code ? { refusal: error } : { unreadable: response.status };
 }
 
@@ -88,15 +109,18 @@ function retryAfter(value) {
   return /^\d+$/.test(value) ? Number(value) : Math.max(0, (Date.parse(value) - Date.now()) / 1000 || 0);
 }
 
-function encode(body) {
-  const json = JSON.stringify(body, (name, value) => {
+export function toJson(body) {
+  return JSON.stringify(body, (name, value) => {
     // JSON.stringify would quietly write null or {}, and the reviewer would approve that.
     if ((typeof value === "number" && !Number.isFinite(value)) || value instanceof Map || value instanceof Set) {
-      throw new ApiError(`${name}: ${value} cannot be sent as JSON.`, "VALIDATION_ERROR");
+      throw invalid(`${name}: ${value} cannot be sent as JSON.`);
     }
     return value;
   });
-  const bytes = new TextEncoder().encode(json);
+}
+
+function encode(body) {
+  const bytes = new TextEncoder().encode(toJson(body));
   if (bytes.length > MAX_REQUEST_BYTES) {
     const message = `The request is ${bytes.length} bytes and the limit is ${MAX_REQUEST_BYTES}.`;
     throw new ApiError(message, "PAYLOAD_TOO_LARGE");

@@ -2,6 +2,10 @@ export type Json = string | number | boolean | null | Json[] | { [name: string]:
 export type JsonObject = { [name: string]: Json };
 export type Priority = "low" | "normal" | "high" | "urgent";
 export type OutcomeStatus = "success" | "failed";
+/** What people said. */
+export type Verdict = "pending" | "approved" | "rejected" | "answered" | "not_answered";
+/** Where the work stands now. */
+export type State = Verdict | Withdrawal["cause"] | "abandoned" | "running" | "outcome_unknown" | "done" | "failed";
 
 export interface Option {
   id: string;
@@ -71,6 +75,15 @@ export interface ActionInput {
   reviewer_user_ids?: string[];
   approval_policy?: ApprovalPolicy;
   requested_by?: string | string[];
+  /** The option that means yes, if it is not `approve`. */
+  approval_option_id?: string;
+  /** Seconds for which an approval may wait to be used. Default: 7 days. */
+  valid_for?: number;
+}
+
+export interface GateInput extends ActionInput {
+  /** Of the gates that share a `dedupe_key`, the one with the higher number is the later. */
+  sequence?: number;
 }
 
 export interface Actor {
@@ -94,15 +107,27 @@ export interface Outcome extends Required<OutcomeDetails> {
   created_at: string;
 }
 
+export interface Withdrawal {
+  cause: "revoked" | "lapsed" | "superseded";
+  by: Actor;
+  reason: string | null;
+  superseded_by: string | null;
+  created_at: string;
+}
+
 /** A later server may add fields, and values to any of these unions. */
 export interface Action {
   id: string;
   status: "open" | "resolved" | "cancelled" | "expired";
+  verdict: Verdict;
+  state: State;
   source_id: string;
+  source_name: string;
   environment: "live" | "test";
   action_version: number;
   fingerprint: string;
   content_fingerprint: string;
+  content_version: number;
   occurrence_count: number;
   title: string;
   description: string;
@@ -112,7 +137,10 @@ export interface Action {
   subject: JsonObject | null;
   context: ContextBlock[];
   approval_policy: ApprovalPolicy | null;
+  approval_option_id: string | null;
+  gate: { key: string; attempt?: number } | null;
   dedupe_key: string | null;
+  sequence: number | null;
   metadata: JsonObject;
   response: Answer | null;
   resolution_option_id: string | null;
@@ -120,13 +148,43 @@ export interface Action {
   resolved_by_type: Actor["type"] | null;
   closed_by: Actor | null;
   receipt: string | null;
+  valid_until: string | null;
+  withdrawal: Withdrawal | null;
   outcome: Outcome | null;
+  disputing_outcome: Outcome | null;
   created_at: string;
   updated_at: string;
   expires_at: string | null;
   resolved_at: string | null;
   closed_at: string | null;
   review_url: string;
+}
+
+export interface GateStatus {
+  key: string;
+  attempt: number;
+  state: State;
+  /** The state in a sentence or two, with what to do about it. */
+  message: string;
+  /** The earlier Action with the same dedupe key that must end first. */
+  waiting_behind: string | null;
+  downstream_key: string;
+  /** Null if its question was replaced, was never put, or is past retention. */
+  action: Action | null;
+}
+
+export interface Approval<Subject = JsonObject> {
+  readonly action: Action;
+  /** What the reviewer saw and approved. */
+  readonly subject: Subject;
+  /** For the idempotency key of the API that does the work: the same for every attempt. */
+  readonly downstreamKey: string;
+  /** Set during the work, these are recorded with the outcome. */
+  note?: string;
+  reasonCode?: string;
+  rollback?: boolean;
+  /** After the work: what the server recorded. Null if it was aborted, or the report failed. */
+  readonly outcome: Outcome | null;
 }
 
 /** Every duration is in seconds. */
@@ -154,9 +212,34 @@ export interface AskOptions extends CreateOptions, WaitOptions {
   /** Called before the wait: the place to show `review_url`. */
   onAsked?: (action: Action) => unknown;
 }
+export interface RequestOptions extends WaitOptions {
+  /** The next number asks afresh, if the attempt before failed or can never run. Default: 1. */
+  attempt?: number;
+  /** Accept a test key, which can approve its own questions. */
+  allowTest?: boolean;
+}
+export interface GateOptions extends RequestOptions {
+  /** Called whenever the gate is found waiting, for people or for its turn: the place to show its `message`. */
+  onWait?: (status: GateStatus) => unknown;
+  /** How long a worker may be silent before its outcome is unknown. Default: 60. */
+  leaseSeconds?: number;
+}
 
 export class Client {
   constructor(options?: ClientOptions);
+  /** Runs `work` once for this key, after a person approves, and resolves to its result. Otherwise throws `DoNotRun`. */
+  gate<Result, Subject extends JsonObject = JsonObject>(
+    input: GateInput & { subject?: Subject },
+    key: string,
+    work: (approval: Approval<Subject>) => Result | Promise<Result>,
+    options?: GateOptions,
+  ): Promise<Result>;
+  /** Asks what `gate` would, with no waiting. Nothing is spent. */
+  request(input: GateInput, key: string, options?: RequestOptions): Promise<GateStatus>;
+  /** How a gate stands, by default in the attempt that got furthest. */
+  status(key: string, options?: CallOptions & { attempt?: number }): Promise<GateStatus>;
+  /** Takes back an approval that no worker has claimed. */
+  revoke(action: Action | string, options?: CallOptions & { reason?: string; key?: string }): Promise<Action>;
   /** Opens an Action. The same `key` and input again gives the first response; without one, a key is made. */
   create(input: ActionInput, key?: string, options?: CreateOptions): Promise<Action & { idempotent_replay: boolean }>;
   get(action: Action | string, options?: CallOptions): Promise<Action>;
@@ -185,10 +268,16 @@ export class Unavailable extends ApiError {
 }
 export class Unreadable extends Unavailable {}
 export class DoNotRun extends AskonceError {
-  action: Action;
+  action: Action | null;
 }
+export class AlreadyDone extends DoNotRun {}
 export class Rejected extends DoNotRun {}
 export class Superseded extends DoNotRun {}
 export class NotAnswered extends DoNotRun {}
 export class StillOpen extends NotAnswered {}
+export class Revoked extends NotAnswered {}
+export class Lapsed extends NotAnswered {}
+export class RunningElsewhere extends DoNotRun {}
+export class OutcomeUnknown extends DoNotRun {}
+export class FailedEarlier extends DoNotRun {}
 export class NotUnderstood extends DoNotRun {}

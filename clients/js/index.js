@@ -1,12 +1,12 @@
 // The methods are described in index.d.ts.
-import { ApiError, AskonceError, StillOpen, Superseded, Unavailable, Unreadable } from "./errors.js";
-import { DEFAULT_RETRY, backoff, call, now, sleep } from "./http.js";
+import { ApiError, AskonceError, StillOpen, Superseded } from "./errors.js";
+import { asking, obtain, perform } from "./gate.js";
+import { DEFAULT_RETRY, call, invalid, now, requireKey } from "./http.js";
+import { Patience } from "./patience.js";
 import { requireYes } from "./verdicts.js";
 
 export * from "./errors.js";
 
-// Under the 30 seconds after which many load balancers drop a silent connection.
-const POLL_SECONDS = 25;
 const APPROVE_OR_REJECT = [
   { id: "approve", label: "Approve", style: "primary" },
   { id: "reject", label: "Reject", style: "destructive" },
@@ -39,70 +39,76 @@ export class Client {
     return call(this.#endpoint, "POST", `/v1/actions/${idOf(action)}/cancel`, { body, key, signal });
   }
 
-  async outcome(action, status, details = {}, { signal } = {}) {
-    const body = { ...details, status, action_version: action.action_version, fingerprint: action.fingerprint };
-    const key = `outcome-${idOf(action)}`;
-    try {
-      return await call(this.#endpoint, "POST", `/v1/actions/${idOf(action)}/outcome`, { body, key, signal });
-    } catch (error) {
-      if (error.code !== "IDEMPOTENCY_KEY_REUSED") throw error;
-      throw new ApiError(`${action.id} already has a different outcome.`, "OUTCOME_CONFLICT");
-    }
+  async revoke(action, { reason, key, signal } = {}) {
+    const body = { reason, content_fingerprint: action.content_fingerprint };
+    return call(this.#endpoint, "POST", `/v1/actions/${idOf(action)}/revocation`, { body, key, signal });
   }
 
-  async wait(action, { timeout = Infinity, signal } = {}) {
-    const giveUpAt = now() + timeout;
-    let pin = action.content_fingerprint;
-    for (;;) {
-      const started = now();
-      const current = await this.#poll(idOf(action), pin, giveUpAt, signal);
-      pin ??= current.content_fingerprint;
-      if (current.content_fingerprint !== pin) {
-        throw new Superseded(`Superseded: ${current.id} now asks something else.`, current);
-      }
-      if (current.status !== "open") return current;
-      if (now() >= giveUpAt) throw new StillOpen(`No answer yet. It stays open at ${current.review_url}`, current);
-      // A server that is shutting down holds nothing.
-      if (now() - started < 0.5) await sleep(this.#endpoint.retry.firstPause, signal);
-    }
+  async outcome(action, status, details = {}, { signal } = {}) {
+    return report(this.#endpoint, action, status, details, signal);
+  }
+
+  async wait(action, options = {}) {
+    return wait(new Patience(this.#endpoint, options), action);
   }
 
   async ask(input, key, { onAsked, ...options } = {}) {
-    const question = input.interaction || input.options?.length ? input : { ...input, options: APPROVE_OR_REJECT };
-    const asked = await this.create(question, key, options);
+    const body = input.interaction || input.options?.length ? input : { ...input, options: APPROVE_OR_REJECT };
+    const patience = new Patience(this.#endpoint, options);
+    const sent = { body, key: key ?? crypto.randomUUID(), keyTtl: options.keyTtl, signal: options.signal };
+    const asked = await patience.send((endpoint) => call(endpoint, "POST", "/v1/actions", sent));
     await onAsked?.(asked);
-    const action = await this.wait(asked, options);
+    const action = await wait(patience, asked);
     requireYes(action);
     return action;
   }
 
-  /**
-   * One answer from the server, however long it is away. With a pin, it answers when there is news.
-   *
-   * An answer that cannot be read is another matter. A success ends the wait at once. Any other is borne for
-   * `retry.maxSeconds`, since some gateways say 404 while the server behind them restarts.
-   */
-  async #poll(id, pin, giveUpAt, signal) {
-    let lastAway = now();
-    for (let failures = 0; ; failures++) {
-      const heldSeconds = pin ? Math.ceil(Math.max(0, Math.min(POLL_SECONDS, giveUpAt - now()))) : 0;
-      const query = pin ? `?${new URLSearchParams({ wait_seconds: heldSeconds, content_fingerprint: pin })}` : "";
-      // A caller with no time to wait still gets the usual retries for its one look.
-      const attempts = failures || now() < giveUpAt ? 1 : undefined;
-      try {
-        return await call(this.#endpoint, "GET", `/v1/source/actions/${id}${query}`, { heldSeconds, attempts, signal });
-      } catch (error) {
-        if (!(error instanceof Unavailable) || now() >= giveUpAt) throw error;
-        if (!(error instanceof Unreadable)) lastAway = now();
-        else if (error.details.status < 300 || now() >= lastAway + this.#endpoint.retry.maxSeconds) throw error;
-        await sleep(Math.min(backoff(this.#endpoint.retry, failures), giveUpAt - now()), signal);
-      }
+  async gate(input, key, work, options = {}) {
+    // A generator returns before it has done anything, and would be reported done.
+    if (typeof work !== "function" || /Generator/.test(work[Symbol.toStringTag])) {
+      throw new TypeError("The work must be a plain or async function.");
     }
+    return perform(this.#endpoint, await obtain(this.#endpoint, input, key, options), work, report);
+  }
+
+  async request(input, key, options = {}) {
+    return new Patience(this.#endpoint, options).send(asking(this.#endpoint, input, key, options));
+  }
+
+  async status(key, { attempt, signal } = {}) {
+    return call(this.#endpoint, "GET", "/v1/gates", { query: { key: requireKey("key", key), attempt }, signal });
+  }
+}
+
+async function wait(patience, action) {
+  const path = `/v1/source/actions/${idOf(action)}`;
+  let pin = action.content_fingerprint;
+  for (;;) {
+    const [started, hold] = [now(), Boolean(pin)];
+    const current = await patience.poll(path, { content_fingerprint: pin }, { hold });
+    if (pin ? current.content_fingerprint !== pin : current.content_version > 1) {
+      throw new Superseded(`Superseded: ${current.id} now asks something else.`, current);
+    }
+    pin = current.content_fingerprint;
+    if (current.status !== "open") return current;
+    if (!patience.left) throw new StillOpen(`No answer yet. It stays open at ${current.review_url}`, current);
+    if (hold) await patience.pace(started);
+  }
+}
+
+async function report(endpoint, action, status, details, signal) {
+  const body = { ...details, status, action_version: action.action_version, fingerprint: action.fingerprint };
+  const key = `outcome-${idOf(action)}`;
+  try {
+    return await call(endpoint, "POST", `/v1/actions/${idOf(action)}/outcome`, { body, key, signal });
+  } catch (error) {
+    if (error.code !== "IDEMPOTENCY_KEY_REUSED") throw error;
+    throw new ApiError(`${action.id} already has a different outcome.`, "OUTCOME_CONFLICT");
   }
 }
 
 function idOf(action) {
-  const id = typeof action === "string" ? action.trim() : action.id;
-  if (!/^[\w-]{1,64}$/.test(id ?? "")) throw new ApiError("That is not an Action or its id.", "VALIDATION_ERROR");
+  const id = typeof action === "string" ? action.trim() : action?.id;
+  if (!/^[\w-]{1,64}$/.test(id ?? "")) throw invalid("That is not an Action or its id.");
   return id;
 }

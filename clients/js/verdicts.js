@@ -1,43 +1,40 @@
-// What a closed Action means for the caller who asked it, by the same rules as the Python SDK.
-import { NotAnswered, NotUnderstood, Rejected } from "./errors.js";
+// From the state that the server gives to the error that says "do not run".
+import * as errors from "./errors.js";
 
-const QUESTIONS = ["boolean", "single_choice", "multi_choice", "text", "integer", "number", "rating", "form"];
+const STOPS = new Map(
+  Object.entries({
+    pending: errors.StillOpen,
+    approved: errors.StillOpen, // Its turn has not come.
+    rejected: errors.Rejected,
+    answered: errors.Rejected,
+    not_answered: errors.NotAnswered,
+    abandoned: errors.NotAnswered,
+    revoked: errors.Revoked,
+    lapsed: errors.Lapsed,
+    superseded: errors.Superseded,
+    running: errors.RunningElsewhere,
+    outcome_unknown: errors.OutcomeUnknown,
+    done: errors.AlreadyDone,
+    failed: errors.FailedEarlier,
+  }),
+);
+const SPENT = ["running", "outcome_unknown", "done", "failed"];
 
-/** A person answered, and not with a no. Otherwise it throws `DoNotRun`. */
+export function doNotRun({ state, message, action }) {
+  return STOPS.has(state) ? new (STOPS.get(state))(message, action) : notUnderstood(state, action);
+}
+
+export function notUnderstood(state, action) {
+  const message = `The server says ${JSON.stringify(state)}, which this version of askonce does not understand.`;
+  return new errors.NotUnderstood(`${message} Upgrade the older of the two.`, action);
+}
+
+/** A person answered the closed Action, not with a no, and that stands. It may have been acted on. */
 export function requireYes(action) {
-  requireUnderstood(action);
-  if (action.status !== "resolved" || action.resolved_by_type !== "user") {
-    throw new NotAnswered(`${action.id} is ${action.status}, with no person's answer.`, action);
-  }
-  if (!isGoAhead(action)) {
-    const because = action.resolution_reason ? `: ${action.resolution_reason}` : ".";
-    throw new Rejected(`Not approved by ${action.closed_by?.name ?? "the reviewer"}${because}`, action);
-  }
-}
-
-function requireUnderstood(action) {
-  for (const [what, value, known] of [
-    ["status", action.status, ["open", "resolved", "cancelled", "expired"]],
-    ["decider", action.resolved_by_type, ["user", "source", "system"]],
-    ["question", action.interaction?.type, QUESTIONS],
-    ["answer", action.response?.type, QUESTIONS],
-    ["vote", action.approval_progress?.state, ["pending", "approved", "rejected", "overridden", "expired", "cancelled"]],
-    ["execution", action.execution?.state, ["running", "outcome_unknown", "finished"]],
-    ["outcome", action.outcome?.status, ["success", "failed"]],
-  ]) {
-    if (value == null || known.includes(value)) continue;
-    const found = `The ${what} of ${action.id} is ${JSON.stringify(value)}`;
-    const advice = `Upgrade it, or see ${action.review_url}`;
-    throw new NotUnderstood(`${found}, which this version of askonce does not understand. ${advice}`, action);
-  }
-}
-
-/** Where one option is the approval, no other is. A plain choice has no wrong answer but a refusal. */
-function isGoAhead({ interaction, approval_policy: policy, response }) {
-  if (interaction.type === "boolean") return response.value === true;
-  if (interaction.type !== "single_choice") return true;
-  if (response.value === policy?.rejection_option_id) return false;
-  const approval = policy?.approval_option_id ?? "approve";
-  if (interaction.options.some((option) => option.id === approval)) return response.value === approval;
-  return !["reject", "no", "deny"].includes(response.value.toLowerCase());
+  const state = (SPENT.includes(action.state) ? action.verdict : action.state) ?? "pending";
+  if (state === "approved" || (state === "answered" && !action.approval_option_id)) return;
+  if (state === "pending") throw notUnderstood(action.status, action);
+  const what = state === "answered" ? `answered ${action.resolution_option_id}` : state.replace("_", " ");
+  const reason = action.withdrawal ? action.withdrawal.reason : action.resolution_reason;
+  throw doNotRun({ state, message: `Not approved: ${action.id} is ${what}${reason ? `: ${reason}` : "."}`, action });
 }

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from askonce.client.retry import Retry as Retry
     from askonce.client.webhooks import verify_webhook as verify_webhook
     from askonce.protocol.responses import Action as Action
+    from askonce.protocol.responses import GateStatus as GateStatus
 else:
     _EXPORTS = {
         "client.clients": ["AsyncClient", "Client"],
@@ -36,6 +37,8 @@ else:
             "InvalidReceipt",
             "InvalidState",
             "InvalidWebhook",
+            "Lapsed",
+            "LineBusy",
             "NotAnswered",
             "NotApproved",
             "NotFound",
@@ -43,6 +46,7 @@ else:
             "OutcomeConflict",
             "OutcomeUnknown",
             "Rejected",
+            "Revoked",
             "RunningElsewhere",
             "StillOpen",
             "Superseded",
@@ -56,7 +60,7 @@ else:
         "client.receipts": ["verify_receipt"],
         "client.retry": ["Retry"],
         "client.webhooks": ["verify_webhook"],
-        "protocol.responses": ["Action"],
+        "protocol.responses": ["Action", "GateStatus"],
     }
     __all__ = sorted(name for names in _EXPORTS.values() for name in names)
 

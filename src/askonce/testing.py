@@ -23,6 +23,7 @@ class _Rule(NamedTuple):
     title: str
     answer: "Callable[[Action], object]"
     reason: str
+    rejects: bool = False
 
 
 class Reviewer:
@@ -41,10 +42,10 @@ class Reviewer:
         self._thread = threading.Thread(target=self._work, name="askonce-reviewer", daemon=True)
 
     def approves(self, title: str = "", *, reason: str = "") -> None:
-        self.answers(lambda action: _verdict(action, yes=True), title, reason=reason)
+        self.answers(_yes, title, reason=reason)
 
     def rejects(self, title: str = "", *, reason: str = "") -> None:
-        self.answers(lambda action: _verdict(action, yes=False), title, reason=reason)
+        self._rules.insert(0, _Rule(title, lambda _: None, reason, rejects=True))
 
     def answers(self, answer: object, title: str = "", *, reason: str = "") -> None:
         """`answer` is what `Client.decide` takes, or a function from the Action to that."""
@@ -73,7 +74,7 @@ class Reviewer:
 
         try:
             with suppress(ActionChanged, ActionNotOpen, AlreadyVoted):
-                self.client.decide(action, rule.answer(action), reason=rule.reason)
+                self.client.decide(action, rule.answer(action), reject=rule.rejects, reason=rule.reason)
         except Exception as error:
             self._failure = self._failure or error
             with suppress(ActionNotOpen):  # Or the test would wait for ever.
@@ -108,7 +109,7 @@ class Sandbox:
         return sorted(_all_pages(self.client), key=lambda action: action.created_at)
 
     def advance_clock(self, seconds: float) -> None:
-        """Move the server's clock on: questions expire and leases lapse."""
+        """Move the server's clock on: questions expire, and approvals and leases lapse."""
         self.server.advance_clock(seconds)
 
     def __enter__(self) -> Self:
@@ -142,11 +143,5 @@ def _all_pages(client: "Client", status: "Status | None" = None) -> "list[Action
     return actions
 
 
-def _verdict(action: "Action", *, yes: bool) -> object:
-    from askonce.protocol.approval import approval_option_id, rejection_option_id
-    from askonce.protocol.interactions import SingleChoice
-
-    question, policy = action.interaction, action.approval_policy
-    if isinstance(question, SingleChoice):
-        return approval_option_id(policy) if yes else rejection_option_id(question, policy)
-    return None if question is None and yes else yes
+def _yes(action: "Action") -> object:
+    return action.approval_option_id or (True if action.interaction else None)

@@ -36,9 +36,49 @@ def test_ask_prints_the_id_and_wait_prints_the_answer(box, cli):
 
 def test_ask_wait_fails_unless_the_answer_is_a_yes(box, cli):
     box.reviewer.rejects()
-    for options in [(), ("--type", "boolean")]:
+    for options in [(), ("--type", "boolean"), ("--option", "ship", "--option", "abort")]:
         result = cli("ask", "Ship?", "--wait", *options)
         assert (result.exit_code, result.stdout) == (120, "")
+
+
+def test_a_notice_can_be_waited_for(box, cli):
+    box.reviewer.approves()
+    assert cli("ask", "Read me", "--type", "notice", "--wait").exit_code == 0
+    assert box.actions()[0].interaction is None
+
+
+def test_a_subject_can_hold_any_json(cli):
+    options = (
+        "--subject-json",
+        "cents=2500",
+        "--subject-json",
+        '\ufeff{"to": ["eu"]}\r\n',
+        "--subject",
+        "n=1",
+    )
+    assert asked(cli, "Refund?", *options)["subject"] == {"cents": 2500, "to": ["eu"], "n": "1"}
+
+
+def test_a_gate_is_shown_cancelled_rejected_and_revoked_by_its_key(box, cli):
+    form = {"type": "form", "label": "Scale", "fields": [{"id": "n", "type": "integer", "label": "N"}]}
+    open_one, scale, slip = (
+        box.client.request("Ship?", key=key, interaction=form).action for key in ("open", "scale", "slip")
+    )
+    shown = cli("get", "--key", "open", "--events").stdout
+    assert all(text in shown for text in (open_one.source_name, "action.created", "No answer yet"))
+    assert cli("revoke", "--key", "open").exit_code == 1
+    assert cli("cancel", "--key", "open").exit_code == 0
+    assert cli("decide", scale.id, "--reject", key=box.token, input="y\n").exit_code == 0
+    box.reviewer.client.decide(slip, {"n": 300})
+    by_key = ("--key", "slip", "--source", slip.source_name)
+    assert cli("revoke", *by_key, "--reason", "A slip", key=box.token).exit_code == 0
+    assert (cli("wait", slip.id).exit_code, "A slip" in cli("get", slip.id).stdout) == (121, True)
+    states = [
+        json.loads(cli("get", "--key", key, "--json").stdout)["state"] for key in ("open", "scale", "slip")
+    ]
+    assert states == ["not_answered", "rejected", "revoked"]
+    for arguments in [(), (slip.id, "--key", "slip"), (slip.id, "--attempt", "1")]:
+        assert cli("get", *arguments).exit_code == 2
 
 
 def test_files_and_stdin_become_context(cli):
@@ -64,6 +104,11 @@ def test_files_and_stdin_become_context(cli):
         (("--diff", "-", "--logs", "-"), "only once"),
         (("--subject", "a=1", "--subject", "a=2"), "two values"),
         (("--subject", "a"), "name=value"),
+        (("--subject-json", "cents=25,50"), "Write JSON"),
+        (("--subject-json", "region=eu"), "Write JSON"),
+        (("--subject-json", '{"a": 1}', "--subject", "a=1"), "two values"),
+        (("--pin", "/dev/null"), "device"),
+        (("--dedupe-key", ""), "empty"),
         (("--timeout", "1h"), "--wait"),
         (("--expires-in", "0"), "expires_in"),
         (("--key", ""), "empty"),

@@ -7,6 +7,7 @@ import sys
 import termios
 from pathlib import Path
 
+import psutil
 import pytest
 
 from askonce import Client
@@ -37,7 +38,7 @@ def signals():
 
 
 def test_the_command_runs_once_although_answers_are_lost(box, proxy, spawn, cli):
-    for path in ["actions$", "execution$", "outcome$"]:
+    for path in ["gates$", "execution$", "outcome$"]:
         proxy.inject(Fault.DROP_RESPONSE, "POST", path)
     gate = spawn(*GATE, "--subject", "image=sha256:ab=", "--url", proxy.url, *DEPLOY)
     waiting = gate.stderr.readline()
@@ -69,7 +70,21 @@ def test_each_reason_not_to_run_has_its_exit_code(box, cli):
     assert gate("c", "--attempt", "3") == (125, "ATTEMPT_REFUSED")
     assert gate("d", "--timeout", "soon") == (125, "USAGE")
     assert gate("") == (125, "VALIDATION_ERROR")
+    assert gate("f", "--dedupe-key", "eu", "--sequence", "101", "--ask-only") == (0, "asked")
+    assert gate("e", "--dedupe-key", "eu", "--sequence", "100", "--ask-only") == (122, "superseded")
+    assert gate("e", "--sequence", "100") == (125, "USAGE")
     assert runs() == 0
+
+
+def test_an_approval_that_is_revoked_or_old_exits_121(box, cli):
+    for key in "ab":
+        asked = cli("gate", "Deploy?", "--key", key, "--valid-for", "1h", "--ask-only", *DEPLOY)
+        box.reviewer.client.decide(box.client.get(asked.stdout), "approve")
+    cli("revoke", "--key", "a")
+    box.advance_clock(3600)
+    for key, result in [("a", "revoked"), ("b", "lapsed")]:
+        ended = cli("gate", "Deploy?", "--key", key, "--valid-for", "1h", "--json", *DEPLOY)
+        assert (ended.exit_code, json.loads(ended.stdout)["result"], runs()) == (121, result, 0)
 
 
 def test_a_server_that_cannot_be_reached_runs_nothing(cli, monkeypatch):
@@ -188,3 +203,37 @@ def test_a_signal_while_waiting_leaves_the_question_open(box, spawn):
     gate.stderr.readline()
     gate.terminate()
     assert (gate.wait(), box.actions()[0].status, runs()) == (143, "open", 0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_cancelled_job_withdraws_its_question_and_the_next_run_asks_again(box, spawn, cli, number):
+    gate = spawn(*GATE, "--cancel-on-signal", *DEPLOY)
+    gate.stderr.readline()
+    gate.send_signal(number)
+    assert (gate.wait(), cli(*GATE, "--timeout", "0", *DEPLOY).exit_code) == (128 + number, 124)
+    assert [action.state for action in box.actions()] == ["abandoned", "pending"]
+
+
+@pytest.mark.parametrize(
+    ("script", "target"),
+    [('"$@"; echo ran >> runs', "gate"), ('(setsid "$@" &); sleep 600', "gate"), ('"$@"; true', "command")],
+    ids=["a child", "an orphan in its own session", "its shell is killed"],
+)
+def test_the_whole_tree_is_told_to_stop_and_the_gate_outlasts_it(box, spawn, script, target):
+    box.reviewer.approves()
+    gate = spawn(*GATE, "--", "sh", "-c", script, "sh", sys.executable, "-c", COUNTER)
+    try:
+        eventually(runs)
+        process = psutil.Process(gate.pid)
+        (process if target == "gate" else process.children()[0]).terminate()
+        eventually(lambda: signals() == [signal.SIGTERM])
+        gate.send_signal(signal.SIGINT)  # Only a gate that is still there can pass this on.
+        eventually(lambda: signals() == [signal.SIGTERM, signal.SIGINT])
+    finally:
+        Path("finish").touch()
+    assert (gate.wait(), runs(), box.actions()[0].outcome) == (143, 1, None)
+
+
+def test_a_command_that_ends_by_itself_may_leave_a_daemon(box, spawn):
+    box.reviewer.approves()
+    assert spawn(*GATE, "--", "sh", "-c", "sleep 600 &").wait() == 0

@@ -51,23 +51,14 @@ def test_additions_are_shown_as_they_were_sent(box, cli, proxy):
     assert cli("doctor").exit_code == 0
 
 
-@pytest.mark.parametrize(
-    ("state", "word"), [("status", "revoked"), ("execution", "queued"), ("outcome", "partial")]
-)
-def test_an_unknown_state_is_listed_by_its_name(box, cli, proxy, state, word):
-    box.reviewer.client.decide(box.client.create("Ship?"))
-    later.serve(proxy, later.UNKNOWN_STATES[state])
-    assert cli("list").stdout.splitlines()[1].split()[1] == word
-
-
-@pytest.mark.parametrize("changes", later.UNKNOWN_STATES.values(), ids=later.UNKNOWN_STATES)
-def test_an_unknown_state_runs_nothing(box, cli, proxy, changes):
+def test_an_unknown_state_runs_nothing_and_is_listed_by_its_name(box, cli, proxy):
     box.reviewer.approves()
-    later.serve(proxy, changes)
+    later.serve(proxy, later.UNKNOWN_STATE)
     gated = cli("gate", "Ship?", "--key", "ship", "--json", "--", "touch", "ran")
     assert (gated.exit_code, json.loads(gated.stdout)["result"]) == (125, "not_understood")
     waited = cli("wait", box.actions()[0].id)
     assert (waited.exit_code, waited.stdout, Path("ran").exists()) == (125, "", False)
+    assert cli("list").stdout.splitlines()[1].split()[1] == "vetoed"
 
 
 def test_a_wait_that_cannot_read_its_answer_says_what_is_wrong(box, cli, proxy):
@@ -78,7 +69,7 @@ def test_a_wait_that_cannot_read_its_answer_says_what_is_wrong(box, cli, proxy):
 
 def test_a_person_decides_on_a_new_kind_of_block_having_seen_it(box, cli, proxy):
     action = box.client.create("Ship?", options=["approve"])
-    serve_exactly(proxy, with_content(action, context=[later.ATTACHMENT]))
+    serve_exactly(proxy, with_content(action, context=[later.RECORDING]))
     decided = cli("decide", action.id, "approve", key=box.token, input="y\n")
     assert (decided.exit_code, "sha256:4f1c" in decided.stderr) == (0, True)
     assert box.client.get(action).status == "resolved"

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +15,7 @@ from tests.support import later
 from tests.support.examples import ROOT, code_blocks
 from tests.support.programs import eventually
 
-WORKFLOW, GITLAB = map(yaml.safe_load, code_blocks("ci.md", "yaml"))
+WORKFLOW, GITLAB, GITLAB_PLAN, GITHUB_PLAN = map(yaml.safe_load, code_blocks("ci.md", "yaml"))
 ACTION = yaml.safe_load((ROOT / "actions/gate/action.yml").read_text())
 
 
@@ -32,58 +34,106 @@ def bash(script, **variables):
 def test_the_examples_of_the_cli_page(box, deploys):
     Path("old.conf").write_text("workers 2\n")
     Path("new.conf").write_text("workers 4\n")
+    Path("modules").mkdir()
     box.reviewer.approves("Deploy")
     box.reviewer.approves("Rotate")
     box.reviewer.answers("eu", "region")
     done = bash("\n".join(code_blocks("cli.md", "sh")), MY_TOKEN=box.token)
-    assert (done.returncode, deploys(), "Using eu" in done.stdout) == (0, 1, True), done.stderr
-    _, _, rotate, change, drop = box.actions()
+    assert (done.returncode, deploys(), "Using eu" in done.stdout) == (0, 2, True), done.stderr
+    _, _, _, rotate, change, drop = box.actions()
     assert (rotate.outcome.note, drop.resolution_reason) == ("All 12 hosts", "Still in use")
     assert "+workers 4" in change.context[1].content
 
 
-def test_a_retried_gitlab_job_picks_up_the_decision(box, deploys):
-    def job(job_id):
-        return bash(
-            *GITLAB["deploy"]["script"],
-            CI_PROJECT_ID="5",
-            CI_PIPELINE_ID="90",
-            CI_JOB_NAME="deploy",
-            CI_JOB_ID=job_id,
-            CI_COMMIT_SHA="4f1c9a",
-            CI_COMMIT_SHORT_SHA="4f1c",
-            APPROVAL_TIMEOUT="0",
-            CI_PIPELINE_URL="https://gitlab.example.com/shop/-/pipelines/90",
-        ).returncode
+def gitlab_job(*script, pipeline=90):
+    return bash(
+        "\n".join(script),
+        CI_PROJECT_ID="5",
+        CI_PIPELINE_ID=str(pipeline),
+        CI_JOB_NAME="deploy",
+        CI_COMMIT_SHA="4f1c9a",
+        CI_COMMIT_SHORT_SHA="4f1c",
+        APPROVAL_TIMEOUT="0",
+        CI_PIPELINE_URL=f"https://gitlab.example.com/shop/-/pipelines/{pipeline}",
+    ).returncode
 
-    assert job("1") == 124
+
+def test_a_retried_gitlab_job_picks_up_the_decision_and_an_older_pipeline_does_not_deploy(box, deploys):
+    script = GITLAB["deploy"]["script"]
+    assert gitlab_job(*script) == 124
     box.reviewer.client.decide(*box.actions(), "approve")
-    assert (job("2"), job("3"), deploys()) == (0, 0, 1)
+    assert (gitlab_job(*script), gitlab_job(*script, pipeline=89), deploys()) == (0, 122, 1)
+
+
+def test_the_image_runs_askonce_or_a_runners_shell():
+    (entrypoint,) = map(json.loads, re.findall(r"(?m)^ENTRYPOINT (.*)", (ROOT / "Dockerfile").read_text()))
+    assert subprocess.check_output([*entrypoint, "--version"], text=True).startswith("askonce")
+    assert subprocess.check_output([*entrypoint, "sh", "-c", "exec sh"], input=b"echo job") == b"job\n"
+
+
+@pytest.fixture
+def terraform(workplace, tmp_path, monkeypatch):
+    """A stand-in whose every plan is different. Gives what has been applied."""
+    Path("bin").mkdir()
+    Path("bin/terraform").write_text(
+        f"""#!/bin/sh
+        case $1 in
+            plan) head -c 64 /dev/urandom > tfplan;;
+            show) echo "Plan: 1 to add";;
+            apply) cat tfplan >> {tmp_path}/applied;;
+        esac"""
+    )
+    Path("bin/terraform").chmod(0o755)
+    Path("applied").touch()
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    return (tmp_path / "applied").read_bytes
+
+
+def test_gitlab_applies_exactly_the_approved_plan_on_another_runner(box, terraform, tmp_path, monkeypatch):
+    def job(name):
+        return gitlab_job(*GITLAB_PLAN["default"]["before_script"], *GITLAB_PLAN[name]["script"])
+
+    assert job("plan") == 0
+    Path("elsewhere").mkdir()
+    for artifact in GITLAB_PLAN["plan"]["artifacts"]["paths"]:
+        shutil.copy(artifact, "elsewhere")
+    assert job("plan") == 125
+    box.reviewer.client.decide(*box.actions(), "approve")
+    assert (job("apply"), terraform()) == (125, b"")
+    monkeypatch.chdir("elsewhere")
+    assert (job("apply"), terraform()) == (0, Path("tfplan").read_bytes())
 
 
 @pytest.fixture
 def step(box, tmp_path):
-    """Starts the action's last step as a runner would, with the documented workflow's inputs."""
+    """Starts the action's last step as a runner would, by default with the first workflow's inputs."""
     (tmp_path / "askonce/bin").mkdir(parents=True)
-    (tmp_path / "askonce/bin/python").write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    (tmp_path / "askonce/bin/python").write_text(
+        f'#!/bin/sh\necho "$LD_LIBRARY_PATH" > libraries\nexec "{sys.executable}" "$@"\n'
+    )
     (tmp_path / "askonce/bin/python").chmod(0o755)
 
-    def start(attempt=1, matrix=None, same_job=False, **changes):
+    def start(attempt=1, matrix=None, same_job=False, job=WORKFLOW["jobs"]["deploy"], file="ci", **changes):
         if not same_job:
             (tmp_path / "askonce-unnamed-gate").unlink(missing_ok=True)
         inputs = {name: spec.get("default", "") for name, spec in ACTION["inputs"].items()}
-        given = WORKFLOW["jobs"]["deploy"]["steps"][-1]["with"] | {"url": box.url, "token": box.key} | changes
+        given = job["steps"][-1]["with"] | {"url": box.url, "token": box.key} | changes
         assert set(given) <= set(inputs)
+        inputs |= {name: one if isinstance(one, str) else json.dumps(one) for name, one in given.items()}
         Path("outputs").write_text("")
         github = {"REPOSITORY": "shop/api", "RUN_ID": "77", "RUN_ATTEMPT": str(attempt), "JOB": "deploy"}
         github |= {"SHA": "4f1c9a", "SERVER_URL": "https://github.example.com", "OUTPUT": "outputs"}
         github |= {"STEP_SUMMARY": "summary", "ACTION_PATH": str(ROOT / "actions/gate")}
-        variables = {f"GITHUB_{name}": value for name, value in github.items()}
-        variables |= {"RUNNER_TEMP": str(tmp_path), "ASKONCE_GATE_INPUTS": json.dumps(inputs | given)}
-        variables |= {"ASKONCE_GATE_MATRIX": json.dumps(matrix)}
-        assert set(ACTION["runs"]["steps"][-1]["env"]) == {name for name in variables if "ASKONCE" in name}
-        script = ACTION["runs"]["steps"][-1]["run"]
-        return subprocess.Popen(["bash", "-ec", script], env=os.environ | {"ASKONCE_KEY": ""} | variables)
+        github |= {"WORKFLOW_REF": "shop/api/.github/workflows/ci.yml@refs/heads/main"}
+        ours = {"INPUTS": json.dumps(inputs), "MATRIX": json.dumps(matrix), "PYTHON": "/__t/3.12/bin/python"}
+        ours |= {"WORKFLOW": f"shop/api/.github/workflows/{file}.yml@refs/heads/main"}
+        variables = {f"ASKONCE_GATE_{name}": value for name, value in ours.items()}
+        assert set(ACTION["runs"]["steps"][-1]["env"]) == set(variables)
+        variables |= {f"GITHUB_{name}": value for name, value in github.items()}
+        variables |= {"RUNNER_TEMP": str(tmp_path), "ASKONCE_KEY": ""}
+        return subprocess.Popen(
+            ["bash", "-ec", ACTION["runs"]["steps"][-1]["run"]], env=os.environ | variables
+        )
 
     return start
 
@@ -120,9 +170,39 @@ def test_matrix_legs_and_a_jobs_second_gate_are_not_taken_for_work_already_done(
     assert (step(2, {"region": "eu"}, same_job=True, name="second").wait(), deploys()) == (0, 3)
 
 
+def test_matrix_legs_that_share_a_dedupe_key_are_refused_with_the_fix(box, step, capfd):
+    assert [step(1, {"region": region}, timeout="0").wait() for region in ("eu", "us")] == [124, 125]
+    assert ("a dedupe key of its own" in capfd.readouterr().err, box.actions()[0].state) == (True, "pending")
+
+
+def test_calls_of_a_reusable_workflow_must_be_told_apart(box, step, deploys, capfd):
+    box.reviewer.approves()
+    assert (step(file="deploy").wait(), "toJSON(inputs)" in capfd.readouterr().out) == (125, True)
+    for region in ("eu", "us"):
+        assert (
+            step(file="deploy", name=json.dumps({"notes": "x" * 300, "region": region}, indent=2)).wait() == 0
+        )
+    assert deploys() == 2
+
+
+def test_github_applies_the_approved_plan_in_a_second_job(box, step, terraform):
+    plan, apply = GITHUB_PLAN["jobs"].values()
+    bash(plan["steps"][2]["run"])
+    assert (step(job=plan).wait(), outputs()["result"], step(job=apply).wait()) == (0, "asked", 124)
+    box.reviewer.client.decide(*box.actions(), "approve")
+    assert (step(2, job=apply).wait(), terraform()) == (0, Path("tfplan").read_bytes())
+
+
+def test_the_actions_python_gets_its_libraries_and_the_script_gets_the_jobs(box, step, monkeypatch):
+    box.reviewer.approves()
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/job/lib")
+    assert step(run='echo "$LD_LIBRARY_PATH" >> libraries').wait() == 0
+    assert Path("libraries").read_text().split() == ["/__t/3.12/lib:/job/lib", "/job/lib"]
+
+
 def test_a_later_server_deploys_unless_its_state_is_unknown(box, proxy, step, deploys):
     box.reviewer.approves()
-    later.serve(proxy, later.UNKNOWN_STATES["status"])
+    later.serve(proxy, later.UNKNOWN_STATE)
     assert (step(url=proxy.url).wait(), outputs()["result"], deploys()) == (125, "not_understood", 0)
     later.serve(proxy, later.ADDITIONS)
     assert (step(url=proxy.url).wait(), outputs()["result"], deploys()) == (0, "done", 1)
@@ -134,7 +214,14 @@ def test_an_unset_secret_fails_the_step(box, step):
 
 def test_cancelling_the_job_reaches_the_script(box, step, deploys):
     box.reviewer.approves()
-    running = step(run="./deploy.sh\nexec sleep 60")
+    running = step(run="./deploy.sh\nsleep 600\n./deploy.sh")
     eventually(deploys)
     running.terminate()
-    assert (running.wait(), outputs()["result"]) == (143, "interrupted")
+    assert (running.wait(), outputs()["result"], deploys()) == (143, "interrupted", 1)
+
+
+def test_cancelling_a_waiting_job_withdraws_its_question(box, step):
+    waiting = step()
+    eventually(box.actions)
+    waiting.terminate()
+    assert (waiting.wait(), box.actions()[0].state) == (143, "abandoned")

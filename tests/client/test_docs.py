@@ -8,7 +8,7 @@ from tests.support.examples import code_blocks
 from tests.support.lossy_proxy import Fault
 from tests.support.programs import eventually
 
-GATE, DECORATOR, ASK, RECEIPT, WEBHOOK, FIXTURE = code_blocks("sdk.md", "python")
+GATE, DECORATOR, REQUEST, ASK, RECEIPT, WEBHOOK, FIXTURE = code_blocks("sdk.md", "python")
 
 
 @pytest.mark.parametrize(("example", "times"), [(GATE, 2), (DECORATOR, 1)], ids=["with", "decorator"])
@@ -20,6 +20,14 @@ def test_the_gates_refund_once(box, example, times):
     assert [(call.kwargs["order"], call.kwargs["cents"]) for call in payments.refund.mock_calls] == [
         (1841, 2500)
     ]
+
+
+def test_a_request_is_what_the_gate_picks_up(box, capsys):
+    exec(REQUEST, {})
+    assert capsys.readouterr().out.endswith("\npending\n")
+    box.reviewer.client.decide(*box.actions(), "approve")
+    exec(GATE, {"payments": Mock()})
+    assert [action.state for action in box.actions()] == ["done"]
 
 
 def test_asking_and_verifying(box, proxy, capsys):

@@ -4,7 +4,7 @@ import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -34,7 +34,7 @@ def stopped(kind, client, **fields):
     return raised.value
 
 
-def test_a_gate_runs_once_and_asks_nobody_again_three_weeks_later(box, client):
+def test_a_gate_runs_once_and_asks_nobody_again_three_months_later(box, client):
     box.reviewer.approves()
     approval = refund(client)
     assert (approval.subject, approval.answer) == ({"order": 1841, "cents": 2500}, "approve")
@@ -42,8 +42,8 @@ def test_a_gate_runs_once_and_asks_nobody_again_three_weeks_later(box, client):
     assert (approval.action.expires_at - approval.action.created_at).days == 7
     history = client.events(approval.action)
 
-    box.advance_clock(21 * DAY)
-    done = stopped(askonce.AlreadyDone, client, key="refund-1841\n")
+    box.advance_clock(91 * DAY)
+    done = stopped(askonce.AlreadyDone, client)
     assert pickle.loads(pickle.dumps(done)).action.id == approval.action.id
     assert (len(box.actions()), client.events(approval.action)) == (1, history)
 
@@ -73,10 +73,9 @@ def test_of_ten_workers_one_acts(box):
 
 @pytest.mark.parametrize("fault", Fault)
 def test_every_step_survives_losing_its_answer(box, proxy, client, fault):
-    box.reviewer.approves()
-    for method, path in [("POST", "actions$"), ("GET", ""), ("POST", "execution$"), ("POST", "outcome$")]:
+    for method, path in [("POST", "gates$"), ("GET", ""), ("POST", "execution$"), ("POST", "outcome$")]:
         proxy.inject(fault, method, path, times=2)
-    approval = refund(client)
+    approval = refund(client, on_wait=lambda _: box.reviewer.approves())
     assert sum(request.fault is fault for request in proxy.seen) == 8
     assert [event.type.removeprefix("action.") for event in client.events(approval.action)] == [
         "created",
@@ -125,7 +124,8 @@ def test_reworded_arguments_under_the_same_key_are_refused_by_name(box, client):
     refund(client)
     error = stopped(askonce.IdempotencyKeyReused, client, subject={"order": 1841, "cents": 9900})
     assert "'refund-1841'" in str(error)
-    assert error.details == {"action_id": box.actions()[0].id, "fields": ["subject"]}
+    assert error.details == {"action_id": box.actions()[0].id, "state": "done", "fields": ["subject"]}
+    stopped(askonce.IdempotencyKeyReused, client, subject={"order": 1841, "cents": 9900}, attempt=2)
 
 
 def test_only_a_persons_yes_clears_the_work(box, client):
@@ -185,6 +185,90 @@ def test_another_option_id_does_not_end_an_attempt_that_could_still_run(box):
     )
 
 
+def test_an_approval_of_one_option_does_not_run_anothers_work(box):
+    options = ["ship", "hold", "reject"]
+    asked = stopped(askonce.StillOpen, box.client, options=options, option_id="hold", timeout=0).action
+    box.reviewer.client.decide(asked, "hold")
+    stopped(askonce.Rejected, box.client, options=options, option_id="ship")
+
+
+def test_asking_and_looking_spend_nothing(box, client):
+    with pytest.raises(askonce.NotFound):
+        client.status("k")
+    asked = client.request("Refund order 1841?", key="k")
+    assert (asked.state, asked.action.review_url in asked.message) == ("pending", True)
+    box.reviewer.client.decide(asked.action, "approve")
+    assert client.status("k").state == client.request("Refund order 1841?", key="k").state == "approved"
+    assert refund(client, key="k", subject=None).downstream_key == asked.downstream_key
+    assert box.reviewer.client.status("k", source=asked.action.source_name).state == "done"
+
+
+def test_an_approval_that_is_revoked_at_the_last_moment_or_old_does_not_run(box, client):
+    box.reviewer.approves()
+    error = stopped(
+        askonce.Revoked, client, before_claim=lambda action: box.client.revoke(action, reason="No!")
+    )
+    assert "No!" in str(error)
+    stopped(askonce.Lapsed, client, attempt=2, before_claim=lambda _: box.advance_clock(7 * DAY))
+    stopped(ZeroDivisionError, client, attempt=3, before_claim=lambda _: 1 / 0)
+    assert refund(client, attempt=3).outcome.status == "success"
+
+
+def test_a_gate_on_a_form_can_be_answered_or_rejected(box):
+    form = {"type": "form", "label": "Scale", "fields": [{"id": "n", "type": "integer", "label": "N"}]}
+    box.reviewer.answers({"n": 3})
+    assert refund(box.client, key="yes", interaction=form).answer == {"n": 3}
+    box.reviewer.rejects()
+    stopped(askonce.Rejected, box.client, key="no", interaction=form)
+
+
+def build(number):
+    return {"key": f"build-{number}", "subject": {"build": number}, "dedupe_key": "prod", "sequence": number}
+
+
+def test_an_older_build_never_runs_after_a_newer(box, client):
+    box.reviewer.client.decide(stopped(askonce.StillOpen, client, **build(2), timeout=0).action, "approve")
+    box.reviewer.approves()
+    refund(client, **build(3))
+    stopped(askonce.Superseded, client, **build(2))
+    assert stopped(askonce.Superseded, client, **build(1)).action is None
+
+
+def test_a_later_build_waits_for_the_one_that_is_running_and_says_so(box, caplog):
+    box.reviewer.approves()
+    with ThreadPoolExecutor(1) as pool:
+        with box.client.gate("Deploy?", **build(1)) as first:
+            box.client.wait(box.client.request("Refund order 1841?", **build(2)).action)
+            second = pool.submit(refund, box.client, **build(2))
+            eventually(lambda: f"waits behind {first.action.id}" in caplog.text)
+            assert "waits behind" in str(stopped(askonce.StillOpen, box.client, **build(2), timeout=0))
+        assert second.result().action.execution.claimed_at >= first.outcome.created_at
+
+
+def test_a_build_that_loses_the_race_for_its_line_waits_its_turn(box):
+    box.reviewer.client.decide(box.client.request("Deploy?", **build(1)).action, "approve")
+    box.reviewer.client.decide(box.client.request("Refund order 1841?", **build(2)).action, "approve")
+    with ExitStack() as running:
+
+        def first_starts(_):
+            running.enter_context(box.client.gate("Deploy?", **build(1)))
+
+        stopped(askonce.StillOpen, box.client, **build(2), before_claim=first_starts, timeout=0)
+    assert refund(box.client, **build(2)).outcome
+
+
+def test_a_waiter_asks_again_when_another_withdraws_the_question(box, client):
+    left = []
+
+    def another_waiter_leaves(action):
+        if left:
+            box.reviewer.approves()
+        else:
+            left.append(box.client.cancel(action, abandon=True))
+
+    assert refund(client, on_wait=another_waiter_leaves).action.id != left[0].id
+
+
 def test_an_inner_gates_already_done_does_not_pass_for_the_outer_ones(box, client):
     box.reviewer.approves()
     refund(client)
@@ -203,7 +287,8 @@ def test_a_set_asks_the_same_question_whatever_its_order(box):
 
 
 def test_mistakes_are_refused_before_anybody_is_asked(box):
-    stopped(askonce.ValidationError, box.client, key=" ")
+    for key in [" ", "refund\n", "\ufeffrefund", None]:
+        stopped(askonce.ValidationError, box.client, key=key)
     stopped(askonce.ValidationError, box.client, options=["ship", "hold"])
     stopped(askonce.ValidationError, box.client, lease_seconds=0)
     assert box.actions() == []

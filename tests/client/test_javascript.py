@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
+from askonce import AlreadyDone
 from tests.support import later
 from tests.support.examples import ROOT, code_blocks
 from tests.support.lossy_proxy import Fault
@@ -55,7 +56,7 @@ def test_a_later_servers_additions_are_passed_over(ask, proxy):
     assert ask() == "approve"
 
 
-@pytest.mark.parametrize("changes", later.UNKNOWN_STATES.values(), ids=later.UNKNOWN_STATES)
+@pytest.mark.parametrize("changes", [later.UNKNOWN_STATE, later.NO_VERDICT])
 def test_an_unknown_state_is_no_approval(ask, proxy, changes):
     later.serve(proxy, changes)
     assert ask() == "NotUnderstood"
@@ -71,6 +72,27 @@ def test_a_wait_ends_on_an_answer_that_it_cannot_read(ask, proxy, status, body):
 def test_a_wait_rides_out_a_restart(ask, proxy, status, body, times, max_seconds):
     later.answer_polls(proxy, status, body, times)
     assert ask(max_seconds) == "approve"
+
+
+def test_the_javascript_gate(box, proxy):
+    faults = defaultdict(lambda: iter([Fault.DROP_RESPONSE, Fault.CUT_RESPONSE, Fault.BAD_GATEWAY]))
+    proxy.choose = lambda request: next(faults[request.path, request.body], None)
+    box.reviewer.approves("Approve")
+    box.reviewer.rejects("Reject")
+    variables = {"LOSSY_URL": proxy.url, "TEST_KEY": box.test_key}
+    assert "# pass 9\n" in node("--expose-gc", "--test-reporter=tap", "test/gate.test.js", **variables)
+    with pytest.raises(AlreadyDone), box.client.gate("Approve once?", key="once", subject={"build": 42}):
+        pass
+
+
+def test_a_gate_does_not_run_on_an_unknown_state(box, proxy):
+    later.serve(proxy, later.UNKNOWN_STATE)
+    script = """
+        import { Client } from "askonce";
+        const gated = new Client().gate({ title: "Ship?" }, "k", () => "ran");
+        console.log(await gated.catch((error) => error.name));
+    """
+    assert node("--input-type=module", "--eval", script, ASKONCE_URL=proxy.url) == "NotUnderstood\n"
 
 
 def test_the_package_holds_every_module():

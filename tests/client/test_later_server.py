@@ -18,7 +18,6 @@ from tests.support.programs import eventually
 
 IMPATIENT = askonce.Retry(first_pause=0.005, max_pause=0.02, max_seconds=0.3)
 SECRET = "whsec_" + b64encode(b"a secret of the later server").decode()
-unknown_states = pytest.mark.parametrize("changes", later.UNKNOWN_STATES.values(), ids=later.UNKNOWN_STATES)
 
 
 def run(client, **fields):
@@ -40,7 +39,7 @@ def test_work_runs_once_whatever_the_server_has_added(box, proxy, client):
 
     action = pickle.loads(pickle.dumps(raised.value)).action
     assert (action.priority, action.on_expire.type) == ("critical", "escalate")
-    assert [block.type for block in action.context] == ["attachment", "key_value", "links", "logs"]
+    assert [block.type for block in action.context] == ["recording", "key_value", "links", "logs"]
     assert (action.context[0]["digest"], action.context[2].items[0].url) == ("sha256:4f1c", "/runs/1")
     assert (action.approval_policy.mode, action.approval_policy.approval_option_id) == ("weighted", None)
 
@@ -61,16 +60,20 @@ def test_a_history_keeps_events_of_a_new_type(proxy, client):
     assert (event.type, event.actor.type) == ("action.escalated", "rule")
 
 
-@unknown_states
-def test_an_unknown_state_runs_nothing_and_starts_no_other_attempt(box, proxy, client, changes):
+def test_an_unknown_state_runs_nothing(box, proxy, client):
     box.reviewer.approves()
-    run_later = [lambda: run(client), lambda: run(client, attempt=2), lambda: client.ask("Sure?")]
-    later.serve(proxy, changes)
-    for call in run_later:
-        with pytest.raises(askonce.NotUnderstood, match="Upgrade"):
+    later.serve(proxy, later.UNKNOWN_STATE)
+    for call in [lambda: run(client), lambda: client.ask("Sure?")]:
+        with pytest.raises(askonce.NotUnderstood, match="vetoed"):
             call()
-    assert [action.title for action in box.actions()] == ["Ship?", "Sure?"]
     assert not proxy.requests("POST", "/execution")
+
+
+def test_an_answer_with_no_verdict_is_no_approval(box, proxy, client):
+    box.reviewer.approves()
+    later.serve(proxy, later.NO_VERDICT)
+    with pytest.raises(askonce.NotUnderstood, match="Upgrade"):
+        client.ask("Sure?")
 
 
 def test_a_claim_that_is_answered_with_an_unknown_state_runs_nothing(box, proxy, client):
@@ -133,10 +136,10 @@ class TestWebhooks:
         answer = self.verify(sent).data
         assert (answer.approved, answer.response.value) == (True, "approve")
 
-    def test_an_unknown_type_or_status_is_no_approval(self, sent):
+    def test_an_unknown_type_or_verdict_is_no_approval(self, sent):
         for event in (
             sent | {"type": "action.revoked"},
-            sent | {"data": sent["data"] | {"status": "revoked"}},
+            sent | {"data": sent["data"] | {"verdict": "vetoed"}},
         ):
             answer = self.verify(event).data
             assert (answer.action_id, answer.approved) == (sent["data"]["action_id"], False)
@@ -179,11 +182,16 @@ class TestReceipts:
         changes |= {"resolution_method": "passkey", "gate": {"key": "ship", "sequence": 7}}
         assert verify(changes, subject={"build": 42}).gate.key == "ship"
 
-    @pytest.mark.parametrize("state", ["status", "decider", "vote"])
-    def test_an_unknown_state_is_no_approval(self, verify, state):
+    @pytest.mark.parametrize("field", ["status", "resolved_by_type", "verdict"])
+    def test_an_unknown_state_is_no_approval(self, verify, field):
         for required in ({}, {"option_id": "approve"}):
             with pytest.raises(askonce.InvalidReceipt):
-                verify(later.UNKNOWN_STATES[state], **required)
+                verify({field: "vetoed"}, **required)
+
+    def test_one_signed_before_there_were_verdicts_still_verifies(self, verify):
+        assert verify({"verdict": None}).approved
+        with pytest.raises(askonce.InvalidReceipt):
+            verify({"verdict": None, "approved": False, "rejected": True}, option_id="approve")
 
     @pytest.mark.parametrize(
         "header", [{"v": 3}, {"alg": "ML-DSA-65"}, {"typ": "checkpoint"}, {"kid": "new"}]

@@ -26,7 +26,7 @@ def test_an_action_is_created_read_changed_listed_and_cancelled(client):
     for stale in [client.cancel, client.resolve, lambda action: client.update(action, title="Mine")]:
         with pytest.raises(askonce.ActionChanged):
             stale(action)
-    assert client.cancel(changed, reason="Not needed").status == client.wait(action.id).status == "cancelled"
+    assert client.cancel(changed, reason="Not needed").status == client.wait(changed).status == "cancelled"
 
 
 def test_a_create_that_gave_up_can_be_resumed_with_its_key(box, proxy, client):
@@ -60,6 +60,37 @@ def test_ask_returns_an_answer_and_raises_for_a_no(box, client):
     assert client.ask("Which region?", options=["eu", "us"]).resolution_option_id == "eu"
     with pytest.raises(askonce.Rejected):
         client.ask("Sure?", options=["yes", "no"])
+
+
+def test_ask_goes_by_the_verdict_and_by_what_has_happened_since(box):
+    def ask(key, **fields):
+        return box.client.ask("Ship?", idempotency_key=key, key_ttl=timedelta(days=30), **fields)
+
+    for answer, fields in [("abort", {}), ("hold", {"option_id": "ship"})]:
+        box.reviewer.answers(answer)
+        with pytest.raises(askonce.Rejected):
+            ask(answer, options=["ship", "hold", "abort"], **fields)
+    box.reviewer.approves()
+    box.client.report_outcome(ask("used"), "success")
+    box.client.revoke(ask("slip"), reason="Wrong build")
+    with pytest.raises(askonce.Revoked, match="Wrong build"):
+        ask("slip")
+    ask("old", valid_for=timedelta(hours=1))
+    box.advance_clock(3601)
+    with pytest.raises(askonce.Lapsed):
+        ask("old", valid_for=timedelta(hours=1))
+    assert ask("used").state == "done"
+
+
+def test_a_wait_on_a_bare_id_is_not_given_a_later_requests_answer(box):
+    first, second = (
+        box.client.create("Deploy?", options=["approve"], dedupe_key="prod", subject={"build": build})
+        for build in (41, 42)
+    )
+    box.reviewer.client.decide(second, "approve")
+    with pytest.raises(askonce.Superseded):
+        box.client.wait(first.id)
+    assert box.client.wait(first.id, content_fingerprint=second.content_fingerprint).verdict == "approved"
 
 
 def test_each_refusal_has_its_exception(box, client):
@@ -97,6 +128,10 @@ def test_each_refusal_has_its_exception(box, client):
         ({"titel": "typo"}, "titel"),
         ({"options": "approve"}, "options"),
         ({"idempotency_key": "a\nb"}, "idempotency_key"),
+        ({"idempotency_key": ""}, "idempotency_key: is empty"),
+        ({"idempotency_key": "\ufeffk"}, "byte order mark"),
+        ({"dedupe_key": ""}, "dedupe_key: is empty"),
+        ({"dedupe_key": "prod\r"}, "line break"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(box, fields, names):

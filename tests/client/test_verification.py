@@ -53,6 +53,7 @@ def test_by_default_only_a_persons_live_yes_passes(box):
     rejected = box.reviewer.client.decide(box.client.create("Ship?", options=OPTIONS), "reject")
     cleared = box.client.resolve(box.client.create("Disk full"))
     denied = box.reviewer.client.decide(box.client.create("Ship?", options=["allow", "deny"]), "deny")
+    chosen = box.reviewer.client.decide(box.client.create("Where?", options=["eu", "us"]), "us")
     noticed = box.reviewer.client.decide(box.client.create("Read me"))
     keys = box.client.receipt_keys()
     with pytest.raises(InvalidReceipt, match="not by a person"):
@@ -61,7 +62,8 @@ def test_by_default_only_a_persons_live_yes_passes(box):
         (played, {"environment": "test"}),
         (rejected, {"allow_rejection": True}),
         (cleared, {"allow_machine": True, "allow_rejection": True}),
-        (denied, {"option_id": "deny"}),
+        (denied, {"allow_rejection": True}),
+        (chosen, {"option_id": "us"}),
         (noticed, {"allow_rejection": True}),
     ]:
         with pytest.raises(InvalidReceipt):
@@ -81,3 +83,12 @@ def test_a_real_webhook_verifies_and_an_altered_one_does_not(box, proxy):
     ]:
         with pytest.raises(InvalidWebhook):
             verify_webhook(body, headers, secret)
+
+
+def test_a_test_keys_own_approval_passes_only_where_that_is_meant(box, proxy):
+    with Client(key=box.test_key) as tester:
+        tester.decide(tester.create("Ship?", options=OPTIONS, callback_url=f"{proxy.url}/hook"), "approve")
+    delivery = eventually(lambda: proxy.requests("POST", "/hook"))[0]
+    with pytest.raises(InvalidWebhook, match="allow_test"):
+        verify_webhook(delivery.body, delivery.headers, box.webhook_secret)
+    assert verify_webhook(delivery.body, delivery.headers, box.webhook_secret, allow_test=True).data.approved

@@ -9,20 +9,16 @@ _PROGRESS = dict.fromkeys(["required_approvals", "approval_count", "eligible_rev
 _PROGRESS |= {"state": "approved", "rejection_count": 0, "remaining_approvals": 0, "votes": []}
 _VOTE = dict.fromkeys(["reviewer_email", "option_id", "response", "reason"])
 _VOTE |= {"id": "v", "reviewer_user_id": "u", "outcome": "abstain", "action_version": 1, "created_at": _WHEN}
-_EXECUTION = {"action_id": "a", "state": "queued", "claimed_at": _WHEN, "lease_expires_at": _WHEN}
-_OUTCOME = {"id": "o", "action_id": "a", "status": "partial", "action_version": 1, "fingerprint": "f"}
-_OUTCOME |= {"duration_ms": None, "rollback": False, "reason_code": None, "note": "", "created_at": _WHEN}
-_OUTCOME |= {"reported_by": {"type": "rule"}}
 
 SLIDER = {"type": "slider", "label": "How much?", "stops": [1, 10]}
-ATTACHMENT = {"type": "attachment", "title": "The plan", "digest": "sha256:4f1c"}
+RECORDING = {"type": "recording", "title": "The plan", "digest": "sha256:4f1c"}
 
 #: Changes to an Action that have no bearing on whether work may run.
 ADDITIONS = {
     "priority": "critical",
     "visibility": "private",
     "context": [
-        ATTACHMENT,
+        RECORDING,
         {"type": "key_value", "items": {"nested": {"in": "side"}}},
         {"type": "links", "items": [{"label": "Run", "url": "/runs/1"}]},
         {"type": "logs", "content": "ok", "title": "x" * 600},
@@ -39,16 +35,10 @@ ADDITIONS = {
     "closed_by": {"type": "group", "name": "finance"},
 }
 
-#: Changes to an Action after which nobody can say that it is approved and unspent.
-UNKNOWN_STATES = {
-    "status": {"status": "revoked"},
-    "decider": {"resolved_by_type": "rule"},
-    "question": {"interaction": SLIDER},
-    "answer": {"response": {"type": "slider", "value": "approve"}},
-    "vote": {"approval_progress": _PROGRESS | {"state": "vetoed"}},
-    "execution": {"execution": _EXECUTION},
-    "outcome": {"outcome": _OUTCOME},
-}
+#: After this, nobody can say that an Action or a gate is approved and unspent.
+UNKNOWN_STATE = {"state": "vetoed"}
+#: What an Action from 0.1.0's server reads as, whatever became of it.
+NO_VERDICT = {"verdict": "pending", "state": "pending"}
 
 UNREADABLE = [
     (200, b'{"data": {"id": "act_1", "phase": "open"}}'),
@@ -83,8 +73,10 @@ def serve(proxy, changes=None, *, of="review_url"):
         answer = json.loads(body)
         results = answer.get("data", answer)
         for result in results if isinstance(results, list) else [results]:
-            if of in result:
-                result.update(changes or {})
+            if of in (action := result.get("action") or result):
+                action.update(changes or {})
+                if action is not result:  # A gate, which has its Action's state.
+                    result["state"] = action["state"]
         return status, json.dumps(grown(answer)).encode()
 
     proxy.rewrite = rewrite

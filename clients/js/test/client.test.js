@@ -25,8 +25,9 @@ test("asking and reporting survive lost answers", async () => {
   await assert.rejects(client.outcome(action, "failed"), { code: "OUTCOME_CONFLICT" });
 });
 
-test("a blank key is no key, so one is made", async () => {
-  assert.equal((await lossy(6).create({ title: "Blank key?" }, " \n")).idempotent_replay, true);
+test("a missing key is made, and a blank one is refused", async () => {
+  assert.equal((await lossy(6).create({ title: "No key?" })).idempotent_replay, true);
+  for (const key of ["", " \n", "\ufeffk"]) await assert.rejects(client.create({ title: "Blank key?" }, key), /key: /);
 });
 
 test("a create that gave up is resumed with its key, and a wait never gives up", async () => {
@@ -53,6 +54,7 @@ test("nobody waits on, or cancels, another caller's question", async () => {
   const superseded = assert.rejects(client.wait(mine), Superseded);
   const theirs = await client.create({ title: "Deploy?", dedupe_key: "prod", subject: { digest: 2 } });
   await superseded;
+  await assert.rejects(client.wait(mine.id), Superseded);
   await assert.rejects(client.cancel(mine), { code: "ACTION_CHANGED" });
   assert.equal((await client.cancel(theirs, { reason: "Done" })).status, "cancelled");
 });

@@ -5,7 +5,7 @@ import click
 from askonce.cli.lazy import LazyGroup
 
 _COMMANDS = {
-    "actions": ["cancel", "get", "list", "outcome"],
+    "actions": ["cancel", "get", "list", "outcome", "revoke"],
     "admin": ["admin"],
     "ask": ["ask", "wait"],
     "completion": ["completion"],

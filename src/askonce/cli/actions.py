@@ -1,34 +1,65 @@
-"""`askonce get`, `list`, `cancel` and `outcome`."""
+"""`askonce get`, `list`, `cancel`, `revoke` and `outcome`."""
 
 from typing import Any, get_args
 
 import click
 import msgspec
 
-from askonce.cli.common import ClientCommand, action_argument, choice, output, pin_option, tell
-from askonce.cli.display import describe, history, table
+from askonce.cli.common import ClientCommand, F, action_argument, choice, one_line, output, pin_option, tell
+from askonce.cli.display import describe, history, state, table
 from askonce.client.clients import Client
 from askonce.client.errors import api_error
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import Environment, ExecutionState, OutcomeStatus, Priority, Status
-from askonce.protocol.responses import Action
+from askonce.protocol.responses import Action, GateStatus
 
 _PAGE_SIZE = 100
 
 
+def _action_or_key(command: F) -> F:
+    for option in [
+        click.option("--environment", type=choice(*get_args(Environment)), help="With a person's --key."),
+        click.option("--source", metavar="NAME", help="With a person's --key, if several Sources have it."),
+        click.option("--attempt", type=click.IntRange(1), help="With --key. [default: the furthest]"),
+        click.option("--key", metavar="KEY", help="A gate's key, in place of ACTION."),
+    ]:
+        command = option(command)
+    return action_argument(command, required=False)
+
+
+def _named(client: Client, action_id: str | None, key: str | None, **narrowing: Any) -> GateStatus | str:
+    if key is not None and action_id is None:
+        return client.status(key, **narrowing)
+    if action_id is None or key is not None or any(narrowing.values()):
+        raise click.UsageError("Give an ACTION, or else a gate's --key and the options that go with it.")
+    return action_id
+
+
+def _action(named: GateStatus | str) -> Action | str:
+    if isinstance(named, str):
+        return named
+    if named.action is None:
+        raise api_error(Code.INVALID_STATE, named.message, {"state": named.state})
+    return named.action
+
+
 @click.command(cls=ClientCommand)
-@action_argument
+@_action_or_key
 @click.option("--events", "with_events", is_flag=True, help="Also show its history.")
 @click.pass_obj
-def get(client: Client, /, action_id: str, with_events: bool) -> None:
-    """Show an Action."""
-    action = client.get(action_id)
-    if with_events:
-        events = client.events(action)
-        both = msgspec.structs.asdict(action) | {"events": events}
-        output(both, lambda: f"{describe(action)}\n\n{history(events)}")
-    else:
-        output(action, lambda: describe(action))
+def get(client: Client, /, with_events: bool, **name: Any) -> None:
+    """Show an Action, or how a gate stands."""
+    named = _named(client, **name)
+    found = client.get(named) if isinstance(named, str) else named
+    action = found if isinstance(found, Action) else found.action
+    events = client.events(action) if action and with_events else []
+
+    def text() -> str:
+        parts = [describe(action)] if action else []
+        parts += [history(events)] if events else []
+        return "\n\n".join(parts if isinstance(found, Action) else [*parts, one_line(found.message)])
+
+    output(msgspec.structs.asdict(found) | {"events": events} if with_events else found, text)
 
 
 @click.command("list", cls=ClientCommand)
@@ -55,14 +86,27 @@ def list_actions(client: Client, /, limit: int, **filters: Any) -> None:
 
 
 @click.command(cls=ClientCommand)
-@action_argument
+@_action_or_key
 @click.option("--reason", default="", help="Why, for the people who were asked.")
 @pin_option
 @click.pass_obj
-def cancel(client: Client, /, action_id: str, reason: str, content_fingerprint: str | None) -> None:
+def cancel(client: Client, /, reason: str, content_fingerprint: str | None, **name: Any) -> None:
     """Withdraw an open question."""
-    action = client.cancel(action_id, reason=reason, content_fingerprint=content_fingerprint)
+    named = _action(_named(client, **name))
+    action = client.cancel(named, reason=reason, content_fingerprint=content_fingerprint)
     output(action, lambda: f"Cancelled {action.id}.")
+
+
+@click.command(cls=ClientCommand)
+@_action_or_key
+@click.option("--reason", default="", help="Why, for the history and for whoever tries to run it.")
+@pin_option
+@click.pass_obj
+def revoke(client: Client, /, reason: str, content_fingerprint: str | None, **name: Any) -> None:
+    """Take back an approval that nobody has acted on."""
+    named = _action(_named(client, **name))
+    action = client.revoke(named, reason=reason, content_fingerprint=content_fingerprint)
+    output(action, lambda: f"{action.id} is {state(action)}, and cannot be run.")
 
 
 @click.command(cls=ClientCommand)

@@ -1,14 +1,19 @@
 """`askonce ask` and `askonce wait`."""
 
+from codecs import BOM_UTF8
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import click
 import msgspec
 
 from askonce.cli.common import action_argument, choice, inert, output, pin_option, tell
-from askonce.cli.question import question_fields, question_options, read_text, timeout_option
+from askonce.cli.question import question_fields, question_options, timeout_option
+from askonce.cli.shown import Shown, read_bytes
 from askonce.cli.waiting import WaitingCommand, WaitingLine, finish, stop
 from askonce.client.clients import Client
+from askonce.client.endpoint import require_key
 from askonce.client.errors import DoNotRun
 from askonce.client.fields import option
 from askonce.client.gate_steps import answer_of
@@ -50,20 +55,22 @@ def ask(
         raise click.UsageError(
             "--timeout goes with --wait. To give the question a deadline, use --expires-in."
         )
-    if key is not None and not key.strip():
-        raise click.UsageError("--key is empty. Is a variable unset?")
+    if key is not None:
+        require_key("--key", key)
     if sum(bool(given[name]) for name in ("options", "answer_type", "interaction")) > 1:
         raise click.UsageError("Give only one of --option, --type and --interaction.")
     given["interaction"] = _interaction(title, given["answer_type"], given["interaction"])
-    fields = question_fields(given)
+    fields = question_fields(given, Shown())
     if given["interaction"]:
         fields["interaction"] = given["interaction"]
     elif not given["answer_type"]:
         fields["options"] = [option(*text.split("=", 1)) for text in given["options"] or (APPROVE, REJECT)]
 
-    action = client.create(title, idempotency_key=key, key_ttl=MAX_KEY_TTL_SECONDS if key else None, **fields)
+    ttl = MAX_KEY_TTL_SECONDS if key else None
     if waits:
-        _await_answer(client, action, timeout, None)
+        asking = partial(client.ask, title, idempotency_key=key, key_ttl=ttl, timeout=timeout, **fields)
+        _await_answer(partial(asking, notice=given["answer_type"] == "notice"))
+    action = client.create(title, idempotency_key=key, key_ttl=ttl, **fields)
     tell(f"{'Asked before' if action.idempotent_replay else 'Asked'}: {action.review_url}")
     output(action, lambda: action.id)
 
@@ -78,13 +85,13 @@ def wait(client: Client, /, action_id: str, content_fingerprint: str | None, tim
 
     Exits as `gate` does: 0 only if a person answered, and not no.
     """
-    _await_answer(client, action_id, timeout, content_fingerprint)
+    _await_answer(partial(client.wait, action_id, timeout=timeout, content_fingerprint=content_fingerprint))
 
 
-def _await_answer(client: Client, asked: Action | str, timeout: float | None, pin: str | None) -> NoReturn:
+def _await_answer(waiting: Callable[..., Action]) -> NoReturn:
     try:
         with WaitingLine() as line:
-            action = client.wait(asked, timeout=timeout, content_fingerprint=pin, on_wait=line)
+            action = waiting(on_wait=line)
         require_yes(action)
     except DoNotRun as verdict:
         stop(verdict)
@@ -98,7 +105,9 @@ def _await_answer(client: Client, asked: Action | str, timeout: float | None, pi
 def _interaction(title: str, answer_type: str | None, path: str | None) -> dict[str, Any] | None:
     if path:
         try:
-            return msgspec.json.decode(read_text(path), type=dict[str, Any]) or {"type": None}
-        except (msgspec.DecodeError, RecursionError) as error:
+            return msgspec.json.decode(read_bytes(path).removeprefix(BOM_UTF8), type=dict[str, Any]) or {
+                "type": None
+            }
+        except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
             raise click.UsageError(f"{click.format_filename(path)} is not a JSON object: {error}.") from None
     return {"type": answer_type, "label": title} if answer_type not in (None, "notice") else None

@@ -97,8 +97,11 @@ def choice(*values: str) -> "click.Choice[str]":
     return click.Choice(values, case_sensitive=False)
 
 
-def action_argument(command: F) -> F:
-    return click.argument("action_id", metavar="ACTION", shell_complete=_complete_action)(command)
+def action_argument(command: F, *, required: bool = True) -> F:
+    metavar = "ACTION" if required else "[ACTION]"
+    return click.argument("action_id", metavar=metavar, required=required, shell_complete=_complete_action)(
+        command
+    )
 
 
 def pin_option(command: F) -> F:

@@ -7,7 +7,6 @@ from askonce.cli.common import ClientCommand, action_argument, one_line, output
 from askonce.cli.display import describe, is_whole, state
 from askonce.client.clients import Client
 from askonce.client.errors import NotUnderstood, api_error
-from askonce.client.verdicts import require_understood
 from askonce.protocol.errors import Code
 from askonce.protocol.interactions import (
     Boolean,
@@ -27,21 +26,24 @@ from askonce.protocol.tolerant import Unknown
 @click.command(cls=ClientCommand)
 @action_argument
 @click.argument("answer", required=False)
+@click.option("--reject", is_flag=True, help="Say no, in place of an ANSWER. Any gate allows it.")
 @click.option("--reason", default="", help="Why; it is recorded with the decision.")
 @click.option(
     "--fingerprint", metavar="SHA256", help="From `askonce get`: answer that version with no prompt."
 )
 @click.pass_obj
 def decide(
-    client: Client, /, action_id: str, answer: str | None, reason: str, fingerprint: str | None
+    client: Client, /, action_id: str, answer: str | None, reject: bool, reason: str, fingerprint: str | None
 ) -> None:
     """Read an Action and answer it, with a person's token.
 
     ANSWER is an option's id (several, with commas), yes or no, a number, text, or a form's values as JSON.
     Without it you are prompted. If the content changes before you answer, nothing is decided.
     """
+    if reject and answer is not None:
+        raise click.UsageError("Give an ANSWER or --reject, and not both.")
     action = client.get(action_id)
-    question = action.interaction
+    question = None if reject else action.interaction
     _require_answerable(action)
     if action.status != "open":
         by = f", by {action.closed_by.name}" if action.closed_by and action.closed_by.name else ""
@@ -60,16 +62,16 @@ def decide(
             value = _prompt(question, "Your answer")
             reason = reason or click.prompt("Reason (optional)", default="", show_default=False, err=True)
         else:
-            click.confirm(f"Answer {one_line(answer)}?" if answer else "Mark it done?", abort=True, err=True)
-    decided = client.decide(action, value, reason=reason)
+            step = "Reject it" if reject else f"Answer {one_line(answer)}" if answer else "Mark it done"
+            click.confirm(f"{step}?", abort=True, err=True)
+    decided = client.decide(action, value, reject=reject, reason=reason)
     output(decided, lambda: _summary(decided))
 
 
 def _require_answerable(action: Action) -> None:
     """Nobody answers what they were not shown, or a question whose answers this version cannot read."""
-    require_understood(action)
     fields = action.interaction.fields if isinstance(action.interaction, Form) else []
-    if not is_whole(action) or any(isinstance(field, Unknown) for field in fields):
+    if not is_whole(action) or any(isinstance(part, Unknown) for part in [action.interaction, *fields]):
         raise NotUnderstood(
             f"{action.id} holds something that this version of askonce cannot show or answer. "
             f"Upgrade it, or answer at {action.review_url}",

@@ -9,7 +9,6 @@ import msgspec
 
 from askonce.cli.common import inert, one_line
 from askonce.client.gate_steps import answer_of
-from askonce.protocol.approval import is_rejection
 from askonce.protocol.canonical import content_fingerprint
 from askonce.protocol.content import Content, ReturnExpired
 from askonce.protocol.context import (
@@ -23,7 +22,7 @@ from askonce.protocol.context import (
     TextBlock,
 )
 from askonce.protocol.interactions import Form, Interaction, MultiChoice, SingleChoice
-from askonce.protocol.responses import Action, Event
+from askonce.protocol.responses import Action, Event, Outcome
 from askonce.protocol.text import defuse, reveal
 from askonce.protocol.tolerant import Unknown
 
@@ -63,7 +62,9 @@ def is_whole(action: Action) -> bool:
     content = {name: getattr(action, name) for name in Content.__struct_fields__}
     if isinstance(action.on_expire, ReturnExpired):
         content["on_expire"] = None
-    return content_fingerprint(Content(**content)) == action.content_fingerprint
+    # The Action gives the option that means yes whether or not the content names it.
+    spellings = [content, content | {"approval_option_id": None}]
+    return any(content_fingerprint(Content(**one)) == action.content_fingerprint for one in spellings)
 
 
 def table(actions: Sequence[Action]) -> str:
@@ -78,16 +79,7 @@ def history(events: Sequence[Event]) -> str:
 
 def state(action: Action) -> str:
     """The furthest that it has come, in a word or two."""
-    if action.status != "resolved":
-        word: str = action.status
-    elif action.outcome:
-        word = "done" if action.outcome.status == "success" else action.outcome.status
-    elif action.execution:
-        word = action.execution.state.replace("_", " ")
-    elif is_rejection(action.interaction, action.approval_policy, action.response):
-        word = "rejected"
-    else:
-        word = action.status
+    word = action.status if action.state in ("pending", "not_answered") else action.state.replace("_", " ")
     return one_line(word if action.environment == "live" else f"{word} ({action.environment})")
 
 
@@ -96,15 +88,18 @@ def _heading(text: str) -> str:
 
 
 def _facts(action: Action) -> Iterator[tuple[str, str]]:
-    progress, outcome, answer = action.approval_progress, action.outcome, answer_of(action)
+    progress, ended, answer = action.approval_progress, action.withdrawal, answer_of(action)
     expiry = action.on_expire
     fallback = expiry if isinstance(expiry, Unknown) else getattr(expiry, "response", None)
     facts = {
         "Action": action.id,
         "State": state(action),
+        "Source": action.source_name,
         "Priority": action.priority,
         "Class": action.decision_class,
         "Gate": action.gate and f"{action.gate.key}, attempt {action.gate.attempt}",
+        "Dedupe key": action.dedupe_key,
+        "Sequence": action.sequence,
         "Asked": _time(action.created_at) + (f", {n} times" if (n := action.occurrence_count) > 1 else ""),
         "Asked by": ", ".join(action.requested_by),
         "Expires": action.status == "open" and action.expires_at and _time(action.expires_at),
@@ -114,12 +109,21 @@ def _facts(action: Action) -> Iterator[tuple[str, str]]:
         "Answer": answer is not None and _json(answer, indent=None),
         "Closed by": action.closed_by and (action.closed_by.name or action.closed_by.type),
         "Reason": action.resolution_reason,
-        "Outcome": outcome and " ".join(filter(None, [outcome.status, outcome.reason_code, outcome.note])),
+        "Good until": action.valid_until and not ended and _time(action.valid_until),
+        "Withdrawn": ended
+        and " ".join(filter(None, [f"by {ended.by.name or ended.by.type}.", ended.reason])),
+        "Superseded by": ended and ended.superseded_by,
+        "Outcome": _outcome(action.outcome),
+        "The worker says": _outcome(action.disputing_outcome),
         "Link": action.open_url,
         "Review at": action.review_url,
         "Fingerprint": action.fingerprint,
     }
     return ((name, one_line(str(value))) for name, value in facts.items() if value)
+
+
+def _outcome(outcome: Outcome | None) -> str | None:
+    return " ".join(filter(None, [outcome.status, outcome.reason_code, outcome.note])) if outcome else None
 
 
 def _block(block: ContextBlock) -> Iterable[str]:

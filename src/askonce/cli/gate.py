@@ -2,19 +2,28 @@
 
 import os
 import shlex
-import shutil
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NoReturn, cast
 
 import click
 
 from askonce.cli.common import Duration, tell, wants_json
 from askonce.cli.question import question_fields, question_options, timeout_option
+from askonce.cli.runnable import require_runnable
+from askonce.cli.shown import FileChanged, Shown
 from askonce.cli.waiting import OUR_EXIT_CODES, WaitingCommand, WaitingLine, finish, stop
 from askonce.client.clients import Client
-from askonce.client.errors import DoNotRun
+from askonce.client.errors import AskonceError, DoNotRun
+from askonce.client.fields import GateFields
 from askonce.client.gate_steps import Approval
-from askonce.client.verdicts import decider
+from askonce.client.retry import Retry
+from askonce.client.verdicts import decider, do_not_run
+from askonce.protocol.responses import Action, GateStatus
+
+# In the metadata, and so no part of the work that the key stands for: finished work is still finished once
+# its script has been edited.
+_COMMAND_DIGEST = "command_digest"
 
 
 class _Failed(Exception):
@@ -35,7 +44,10 @@ class _GateCommand(WaitingCommand):
 @click.option("--key", required=True, metavar="KEY", help="Names the piece of work, which runs once.")
 @timeout_option
 @question_options
+@click.option("--sequence", type=click.IntRange(0), help="With --dedupe-key: the higher is the later.")
 @click.option("--attempt", type=click.IntRange(1), default=1, help="Ask afresh after a failure or a no.")
+@click.option("--ask-only", is_flag=True, help="Ask and exit. The same line without this runs the command.")
+@click.option("--cancel-on-signal", is_flag=True, help="If stopped while waiting, withdraw the question.")
 @click.option("--lease", type=Duration(), default="60s", help="Silent this long, a run is outcome unknown.")
 @click.option("--allow-test", is_flag=True, help="Accept a test key, which can approve its own questions.")
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...", type=click.UNPROCESSED)
@@ -44,41 +56,46 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
     """Run a command once, after a person approves it.
 
     Run again with the same key, it asks nobody again and the command does not run twice. The command line is
-    part of what is approved. The question expires in 7 days, unless --expires-in says otherwise.
+    part of what is approved, and so is every file that is shown or pinned. The question expires in 7 days,
+    unless --expires-in says otherwise.
 
     \b
     Exit codes:
-      0    done, now or on an earlier run
+      0    done, now or on an earlier run; with --ask-only, asked
       120  rejected
-      121  closed with no person's answer
+      121  closed with no person's answer, revoked, or lapsed
       122  superseded
       123  running elsewhere, outcome unknown, or failed earlier
-      124  still open at --timeout
-      125  could not ask, or did not understand the answer
+      124  still waiting at --timeout
+      125  could not ask, or a file has changed since
     Any other is the command's own; its 120 to 125 become 1.
     """
     _check_command(command)
-    fields = question_fields(given)
-    subject = fields.get("subject") or {}
-    if "command" in subject:
-        raise click.UsageError("--subject cannot be named 'command': that is the command line.")
-    fields["subject"] = {**subject, "command": shlex.join(command)}
+    shown = Shown()
+    fields = _fields(command, shown, given)
+
+    def require_same_command(action: Action) -> None:
+        """An earlier run may have asked."""
+        now = (fields.get("metadata") or {}).get(_COMMAND_DIGEST)
+        if action.metadata.get(_COMMAND_DIGEST, now) != now:
+            raise FileChanged(command[0])
+
+    def on_wait(action: Action) -> None:
+        require_same_command(action)
+        line(action)
+
+    def before_claim(action: Action) -> None:
+        require_same_command(action)
+        shown.require_unchanged()
+
     try:
+        if given["ask_only"]:
+            _tell_how_it_stands(client.request(title, key=key, **fields))
         with ExitStack() as held:
-            with WaitingLine() as line:
-                approval = held.enter_context(
-                    client.gate(
-                        title,
-                        key=key,
-                        timeout=given["timeout"],
-                        attempt=given["attempt"],
-                        allow_test=given["allow_test"],
-                        lease_seconds=round(given["lease"]),
-                        on_wait=line,
-                        **fields,
-                    )
-                )
-            _run(command, approval)
+            with _leaving(client, key, given), WaitingLine() as line:
+                fields |= {"on_wait": on_wait, "before_claim": before_claim}
+                approval = held.enter_context(client.gate(title, key=key, **fields))
+            _run(command, approval, shown)
     except DoNotRun as verdict:
         stop(verdict)
     except _Failed as failure:
@@ -93,17 +110,55 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
 
 
 def _check_command(command: tuple[str, ...]) -> None:
-    """Found out before anybody is asked, so that no approval is spent on a typing mistake."""
     if os.name != "posix":
         raise click.UsageError("`askonce gate` needs Linux, macOS or WSL. The SDK's gate runs anywhere.")
     if command != click.get_current_context().meta["after_dashes"]:
         raise click.UsageError("Give one quoted title, then options, then --, then the command.")
-    if not shutil.which(command[0]):
-        hint = " For a shell command line, use: -- sh -c '...'" if " " in command[0] else ""
-        raise click.UsageError(f"{command[0]!r} is not found, or is not executable.{hint}")
+    require_runnable(command[0])
 
 
-def _run(command: tuple[str, ...], approval: Approval) -> None:
+def _fields(command: tuple[str, ...], shown: Shown, given: dict[str, Any]) -> GateFields:
+    if given["sequence"] is not None and not given["dedupe_key"]:
+        raise click.UsageError("--sequence orders the gates that share a --dedupe-key; give that too.")
+    fields = cast(GateFields, question_fields(given, shown))
+    subject = fields.get("subject") or {}
+    if "command" in subject:
+        raise click.UsageError("--subject cannot be named 'command': that is the command line.")
+    fields["subject"] = {**subject, "command": shlex.join(command)}
+    if os.sep in command[0] and os.access(command[0], os.R_OK):
+        fields["metadata"] = {**(fields.get("metadata") or {}), _COMMAND_DIGEST: shown.pin(command[0])[1]}
+    fields |= {
+        "timeout": given["timeout"],
+        "sequence": given["sequence"],
+        "attempt": given["attempt"],
+        "allow_test": given["allow_test"],
+        "lease_seconds": round(given["lease"]),
+    }
+    return fields
+
+
+def _tell_how_it_stands(status: GateStatus) -> NoReturn:
+    if status.action and status.state in ("pending", "approved"):
+        finish("asked", 0, status.message, status.action, text=status.action.id)
+    raise do_not_run(status.state, status.message, status.action)
+
+
+@contextmanager
+def _leaving(client: Client, key: str, given: dict[str, Any]) -> Iterator[None]:
+    """`--cancel-on-signal`. It is quick about it, since a runner kills a cancelled job within seconds."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        if given["cancel_on_signal"]:
+            with suppress(AskonceError), Client(client.url, timeout=2, retry=Retry(attempts=2)) as hasty:
+                if action := hasty.status(key, attempt=given["attempt"]).action:
+                    left = hasty.cancel(action, abandon=True, reason="The job that asked was stopped.")
+                    if left.state == "abandoned":
+                        tell("The question is withdrawn. The next run asks again.")
+        raise
+
+
+def _run(command: tuple[str, ...], approval: Approval, shown: Shown) -> None:
     from askonce.cli.child import run_child  # It cannot be imported on Windows, where --help must work.
 
     tell(f"Approved by {decider(approval.action)}. Running: {approval.subject['command']}")
@@ -114,9 +169,11 @@ def _run(command: tuple[str, ...], approval: Approval) -> None:
         "ASKONCE_DOWNSTREAM_KEY": approval.downstream_key,
     }
     try:
-        exit_code, interrupted_by = run_child(command, environment, stdout_to_stderr=wants_json())
+        exit_code, interrupted_by = run_child(
+            command, environment, stdout_to_stderr=wants_json(), stdin=shown.stdin
+        )
     except OSError as error:
-        tell(f"{command[0]} could not be started: {error.strerror}. Does it begin with a working #! line?")
+        tell(f"{command[0]} could not be started: {error.strerror}.")
         exit_code, interrupted_by = 126, None
     if interrupted_by:
         raise _Interrupted(exit_code)

@@ -1,17 +1,16 @@
 """The options with which `ask` and `gate` describe a question."""
 
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, BinaryIO, cast, get_args
+from typing import Any, cast, get_args
 
 import click
+import msgspec
 
 from askonce.cli.common import Duration, F, choice
+from askonce.cli.shown import Shown
 from askonce.client.fields import ActionFields
 from askonce.protocol.approval import APPROVE, REJECT
-from askonce.protocol.fields import MAX_REQUEST_BYTES, Priority
-
-_SUFFIX_BLOCKS = {"diff": "diff", "patch": "diff", "log": "logs"}
+from askonce.protocol.fields import Priority
 
 
 class Pair(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.1.
@@ -26,12 +25,34 @@ class Pair(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8
         return name.strip(), rest
 
 
+class JsonFields(click.ParamType):  # type: ignore[type-arg]
+    name = "name=json"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> dict[str, Any]:
+        text = str(value).lstrip("\ufeff").strip()
+        try:
+            if text.startswith("{"):
+                return msgspec.json.decode(text, type=dict[str, Any])
+            name, rest = Pair().convert(text, param, ctx)
+            return {name: msgspec.json.decode(rest)}
+        except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+            self.fail(f'{error}. Write JSON, as in cents=2500.5, or {{"region": "eu"}}.', param, ctx)
+
+
 def question_options(command: F) -> F:
     file = click.Path(dir_okay=False, allow_dash=True, exists=True)
     options = [
         click.argument("title"),
         click.option("--description", help="More about the question, in Markdown."),
         click.option("--subject", type=Pair(), multiple=True, help="The exact thing to be approved."),
+        click.option("--subject-json", type=JsonFields(), multiple=True, help="The same, as numbers, lists…"),
+        click.option(
+            "--pin",
+            "pins",
+            type=click.Path(exists=True),
+            multiple=True,
+            help="Put the digest of a file or folder, of any size, in the subject.",
+        ),
         click.option("--file", "files", type=file, multiple=True, help="Show a text file; - is stdin."),
         click.option("--diff", "diffs", type=file, multiple=True, help="Show a diff; - is stdin."),
         click.option("--logs", type=file, multiple=True, help="Show a program's output, less its colours."),
@@ -40,6 +61,7 @@ def question_options(command: F) -> F:
         click.option("--dedupe-key", metavar="KEY", help="Replace the open question that has this key."),
         click.option("--priority", type=choice(*get_args(Priority)), help="[default: normal]"),
         click.option("--expires-in", type=Duration(), help="Close the question after this long."),
+        click.option("--valid-for", type=Duration(), help="How long an approval is good. [default: 7d]"),
         click.option("--reviewer", "reviewers", metavar="EMAIL", multiple=True, help="Who may answer."),
         click.option("--approvals", type=click.IntRange(1), help="How many of the reviewers must approve."),
         click.option("--restricted", is_flag=True, help="Show it only to its reviewers and to admins."),
@@ -59,14 +81,12 @@ def timeout_option(command: F) -> F:
     return click.option(
         "--timeout",
         type=Duration(),
-        help="Stop waiting after this long, and exit 124. The question stays open.",
+        help="Stop waiting after this long, for people or for the server. The question stays open.",
     )(command)
 
 
-def question_fields(given: dict[str, Any]) -> ActionFields:
+def question_fields(given: dict[str, Any], shown: Shown) -> ActionFields:
     """From the values of `question_options`, less the title, to the SDK's arguments."""
-    if [*given["files"], *given["diffs"], *given["logs"]].count("-") > 1:
-        raise click.UsageError("Standard input (-) can be shown only once.")
     context: list[dict[str, Any]] = []
     if given["facts"]:
         context.append({"type": "key_value", "items": _unique("--fact", given["facts"])})
@@ -75,16 +95,16 @@ def question_fields(given: dict[str, Any]) -> ActionFields:
             {"type": "links", "items": [{"label": name, "url": url} for name, url in given["links"]]}
         )
     for name, block_type in [("diffs", "diff"), ("files", None), ("logs", "logs")]:
-        context += [_file_block(path, block_type) for path in given[name]]
+        context += [shown.block(path, block_type) for path in given[name]]
     if given["approvals"] and not given["reviewers"]:
         raise click.UsageError("--approvals needs the people to count: name each with --reviewer.")
     policy = given["approvals"] and {"mode": "quorum", "required_approvals": given["approvals"]}
     if policy and not given.get("interaction"):
         policy |= {"approval_option_id": APPROVE, "rejection_option_id": REJECT}
-    as_given = ("description", "dedupe_key", "priority", "open_url", "callback_url", "requested_by")
+    as_given = ("description", "priority", "open_url", "callback_url", "requested_by")
     fields = {
         **{name: given[name] for name in as_given},
-        "subject": _unique("--subject", given["subject"]),
+        "subject": _subject(given, shown),
         "metadata": _unique("--metadata", given["metadata"]),
         "context": context,
         "reviewer_emails": given["reviewers"],
@@ -92,41 +112,18 @@ def question_fields(given: dict[str, Any]) -> ActionFields:
         "visibility": given["restricted"] and "restricted",
     }
     fields = {name: value for name, value in fields.items() if value}
-    return cast(ActionFields, fields | {"expires_in": given["expires_in"]})
+    even_if_empty = ("dedupe_key", "expires_in", "valid_for")  # So that they are refused.
+    return cast(ActionFields, fields | {name: given[name] for name in even_if_empty})
 
 
-def read_text(path: str) -> str:
-    """A stray byte is shown as its escape: it should not hold up a deploy, nor vanish from a review."""
-    name = "Standard input" if path == "-" else click.format_filename(path)
-    try:
-        with click.open_file(path, "rb") as file:
-            data = cast(BinaryIO, file).read(MAX_REQUEST_BYTES + 1)
-    except OSError as error:
-        raise click.UsageError(f"{name} cannot be read: {error.strerror}.") from None
-    if len(data) > MAX_REQUEST_BYTES:
-        raise click.UsageError(
-            f"{name} is over the limit of {MAX_REQUEST_BYTES // 1024} KiB; show part, and --link the rest."
-        )
-    if b"\0" in data:
-        raise click.UsageError(f"{name} is binary or UTF-16; give it as UTF-8 text.")
-    return data.decode("utf-8-sig", "backslashreplace")
+def _subject(given: dict[str, Any], shown: Shown) -> dict[str, Any]:
+    pairs = [*given["subject"], *(pair for one in given["subject_json"] for pair in one.items())]
+    pinned = [("pinned", dict(map(shown.pin, given["pins"])))] if given["pins"] else []
+    return _unique("--subject", pairs + pinned)
 
 
-def _file_block(path: str, block_type: str | None) -> dict[str, Any]:
-    file = Path(path)
-    suffix = file.suffix.lower().removeprefix(".")
-    text = read_text(path)
-    block = {
-        "type": block_type or _SUFFIX_BLOCKS.get(suffix, "code"),
-        "content": click.unstyle(text) if block_type == "logs" else text,
-        # Its folder, or a pipe's name, may differ when the job runs again, and the request must not.
-        "title": click.format_filename(file.name) if path != "-" and file.is_file() else None,
-    }
-    return block | {"language": suffix} if suffix and block["type"] == "code" else block
-
-
-def _unique(option: str, pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    values: dict[str, str] = {}
+def _unique(option: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
     for name, value in pairs:
         if values.setdefault(name, value) != value:
             raise click.UsageError(f"{option} gives {name!r} two values.")

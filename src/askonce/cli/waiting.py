@@ -17,10 +17,12 @@ from askonce.client.errors import (
     AlreadyDone,
     DoNotRun,
     FailedEarlier,
+    Lapsed,
     NotAnswered,
     NotUnderstood,
     OutcomeUnknown,
     Rejected,
+    Revoked,
     RunningElsewhere,
     StillOpen,
     Superseded,
@@ -33,6 +35,8 @@ EXIT_CODES: dict[type[DoNotRun], int] = {
     AlreadyDone: 0,
     Rejected: 120,
     NotAnswered: 121,
+    Revoked: 121,
+    Lapsed: 121,
     Superseded: 122,
     RunningElsewhere: 123,
     OutcomeUnknown: 123,
@@ -69,14 +73,14 @@ def stop(verdict: DoNotRun) -> NoReturn:
     finish(snake_case(type(verdict).__name__), EXIT_CODES[type(verdict)], str(verdict), verdict.action)
 
 
-def finish(result: str, exit_code: int, message: str, action: Action, *, text: str = "") -> NoReturn:
+def finish(result: str, exit_code: int, message: str, action: Action | None, *, text: str = "") -> NoReturn:
     tell(message)
     report = {
         "result": result,
         "exit_code": exit_code,
         "message": message,
         # A superseded Action's answer is to another question.
-        "answer": None if result == "superseded" else answer_of(action),
+        "answer": answer_of(action) if action and result != "superseded" else None,
         "action": action,
     }
     output(report, lambda: text)
@@ -113,7 +117,7 @@ class WaitingLine:
             line = f"{frame} {timedelta(seconds=int(time.monotonic() - started))}"
             if progress := self._action and self._action.approval_progress:
                 line += f"  {progress.approval_count} of {progress.required_approvals} approvals"
-            self._draw(f"{line}  Ctrl-C stops waiting and leaves the question open")
+            self._draw(f"{line}  Ctrl-C stops waiting")
             if self._over.wait(0.25):
                 return
 

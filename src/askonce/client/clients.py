@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 import httpx2
 
-from askonce.client import operations
+from askonce.client import gate_steps, operations
 from askonce.client.decorator import GatedCalls, Template
 from askonce.client.endpoint import Endpoint
 from askonce.client.fields import GateFields
@@ -76,10 +76,13 @@ class Client(_BaseClient):
     events = _sync(operations.events)
     update = _sync(operations.update)
     cancel = _sync(operations.cancel)
+    revoke = _sync(operations.revoke)
     resolve = _sync(operations.resolve)
     decide = _sync(operations.decide)
     wait = _sync(operations.wait)
     ask = _sync(operations.ask)
+    request = _sync(gate_steps.request)
+    status = _sync(gate_steps.status)
     claim = _sync(operations.claim)
     report_outcome = _sync(operations.report_outcome)
     whoami = _sync(operations.whoami)
@@ -141,10 +144,13 @@ class AsyncClient(_BaseClient):
     events = _async(operations.events)
     update = _async(operations.update)
     cancel = _async(operations.cancel)
+    revoke = _async(operations.revoke)
     resolve = _async(operations.resolve)
     decide = _async(operations.decide)
     wait = _async(operations.wait)
     ask = _async(operations.ask)
+    request = _async(gate_steps.request)
+    status = _async(gate_steps.status)
     claim = _async(operations.claim)
     report_outcome = _async(operations.report_outcome)
     whoami = _async(operations.whoami)

@@ -75,7 +75,6 @@ class Endpoint:
         query: dict[str, Any] | None = None,
         idempotency_key: str | None = None,
         key_ttl: int | None = None,
-        retry: Retry | None = None,
     ) -> Flow[T]:
         headers = {"User-Agent": "askonce-python", "Accept-Encoding": "gzip"}
         if path.startswith("/v1/"):
@@ -86,8 +85,8 @@ class Endpoint:
             headers["Authorization"] = f"Bearer {self.key}"
         if body is not None:
             headers["Content-Type"] = "application/json"
-        if idempotency_key:
-            headers[KEY_HEADER] = idempotency_key.strip()
+        if idempotency_key is not None:
+            headers[KEY_HEADER] = require_key("idempotency_key", idempotency_key).strip()
         if key_ttl:
             headers["Idempotency-Key-TTL"] = str(key_ttl)
         query = given(query or {})
@@ -99,7 +98,8 @@ class Endpoint:
             extensions={"timeout": self._timeouts(query.get("wait_seconds", 0))},
         )
         try:
-            return self._decode((yield from retrying(request, retry or self.retry)), returns)
+            response = yield from retrying(request, self.retry)
+            return self._decode(response, returns)
         except LocalProtocolError:
             raise invalid("idempotency_key: holds a line break or a control character; remove it.") from None
         except TransportError as error:
@@ -109,6 +109,8 @@ class Endpoint:
             raise failure from error
         except Unavailable as failure:
             failure.idempotency_key = request.headers.get(KEY_HEADER)
+            pause = response.headers.get("Retry-After", "")
+            failure.retry_after = float(pause) if pause.isdecimal() else 0
             raise
 
     def _timeouts(self, held_seconds: int) -> dict[str, float | None]:
@@ -129,6 +131,15 @@ class Endpoint:
             message = f"{self.url} did not answer as an askonce server does ({why})."
             raise Unreadable(message, Code.UNAVAILABLE.value, {"status": response.status_code}) from problem
         raise refusal(response.status_code, error.code, error.message, error.details)
+
+
+def require_key(field: str, key: object) -> str:
+    """An unset variable, or a file's unseen first character, must not make a second piece of work."""
+    if not (isinstance(key, str) and key.strip()):
+        raise invalid(f"{field}: is empty, or is not text. Is a variable unset?")
+    if "\ufeff" in key:
+        raise invalid(f"{field}: holds a byte order mark (U+FEFF); remove it.")
+    return key
 
 
 def given(fields: dict[str, Any]) -> dict[str, Any]:

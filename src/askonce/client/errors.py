@@ -27,10 +27,6 @@ class InvalidWebhook(AskonceError):
     """The request was not signed with this secret in the last five minutes."""
 
 
-class AttemptRefused(AskonceError):
-    """A gate's `attempt=N`, when attempt N - 1 was never made or could still run."""
-
-
 class ApiError(AskonceError):
     """`code` is the server's error code, and `details` what came with it."""
 
@@ -44,6 +40,8 @@ class Unavailable(ApiError):
     """No usable answer, even after retries. A write may have happened: repeat it with `idempotency_key`."""
 
     idempotency_key: str | None = None
+    #: The seconds for which the server asked to be left alone.
+    retry_after: float = 0
 
 
 class Unreadable(Unavailable):
@@ -90,6 +88,14 @@ class AlreadyClaimed(ApiError):
     """Another worker took the execution, or it has an outcome."""
 
 
+class LineBusy(ApiError):
+    """An earlier gate with the same dedupe key is running, or its outcome is unknown."""
+
+
+class AttemptRefused(ApiError):
+    """A gate's `attempt=N`, when attempt N - 1 was never made or could still run."""
+
+
 class OutcomeConflict(ApiError):
     """A different outcome is already recorded."""
 
@@ -99,9 +105,12 @@ class InvalidState(ApiError):
 
 
 class DoNotRun(AskonceError):
-    """The work is not cleared to run here and now. `action` is the Action that says so."""
+    """The work is not cleared to run here and now.
 
-    def __init__(self, message: str, action: Action) -> None:
+    `action` is None for a gate whose question was replaced, was never put, or is past retention.
+    """
+
+    def __init__(self, message: str, action: Action | None) -> None:
         super().__init__(message, action)
         self.action = action
 
@@ -115,15 +124,23 @@ class Rejected(DoNotRun):
 
 
 class Superseded(DoNotRun):
-    """The Action now asks something else, so its answer is not for this caller."""
+    """Another request replaced the question, or later work with its dedupe key has taken its place."""
 
 
 class NotAnswered(DoNotRun):
-    """No person answered: the Action expired, was cancelled, was closed by a machine, or is still open."""
+    """No person's answer stands: the Action expired, was cancelled, or was closed by a machine."""
 
 
 class StillOpen(NotAnswered):
-    """The wait timed out. The Action stays open, and a later run picks up the decision."""
+    """The wait timed out, for an answer or for an earlier gate's end. A later run carries on."""
+
+
+class Revoked(NotAnswered):
+    """The approval was taken back before anybody acted on it."""
+
+
+class Lapsed(NotAnswered):
+    """The approval was not used in time, or its approvers no longer count."""
 
 
 class RunningElsewhere(DoNotRun):
@@ -157,6 +174,8 @@ _BY_CODE: dict[str, type[ApiError]] = {
     Code.ALREADY_VOTED: AlreadyVoted,
     Code.NOT_APPROVED: NotApproved,
     Code.ALREADY_CLAIMED: AlreadyClaimed,
+    Code.LINE_BUSY: LineBusy,
+    Code.ATTEMPT_REFUSED: AttemptRefused,
     Code.OUTCOME_CONFLICT: OutcomeConflict,
     Code.INVALID_STATE: InvalidState,
 }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
-from askonce.client.endpoint import plain
+from askonce.client.endpoint import plain, require_key
 from askonce.client.errors import invalid
 from askonce.protocol.approval import APPROVE, REJECT
 from askonce.protocol.content import ApprovalPolicy, OnExpire
@@ -50,6 +50,10 @@ class ActionFields(_Changeable, total=False):
     reviewer_user_ids: Sequence[str]
     approval_policy: ApprovalPolicy | Json | None
     requested_by: str | Sequence[str]
+    #: The option that means yes, if it is not `approve`.
+    option_id: str | None
+    #: How long an approval may wait to be used.
+    valid_for: Duration | None
 
 
 class AskFields(ActionFields, total=False):
@@ -57,12 +61,14 @@ class AskFields(ActionFields, total=False):
     timeout: Duration | None
     #: Called with the Action whenever it is found still open: the place to show `review_url`.
     on_wait: Callable[[Action], object] | None
-    #: The option that clears the work, if it is not `approve`.
-    option_id: str | None
 
 
 class GateFields(AskFields, total=False):
     attempt: int
+    #: Of the gates that share a `dedupe_key`, the one with the higher number is the later.
+    sequence: int | None
+    #: Called just before the approval is spent. If it raises, the approval is not spent.
+    before_claim: Callable[[Action], object] | None
     allow_test: bool
     lease_seconds: int
 
@@ -74,8 +80,13 @@ def seconds(duration: Duration) -> float:
 def spell_out(fields: Mapping[str, Any]) -> dict[str, Any]:
     """A request body, with the SDK's shorthands expanded."""
     body = dict(fields)
-    if body.get("expires_in") is not None:
-        body["expires_in"] = round(seconds(body["expires_in"]))
+    for name in ("expires_in", "valid_for"):
+        if body.get(name) is not None:
+            body[name] = round(seconds(body[name]))
+    if option_id := body.pop("option_id", None):
+        body["approval_option_id"] = option_id
+    if body.get("dedupe_key") is not None:
+        require_key("dedupe_key", body["dedupe_key"])
     if isinstance(body.get("options"), str):
         raise invalid("options: give a list of options, not one string.")
     if body.get("options"):

@@ -16,7 +16,7 @@ from askonce.client.errors import AlreadyDone, ApiError, NotUnderstood, Unavaila
 from askonce.client.fields import GateFields
 from askonce.client.flow import Flow, arun, run
 from askonce.client.gate_steps import Approval, hold, obtain, report
-from askonce.client.operations import logger
+from askonce.client.patience import logger
 
 _current: ContextVar[Approval | None] = ContextVar("askonce.approval", default=None)
 

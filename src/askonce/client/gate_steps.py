@@ -1,37 +1,37 @@
-"""The steps of a gate that talk to the server: ask, wait and claim before the work, and report after it."""
+"""The steps of a gate: request, wait and take before the work, and report after it.
 
-import json
+The server knows how each gate stands, so these only read its `state`. Only `take` spends anything.
+"""
+
 import math
 import secrets
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from hashlib import sha256
+from functools import partial
 from typing import Any, Unpack
-from uuid import UUID
 
 from askonce.client import operations
-from askonce.client.endpoint import Data, Endpoint, plain
+from askonce.client.endpoint import Data, Endpoint, require_key
 from askonce.client.errors import (
     AlreadyClaimed,
     ApiError,
     AttemptRefused,
     ConfigurationError,
-    IdempotencyKeyReused,
-    NotFound,
-    RunningElsewhere,
-    api_error,
+    LineBusy,
+    NotApproved,
+    Rejected,
     invalid,
 )
-from askonce.client.fields import GateFields, Json, as_question
+from askonce.client.fields import GateFields, spell_out
 from askonce.client.flow import Flow
-from askonce.client.verdicts import require_attempt_over, require_unspent, require_yes
-from askonce.protocol.errors import Code
-from askonce.protocol.fields import MAX_KEY_TTL_SECONDS, OutcomeStatus
-from askonce.protocol.responses import Action, Execution, Outcome
+from askonce.client.patience import Patience, logger
+from askonce.client.verdicts import do_not_run
+from askonce.protocol.fields import Environment, OutcomeStatus
+from askonce.protocol.responses import Action, Execution, GateStatus, Outcome
 
-_DEFAULT_EXPIRY_SECONDS = 7 * 24 * 3600
 _MAX_LEASE_SECONDS = 24 * 3600
-# The fields that come back exactly as they were sent, so that a difference can be named.
-_ECHOED = ("title", "description", "subject", "context", "priority", "dedupe_key", "metadata", "open_url")
+_NOT_SENT = ("attempt", "allow_test", "lease_seconds", "timeout", "on_wait", "before_claim")
 
 
 @dataclass
@@ -67,41 +67,63 @@ def answer_of(action: Action) -> Any:
     return response and (response.values if response.type == "form" else response.value)
 
 
+def request(api: Endpoint, title: str, *, key: str, **fields: Unpack[GateFields]) -> Flow[GateStatus]:
+    """Ask what `gate` would, and return how it stands, with no waiting. Nothing is spent."""
+    return Patience(api, fields.get("timeout")).send(_asking(api, title, key, fields))
+
+
+def status(
+    api: Endpoint,
+    key: str,
+    *,
+    attempt: int | None = None,
+    source: str | None = None,
+    environment: Environment | None = None,
+) -> Flow[GateStatus]:
+    """How a gate stands, by default in the attempt that got furthest. The last two are for a person."""
+    return _look(api, 0, key=require_key("key", key), attempt=attempt, source=source, environment=environment)
+
+
 def obtain(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) -> Flow[Approval]:
     """Ends with this worker holding the execution, or raises."""
-    attempt, lease_seconds = fields.pop("attempt", 1), fields.pop("lease_seconds", 60)
-    timeout, on_wait = fields.pop("timeout", None), fields.pop("on_wait", None)
-    option_id = fields.pop("option_id", None)
-    if not fields.pop("allow_test", False) and api.key.startswith("ask_test_"):
-        raise ConfigurationError(
-            "This is a test key, which can approve its own questions. Use the live key, or say that a test "
-            "key is meant: allow_test=True, or --allow-test."
-        )
-    if not (isinstance(key, str) and key.strip()):
-        raise invalid("key: name the piece of work, such as 'deploy-42'.")
+    patience, asking = Patience(api, fields.get("timeout")), _asking(api, title, key, fields)
+    option_id, lease_seconds = fields.get("option_id"), fields.get("lease_seconds", 60)
     if not (isinstance(lease_seconds, int) and 1 <= lease_seconds <= _MAX_LEASE_SECONDS):
         raise invalid(f"lease_seconds: give a whole number from 1 to {_MAX_LEASE_SECONDS}.")
-    key = key.strip()  # A stray newline from a file must not make a second piece of work.
-    body = {"title": title, **as_question(fields), "gate": {"key": key, "attempt": attempt}}
-    if body.get("expires_at") is None and body.get("expires_in") is None:
-        body["expires_in"] = _DEFAULT_EXPIRY_SECONDS
-    operations.require_option(body, option_id)
+    gate = yield from patience.send(asking)
+    while True:
+        gate = yield from _wait(patience, gate, asking, fields.get("on_wait"))
+        approval = Approval(require_cleared(gate, option_id), gate.downstream_key, option_id, lease_seconds)
+        try:
+            return (yield from take(api, approval, patience, fields.get("before_claim")))
+        except (AlreadyClaimed, LineBusy, NotApproved) as refusal:
+            gate = yield from patience.poll(partial(_look, key=key, attempt=gate.attempt), hold=False)
+            if not isinstance(refusal, LineBusy):
+                # If the gate is cleared even so, it is for another option than this caller's.
+                raise Rejected(str(refusal), require_cleared(gate, option_id)) from None
 
-    if attempt > 1:
-        yield from _check_attempt_before(api, key, attempt, option_id)
-    asked = yield from _ask(api, body, key, attempt)
-    action = yield from operations.wait(api, asked, timeout=timeout, on_wait=on_wait)
-    require_yes(action, option_id)
-    require_unspent(action)
 
-    downstream_key = UUID(_digest(action.source_id, action.environment, key)[:32], version=4)
-    approval = Approval(action, str(downstream_key), option_id, lease_seconds)
-    try:
-        action.execution = yield from hold(_persistent(api), approval)
-    except AlreadyClaimed:
-        action = yield from operations.get(api, action)
-        require_unspent(action)
-        raise RunningElsewhere(f"Another worker is running {action.id}.", action) from None
+def require_cleared(gate: GateStatus, option_id: str | None = None) -> Action:
+    """The Action whose approval can be taken now. 0.1.0 did not tell the server which option means yes."""
+    action = gate.action
+    is_chosen = gate.state == "answered" and action and option_id and action.resolution_option_id == option_id
+    if action and (gate.state == "approved" or is_chosen) and not gate.waiting_behind:
+        return action
+    raise do_not_run(gate.state, gate.message, action)
+
+
+def take(
+    api: Endpoint, approval: Approval, patience: Patience, check: Callable[[Action], object] | None = None
+) -> Flow[Approval]:
+    """Spend the approval. A claim that has been sent is seen through, even past the time-out."""
+
+    def claim(_impatient: Endpoint) -> Flow[Execution]:
+        if check:
+            check(approval.action)
+        return hold(_persistent(api), approval)
+
+    approval.action.execution = yield from patience.send(claim)
+    approval.action.state = "running"
     return approval
 
 
@@ -134,49 +156,65 @@ def report(api: Endpoint, approval: Approval, error: BaseException | None, secon
             rollback=bool(approval.rollback),
             worker_id=approval.worker_id,
         )
+        approval.action.state = "done" if error is None else "failed"
     except ApiError as problem:
-        operations.logger.warning(
+        logger.warning(
             "The outcome (%s) was not recorded. %s See %s", status, problem, approval.action.review_url
         )
 
 
-def _ask(api: Endpoint, body: Json, key: str, attempt: int) -> Flow[Action]:
-    try:
-        return (yield from operations.submit(api, body, _create_key(key, attempt), MAX_KEY_TTL_SECONDS))
-    except IdempotencyKeyReused:
-        first = yield from _asked(api, key, attempt)
-    before = plain(first) | {"priority": None if first.priority == "normal" else first.priority}
-    now = {**body, "priority": None if body.get("priority") == "normal" else body.get("priority")}
-    differing = [name for name in _ECHOED if (before[name] or None) != (now.get(name) or None)]
-    raise api_error(
-        Code.IDEMPOTENCY_KEY_REUSED,
-        f"The key {key!r} already asked {first.title!r} ({first.id}), and this request differs in its "
-        f"{' and '.join(differing) or 'options, reviewers, deadline or callback'}. "
-        "Repeat that request exactly, or give other work another key.",
-        {"action_id": first.id, "fields": differing},
-    )
+def _asking(
+    api: Endpoint, title: str, key: str, fields: GateFields
+) -> Callable[[Endpoint], Flow[GateStatus]]:
+    """The request is fixed here, so it is the same each time that it is sent."""
+    if not fields.get("allow_test") and api.key.startswith("ask_test_"):
+        raise ConfigurationError(
+            "This is a test key, which can approve its own questions. Use the live key, or say that a test "
+            "key is meant: allow_test=True, or --allow-test."
+        )
+    body = spell_out({name: value for name, value in fields.items() if name not in _NOT_SENT})
+    body |= {"title": title, "gate": {"key": require_key("key", key), "attempt": fields.get("attempt", 1)}}
+
+    def ask(api: Endpoint) -> Flow[GateStatus]:
+        try:
+            return (yield from api.call("POST", "/v1/gates", Data[GateStatus], body=body)).data
+        except AttemptRefused as refusal:
+            if (state := refusal.details.get("state")) not in ("running", "outcome_unknown"):
+                raise
+            earlier = yield from operations.get(api, refusal.details["action_id"])
+            raise do_not_run(state, str(refusal), earlier) from None
+
+    return ask
 
 
-def _check_attempt_before(api: Endpoint, key: str, attempt: int, option_id: str | None) -> Flow[None]:
-    try:
-        asked = yield from _asked(api, key, attempt - 1)
-    except NotFound:
-        raise AttemptRefused(f"The key {key!r} has no attempt {attempt - 1}; attempts go in order.") from None
-    require_attempt_over(asked, (yield from operations.get(api, asked)), option_id)
+def _wait(
+    patience: Patience,
+    gate: GateStatus,
+    asking: Callable[[Endpoint], Flow[GateStatus]],
+    on_wait: Callable[[Action], object] | None,
+) -> Flow[GateStatus]:
+    """Until people have answered and the gate's turn has come, or the time is up."""
+    behind = None
+    while (asked := gate.action) and (gate.state == "pending" or gate.waiting_behind):
+        if gate.state == "pending" and on_wait:
+            on_wait(asked)
+        if not patience.left:
+            break
+        if gate.waiting_behind not in (None, behind):
+            logger.warning("%s", gate.message)
+        behind, started = gate.waiting_behind, time.monotonic()
+        gate = yield from patience.poll(partial(_look, key=gate.key, attempt=gate.attempt), hold=True)
+        # Another waiter has left. If a third has asked again, only the server can say that it asked the same.
+        if gate.state == "abandoned" or (gate.action and gate.action.id != asked.id):
+            gate = yield from patience.poll(lambda api, _: asking(api), hold=False)
+        elif gate.state == "pending" or gate.waiting_behind:
+            yield from patience.pace(started)
+    return gate
 
 
-def _asked(api: Endpoint, key: str, attempt: int) -> Flow[Action]:
-    query = {"idempotency_key": _create_key(key, attempt)}
-    return (yield from api.call("GET", "/v1/source/asked", Data[Action], query=query)).data
-
-
-def _create_key(key: str, attempt: int) -> str:
-    """Hashed, so that any text fits in a header. Changing this would ask every gate's question again."""
-    return f"gate-{_digest(key)}-{attempt}"
-
-
-def _digest(*parts: str) -> str:
-    return sha256(json.dumps(parts).encode()).hexdigest()
+def _look(api: Endpoint, held: int, **query: Any) -> Flow[GateStatus]:
+    found = yield from api.call("GET", "/v1/gates", Data[GateStatus], query=query | {"wait_seconds": held})
+    return found.data
 
 
 def _persistent(api: Endpoint) -> Endpoint:

@@ -1,22 +1,13 @@
 """What a caller can do, each written once as a flow. `Client` and `AsyncClient` drive them."""
 
-import logging
-import math
 import re
 import time
 from collections.abc import Callable
 from typing import Any, Unpack
+from uuid import uuid4
 
 from askonce.client.endpoint import Data, Endpoint, given
-from askonce.client.errors import (
-    IdempotencyKeyReused,
-    StillOpen,
-    Unavailable,
-    Unreadable,
-    api_error,
-    invalid,
-    is_passing,
-)
+from askonce.client.errors import IdempotencyKeyReused, StillOpen, Superseded, api_error, invalid
 from askonce.client.fields import (
     ActionFields,
     AskFields,
@@ -28,19 +19,12 @@ from askonce.client.fields import (
     spell_out,
 )
 from askonce.client.flow import Flow
-from askonce.client.retry import Retry
-from askonce.client.verdicts import not_understood, require_same_content, require_yes
-from askonce.protocol.approval import APPROVE
+from askonce.client.patience import Patience
+from askonce.client.verdicts import not_understood, require_yes
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import Environment, ExecutionState, OutcomeStatus, Priority, Status
 from askonce.protocol.receipts import KEY_SET_PATH, KeySet
 from askonce.protocol.responses import Action, Event, Execution, Health, Identity, Outcome, Page
-
-logger = logging.getLogger("askonce.client")
-
-# Under the 30 seconds after which many load balancers drop a silent connection.
-_POLL_SECONDS = 25
-_ONE_TRY = Retry(attempts=1)
 
 
 class CreatedAction(Action, kw_only=True):
@@ -134,12 +118,30 @@ def cancel(
     action: Action | str,
     *,
     reason: str = "",
+    abandon: bool = False,
     content_fingerprint: str | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Action]:
-    """Withdraw the question. Given an Action, only if its content is still the same."""
-    body = given({"reason": reason, "content_fingerprint": _pin(action, content_fingerprint)})
+    """Withdraw the question. Given an Action, only if its content is still the same.
+
+    With `abandon`, only if nobody has answered or voted, and the same attempt of its gate may ask again.
+    """
+    pin = _pin(action, content_fingerprint)
+    body = given({"reason": reason, "abandon": abandon or None, "content_fingerprint": pin})
     return _write(api, "POST", _path(action) + "/cancel", body, idempotency_key)
+
+
+def revoke(
+    api: Endpoint,
+    action: Action | str,
+    *,
+    reason: str = "",
+    content_fingerprint: str | None = None,
+    idempotency_key: str | None = None,
+) -> Flow[Action]:
+    """Take back an approval that no worker has claimed."""
+    body = given({"reason": reason, "content_fingerprint": _pin(action, content_fingerprint)})
+    return _write(api, "POST", _path(action) + "/revocation", body, idempotency_key)
 
 
 def resolve(
@@ -160,17 +162,23 @@ def decide(
     action: Action,
     answer: object = None,
     *,
+    reject: bool = False,
     reason: str = "",
     idempotency_key: str | None = None,
 ) -> Flow[Action]:
-    """Answer exactly this content with an option's id, a value or a form's dict. Not for a live key."""
+    """Answer exactly this content with an option's id, a value or a form's dict. Not for a live key.
+
+    `reject` says no in place of an answer, which any gate allows.
+    """
     body: dict[str, object] = {
         "action_version": action.action_version,
         "fingerprint": action.fingerprint,
         "allow_repeats": True,
         "reason": reason,
     }
-    if question := action.interaction:
+    if reject:
+        body["reject"] = True
+    if (question := action.interaction) and not (reject and answer is None):
         body["response"] = {"type": question.type, "values" if question.type == "form" else "value": answer}
     elif answer is not None:
         raise invalid(f"{action.id} is a notice, which takes no answer.")
@@ -189,60 +197,41 @@ def wait(
 
     A status that this version does not know ends the wait too.
 
-    The wait is pinned to the content of the Action given; for a bare id, to the content first seen.
+    The wait is pinned to the content of the Action given; for a bare id, to the content first asked.
     """
-    give_up_at = time.monotonic() + (math.inf if timeout is None else seconds(timeout))
-    pin = _pin(action, content_fingerprint)
+    return _wait(Patience(api, timeout), action, _pin(action, content_fingerprint), on_wait)
+
+
+def _wait(
+    patience: Patience, action: Action | str, pin: str | None, on_wait: Callable[[Action], object] | None
+) -> Flow[Action]:
     path = _path(action, "/v1/source/actions")
+
+    def look(api: Endpoint, held: int) -> Flow[Data[Action]]:
+        return api.call("GET", path, Data[Action], query={"wait_seconds": held, "content_fingerprint": pin})
+
     hold = bool(pin) and not on_wait  # Otherwise the first look is a quick one.
     while True:
-        current = yield from _poll(api, path, pin, give_up_at, hold=hold)
+        started = time.monotonic()
+        current = (yield from patience.poll(look, hold=hold)).data
+        if pin is None and current.content_version > 1:
+            raise Superseded(
+                f"Superseded: {current.id} no longer asks what it first asked. To wait for what it asks "
+                "now, give that content's fingerprint.",
+                current,
+            )
         pin = pin or current.content_fingerprint
-        require_same_content(current, pin)
+        if current.content_fingerprint != pin:
+            raise Superseded(f"Superseded: {current.id} now asks something else.", current)
         if current.status != "open":
             return current
         if on_wait:
             on_wait(current)
-        if time.monotonic() >= give_up_at:
+        if not patience.left:
             raise StillOpen(f"No answer yet. It stays open at {current.review_url}", current)
+        if hold:
+            yield from patience.pace(started)
         hold = True
-
-
-def _poll(api: Endpoint, path: str, pin: str | None, give_up_at: float, *, hold: bool) -> Flow[Action]:
-    """One answer from the server, however long it is away. With `hold`, it answers when there is news.
-
-    An answer that cannot be read is another matter. A success ends the wait at once. Any other is borne for
-    `retry.max_seconds`, since some gateways say 404 while the server behind them restarts.
-    """
-    failures, last_away = 0, time.monotonic()
-    while True:
-        started = time.monotonic()
-        held = math.ceil(max(0, min(_POLL_SECONDS, give_up_at - started))) if hold else 0
-        query = {"wait_seconds": held, "content_fingerprint": pin}
-        # A caller with no time to wait still gets the usual retries for its one look.
-        retry = _ONE_TRY if failures or started < give_up_at else api.retry
-        try:
-            action = (yield from api.call("GET", path, Data[Action], query=query, retry=retry)).data
-        except Unavailable as error:
-            if _is_away(error):
-                last_away = time.monotonic()
-            elif error.details["status"] < 300 or time.monotonic() >= last_away + api.retry.max_seconds:
-                raise
-            if time.monotonic() >= give_up_at:
-                raise
-            if not failures:
-                logger.warning("%s Still waiting.", error)
-            yield max(0, min(api.retry.pause(failures), give_up_at - time.monotonic()))
-            failures += 1
-            continue
-        no_news = action.status == "open" and action.content_fingerprint == pin
-        if held and no_news and time.monotonic() - started < 0.5:
-            yield api.retry.first_pause  # A server that is shutting down holds nothing.
-        return action
-
-
-def _is_away(error: Unavailable) -> bool:
-    return not isinstance(error, Unreadable) or is_passing(error.details["status"])
 
 
 def ask(
@@ -251,30 +240,20 @@ def ask(
     *,
     idempotency_key: str | None = None,
     key_ttl: Duration | None = None,
+    notice: bool = False,
     **fields: Unpack[AskFields],
 ) -> Flow[Action]:
-    """Ask, and wait for a person. Returns the answered Action; a no, or no answer, raises `DoNotRun`."""
-    timeout, on_wait = fields.pop("timeout", None), fields.pop("on_wait", None)
-    option_id = fields.pop("option_id", None)
-    body = {"title": title, **as_question(fields)}
-    if option_id:
-        require_option(body, option_id)
-    asked = yield from submit(api, body, idempotency_key, key_ttl)
-    answered = yield from wait(api, asked, timeout=timeout, on_wait=on_wait)
-    require_yes(answered, option_id)
+    """Ask, and wait for a person. Returns the answered Action; a no, or no answer, raises `DoNotRun`.
+
+    A `notice` has no options, and waits for somebody to mark it done.
+    """
+    patience, on_wait = Patience(api, fields.pop("timeout", None)), fields.pop("on_wait", None)
+    body = {"title": title, **(spell_out if notice else as_question)(fields)}
+    key = str(uuid4()) if idempotency_key is None else idempotency_key
+    asked = yield from patience.send(lambda api: submit(api, body, key, key_ttl))
+    answered = yield from _wait(patience, asked, asked.content_fingerprint, on_wait)
+    require_yes(answered)
     return answered
-
-
-def require_option(body: Json, option_id: str | None) -> None:
-    """Nobody is asked to choose among options of which none would clear the work."""
-    try:
-        question = body.get("interaction") or {"type": "single_choice", "options": body["options"]}
-        wanted = option_id or (body.get("approval_policy") or {}).get("approval_option_id") or APPROVE
-        if question["type"] != "single_choice" or any(item["id"] == wanted for item in question["options"]):
-            return
-    except (LookupError, TypeError, AttributeError):
-        return  # The server says what is malformed.
-    raise invalid(f"option_id: no option has the id {wanted!r}; name the option that clears the work.")
 
 
 def claim(
@@ -289,7 +268,7 @@ def claim(
     }
     held = (yield from api.call("POST", _path(action) + "/execution", Data[Execution], body=given(body))).data
     if held.state != "running":
-        raise not_understood(action, "execution", held.state)
+        raise not_understood(held.state, action)
     return held
 
 

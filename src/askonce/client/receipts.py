@@ -2,7 +2,7 @@
 
 from base64 import urlsafe_b64decode
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
@@ -13,7 +13,6 @@ from askonce.client.errors import InvalidReceipt
 from askonce.protocol.canonical import canonical_json
 from askonce.protocol.fields import Environment
 from askonce.protocol.receipts import KeySet, Receipt, ReceiptHeader, base64url
-from askonce.protocol.responses import VotingState
 from askonce.protocol.tolerant import read, read_json
 
 
@@ -59,9 +58,9 @@ def verify_receipt(
 
 
 def _is_a_yes(claims: Receipt, option_id: str | None) -> bool:
-    vote = claims.approval_progress
-    is_understood = vote is msgspec.UNSET or vote.state in get_args(VotingState)
-    return is_understood and not claims.rejected and bool(option_id or claims.approved)
+    if claims.verdict is None:  # 0.1.0 signed it.
+        return not claims.rejected and bool(option_id or claims.approved)
+    return claims.verdict == "approved" or (claims.verdict == "answered" and bool(option_id))
 
 
 def _signed_claims(receipt: str, keys: KeySet | Mapping[str, Any]) -> Receipt:

@@ -1,0 +1,121 @@
+"""What was shown is what runs."""
+
+import json
+import os
+import shutil
+import subprocess
+from hashlib import sha256
+from pathlib import Path
+
+import pytest
+
+from askonce.cli.pins import digest
+
+GATE = ("gate", "Apply?", "--key", "apply", "--json")
+APPLY = (*GATE, "--file", "plan.txt", "--pin", "plan.bin", "--pin", "modules", "--", "./apply.sh")
+FILES = ["plan.txt", "plan.bin", "modules/net/main.tf", "apply.sh"]
+
+
+@pytest.fixture(autouse=True)
+def _files(workplace):
+    Path("modules/net").mkdir(parents=True)
+    for name in FILES:
+        Path(name).write_text("#!/bin/sh\ntouch ran\n")
+        Path(name).chmod(0o755)
+
+
+def edit(name):
+    with open(name, "a") as file:
+        file.write("# and drop the database\n")
+
+
+@pytest.mark.parametrize(
+    ("change", "name"), [*((edit, name) for name in [*FILES, "modules/new.tf"]), (os.remove, "plan.txt")]
+)
+def test_a_change_during_the_wait_runs_nothing_and_spends_nothing(box, cli, change, name):
+    box.reviewer.answers(lambda _: change(name) or "approve")
+    result = cli(*APPLY)
+    error = json.loads(result.stdout)["error"]
+    assert (result.exit_code, error["code"], Path("ran").exists()) == (125, "FILE_CHANGED", False)
+    assert name.split("/")[0] in error["message"]
+    assert box.client.status("apply").state == "approved"
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_change_between_two_runs_is_refused_too(box, cli, name):
+    assert cli(*GATE, "--ask-only", *APPLY[len(GATE) :]).exit_code == 0
+    edit(name)
+    assert cli(*APPLY).exit_code == 125
+    box.reviewer.client.decide(*box.actions(), "approve")
+    assert (cli(*APPLY).exit_code, Path("ran").exists()) == (125, False)
+
+
+def test_finished_work_stays_finished_when_its_script_is_edited(box, cli, spawn):
+    box.reviewer.approves()
+    assert (spawn(*APPLY).wait(), Path("ran").exists()) == (0, True)
+    edit("apply.sh")
+    assert json.loads(cli(*APPLY).stdout)["result"] == "already_done"
+
+
+@pytest.mark.parametrize("path", ["-", "/dev/stdin"])
+def test_the_command_gets_the_very_bytes_that_were_shown_from_standard_input(box, spawn, path):
+    box.reviewer.approves()
+    sent = b"\xef\xbb\xbf\x1b[1mcaf\xe9\r\n" * 10_000
+    gate = spawn(*GATE[:-1], "--logs", path, "--", "cat", stdin=subprocess.PIPE, text=False)
+    assert gate.communicate(sent)[0] == sent
+
+
+def test_a_pin_is_the_same_however_it_is_typed(box, cli):
+    for modules in ["modules", "./modules/", os.path.abspath("modules")]:
+        assert cli(*GATE, "--ask-only", "--pin", modules, "--pin", "plan.bin", "--", "true").exit_code == 0
+    (action,) = box.actions()
+    plan = f"sha256:{sha256(Path('plan.bin').read_bytes()).hexdigest()}"
+    assert action.subject["pinned"] == {"modules": digest("modules"), "plan.bin": plan}
+
+
+def test_a_folders_digest_is_that_of_its_names_and_contents():
+    Path("modules/plan").symlink_to("../plan.txt")
+    Path("modules/net/loop").symlink_to("..")
+    Path("modules/dangling").symlink_to("nowhere")
+    shutil.copytree("modules", "copy", symlinks=True)
+    Path("copy/net/main.tf").chmod(0o600)
+    for made in ["copy/empty", "copy/.git"]:
+        Path(made).mkdir()
+    Path("copy/.git/FETCH_HEAD").touch()
+    seen = [digest("modules")]
+    assert digest("copy") == seen[0]
+    for change in [
+        lambda: edit("plan.txt"),
+        lambda: os.rename("copy/net", "copy/web"),
+        Path("copy/.x").touch,
+    ]:
+        change()
+        assert digest("copy") not in seen
+        seen.append(digest("copy"))
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (b"#!/bin/sh\r\ntrue\r\n", "LF line endings"),
+        (b"#!/usr/bin/env sh\rtrue\r", "LF line endings"),
+        (b"\xef\xbb\xbf#!/bin/sh\ntrue\n", "byte order mark"),
+        ("#!/bin/sh\ntrue\n".encode("utf-16"), "byte order mark"),
+        ("#!/bin/sh\ntrue\n".encode("utf-16-le"), "UTF-16"),
+        (b"true\n", "#!/bin/sh"),
+        (b"\n#!/bin/sh\n", "#!/bin/sh"),
+        (b"", "#!/bin/sh"),
+        (b"#!/no/such/shell\n", "/no/such/shell"),
+        (b"#!/usr/bin/env no-such-shell\n", "no-such-shell"),
+    ],
+)
+def test_a_script_that_cannot_start_is_refused_before_anybody_is_asked(box, cli, script, cause):
+    Path("apply.sh").write_bytes(script)
+    result = cli(*APPLY)
+    assert (result.exit_code, cause in result.stderr, box.actions()) == (125, True, [])
+
+
+@pytest.mark.parametrize("line", ["#! /bin/sh -e", "#!/usr/bin/env sh", "#!/usr/bin/env -S sh -e"])
+def test_the_usual_first_lines_pass(cli, line):
+    Path("apply.sh").write_text(f"{line}\ntrue\n")
+    assert cli(*GATE, "--ask-only", "--", "./apply.sh").exit_code == 0
