@@ -1,11 +1,12 @@
 """A database named by a URL. Each thread gets its own connections, opened on first use."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
-from weakref import WeakSet
+from weakref import ref
 
 from askonce.db import urls
 from askonce.db.clock import ClockGuard
@@ -25,6 +26,10 @@ C = TypeVar("C")
 R = TypeVar("R")
 
 _DEADLOCK_TRIES = 3
+
+
+class _Held(dict[str, Connection]):
+    """One thread's connections. It is dropped when the thread ends."""
 
 
 class Database:
@@ -48,7 +53,8 @@ class Database:
         self.clock_offset_ms = 0
         self._clock_guard = clock_guard
         self._local = threading.local()
-        self._opened: WeakSet[Connection] = WeakSet()
+        #: Each with the process that opened it, and its thread's share of `_local` while that thread lives.
+        self._opened: dict[Connection, tuple[int, ref[_Held]]] = {}
 
     def connect(self, *, writes: bool) -> Connection:
         """A connection of the caller's own, which the caller closes."""
@@ -115,8 +121,7 @@ class Database:
     def close(self) -> None:
         """Close every thread's connections. Stop those threads first."""
         self._local = threading.local()
-        for connection in list(self._opened):
-            connection.close()
+        self._close_where(lambda held: True)
 
     def _run(self, work: Callable[[Connection], R], *, writes: bool) -> R:
         # A connection that sat idle through a database restart fails once; a new one settles whether
@@ -126,11 +131,12 @@ class Database:
         return self._run_once(work, writes=writes)
 
     def _run_once(self, work: Callable[[Connection], R], *, writes: bool) -> R:
-        held = vars(self._local)
+        held = self._held()
         if (connection := held.get(_slot(writes))) is None:
             connection = held[_slot(writes)] = self._open(writes)
             connection.clock_guard = self._clock_guard
-            self._opened.add(connection)
+            self._opened[connection] = os.getpid(), ref(held)
+            self._close_where(lambda held: held is None)
         connection.clock_offset_ms = self.clock_offset_ms
         try:
             return work(connection)
@@ -140,8 +146,25 @@ class Database:
             raise
 
     def _discard(self, *, writes: bool) -> None:
-        if connection := vars(self._local).pop(_slot(writes), None):
+        if connection := self._held().pop(_slot(writes), None):
+            self._opened.pop(connection, None)
             connection.close()
+
+    def _held(self) -> _Held:
+        try:
+            return self._local.held  # type: ignore[no-any-return]
+        except AttributeError:
+            held = self._local.held = _Held()
+            return held
+
+    def _close_where(self, is_due: Callable[[_Held | None], bool]) -> None:
+        """Left to the collector, a SQLite connection would stay open for any length of time."""
+        for connection, (process, held) in self._opened.copy().items():
+            # A forked child shares its parent's sockets, and closing one would end the parent's session.
+            if is_due(held()):
+                self._opened.pop(connection, None)
+                if process == os.getpid():
+                    connection.close()
 
 
 def _slot(writes: bool) -> str:
