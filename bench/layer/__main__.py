@@ -8,7 +8,7 @@ import uuid
 from dataclasses import replace
 
 from askonce.idempotency import close_stores, idempotent
-from bench.layer.rig import STORES, Rig, first_time, replays
+from bench.layer.rig import STORES, Rig, accepted, first_time, replays
 from bench.wrk import interleaved
 
 # Each peer with the stores that it has, and its header for a replay. On Redis, fastapi-idempotency-key loses
@@ -83,7 +83,7 @@ def interfaces(store, **timing):
 
 def functions(store, seconds, rounds):
     with Rig() as rig:
-        once = idempotent(store=rig.store(store), key="key")
+        once = idempotent(store=accepted(rig.store(store)), key="key")
 
         @once
         def echo(key: str, body: bytes) -> bytes:

@@ -22,26 +22,33 @@ class Rig(ExitStack):
     def store(self, kind):
         """The URL of an empty store. PostgreSQL and SQLite sync each commit; Redis is as it ships."""
         if kind == "redis":
-            return self.enter_context(Redis()).url
+            return self.enter_context(Redis("--appendonly", "no")).url
         if kind == "postgresql":
             return self._postgres.new_database()
         return f"sqlite:///{self.enter_context(tempfile.TemporaryDirectory())}/keys.db"
 
     def uvicorn(self, library, store="", **settings):
         command = "uvicorn bench.layer.apps:fastapi_app --factory --log-level error --no-access-log --port {}"
-        return self._serve(command, LIBRARY=library, STORE=store, **settings)
+        return self._serve(
+            command,
+            LIBRARY=library,
+            STORE=accepted(store) if library.startswith("askonce") else store,
+            **settings,
+        )
 
     def gunicorn(self, framework, library, store=""):
         command = (
             f"gunicorn bench.layer.apps:{framework}_app() --threads 64 --log-level error -b 127.0.0.1:{{}}"
         )
-        return self._serve(command, LIBRARY=library, STORE=store)
+        return self._serve(
+            command, LIBRARY=library, STORE=accepted(store) if library.startswith("askonce") else store
+        )
 
     def proxy(self, upstream_port, store):
         command = (
             f"askonce proxy --upstream http://127.0.0.1:{upstream_port} --scope-header x-api-key --port {{}}"
         )
-        return self._serve(command, ASKONCE_STORE=store)
+        return self._serve(command, ASKONCE_STORE=accepted(store))
 
     @cached_property
     def _postgres(self):
@@ -54,6 +61,11 @@ class Rig(ExitStack):
 
     def _serve(self, command, **settings):
         return self.enter_context(serving(self._environment, command, **settings))
+
+
+def accepted(store):
+    """The URL with which askonce takes a Redis as it ships."""
+    return store + "?allow_no_aof=true" if store.startswith("redis") else store
 
 
 def first_time(path="/orders", body=b'{"item": "book"}', contains="created", replayed="idempotent-replayed"):

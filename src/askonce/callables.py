@@ -21,3 +21,14 @@ def captured_by(function: Callable[..., Any]) -> list[str]:
     function = inspect.unwrap(function)
     names = getattr(getattr(function, "__code__", None), "co_freevars", ())
     return [name for name in names if name not in ("__class__", function.__name__)]
+
+
+def has_a_namesake(function: Callable[..., Any], where: object) -> bool:
+    """Whether another callable was here first under the same name, by wrapping the same function.
+
+    What a wrapper has captured may be an account, or only a logger. So one may have the name, but not two.
+    """
+    inner = inspect.unwrap(function)
+    if not inspect.isfunction(inner):
+        return False
+    return vars(inner).setdefault("_askonce_first", {}).setdefault(where, function) is not function

@@ -130,6 +130,20 @@ def test_the_failure_that_left_the_outcome_unknown_is_handed_back(api, send):
     assert send("POST").status_code == 409
 
 
+@pytest.mark.parametrize(("error", "status"), [(httpx2.ConnectError, 500), (httpx2.ReadError, 409)])
+def test_a_try_that_sent_nothing_does_not_hide_the_failure(error, status):
+    unknown = httpx2.Response(409, headers={"Idempotency-Error": "idempotency_outcome_unknown"})
+    answers = iter([httpx2.Response(500), None, unknown])
+
+    def answer(request):
+        if (response := next(answers)) is None:
+            raise error("lost")
+        return response
+
+    with httpx2.Client(transport=RetryTransport(httpx2.MockTransport(answer), retry=QUICK)) as client:
+        assert client.post("http://127.0.0.1/").status_code == status
+
+
 def test_the_last_answer_or_error_reaches_the_caller(api, send):
     api.script += [(500, {}, b"%d" % n) for n in range(4)]
     assert send("POST").text == "3"

@@ -169,7 +169,7 @@ def build(rig, port):
             return app
         case "proxy":
             upstream = f"http://127.0.0.1:{port}/bare"
-            proxy = Proxy(Upstream(upstream, 120), release_on=(), preserve_host=False)
+            proxy = Proxy(Upstream(upstream, 120), preserve_host=False)
             scope = AskingScope(Upstream(f"{upstream}/whoami", 120), by_header("x-user", "x-tenant"))
             return IdempotencyMiddleware(proxy, scope=scope, **layer)
         case "flask":

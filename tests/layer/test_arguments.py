@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from functools import partial
+from functools import partial, wraps
 from itertools import permutations
 from uuid import UUID
 
@@ -152,8 +152,8 @@ def test_a_call_waits_for_the_run_in_progress_and_gets_its_result():
     with ThreadPoolExecutor(2) as threads:
         first = threads.submit(protect(lease=0.2), "k")
         started.wait(60)
-        patient = threads.submit(protect(), "k")
-        for impatient in (protect(wait=0), protect(wait=0.05), protect(lease=0.2)):
+        patient = threads.submit(protect(lease=0.1), "k")  # It outwaits several leases.
+        for impatient in (protect(wait=0), protect(wait=0.05), protect(wait=0.6)):
             with pytest.raises(InProgressError):
                 impatient("k")
         go.set()
@@ -179,3 +179,26 @@ def test_a_time_out_leaves_the_outcome_unknown(inside):
 
     asyncio.run(main())
     assert charges == ["k"]
+
+
+def test_a_call_does_not_wait_for_the_run_that_it_is_part_of():
+    @idempotent(store="memory://", key="key", name="visit")
+    def visit(key):
+        visit({"a": "b", "b": "a"}[key])
+
+    with pytest.raises(InProgressError):
+        visit("a")
+
+
+def test_two_wrappers_of_one_function_must_be_told_apart(tmp_path):
+    def refund(order) -> str:
+        return order
+
+    def for_account(account, **options):
+        once = idempotent(store=f"sqlite:///{tmp_path}/keys.db", key="order", **options)
+        return once(wraps(refund)(lambda order: f"{refund(order)} for {account}"))
+
+    assert for_account("acme")("1") == "1 for acme"
+    with pytest.raises(TypeError, match="Pass a name="):
+        for_account("globex")
+    assert for_account("globex", name="globex")("1") == "1 for globex"

@@ -1,14 +1,18 @@
 """Markers, scopes and endings under Starlette and FastAPI."""
 
+import sqlite3
+from contextlib import closing
+from inspect import signature
 from typing import Annotated
 
 import fastapi
 import psycopg
 import pytest
-from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request, WebSocket
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request, Response, WebSocket
 from fastapi.exceptions import ResponseValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.applications import Starlette
+from starlette.background import BackgroundTask
 from starlette.endpoints import HTTPEndpoint
 from starlette.responses import PlainTextResponse
 from starlette.routing import Host, Mount, Route, Router
@@ -320,8 +324,6 @@ def test_a_commit_in_a_dependency_is_never_answered_for_before_it_happens(postgr
     def write(connection: Annotated[psycopg.Connection, Depends(transaction)]):
         connection.execute("CREATE TABLE made_once ()")
         current().record(connection, response := JSONResponse(current().number))
-        if seen:
-            connection.commit()
         return response
 
     if commits_first := tuple(map(int, fastapi.__version__.split(".")[:2])) < (0, 118):
@@ -329,8 +331,69 @@ def test_a_commit_in_a_dependency_is_never_answered_for_before_it_happens(postgr
     else:
         with pytest.raises(TransactionError, match="without committing"):
             client.post("/write", headers=KEYED)
-    retry = eventually(lambda: (r := client.post("/write", headers=KEYED)).is_success and r)
-    assert (retry.json(), "idempotent-replayed" in retry.headers) == (
-        1 if commits_first else 2,
-        commits_first,
-    )
+    # For all that the layer knows, the handler committed its work first and only the record was late.
+    expected = "1" if commits_first else "idempotency_outcome_unknown"
+    eventually(lambda: expected in client.post("/write", headers=KEYED).text)
+    assert len(seen) == (not commits_first)
+
+
+@pytest.mark.parametrize("mistake", ["commits first", "records a dict", "does not await", "another database"])
+def test_work_that_a_misused_record_left_committed_is_not_done_again(mistake, tmp_path):
+    app, runs = protected(store=f"sqlite:///{tmp_path}/app.db")[0], []
+
+    @app.post("/write")
+    @transactional
+    def write():
+        runs.append(1)
+        name = "other.db" if mistake == "another database" else "app.db"
+        with closing(sqlite3.connect(tmp_path / name)) as connection:
+            if mistake != "does not await":
+                return current().record(connection, {} if mistake == "records a dict" else JSONResponse({}))
+            (coroutine := current().arecord(connection, JSONResponse({}))).close()
+            return coroutine
+
+    client = TestClient(app, raise_server_exceptions=False)
+    assert client.post("/write", headers=KEYED).status_code == 500
+    eventually(lambda: "outcome_unknown" in client.post("/write", headers=KEYED).text)
+    assert runs == [1]
+
+
+def test_a_status_set_beside_a_result_is_still_a_refusal():
+    app, client = protected()
+
+    @app.post("/write")
+    def write(response: Response):
+        response.status_code = 402
+        return current().number
+
+    assert [client.post("/write", headers=KEYED).json() for _ in "12"] == [1, 2]
+
+
+@pytest.mark.skipif("scope" not in signature(Depends).parameters, reason="From FastAPI 0.121.")
+def test_a_background_task_cannot_undo_a_success_whose_session_ended_before_it():
+    def session():
+        yield
+
+    app = protected(FastAPI(dependencies=[Depends(session, scope="function")]))[0]
+    app.post("/write")(lambda: JSONResponse("made", background=BackgroundTask(lambda: 1 / 0)))
+    client = TestClient(app, raise_server_exceptions=False)
+    assert [client.post("/write", headers=KEYED).json() for _ in "12"] == ["made", "made"]
+
+
+def test_a_mended_request_has_a_downstream_key_of_its_own():
+    (app, client), sent = protected(), []
+
+    @app.post("/pay")
+    def pay(card: str):
+        sent.append(current().downstream_key)
+        return Response(status_code=402 if card == "bad" else 503)
+
+    for card in ("bad", "bad", "worse", "worse", "worse"):
+        client.post(f"/pay?card={card}", headers=KEYED)
+    assert [sent.index(key) for key in sent] == [0, 0, 2, 2, 2]
+
+
+def test_an_optional_dependency_may_find_nobody():
+    app = FastAPI(dependencies=[scoped_by(lambda: None, lambda user: user["id"])])
+    app.post("/login")(handler(key_optional))
+    assert protected(app, scope=from_dependency)[1].post("/login", headers=KEYED).status_code == 200

@@ -10,6 +10,7 @@ from fastapi import Request
 from fastapi.responses import FileResponse, StreamingResponse
 from starlette.background import BackgroundTask
 from starlette.responses import PlainTextResponse
+from starlette.routing import Route, Router
 
 from askonce.idempotency import (
     IdempotencyMiddleware,
@@ -167,17 +168,43 @@ def test_the_collector_is_tuned_only_if_asked_and_from_its_default(before, optio
         gc.set_threshold(*original)
 
 
-def test_a_response_does_not_wait_for_a_background_task():
+@pytest.mark.parametrize("may_commit_late", [False, True])
+def test_a_response_does_not_wait_for_a_background_task(may_commit_late):
     async def main():
         sent, finish = asyncio.Queue(), asyncio.Event()
-        app = IdempotencyMiddleware(
-            PlainTextResponse("made", background=BackgroundTask(finish.wait)), **LAYER
-        )
+        response = PlainTextResponse("made", background=BackgroundTask(finish.wait))
+        routed = Router([Route("/", lambda request: response, methods=["POST"])])
+        app = IdempotencyMiddleware(response if may_commit_late else routed, **LAYER)
         request = asyncio.create_task(call(app, send=sent.put))
         first = [(await sent.get())["status"], (await sent.get())["body"]]
-        replay = await call(app)
+        early = await call(app)
         finish.set()
         await request
-        return first, replay[1]["body"], sent.empty()
+        return first, early[0]["status"], (await call(app))[1]["body"], sent.empty()
 
-    assert asyncio.run(main()) == ([200, b"made"], b"made", True)
+    assert asyncio.run(main()) == ([200, b"made"], 409 if may_commit_late else 200, b"made", True)
+
+
+@pytest.mark.parametrize("ending", ["commits", "fails", "is cancelled"])
+def test_a_success_is_not_replayed_before_a_late_commit(ending):
+    async def main():
+        committing, commit = asyncio.Event(), asyncio.Future()
+
+        async def in_a_session(scope, receive, send):
+            await PlainTextResponse("made", 201)(scope, receive, send)
+            committing.set()
+            await commit
+
+        app = IdempotencyMiddleware(in_a_session, release_on=Exception, **LAYER)
+        request = asyncio.create_task(call(app))
+        await committing.wait()
+        assert b"in_progress" in (await call(app))[1]["body"]
+        if ending == "is cancelled":
+            request.cancel()
+        else:
+            commit.set_result(None) if ending == "commits" else commit.set_exception(OSError())
+        await asyncio.gather(request, return_exceptions=True)
+        return app
+
+    app, expected = asyncio.run(main()), b"made" if ending == "commits" else b"outcome_unknown"
+    eventually(lambda: expected in asyncio.run(call(app))[1]["body"])

@@ -127,13 +127,18 @@ def test_a_mistyped_store_is_reported_and_not_created(tmp_path):
         ([], "--scope-header"),
         (["--scope-header", "a", "--upstream", "localhost:3000"], "--upstream: expected http://"),
         (["--scope-header", "a", "--read-only", "reports"], "'reports' is not a route pattern"),
-        (["--scope-header", "a", "--release-on", "200"], "500<=x<=599"),
+        (["--scope-header", "a", "--release-on", "200"], "300<=x<=599"),
         (["--scope-header", "a", "--workers", "2"], "cannot share memory://"),
     ],
 )
 def test_the_proxy_names_a_bad_setting(arguments, complaint):
     result = askonce("proxy", "--upstream", "http://127.0.0.1:1", "--store", "memory://", *arguments)
     assert (result.exit_code, complaint in result.stderr) == (2, True)
+
+
+def test_looking_in_the_wrong_database_leaves_it_as_it_was(database_url):
+    for _ in "12":
+        assert "There is no store at" in askonce("keys", "list", "--store", database_url).stderr
 
 
 class Upstream(BaseHTTPRequestHandler):
@@ -162,7 +167,16 @@ class TestProxy:
     @staticmethod
     def proxy(tmp_path_factory):
         port, upstream_port, folder = free_port(), free_port(), tmp_path_factory.mktemp("proxy")
-        command = [sys.executable, "-m", "askonce", "proxy", "--port", str(port), "--release-on", "503,529"]
+        command = [
+            sys.executable,
+            "-m",
+            "askonce",
+            "proxy",
+            "--port",
+            str(port),
+            "--release-on",
+            "302,503,529",
+        ]
         environment = {
             "ASKONCE_PROXY_UPSTREAM": f"http://127.0.0.1:{upstream_port}/api/\n",
             "ASKONCE_PROXY_SCOPE_HEADER": "X-API-Key, x-tenant",

@@ -15,9 +15,13 @@ from enum import Enum
 import psycopg
 import pytest
 import sqlalchemy
-from pydantic import BaseModel, ConfigDict, Field
+from celery import Celery
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from askonce.idempotency import (
+    IdempotencyError,
     InProgressError,
     KeyInvalidError,
     KeyReusedError,
@@ -26,10 +30,13 @@ from askonce.idempotency import (
     RefusedError,
     ReplayedFailureError,
     ScopeRequiredError,
+    StoreUnavailableError,
     TransactionError,
+    close_stores,
     current,
     idempotent,
 )
+from askonce.idempotency.stores import Update, open_store
 from tests.layer.rig import SHARED_STORES
 from tests.support.programs import eventually
 
@@ -148,7 +155,7 @@ def test_results_come_back_as_their_type(protect, annotation, value):
 
 
 @pytest.mark.parametrize(
-    "value", [object(), (1, 2), MODEL, "x" * 2000, 10**30], ids=lambda v: type(v).__name__
+    "value", [object(), (1, object()), MODEL, "x" * 2000], ids=lambda v: type(v).__name__
 )
 def test_a_result_that_cannot_come_back_is_returned_once_and_not_made_again(protect, value, caplog):
     make = protect(lambda key: value, max_result_bytes=1000)
@@ -156,6 +163,39 @@ def test_a_result_that_cannot_come_back_is_returned_once_and_not_made_again(prot
     assert "cannot be replayed" in caplog.text
     with pytest.raises(NotReplayableError):
         make("k")
+
+
+PLAIN = st.recursive(
+    st.none() | st.integers() | st.floats() | st.text() | st.binary() | st.decimals(allow_nan=False)
+    | st.just(NOW) | st.uuids() | st.dates() | st.timedeltas() | st.frozensets(st.integers(), max_size=1),
+    lambda part: st.lists(part) | st.tuples(part, part) | st.dictionaries(st.integers() | st.text(), part),
+    max_leaves=6,
+)  # fmt: skip
+
+
+@given(PLAIN)
+def test_plain_results_need_no_annotation(value):
+    make = idempotent(store="memory://", key="key", name="make")(lambda key: (value, [value]))
+    assert repr(make(1)) == repr(make(1))
+
+
+def test_what_a_model_hides_is_replayed_or_else_refused():
+    class Credentials(BaseModel):
+        tokens: list[SecretStr]
+        code: str = Field("", exclude=True, repr=False)
+        rate: float = float("nan")
+        _note: str = ""
+
+    @idempotent(store="memory://", key="note", name="issue")
+    def issue(note) -> Credentials:
+        issued = Credentials(tokens=["sk_live"], code="42")
+        issued._note = note.strip()
+        return issued
+
+    issue(" "), issue("private")
+    assert (issue(" ").tokens[0].get_secret_value(), issue(" ").code) == ("sk_live", "42")
+    with pytest.raises(NotReplayableError):
+        issue("private")
 
 
 def test_keys_and_arguments(protect):
@@ -209,7 +249,7 @@ def test_a_subclass_never_takes_anothers_run_for_its_own():
 def test_a_result_is_not_quoted_in_the_log(caplog):
     @idempotent(store="memory://", key="key")
     def issue(key) -> Model:
-        return {"token": "hunter2"}
+        return {"token": "hunter2", "currency": Currency.EUR}
 
     issue(1)
     assert ("cannot be replayed" in caplog.text, "hunter2" in caplog.text) == (True, False)
@@ -268,15 +308,109 @@ def test_record_refuses_what_would_leave_a_gap(database_url):
     engine = sqlalchemy.create_engine(
         database_url, isolation_level="AUTOCOMMIT", poolclass=sqlalchemy.NullPool
     )
-    for unfit in (connect(autocommit=True), engine.connect()):
+    for key, unfit in enumerate((connect(autocommit=True), engine.connect())):
         with closing(unfit), pytest.raises(TransactionError, match="autocommit"):
-            write("k", unfit)
+            write(key, unfit)
     with pytest.raises(TypeError, match="takes a connection"):
-        write("k", engine)
+        write(2, engine)
+    for key in range(3):  # Its work may have been committed without the record.
+        with pytest.raises(OutcomeUnknownError):
+            write(key, None)
     with closing(connect(autocommit=False)) as connection:
-        assert write("k", connection) == write("k", None) == (4, "k")
+        assert write("k", connection) == write("k", None) == (1, "k")
         with pytest.raises(TransactionError, match="without committing"):
             write("uncommitted", connection)
+
+
+@pytest.mark.parametrize("name", ["irreversible", "airreversible"])
+@pytest.mark.parametrize("store_works", [True, False])
+def test_irreversible_returns_only_once_no_rerun_is_possible(name, store_works):
+    store, reruns = open_store("memory://"), []
+
+    @idempotent(store=store, key="key", name="job", rerun_if_abandoned=True)
+    async def job(key):
+        if not store_works:
+            store.apply = lambda commands: 1 / 0
+        try:
+            await (getattr(current(), name)() or asyncio.sleep(0))
+        finally:
+            vars(store).pop("apply", None)
+        reruns.extend(record.rerun for record, _ in store.scan())
+
+    if store_works:
+        asyncio.run(job(1))
+    else:
+        for error in (IdempotencyError, OutcomeUnknownError):
+            with pytest.raises(error, match=r"not stored|failed with IdempotencyError"):
+                asyncio.run(job(1))
+    assert reruns == [False] * store_works
+
+
+@pytest.mark.parametrize("rerun", [False, True])
+def test_a_run_that_cannot_renew_its_lease_is_still_known_to_be_alive(rerun):
+    store = open_store("memory://")
+    apply = store.apply
+    store.apply = lambda commands: [
+        OSError() if isinstance(command, Update) and command.lease_ms else apply([command])[0]
+        for command in commands
+    ]
+
+    @idempotent(store=store, key="key", name="job", lease=0.1, wait=0, rerun_if_abandoned=rerun)
+    def job(key):
+        eventually(lambda: all(record.is_abandoned(now_ms) for record, now_ms in store.scan()))
+        assert current().number == 1
+        with pytest.raises(InProgressError):
+            job(key)
+
+    job(1)
+
+
+def test_the_celery_recipe_outlasts_a_store_that_is_down(tmp_path):
+    app, folder = Celery(set_as_current=False), tmp_path / "later"
+    app.conf.task_always_eager = True
+    once = idempotent(
+        store=f"sqlite:///{folder}/keys.db", key="key", on_outcome=lambda _: folder.mkdir(exist_ok=True)
+    )
+
+    @app.task(bind=True, autoretry_for=[StoreUnavailableError], retry_backoff=True, max_retries=None)
+    @once
+    def charge(self, key) -> int:
+        return self.request.retries
+
+    assert charge.delay("k").get() == 1
+    with pytest.raises(TypeError, match=r"below @app\.task"):
+        once(charge)
+
+
+OUTLIVES = """
+import os, subprocess, sys
+from askonce.idempotency import idempotent
+
+job = idempotent(store=sys.argv[1], key="key", name="job")(lambda key: print(key, flush=True))
+if sys.argv[2:]:
+    sys.exit(job("order"))
+job("parent")
+(parent_left, parent_lives), (child_ready, ready) = os.pipe(), os.pipe()
+if os.fork():
+    sys.exit(os.read(child_ready, 1) and 0)
+os.close(parent_lives)
+job("child")
+os.write(ready, b".")
+os.read(parent_left, 1)
+job("order")
+subprocess.run([*sys.orig_argv, "again"])
+"""
+
+
+def test_a_child_that_outlives_its_parent_shares_the_file_with_others(tmp_path):
+    command = [sys.executable, "-c", OUTLIVES, f"sqlite:///{tmp_path}/keys.db"]
+    assert subprocess.check_output(command, text=True).split() == ["parent", "child", "order"]
+
+
+def test_closing_the_stores_lets_go_of_the_file(tmp_path):
+    idempotent(store=f"sqlite:///{tmp_path}/keys.db", key="key", name="job")(lambda key: key)(1)
+    close_stores()
+    assert [path.name for path in tmp_path.iterdir()] == ["keys.db"]  # The last to leave deletes the log.
 
 
 FORKS = """

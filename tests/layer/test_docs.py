@@ -7,7 +7,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from askonce.cli.proxy import proxy
-from askonce.idempotency import Outcome
+from askonce.idempotency import KeyOutcome
 from askonce.idempotency.http.markers import MARKERS
 from askonce.idempotency.http.settings import Options
 
@@ -15,13 +15,19 @@ DOCS = Path(__file__).parents[2] / "docs"
 GUIDE = (DOCS / "layer.md").read_text()
 
 
-@pytest.mark.parametrize("example", re.findall(r"```python\n(from .*?)```", GUIDE, re.DOTALL), ids=len)
+@pytest.mark.parametrize(
+    "example",
+    re.findall(r"```python\n(from (?:fastapi|flask|dataclasses) .*?)```", GUIDE, re.DOTALL),
+    ids=len,
+)
 def test_an_example_protects_its_application(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(example, names := {"__name__": __name__})
     if app := names.get("app"):
         runs = []
-        app.post("/orders")(lambda: runs.append(1) or {})
+        names.get("private", app).post("/orders")(lambda: runs.append(1) or {})
+        if "private" in names:
+            app.include_router(names["private"])
         client = app.test_client() if "Flask" in names else TestClient(app)
         headers = {"x-api-key": "demo", "Idempotency-Key": "order-1"}
         assert ([client.post("/orders", headers=headers).status_code for _ in "12"], runs) == (
@@ -33,5 +39,5 @@ def test_an_example_protects_its_application(example, tmp_path, monkeypatch):
 
 def test_everything_is_documented():
     text = GUIDE + (DOCS / "layer-reference.md").read_text() + (DOCS / "proxy.md").read_text()
-    names = [*Options.__annotations__, *MARKERS, *Outcome, *(option.opts[0] for option in proxy.params)]
+    names = [*Options.__annotations__, *MARKERS, *KeyOutcome, *(option.opts[0] for option in proxy.params)]
     assert [name for name in names if f"{name}`" not in text] == []

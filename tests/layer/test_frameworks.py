@@ -3,7 +3,6 @@
 import asyncio
 import sqlite3
 from contextlib import closing
-from importlib.metadata import version
 from types import SimpleNamespace
 
 import flask
@@ -17,7 +16,6 @@ from fastapi.exceptions import ResponseValidationError
 from fastapi.responses import JSONResponse
 from litestar.exceptions import HTTPException as LitestarHTTPException
 from litestar.middleware import DefineMiddleware
-from packaging.version import Version
 
 from askonce.idempotency import (
     IdempotencyMiddleware,
@@ -231,7 +229,7 @@ def test_markers_are_honoured(framework):
 
 
 @pytest.mark.parametrize(
-    "scope", [by_header("x-user"), lambda request: request.no_user.id, lambda request: None]
+    "scope", [by_header("x-user"), lambda request: getattr(request, "nobody", None).id, lambda request: None]
 )
 def test_an_anonymous_caller_may_send_a_key_to_an_optional_route(framework, scope):
     events = []
@@ -240,6 +238,24 @@ def test_an_anonymous_caller_may_send_a_key_to_an_optional_route(framework, scop
     )
     assert [post({"idempotency-key": "k"}).json() for _ in "12"] == [{"key": None}] * 2
     assert (len(framework.runs), [event.outcome for event in events]) == (2, ["unprotected"] * 2)
+
+
+def test_a_broken_scope_does_not_run_an_optional_route_unprotected(framework):
+    post = framework.serve(dict, key_optional, scope=lambda request: request.usr.id)
+    assert (post().status_code, framework.runs) == (500, [])
+
+
+def test_a_result_that_cannot_be_rendered_frees_no_key(framework):
+    post = framework.serve(lambda: {"charged": object()}, release_on=Exception)
+    assert (post().status_code, code(post()), len(framework.runs)) == (500, "outcome_unknown", 1)
+
+
+@pytest.mark.parametrize(
+    ("status", "layer", "runs"), [(402, {}, 2), (302, {}, 1), (302, {"release_on": 302}, 2)]
+)
+def test_a_returned_status_counts(framework, status, layer, runs):
+    post = framework.serve(lambda: framework.response({}, status), **layer)
+    assert (post().status_code, post().status_code, len(framework.runs)) == (status, status, runs)
 
 
 def test_a_transactional_route_records_its_frameworks_response(framework, tmp_path):
@@ -297,11 +313,7 @@ def test_a_success_that_the_application_turns_into_a_refusal_is_not_done_again()
     assert (post().status_code, code(post())) == (422, "outcome_unknown")
 
 
-# An older FastAPI ends its dependencies before the response, so there `release_on` rightly frees the key.
-ENDS_AFTER_RESPONSE = Version(version("fastapi")) >= Version("0.118")
-
-
-@pytest.mark.parametrize("layer", [{}, {"release_on": Exception}] if ENDS_AFTER_RESPONSE else [{}])
+@pytest.mark.parametrize("layer", [{}, {"release_on": Exception}])
 def test_a_commit_that_fails_after_the_response_is_not_replayed_as_a_success(layer):
     def session():
         yield

@@ -172,11 +172,7 @@ def test_a_client_that_hangs_up_mid_handler_gets_the_response_on_retry(new):
     connection.close()
     operation.let_go()
     again = operation.settled()
-    if operation.interface == "django-asgi" and again.code:  # Django cancels the view when its client goes.
-        assert again.code == "outcome_unknown"
-    else:
-        assert (again.status, again.replayed) == (201, True)
-    assert operation.runs == 1
+    assert (again.status, again.replayed, operation.runs) == (201, True, 1)
 
 
 def test_a_client_that_hangs_up_mid_stream_is_never_replayed_a_part(new):

@@ -69,7 +69,7 @@ class Front:
     """The proxy behind the middleware, on a real server. A request without a key passes unprotected."""
 
     def to(self, url, timeout=30, scope=None, kind=Upstream):
-        proxy = Proxy(kind(url, timeout), release_on=(), preserve_host=False)
+        proxy = Proxy(kind(url, timeout), preserve_host=False)
         options = {"scope": scope or by_header("x-user"), "routes": {"/*": "key_optional"}}
         self.app = IdempotencyMiddleware(proxy, store="memory://", **options)
 

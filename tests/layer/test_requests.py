@@ -95,10 +95,13 @@ def test_an_optional_header_is_part_of_the_scope_when_it_is_sent(serve, wrap):
     assert send(headers={"idempotency-key": "k", "x-account": "1"}) == 401
 
 
-def test_a_webhook_is_known_by_its_key_alone(serve):
+QUERIES = ["shop=a&v=1", "shop=b&v=1", "v=1&shop=a"]
+
+
+def test_a_webhook_is_known_by_its_endpoint_and_key(serve):
     send = serve(
         routes={
-            "/github/*": key_from("header:X-GitHub-Delivery", scope="github"),
+            "/github/*": key_from("header:X-GitHub-Delivery", scope="github", ignore_query="try"),
             "/stripe": key_from("Body: data.events.0.id", scope="stripe"),
             "/twilio": key_from("body:MessageSid", scope="twilio") | key_optional,
         }
@@ -107,6 +110,12 @@ def test_a_webhook_is_known_by_its_key_alone(serve):
     assert [send(f"/github/a?try={n}", f"try {n}", delivery) for n in (1, 2)] == [1, 1]
     assert (send("/github/b", "try 1", delivery), send("/github/a", "", KEYED)) == (2, 400)
     assert "x-github-delivery" in send.last.text
+
+    assert [send(f"/stripe?{query}", '{"data": {"events": [{"id": 0}]}}', {}) for query in QUERIES] == [
+        3,
+        4,
+        3,
+    ]
 
     event = '{"data": {"events": [{"id": %s}]}, "pending": %d}'
     bodies = [
@@ -117,14 +126,14 @@ def test_a_webhook_is_known_by_its_key_alone(serve):
         "{}",
         "<a>",
     ]
-    assert [send("/stripe", body, {}) for body in bodies] == [3, 3, 4, 400, 400, 400]
+    assert [send("/stripe", body, {}) for body in bodies] == [5, 5, 6, 400, 400, 400]
 
     form = {"content-type": "application/x-www-form-urlencoded"}
     assert [send("/twilio", body, form) for body in ("MessageSid=s&n=1", "n=2&MessageSid=s", "", "")] == [
-        5,
-        5,
-        6,
         7,
+        7,
+        8,
+        9,
     ]
 
 
@@ -158,7 +167,7 @@ def test_a_webhooks_scope_verifies_its_sender_before_a_replay():
     [
         ({"key_from": "X-Delivery"}, "'header:NAME' or 'body:FIELD'"),
         ({"vary": "a, b"}, "not the name of a header"),
-        ({"release_on": "500"}, "statuses from 400 to 599 and exception classes"),
+        ({"release_on": "500"}, "statuses from 300 to 599 and exception classes"),
         ({"release_on": KeyboardInterrupt}, "exception classes"),
         ({"secret": ""}, "not empty"),
         ({"release": 500}, "no option release"),

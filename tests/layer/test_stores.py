@@ -174,6 +174,13 @@ def test_a_redis_that_may_evict_is_refused_unless_its_url_says_so():
         assert counting(redis.url + "/0?allow_eviction=true&decode_responses=true")[0]("k") == 1
 
 
+def test_a_redis_that_forgets_in_a_crash_is_refused_unless_its_url_says_so():
+    with Redis("--appendonly", "no") as redis:
+        with pytest.raises(StoreUnavailableError, match=r"appendonly.*allow_no_aof=true"):
+            counting(redis.url)[0]("k")
+        assert counting(redis.url + "?allow_no_aof=true")[0]("k") == 1
+
+
 def asgi_app(store):
     return IdempotencyMiddleware(Starlette(), store=store, scope=by_header("x-user"))
 

@@ -15,7 +15,7 @@ class Redis:
 
     def __init__(self, *options):
         self.program = require("redis-server", "redis-server")
-        self.options = options
+        self.options = ("--appendonly", "yes", *options)  # The layer refuses one without.
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
 

@@ -17,11 +17,18 @@ from askonce.idempotency.stores.settling import Filter, Seen
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+DEFAULT_STORE = "sqlite:///askonce-keys.db"  # The proxy's.
 _STATES = ("running", "abandoned", "done", "released")
 _COLUMNS = ("id", "state", "started_at", "failure", "failed_at", "operation", "key")
 _SHOWN_BEFORE_ASKING = 20
 _store_option = click.option(
-    "--store", "url", required=True, envvar="ASKONCE_STORE", show_envvar=True, help="The layer's store URL."
+    "--store",
+    "url",
+    default=DEFAULT_STORE,
+    show_default=True,
+    envvar="ASKONCE_STORE",
+    show_envvar=True,
+    help="The layer's store URL.",
 )
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -143,9 +150,9 @@ def _confirm(chosen: list[Seen], state: State, yes: bool) -> None:
 def _opened(url: str) -> Iterator[Store]:
     try:
         with closing(open_store(url)) as store:
-            path = getattr(store, "sqlite_path", None)
-            if path is not None and not path.exists():
-                raise click.ClickException(f"There is no store at {path}.")
+            if not store.exists():
+                place = getattr(store, "sqlite_path", None) or "that address"
+                raise click.ClickException(f"There is no store at {place}. Name the layer's with --store.")
             yield store
     except (click.ClickException, click.Abort, MissingExtraError, BrokenPipeError):
         raise

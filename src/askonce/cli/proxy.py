@@ -12,17 +12,17 @@ import click
 import uvicorn
 from starlette.types import ASGIApp
 
-from askonce.idempotency import Event, IdempotencyMiddleware, by_header, key_from
+from askonce.cli.keys import DEFAULT_STORE
+from askonce.idempotency import Event, IdempotencyMiddleware, RefusedError, by_header, key_from
 from askonce.idempotency.http.markers import MARKERS, UNMARKED, Marker
 from askonce.idempotency.http.settings import DEFAULT_MAX_REQUEST_BYTES
 from askonce.idempotency.proxy import AskingScope, Proxy, Upstream
 from askonce.idempotency.rules import DEFAULT_TTL_SECONDS
 from askonce.idempotency.runs.settings import DEFAULT_MAX_RESULT_BYTES
-from askonce.idempotency.stores import open_store
+from askonce.idempotency.stores import open_store, scheme_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-DEFAULT_STORE = "sqlite:///askonce-keys.db"
 _HANDED_TO_WORKERS = "_ASKONCE_PROXY_SETTINGS"
 
 
@@ -63,7 +63,8 @@ def _list(name: str, text: str, metavar: str = "PATTERN", **more: Any) -> Callab
 @_list("key-optional", "Routes that run unprotected without a key.")
 @_list("rerun-if-abandoned", "Routes that run again when their outcome is unknown.")
 @_list("key-from", "Webhook routes, as '/hooks/github=header:X-GitHub-Delivery'.", "PATTERN=SOURCE")
-@_list("release-on", "5xx statuses that mean nothing was done.", "STATUS", type=click.IntRange(500, 599))
+@_list("ignore-query", "Parameters that may differ when a webhook is delivered again.", "NAME")
+@_list("release-on", "Statuses that mean nothing was done.", "STATUS", type=click.IntRange(300, 599))
 @_option("timeout", "Seconds that the upstream may be silent.", default=60.0, type=click.FloatRange(0.01))
 @_option("lease", "Seconds until a dead proxy's keys count as abandoned.", default=30.0)
 @_option("ttl", "Seconds for which a response is replayed.", default=float(DEFAULT_TTL_SECONDS))
@@ -71,11 +72,12 @@ def _list(name: str, text: str, metavar: str = "PATTERN", **more: Any) -> Callab
 @_option("max-request-bytes", "The largest protected request.", default=DEFAULT_MAX_REQUEST_BYTES)
 @_option("max-response-bytes", "The largest response that is replayed.", default=DEFAULT_MAX_RESULT_BYTES)
 @_option("preserve-host", "Send the client's Host header, not the upstream's.", is_flag=True)
+@_option("stripe-errors", "Give refusals the form that Stripe's libraries read.", is_flag=True)
 @_option("log-outcomes", "Log a line for each protected request.", is_flag=True)
 def proxy(**settings: Any) -> None:
     """Make every write to an API safe to retry, whatever the API is written in."""
     try:
-        if settings["workers"] > 1 and settings["store"].strip().startswith("memory:"):
+        if settings["workers"] > 1 and scheme_of(settings["store"]) == "memory":
             raise ValueError("Workers cannot share memory://. Use SQLite, PostgreSQL or Redis.")
         _build(settings)
     except ValueError as error:
@@ -85,6 +87,14 @@ def proxy(**settings: Any) -> None:
             store.apply([])
     except Exception as error:
         raise click.ClickException(f"Cannot use the store: {error}") from None
+    if not settings["auth_url"] and {"authorization", "cookie"} & set(
+        map(str.lower, settings["scope_header"])
+    ):
+        click.echo(
+            "Warning: a retry with a refreshed token counts as another caller's, and runs again. "
+            "Unless these are fixed API keys, use --auth-url.",
+            err=True,
+        )
     os.environ[_HANDED_TO_WORKERS] = json.dumps(settings)
     click.echo(f"Protecting {settings['upstream']} at http://{settings['host']}:{settings['port']}", err=True)
     uvicorn.run(
@@ -121,16 +131,19 @@ def _build(settings: dict[str, Any]) -> ASGIApp:
         pattern, equals, source = given.rpartition("=")
         if not equals:
             raise ValueError(f"--key-from: {given!r} is not like '/hooks/stripe=body:id'.")
-        patterns[pattern] = key_from(source, scope="webhook")  # Its sender has no scope header.
+        # Its sender has no scope header.
+        patterns[pattern] = key_from(source, scope="webhook", ignore_query=settings["ignore_query"])
     for name, marker in MARKERS.items():
         for pattern in settings.get(name, ()):
             patterns[pattern] = patterns.get(pattern, UNMARKED) | marker
     caller = by_header(*settings["scope_header"], optional=settings["optional_scope_header"])
     return IdempotencyMiddleware(
-        Proxy(server("upstream"), release_on=settings["release_on"], preserve_host=settings["preserve_host"]),
+        Proxy(server("upstream"), preserve_host=settings["preserve_host"]),
         store=settings["store"],
         scope=AskingScope(server("auth_url"), caller) if settings["auth_url"] else caller,
         vary=settings["vary"],
+        release_on=settings["release_on"],
+        shape_refusal=_as_stripe_would if settings["stripe_errors"] else None,
         secret=_secrets(),
         tune_gc=True,  # The process is the proxy's own.
         routes=patterns,
@@ -141,6 +154,10 @@ def _build(settings: dict[str, Any]) -> ASGIApp:
         max_response_bytes=settings["max_response_bytes"],
         on_outcome=_log_outcome if settings["log_outcomes"] else None,
     )
+
+
+def _as_stripe_would(error: RefusedError) -> dict[str, object]:
+    return {"error": {"type": "idempotency_error", "code": error.code, "message": str(error)}}
 
 
 def _secrets() -> list[str]:

@@ -8,8 +8,11 @@ from uuid import uuid4
 
 from httpx2 import (
     ByteStream,
+    ConnectError,
+    ConnectTimeout,
     DecodingError,
     LocalProtocolError,
+    PoolTimeout,
     Request,
     Response,
     TransportError,
@@ -53,7 +56,9 @@ def retrying(request: Request, retry: Retry) -> Flow[Response]:
         except (UnsupportedProtocol, LocalProtocolError):
             raise  # The request itself is wrong.
         except TransportError as error:
-            last, failed = error, None
+            last = error
+            if not isinstance(error, ConnectError | ConnectTimeout | PoolTimeout):  # These sent nothing.
+                failed = None
             failures += 1
         else:
             last, code = response, _problem_code(response)

@@ -33,17 +33,40 @@ from askonce.idempotency.http.markers import (
     transactional,
 )
 from askonce.idempotency.http.scopes import by_header, from_dependency
-from askonce.idempotency.rules.records import Outcome
+from askonce.idempotency.rules.records import KeyOutcome
 from askonce.idempotency.runs.attempt import Attempt, current
 from askonce.idempotency.runs.open_stores import close_stores
 from askonce.idempotency.runs.settings import Event
 from askonce.idempotency.wsgi.middleware import WSGIIdempotencyMiddleware
 
 __all__ = [
-    "Attempt", "Event", "IdempotencyError", "IdempotencyMiddleware", "InProgressError", "KeyInvalidError",
-    "KeyReusedError", "NotReplayableError", "Outcome", "OutcomeUnknownError", "RefusedError",
-    "ReplayedFailureError", "ScopeRequiredError", "SetupError", "StoreUnavailableError", "TransactionError",
-    "WSGIIdempotencyMiddleware", "by_header", "close_stores", "current", "data_write", "from_dependency",
-    "idempotent", "key_from", "key_optional", "read_only", "release_on", "rerun_if_abandoned",
+    "Attempt",
+    "Event",
+    "IdempotencyError",
+    "IdempotencyMiddleware",
+    "InProgressError",
+    "KeyInvalidError",
+    "KeyOutcome",
+    "KeyReusedError",
+    "NotReplayableError",
+    "OutcomeUnknownError",
+    "RefusedError",
+    "ReplayedFailureError",
+    "ScopeRequiredError",
+    "SetupError",
+    "StoreUnavailableError",
+    "TransactionError",
+    "WSGIIdempotencyMiddleware",
+    "by_header",
+    "close_stores",
+    "current",
+    "data_write",
+    "from_dependency",
+    "idempotent",
+    "key_from",
+    "key_optional",
+    "read_only",
+    "release_on",
+    "rerun_if_abandoned",
     "transactional",
 ]  # fmt: skip

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from askonce.idempotency.rules.failures import Failure
-from askonce.idempotency.rules.records import Outcome
+from askonce.idempotency.rules.records import KeyOutcome
 
 
 class IdempotencyError(Exception):
@@ -13,7 +13,7 @@ class IdempotencyError(Exception):
 class RefusedError(IdempotencyError):
     """The handler or function did not run this time."""
 
-    outcome: ClassVar[Outcome]
+    outcome: ClassVar[KeyOutcome]
     status: ClassVar[int]
     advice: ClassVar[str]
     #: Seconds after which the same request is worth sending again.
@@ -28,42 +28,45 @@ class RefusedError(IdempotencyError):
 
 
 class KeyRequiredError(RefusedError):
-    outcome, status = Outcome.KEY_REQUIRED, 400
+    outcome, status = KeyOutcome.KEY_REQUIRED, 400
     advice = "Send an Idempotency-Key header: a new UUID for each operation, the same one on each retry."
 
 
 class KeyInvalidError(RefusedError):
-    outcome, status = Outcome.KEY_INVALID, 400
+    outcome, status = KeyOutcome.KEY_INVALID, 400
     advice = "An idempotency key is 1 to 255 printable characters."
 
 
 class ScopeRequiredError(RefusedError):
-    outcome, status = Outcome.SCOPE_REQUIRED, 401
-    advice = "The caller could not be identified, and an idempotency key belongs to one caller. Authenticate."
+    outcome, status = KeyOutcome.SCOPE_REQUIRED, 401
+    advice = (
+        "The caller could not be identified, and an idempotency key belongs to one caller. Authenticate. "
+        "(If this route is for anonymous callers, as a login is, its API must mark it key_optional.)"
+    )
 
 
 class RequestIncompleteError(RefusedError):
-    outcome, status = Outcome.REQUEST_INCOMPLETE, 400
+    outcome, status = KeyOutcome.REQUEST_INCOMPLETE, 400
     advice = "The request's body ended early. Send it again with the same key."
 
 
 class RequestTooLargeError(RefusedError):
-    outcome, status = Outcome.REQUEST_TOO_LARGE, 413
+    outcome, status = KeyOutcome.REQUEST_TOO_LARGE, 413
     advice = "The request's body is too large."
 
 
 class InProgressError(RefusedError):
-    outcome, status, retry_after = Outcome.IN_PROGRESS, 409, 1
+    outcome, status, retry_after = KeyOutcome.IN_PROGRESS, 409, 1
     advice = "The first request with this idempotency key is still running. Retry with the same key."
 
 
 class KeyReusedError(RefusedError):
-    outcome, status = Outcome.KEY_REUSED, 422
+    outcome, status = KeyOutcome.KEY_REUSED, 422
     advice = "This idempotency key was used for a different request. A new operation needs a new key."
 
 
 class OutcomeUnknownError(RefusedError):
-    outcome, status = Outcome.OUTCOME_UNKNOWN, 409
+    outcome, status = KeyOutcome.OUTCOME_UNKNOWN, 409
     advice = (
         "It may have taken effect. Find out whether it did before sending it under a new key, "
         "or have an operator settle this one."
@@ -81,7 +84,7 @@ class OutcomeUnknownError(RefusedError):
 
 
 class NotReplayableError(RefusedError):
-    outcome, status = Outcome.NOT_REPLAYABLE, 409
+    outcome, status = KeyOutcome.NOT_REPLAYABLE, 409
     advice = (
         "The first request with this idempotency key took effect, but its result was not kept. "
         "Do not send it again."
@@ -89,14 +92,14 @@ class NotReplayableError(RefusedError):
 
 
 class StoreUnavailableError(RefusedError):
-    outcome, status, retry_after = Outcome.STORE_UNAVAILABLE, 503, 1
+    outcome, status, retry_after = KeyOutcome.STORE_UNAVAILABLE, 503, 1
     advice = "The idempotency store is unavailable, so nothing was run. Retry with the same key."
 
 
 class FailedAfterEffectError(RefusedError):
     """What a retry is replayed after an exception that followed `irreversible()` and made no response."""
 
-    outcome, status = Outcome.REPLAYED, 500
+    outcome, status = KeyOutcome.REPLAYED, 500
     advice = "The first request with this idempotency key failed after taking effect. Do not send it again."
 
     @property

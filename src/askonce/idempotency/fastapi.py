@@ -24,7 +24,7 @@ def scoped_by(caller: Callable[..., Any], identity: Callable[[Any], Any] | None 
         async def reserve(connection: HTTPConnection, who: Annotated[Any, Depends(caller)]) -> None:
             if (exchange := _exchange(connection)) is None:
                 return
-            await exchange.areserve(identity or (lambda who: who), who)
+            await exchange.areserve(identity if identity and who is not None else lambda who: who, who)
             exchange.withheld, exchange.answer = exchange.answer, None
             if not guarded:  # FastAPI has rebuilt the route, because its router changed.
                 connection.scope[ROUTES].build()

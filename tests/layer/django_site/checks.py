@@ -147,6 +147,23 @@ class Checks:
         refused = session.post("/ninja/orders", headers={"authorization": "Bearer nobody"})
         assert (refused.status_code, refused.json()) == (401, {"detail": "Unauthorized"})
 
+    def test_ninja_may_return_a_refusal(self):
+        client = self.bearing(self.user.username)
+        assert [client.post("/ninja/declines").json()["run"] for _ in "12"] == [1, 2]
+
+    def test_callers_are_told_apart_by_their_kind_and_pk_or_not_at_all(self):
+        def limited(caller):
+            client = APIClient(headers=self.keyed)
+            client.force_authenticate(caller)
+            cache.clear()
+            return client.post("/rest/orders/limited/").json()["run"]
+
+        partner = Group(pk=self.user.pk)
+        partner.is_authenticated = True
+        assert [limited(caller) for caller in (self.user, partner, self.user)] == [1, 2, 1]
+        with unittest.TestCase().assertRaisesRegex(TypeError, "has no pk"):  # noqa: PT027
+            limited(User(username="from a token"))
+
     def test_ninja_markers_and_a_result_that_does_not_validate(self):
         client = self.bearing(self.user.username)
         client.raise_request_exception = False
@@ -185,6 +202,7 @@ class Live(Committing, unittest.TestCase):
         reserving, cancelled, outcomes = threading.Event(), threading.Event(), []
         layer = {
             "scope": lambda request: (reserving.set(), cancelled.wait(60)) and "cancelled",
+            "lease": 0.2,  # For which the request is then waited for.
             "on_outcome": lambda event: outcomes.append(event.outcome),
         }
 

@@ -5,7 +5,7 @@ from django.template.response import SimpleTemplateResponse
 from django.urls import include, path
 from django.views import View
 from django.views.decorators.http import require_POST
-from ninja import NinjaAPI
+from ninja import NinjaAPI, Status
 from ninja.security import APIKeyHeader, HttpBearer
 from rest_framework.decorators import action, api_view, permission_classes
 from rest_framework.permissions import BasePermission
@@ -128,7 +128,13 @@ def order(request):
     return ran()
 
 
+@api.post("/declines", response={200: dict, 402: dict})
+def declines(request):
+    return Status(402, ran())
+
+
 @api.put("/orders", response=int)
+@release_on(Exception)
 def unserializable(request):
     return ran()
 

@@ -9,6 +9,7 @@ The frozen records are of these very requests and arguments. Add others, but do 
 """
 
 import asyncio
+import inspect
 import json
 import sqlite3
 import sys
@@ -165,6 +166,8 @@ def over_http(call, asgi, wsgi):
 def functions(store, sql):
     def once(name, **options):
         options = {"key": "key", "max_result_bytes": LIMIT} | options | TERMS
+        if "wait" in inspect.signature(layer.idempotent).parameters:  # Or it would wait for a run that hangs.
+            options = options | {"wait": 0}
         return layer.idempotent(store=store, name=f"shop.{name}", **options)
 
     @once("plain")

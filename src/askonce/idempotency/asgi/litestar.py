@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from litestar.exceptions import HTTPException
-from litestar.handlers import ASGIRouteHandler
+from litestar.handlers import ASGIRouteHandler, BaseRouteHandler, HTTPRouteHandler
 from litestar.utils import normalize_path
 from starlette.types import Scope
 
 from askonce.idempotency.asgi.routes import NOWHERE, UNKNOWN, Found
 from askonce.idempotency.http.markers import marker_of
+from askonce.idempotency.http.returns import watched
 
 
 class LitestarRoutes:
@@ -25,6 +26,8 @@ class LitestarRoutes:
                 handler = self._app.asgi_router.handle_routing(normalize_path(path), scope["method"])[1]
             except HTTPException:
                 return NOWHERE if self._direct else UNKNOWN
+        if isinstance(handler, HTTPRouteHandler):
+            BaseRouteHandler.__call__(handler, watched(handler.fn, handler.status_code))
         return Found(marker_of(_function(handler), scope["method"]))
 
     def handlers(self) -> Iterable[Any]:

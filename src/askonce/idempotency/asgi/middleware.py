@@ -90,15 +90,14 @@ class IdempotencyMiddleware:
             except HTTPException as error:
                 return await _answer_as_the_app_would(error, scope, receive, send)
             if exchange.answer is None:
-                await self._run(exchange, found.may_commit_late, scope, receive, send)
+                exchange.may_commit_late = found.may_commit_late
+                await self._run(exchange, scope, receive, send)
             if exchange.answer is not None:
                 await respond(exchange.answer, send)
         finally:
             exchange.close()
 
-    async def _run(
-        self, exchange: Exchange, may_commit_late: bool, scope: Scope, receive: Receive, send: Send
-    ) -> None:
+    async def _run(self, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:
         token = active.set(exchange)
         if exchange.body is None:
             try:
@@ -112,17 +111,19 @@ class IdempotencyMiddleware:
         try:
             await self.app(scope, relay.receive, relay.send)
         except BaseException as error:
-            exchange.may_yet_fail &= may_commit_late
+            relay.app_done()
+            if exchange.running:
+                await exchange.araised(error)
             await relay.flush() if isinstance(error, Exception) else relay.abandon()
-            await exchange.araised(error)
             raise
         finally:
             scope[EXCHANGE] = None
             active.reset(token)
-        await relay.flush()
+        relay.app_done()
         if exchange.running:
             exchange.stop(None)
             await exchange.afinish()
+        await relay.flush()
         exchange.raise_mistake()
 
     async def _start_up(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -11,8 +11,10 @@ from starlette.types import Message, Receive, Scope, Send
 
 from askonce.idempotency.http.exchange import Exchange
 from askonce.idempotency.http.responses import Response
-from askonce.idempotency.rules.records import Outcome
-from askonce.idempotency.runs.foreign import is_a
+from askonce.idempotency.rules.records import KeyOutcome
+
+# How long a response waits for a commit that may follow it. What takes longer may be a background task.
+_LATE_COMMIT_SECONDS = 0.1
 
 
 class Relay:
@@ -23,16 +25,20 @@ class Relay:
 
     A response that comes in one piece waits here while it is stored, and the application is let go. So its
     whole stack is freed meanwhile, which is most of what a waiting request would cost the garbage collector.
+
+    Where a commit may follow the response, a success is stored only once the application is done. The
+    response waits for that too, but not for long.
     """
 
     _chunks: Iterator[bytes] | None = None
     _unread = -1
     _gone_at: float | None = None
     _ended: asyncio.Event | None = None
-    #: Messages that are held back.
+    #: Messages that are held back: the headers, and those from the one that completes the response.
     _start: Message | None = None
-    _last: Message | None = None
-    _stored: asyncio.Future[Outcome | None] | None = None
+    _last: list[Message] | None = None
+    _stored: asyncio.Future[KeyOutcome | None] | None = None
+    _patience: asyncio.TimerHandle | None = None
     _sending: asyncio.Task[None] | None = None
     _app_done = False
 
@@ -49,7 +55,7 @@ class Relay:
             self._unread -= len(chunk)
             return {"type": "http.request", "body": chunk, "more_body": self._unread > 0}
         message = await self._receive()
-        if message["type"] == "http.disconnect" and self._exchange.running:
+        if message["type"] == "http.disconnect" and self._exchange.responding:
             self._ended = self._ended or asyncio.Event()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._ended.wait(), self._grace_left())
@@ -57,9 +63,14 @@ class Relay:
 
     async def send(self, message: Message) -> None:
         exchange = self._exchange
-        if exchange.answer is not None or self._stored is not None:
+        if exchange.answer is not None:
             return
-        if exchange.running:
+        if self._sending is not None:
+            await self._sending
+        elif self._last is not None:
+            self._last.append(message)
+            return
+        elif exchange.running:
             if message["type"] == "http.response.start":
                 self._started(message)
                 if exchange.length is not None:  # Held back: the headers may be the whole response.
@@ -70,24 +81,31 @@ class Relay:
                 ended = exchange.add(message.get("body", b""), last=last)
                 if self._ended and (ended or exchange.overflowed):
                     self._ended.set()
+                if exchange.pending is not None:
+                    self._last, loop = [message], asyncio.get_running_loop()
+                    self._patience = loop.call_later(_LATE_COMMIT_SECONDS, self._send_unless_app_done)
+                    return
                 # A transaction that is still open must hear that it came too late, so that it rolls back.
                 if ended and last and self._start is not None and not exchange.transactional:
-                    self._last, self._stored = message, exchange.submit()
+                    self._last, self._stored = [message], exchange.submit()
                     self._stored.add_done_callback(self._send_unless_app_done)
                     return
                 if ended:
                     await exchange.afinish()
         await self._pass_on(message)
 
-    async def flush(self) -> None:
-        """Once the application has returned or raised, see a response that was held back to its client."""
+    def app_done(self) -> None:
         self._app_done = True
-        if self._stored is not None:
-            await (self._sending or self._send_when_stored())
+        if self._patience is not None:
+            self._patience.cancel()
+
+    async def flush(self) -> None:
+        """Once the run has ended, see a response that was held back to its client."""
+        if self._last is not None:
+            await (self._sending or self._send_the_rest())
 
     def abandon(self) -> None:
-        """The request was cancelled. A response that was held back is stored all the same."""
-        self._app_done = True
+        """The request was cancelled. A response that is on its way to the store gets there all the same."""
         if self._sending is not None:
             self._sending.cancel()
 
@@ -99,24 +117,22 @@ class Relay:
         if status >= 400 and exchange.error is None:
             # A framework sends its page for an exception while it is still handling that exception.
             exchange.error = sys.exception()
-            if is_a(exchange.error, "fastapi.exceptions.ResponseValidationError"):
-                exchange.handler_returned()
 
-    def _send_unless_app_done(self, _: object) -> None:
+    def _send_unless_app_done(self, _: object = None) -> None:
         """The application is still busy, with a background task perhaps. Its client need not wait."""
         if not self._app_done:
-            self._sending = asyncio.create_task(self._send_when_stored())
+            self._sending = asyncio.create_task(self._send_the_rest())
 
-    async def _send_when_stored(self) -> None:
-        assert self._stored is not None
-        assert self._last is not None
-        try:
-            answer = await self._stored
-        except BaseException:
-            self._exchange.stopped_waiting()
-            raise
-        self._exchange.ended(answer)
-        await self._pass_on(self._last)
+    async def _send_the_rest(self) -> None:
+        if self._stored is not None:
+            try:
+                answer = await self._stored
+            except BaseException:
+                self._exchange.stopped_waiting()
+                raise
+            self._exchange.ended(answer)
+        for message in self._last or ():
+            await self._pass_on(message)
 
     async def _pass_on(self, message: Message) -> None:
         try:
@@ -128,7 +144,7 @@ class Relay:
             if not self._exchange.attempt:
                 raise
             # The application would take a hang-up after its last word for a failure of its own.
-            if self._exchange.running and (self._exchange.overflowed or self._grace_left() <= 0):
+            if self._exchange.responding and (self._exchange.overflowed or self._grace_left() <= 0):
                 raise
 
     def _grace_left(self) -> float:

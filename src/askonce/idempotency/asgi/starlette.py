@@ -16,6 +16,7 @@ from starlette.types import Scope
 from askonce.idempotency.asgi.routes import NOWHERE, UNKNOWN, Found, layers_of
 from askonce.idempotency.http.exchange import Exchange
 from askonce.idempotency.http.markers import UNMARKED, Marker, marker_of
+from askonce.idempotency.http.returns import watched
 from askonce.idempotency.runs.foreign import is_a
 from askonce.idempotency.runs.run import active
 
@@ -158,6 +159,8 @@ def _may_commit_late(route: Any) -> bool:
 
 def _yields(dependant: Any) -> bool:
     call = dependant.call
+    if getattr(dependant, "scope", None) == "function":  # It ends before the response; its own may not.
+        return any(map(_yields, dependant.dependencies))
     # It may be a function, a wrapper around one, or an object that is called.
     functions = [call, inspect.unwrap(call), getattr(call, "__call__", None)]  # noqa: B004
     return any(map(_yields, dependant.dependencies)) or any(
@@ -168,6 +171,8 @@ def _yields(dependant: Any) -> bool:
 def _entry(route: Any, plain: bool) -> _Entry:
     mounted = routed_app(getattr(route, "app", None)) if hasattr(route, "routes") else None
     dependant = getattr(route, "dependant", None)
+    if dependant is not None:
+        dependant.call = watched(dependant.call, getattr(route, "status_code", None))
     return _Entry(
         route,
         getattr(route, "path_regex", None),

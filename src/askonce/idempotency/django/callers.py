@@ -11,29 +11,34 @@ from typing import Any
 from uuid import UUID
 
 from asgiref.sync import async_to_sync
-from django.contrib.auth import get_user_model
 from django.db import connections, transaction
+from django.db.models import Model
 
 from askonce.idempotency.django.views import ninja_operation
 from askonce.idempotency.http.bodies import Body
-from askonce.idempotency.runs.foreign import loaded
+from askonce.idempotency.http.returns import watched
+from askonce.idempotency.runs.foreign import is_a, loaded
 from askonce.idempotency.runs.scopes import Scope
 
 
 def by_user(request: Any) -> Scope:
     """The user whom Django, REST framework or django-ninja has authenticated. Anonymous writes have none."""
     caller = getattr(request, "_askonce_ninja_caller", None)
-    if caller is None or caller is True or isinstance(caller, get_user_model()):
-        user: Any = request.user if caller in (None, True) else caller
-        return ("user", str(user.pk)) if user is not None and user.is_authenticated else None
+    if caller is None or caller is True:
+        caller = request.user
     if isinstance(caller, str | int | UUID):
         return "caller", caller
-    if hasattr(caller, "_meta"):
-        return caller._meta.label, str(caller.pk)
-    raise TypeError(
-        f"by_user cannot tell one {type(caller).__name__} from another. Give the layer a scope of your own, "
-        "such as lambda request: request.auth.id."
-    )
+    if caller is None or not getattr(caller, "is_authenticated", True):
+        return None
+    kind = caller.__class__  # `request.user` is a lazy stand-in.
+    if (primary_key := getattr(caller, "pk", None)) is None:
+        raise TypeError(
+            f"by_user cannot tell one {kind.__name__} from another, since it has no pk. Give the layer a "
+            "scope of your own, such as lambda request: request.user.username."
+        )
+    # Two kinds of caller may have the same pk.
+    name = kind._meta.concrete_model._meta.label if issubclass(kind, Model) else kind.__qualname__
+    return name, str(primary_key)
 
 
 class Checks:
@@ -109,6 +114,9 @@ class _NinjaChecks(Checks):
     def __init__(self, operation: Any, request: Any) -> None:
         super().__init__(request)
         self._operation = operation
+        statuses = list(operation.response_models)
+        usual = statuses[0] if len(statuses) == 1 and isinstance(statuses[0], int) else None
+        operation.view_func = watched(operation.view_func, usual, _ninja_status)
 
     def authenticate(self) -> Any:
         request, operation = self.request, self._operation
@@ -124,6 +132,12 @@ class _NinjaChecks(Checks):
 
     def answer(self, error: Exception) -> Any:
         return self._operation.api.on_exception(self.request, error)
+
+
+def _ninja_status(result: Any) -> int | None:
+    if isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], int):
+        return result[0]
+    return result.status_code if is_a(result, "ninja.Status") else None
 
 
 async def _awaited(awaitable: Any) -> Any:

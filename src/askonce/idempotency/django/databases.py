@@ -1,9 +1,10 @@
 """The store `django://ALIAS`: one of the application's own `DATABASES`."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -12,6 +13,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from askonce.idempotency.django.testing import client_on_test_database, is_testing
 from askonce.idempotency.runs.open_stores import client_for
 from askonce.idempotency.runs.store_client import StoreClient
+from askonce.idempotency.stores import scheme_of
 
 _LIBPQ_NAMES = {"NAME": "dbname", "USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
 # Options that Django or its driver takes for itself.
@@ -31,9 +33,12 @@ def for_tests(store: Any) -> Any:
     """Under Django's test runner, keys go to the test database, also where the store is a database's URL."""
     if not isinstance(store, str) or not is_testing():
         return store
-    vendor = store.strip().lower().partition(":")[0].partition("+")[0]
-    aliases = [each.alias for each in connections.all() if vendor in (each.vendor, each.vendor[:8])]
-    named = [each for each in aliases if str(connections[each].settings_dict["NAME"])[5:] in store]
+    scheme = scheme_of(store)
+    vendor = "postgresql" if scheme == "postgres" else scheme
+    aliases = [each.alias for each in connections.all() if each.vendor == vendor]
+    # The runner has overwritten each NAME: by default with this one, and a number if it runs in parallel.
+    test_name = re.compile(rf"test_{re.escape(unquote(urlsplit(store).path[1:]))}(_\d+)?")
+    named = [each for each in aliases if test_name.fullmatch(str(connections[each].settings_dict["NAME"]))]
     return f"django://{(named or aliases)[0]}" if aliases else store
 
 

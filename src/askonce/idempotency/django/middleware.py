@@ -3,8 +3,10 @@
 The key is reserved in `process_view`: after authentication and the CSRF check, outside `ATOMIC_REQUESTS`.
 """
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from typing import Any
 from urllib.parse import quote
 from weakref import finalize
@@ -24,6 +26,7 @@ from askonce.idempotency.http.exchange import Exchange
 from askonce.idempotency.http.headers import CGIHeaders
 from askonce.idempotency.http.settings import HTTPSettings
 from askonce.idempotency.http.streams import AsyncRecordedChunks, RecordedChunks
+from askonce.idempotency.rules.keys import WRITE_METHODS
 from askonce.idempotency.runs.run import active
 
 
@@ -57,6 +60,29 @@ class IdempotencyMiddleware:
         return response
 
     async def _acall(self, request: Any) -> Any:
+        """Django cancels a request whose client hangs up. One with a key gets a lease to finish in."""
+        if request.method not in WRITE_METHODS and "HTTP_IDEMPOTENCY_KEY" not in request.META:
+            return await self._respond(request)
+        request._askonce, context = None, copy_context()
+        responding = asyncio.create_task(self._respond(request), context=context)
+        try:
+            return await asyncio.shield(responding)
+        except asyncio.CancelledError as error:
+            exchange = request._askonce
+            try:
+                if exchange is not None and exchange.key is not None:
+                    await asyncio.wait([responding], timeout=self._settings.lease_ms / 1000)
+            finally:
+                responding.cancel()
+            await asyncio.wait([responding])
+            if exchange is not None and exchange.running:  # A stream, which nobody will read.
+                await exchange.araised(error)
+            raise
+        finally:
+            for variable, value in context.items():  # Outer middleware sees what the view has set.
+                variable.set(value)
+
+    async def _respond(self, request: Any) -> Any:
         with self._serving(request):
             response = await self._get_response(request)
         if _record(request._askonce, response):
@@ -85,8 +111,8 @@ class IdempotencyMiddleware:
 
     def process_template_response(self, request: Any, response: Any) -> Any:
         """Such a response, REST framework's among them, is rendered after the view has committed."""
-        if request._askonce is not None and response.status_code < 400:
-            request._askonce.handler_returned()
+        if request._askonce is not None:
+            request._askonce.handler_returned(response.status_code)
         return response
 
     @contextmanager

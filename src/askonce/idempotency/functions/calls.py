@@ -25,8 +25,9 @@ from askonce.idempotency.functions.arguments import hash_arguments
 from askonce.idempotency.functions.results import ResultCodec
 from askonce.idempotency.rules.failures import ReleaseOn
 from askonce.idempotency.rules.keys import MAX_KEY_LENGTH, digest
-from askonce.idempotency.rules.records import Outcome
-from askonce.idempotency.runs.run import Run
+from askonce.idempotency.rules.records import KeyOutcome
+from askonce.idempotency.runs.foreign import is_a
+from askonce.idempotency.runs.run import Run, active
 from askonce.idempotency.runs.scopes import scope_parts
 from askonce.idempotency.runs.settings import Settings
 
@@ -49,9 +50,11 @@ class Function:
         key: FromArguments,
         scope: FromArguments | None,
         ignore: Collection[str],
-        wait: float | None,
+        wait: float,
         max_result_bytes: int,
     ) -> None:
+        if is_a(function, "celery.app.task.Task"):
+            raise TypeError("Put @idempotent below @app.task, directly on the function.")
         if not name and not hasattr(function, "__qualname__"):
             raise TypeError(f"A {type(function).__name__} has no name to keep its keys under. Pass name=.")
         self._function = function
@@ -113,7 +116,7 @@ class Call(Run):
         kwargs: dict[str, Any],
     ) -> None:
         super().__init__(settings, function.name, rerun, transactional, _NOTHING)
-        self._function = function
+        self._function, self._caller = function, active.get()
         self._codec = function.codec  # A bad annotation fails here, before any work is done.
         bound = function.signature.bind(*args, **kwargs)
         # A default that was left out and one that was spelled out are the same call.
@@ -137,24 +140,19 @@ class Call(Run):
             compared["self"] = type(compared["self"])
         self.begin(["function", function.name, *scope], *hash_arguments(compared))
 
-    def pause_after(self, answer: Outcome | None) -> float:
+    def pause_after(self, answer: KeyOutcome | None) -> float:
         """How long to wait before asking for the key again, or 0 to take this answer."""
-        if answer is not Outcome.IN_PROGRESS:
+        if answer is not KeyOutcome.IN_PROGRESS or self._is_inside_the_first_run():
             return 0
-        now, hold = time.monotonic(), self._held()
+        now = time.monotonic()
         if self._give_up_at is None:
-            wait = self._function.wait
-            if wait is None:
-                # If the first run has died, as when a queue redelivers, its lease has lapsed by then.
-                left_ms = hold.found.lease_until_ms - hold.store_now_ms() if hold.found else 0
-                wait = max(left_ms, self.settings.lease_ms) / 1000 + _LONGEST_PAUSE_SECONDS
-            self._give_up_at = now + wait
+            self._give_up_at = now + self._function.wait
         self._pause = min(self._pause * 2, _LONGEST_PAUSE_SECONDS)
         return max(0, min(self._pause, self._give_up_at - now))
 
-    def replay(self, answer: Outcome) -> Any:
+    def replay(self, answer: KeyOutcome) -> Any:
         try:
-            if answer is Outcome.STORE_UNAVAILABLE and self.client.unsuitable:
+            if answer is KeyOutcome.STORE_UNAVAILABLE and self.client.unsuitable:
                 raise StoreUnavailableError(f"Nothing was run. {self.client.unsuitable}")
             stored = self.replay_or_refuse(answer)
             result = None if stored.startswith(_RAISED) else self._decode(stored)
@@ -179,6 +177,15 @@ class Call(Run):
             log.error("The result of %s cannot be replayed: %s.", self.operation, error)
             return None
         return _RETURNED + packed
+
+    def _is_inside_the_first_run(self) -> bool:
+        """Then it would wait for itself."""
+        run, record_id = self._caller, self._held().reservation.id
+        while isinstance(run, Call):
+            if run.running and run._held().reservation.id == record_id:
+                return True
+            run = run._caller
+        return False
 
     def _decode(self, stored: bytes) -> Any:
         try:

@@ -2,17 +2,19 @@
 
 import asyncio
 import inspect
+import math
 import time
 from collections.abc import Callable, Collection
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from askonce.callables import has_a_namesake
 from askonce.idempotency.functions.calls import Call, FromArguments, Function
 from askonce.idempotency.rules.failures import Failures
 from askonce.idempotency.rules.keys import DEFAULT_TTL_SECONDS
 from askonce.idempotency.runs.run import active
 from askonce.idempotency.runs.settings import DEFAULT_MAX_RESULT_BYTES, Event, Secret, Settings
-from askonce.idempotency.stores import Store
+from askonce.idempotency.stores import Store, scheme_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,7 +28,7 @@ def idempotent(
     name: str | None = None,
     lease: float = 30,
     ttl: float = DEFAULT_TTL_SECONDS,
-    wait: float | None = None,
+    wait: float = math.inf,
     release_on: Failures = (),
     rerun_if_abandoned: bool = False,
     transactional: bool = False,
@@ -38,18 +40,23 @@ def idempotent(
 
     Keys belong to the function, known by `name` (its module and name by default), and within it to `scope`.
     All arguments but those in `ignore` must be the same on a retry. A call whose key is in progress waits
-    for `wait` seconds at most: by default, for as long as a dead worker's lease could last.
+    until the first run has ended, or has died and lost its lease, or for `wait` seconds at most.
     """
     settings = Settings(
         store, lease=lease, ttl=ttl, release_on=release_on, secret=secret, on_outcome=on_outcome
     )
-    if wait is not None and not (isinstance(wait, int | float) and wait >= 0):
+    if not (isinstance(wait, int | float) and wait >= 0):
         raise ValueError(f"wait is a number of seconds, 0 or more; got {wait!r}.")
-    if transactional and not str(store).strip().startswith("django:"):  # Django may not be set up yet.
+    if transactional and scheme_of(store) != "django":  # Django may not be set up yet.
         settings.client().require_transactions()
 
     def decorate(function: F) -> F:
         target = Function(function, name, key, scope, ignore, wait, max_result_bytes)
+        if not name and has_a_namesake(function, (store, settings.namespace)):
+            raise TypeError(
+                f"Two different wrappers of {target.name} would share its keys and results. "
+                "Pass a name= that tells them apart."
+            )
 
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:

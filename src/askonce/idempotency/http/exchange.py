@@ -23,7 +23,7 @@ from askonce.idempotency.http.responses import Headers, Response
 from askonce.idempotency.http.scopes import NoScopeError
 from askonce.idempotency.http.settings import HTTPSettings
 from askonce.idempotency.rules.keys import InvalidKeyError, digest, parse_key
-from askonce.idempotency.rules.records import Outcome
+from askonce.idempotency.rules.records import KeyOutcome
 from askonce.idempotency.runs.foreign import http_status
 from askonce.idempotency.runs.run import Run
 from askonce.idempotency.runs.scopes import Scope, scope_parts
@@ -48,6 +48,10 @@ class Exchange(Run):
     error: BaseException | None = None
     #: Makes the framework's response of what a handler may return.
     make_response: Callable[[Any], Any] | None = None
+    #: Whether the application's own code, such as a commit, may follow its response.
+    may_commit_late = False
+    #: Then a success waits here until the application is done: a list of the one result, which may be None.
+    pending: list[bytes | None] | None = None
     status = 0
     length: int | None = None  # Of the response, if its headers say.
     _size = 0
@@ -118,24 +122,28 @@ class Exchange(Run):
             request = self.body.hash_request(self._method, target, headers.get(b"content-type", b""))
             self.begin(identity, request, digest(host, *variant)[:12])
         else:  # One event may be sent to several endpoints, and each is to run once.
-            endpoint = digest(host, self._method, unquote(self._path).rstrip("/"), *variant)
+            path, query = unquote(self._path).rstrip("/"), self._key_source.lasting_part_of(self._query)
+            endpoint = digest(host, self._method, path, query, *variant)
             self.begin(["endpoint", endpoint, *identity], sha256(), "")
 
     def found_no_caller(self, error: Exception) -> None:
         """The scope raised `error`. Where the key is optional, so is a caller: think of a login form."""
-        no_user = isinstance(error, AttributeError | KeyError)  # As from `request.state.user.id`.
-        anonymous = isinstance(error, ScopeRequiredError | NoScopeError) or http_status(error) in (401, 403)
-        if self._optional and (anonymous or no_user):
-            if no_user:
-                log.warning("%s runs unprotected: its scope raised %s.", self.operation, type(error).__name__)
-            self.report(Outcome.UNPROTECTED)
+        anonymous = (
+            isinstance(error, ScopeRequiredError | NoScopeError)
+            or http_status(error) in (401, 403)
+            or (isinstance(error, AttributeError) and error.name and error.obj is None)  # `None.id`
+        )
+        if self._optional and anonymous:
+            self.report(KeyOutcome.UNPROTECTED)
             self.key = None
         elif isinstance(error, RefusedError):
             self.refuse(error)
         else:
+            if isinstance(error, AttributeError | KeyError):
+                error.add_note("This is the idempotency scope's error. For an anonymous caller, return None.")
             raise error
 
-    def take(self, answer: Outcome | None) -> None:
+    def take(self, answer: KeyOutcome | None) -> None:
         """Take the store's answer to the reservation."""
         if answer is None:
             return
@@ -204,14 +212,27 @@ class Exchange(Run):
     def overflowed(self) -> bool:
         return self._size > self.settings.max_response_bytes
 
-    def handler_returned(self) -> None:
-        """It has given a success, so its work is done. No failure from here on may free the key."""
-        self.may_have_worked |= not (self.irreversible or self.nothing_happened)
+    @property
+    def responding(self) -> bool:
+        """The key is this run's, and its response is not yet complete."""
+        return self.pending is None and self.running
+
+    def handler_returned(self, status: int = 200) -> None:
+        """If it has given a success, its work is done, and no failure from here on may free the key."""
+        self.returned |= not self._is_failure(status)
 
     def stop(self, error: BaseException | None) -> None:
-        """The application stopped before the response's end: it raised, was cancelled or gave up."""
+        """The application is done and the run has not ended: it returned, raised or was cancelled."""
+        self.may_commit_late = False
+        if self.pending is not None and error is None:
+            self.succeed(*self.pending)
+            return
+        if self.pending is not None:
+            self.may_have_worked = True
+            self.fail(500 if isinstance(error, Exception) else 0, error, None)
+            return
         unread = not (isinstance(error, Exception) or self.may_have_worked)  # Only its reader has gone.
-        if self.status >= 400 or (self.status and unread):
+        if self.status and (unread or self._is_failure(self.status)):
             self._end(whole=False)
             return
         if self.status:
@@ -240,12 +261,17 @@ class Exchange(Run):
             log.warning(
                 "The response of %s is over max_response_bytes: it cannot be replayed.", self.operation
             )
-        failed = self.status >= 400 or (self.status in (307, 308) and self._only_moves_the_slash())
+        failed = self._is_failure(self.status) or (self.status in (307, 308) and self._only_moves_the_slash())
         del self._chunks, self._headers
         if failed:
             self.fail(self.status, self.error, result)
+        elif self.may_commit_late and self.recorded is None:
+            self.pending = [result]
         else:
             self.succeed(result)
+
+    def _is_failure(self, status: int) -> bool:
+        return status >= 400 or (status >= 300 and status in self.release_on.statuses)
 
     def _only_moves_the_slash(self) -> bool:
         """A router's redirect between /posts and /posts/. The client will follow it with the same key."""

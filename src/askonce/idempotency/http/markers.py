@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, TypeVar
@@ -86,12 +86,15 @@ def release_on(first: Failures, /, *more: int | type[Exception]) -> Marker:
     return Marker(release_on=ReleaseOn.parse(first) | ReleaseOn.parse(more))
 
 
-def key_from(source: str, *, scope: Scope | Callable[[Any], Any] = None) -> Marker:
-    """The key is in `"header:NAME"` or `"body:FIELD"`, and a redelivery may differ in all else.
+def key_from(
+    source: str, *, scope: Scope | Callable[[Any], Any] = None, ignore_query: Collection[str] = ()
+) -> Marker:
+    """The key is in `"header:NAME"` or `"body:FIELD"`, and a redelivery may differ in headers and body.
 
     `scope` stands in for the application's: a function that verifies the sender, or the sender's name.
+    `ignore_query` names the query's parameters that may differ too.
     """
-    return Marker(key_source=KeySource.parse(source, scope))
+    return Marker(key_source=KeySource.parse(source, scope, ignore_query))
 
 
 def marker_of(handler: Any, method: str) -> Marker:

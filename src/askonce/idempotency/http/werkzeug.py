@@ -38,6 +38,5 @@ def making_response(exchange: Exchange) -> Iterator[None]:
 
 
 def made(exchange: Exchange, response: Any) -> Any:
-    if response.status_code < 400:
-        exchange.handler_returned()
+    exchange.handler_returned(response.status_code)
     return response

@@ -5,7 +5,6 @@ on; any other failure leaves its outcome unknown.
 """
 
 import logging
-from collections.abc import Collection
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
@@ -34,10 +33,9 @@ _NO_UPGRADE = "A request with a body cannot ask for another protocol. Set the cl
 class Proxy:
     """An ASGI application that streams each request to the upstream, and its response back."""
 
-    def __init__(self, upstream: Upstream, *, release_on: Collection[int], preserve_host: bool) -> None:
+    def __init__(self, upstream: Upstream, *, preserve_host: bool) -> None:
         self._upstream = upstream
         self._prefix = upstream.path.rstrip(b"/")
-        self._release_on = release_on
         self._preserve_host = preserve_host
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,8 +57,9 @@ class Proxy:
         try:
             path = self._prefix + target(scope)
             with await self._upstream.send(scope["method"], path, headers, upload) as answer:
-                if answer.status >= 500:  # Even a 503 may come from a gateway that gave up waiting.
-                    _tell(nothing_happened=answer.status in self._release_on)
+                if answer.status == 503 and (run := active.get()):
+                    # It may come from a gateway that gave up waiting, so it is no refusal unless named.
+                    _tell(nothing_happened=run.release_on.names(503, None))
                 headers = self._returned(answer)
                 if answer.arrived or (answer.length is not None and answer.length <= _READ_WHOLE_BYTES):
                     response = Response(answer.status, headers, await answer.read())

@@ -9,6 +9,7 @@ from starlette.datastructures import Headers as HeaderMap
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from askonce.idempotency.errors import ScopeRequiredError
 from askonce.idempotency.proxy.app import forwarded, target
 from askonce.idempotency.proxy.errors import UpstreamError
 from askonce.idempotency.proxy.upstream import Upstream
@@ -45,4 +46,8 @@ class AskingScope:
             raise HTTPException(answer.status, headers=challenge)
         if not 200 <= answer.status < 300:
             raise HTTPException(503, f"The authentication service answered {answer.status}.")
-        return self._identity(SimpleNamespace(headers=vouched))
+        try:
+            return self._identity(SimpleNamespace(headers=vouched))
+        except ScopeRequiredError:
+            log.warning("The authentication service answered 2xx without the scope headers in its response.")
+            raise ScopeRequiredError("The authentication service did not name the caller.") from None

@@ -85,13 +85,13 @@ class ReleaseOn:
         several = isinstance(failures, Iterable) and not isinstance(failures, str)
         statuses, errors = set(), []
         for named in failures if several else [failures]:  # type: ignore[union-attr]
-            if isinstance(named, int) and 400 <= named <= 599:
+            if isinstance(named, int) and 300 <= named <= 599:
                 statuses.add(named)
             elif isinstance(named, type) and issubclass(named, Exception):
                 errors.append(named)
             else:
                 raise TypeError(
-                    f"release_on takes statuses from 400 to 599 and exception classes; got {named!r}."
+                    f"release_on takes statuses from 300 to 599 and exception classes; got {named!r}."
                 )
         return cls(frozenset(statuses), tuple(errors))
 

@@ -18,10 +18,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from askonce.idempotency.rules.failures import Failure
-from askonce.idempotency.rules.keys import Verdict, judge
+from askonce.idempotency.rules.keys import Verdict, digest, judge
 
 #: How long a key that nobody finished waits for its owner or an operator.
 ABANDONED_KEEP_MS = 30 * 24 * 3600 * 1000
+#: Starts the owner of a request that took its key over from another request, which had been refused.
+MENDED = "+"
 
 
 class State(StrEnum):
@@ -30,7 +32,7 @@ class State(StrEnum):
     RELEASED = "released"
 
 
-class Outcome(StrEnum):
+class KeyOutcome(StrEnum):
     """What became of one request or call."""
 
     EXECUTED = "executed"
@@ -52,7 +54,11 @@ class Outcome(StrEnum):
     REQUEST_INCOMPLETE = "request_incomplete"
 
 
-ENDINGS = {State.DONE: Outcome.EXECUTED, State.RELEASED: Outcome.RELEASED, State.RUNNING: Outcome.ABANDONED}
+ENDINGS = {
+    State.DONE: KeyOutcome.EXECUTED,
+    State.RELEASED: KeyOutcome.RELEASED,
+    State.RUNNING: KeyOutcome.ABANDONED,
+}
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -156,26 +162,40 @@ def is_same_request(record: Record, asked: Reserve) -> bool:
     return record.fingerprint == asked.fingerprint and (not variant or asked.owner.endswith(variant))
 
 
-def decide(record: Record, asked: Reserve, now_ms: int) -> Outcome | None:
+def decide(record: Record, asked: Reserve, now_ms: int) -> KeyOutcome | None:
     """What a request gets when its key has a record. None: it may take the key over and run."""
     if judge(record, asked.fingerprint, now_ms) is Verdict.NEW:
         return None
     if record.state is State.RELEASED and record.result is None:
         return None
     if not is_same_request(record, asked):
-        return Outcome.KEY_REUSED
+        return KeyOutcome.KEY_REUSED
     if record.state is State.DONE:
-        return Outcome.NOT_REPLAYABLE if record.result is None else Outcome.REPLAYED
+        return KeyOutcome.NOT_REPLAYABLE if record.result is None else KeyOutcome.REPLAYED
     if record.state is State.RELEASED:
         return None
     if not record.is_abandoned(now_ms):
-        return Outcome.IN_PROGRESS
-    return None if record.rerun else Outcome.OUTCOME_UNKNOWN
+        return KeyOutcome.IN_PROGRESS
+    return None if record.rerun else KeyOutcome.OUTCOME_UNKNOWN
 
 
 def is_retry(record: Record, asked: Reserve, now_ms: int) -> bool:
     """Whether a request that takes a key over is another attempt at what the record was for."""
     return record.expires_at_ms > now_ms and is_same_request(record, asked)
+
+
+def is_mended(record: Record, asked: Reserve, now_ms: int) -> bool:
+    """Whether a request that takes a key over is not the first to have run under it."""
+    if record.expires_at_ms <= now_ms:
+        return False
+    return record.owner.startswith(MENDED) or not is_same_request(record, asked)
+
+
+def downstream_seed(asked: Reserve) -> str:
+    """Another API may have kept its answer to the refused request, so a mended one needs keys of its own."""
+    if not asked.owner.startswith(MENDED):
+        return asked.id
+    return digest(asked.id, asked.fingerprint, asked.owner.partition(".")[2])
 
 
 def is_settled(update: Update, reply: StoreReply | Exception) -> bool:
@@ -186,15 +206,15 @@ def is_settled(update: Update, reply: StoreReply | Exception) -> bool:
     return reply.applied or record is None or (record.owner, record.state) != (update.owner, update.was)
 
 
-def ending_of(update: Update, reply: StoreReply | Exception) -> Outcome:
+def ending_of(update: Update, reply: StoreReply | Exception) -> KeyOutcome:
     """What became of a run, given the store's reply to its last update."""
     if isinstance(reply, Exception) or not is_settled(update, reply):
-        return Outcome.UNSAVED
+        return KeyOutcome.UNSAVED
     if reply.applied:
         return ENDINGS[update.state]
     record = reply.record
     if record is None or record.owner != update.owner:
-        return Outcome.LEASE_LOST
+        return KeyOutcome.LEASE_LOST
     if (update.state, record.state) == (State.DONE, State.RELEASED):
-        return Outcome.LEASE_LOST  # An operator freed the key of a run that then took effect.
+        return KeyOutcome.LEASE_LOST  # An operator freed the key of a run that then took effect.
     return ENDINGS[record.state]  # The handler's own commit, or an earlier try of this update.

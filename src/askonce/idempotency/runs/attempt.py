@@ -1,12 +1,15 @@
 """What a handler can ask of, and tell, the layer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
-from askonce.idempotency.errors import TransactionError
+from askonce.idempotency.errors import IdempotencyError, TransactionError
 from askonce.idempotency.rules.keys import digest
-from askonce.idempotency.rules.records import concealed
+from askonce.idempotency.rules.records import KeyOutcome, concealed, downstream_seed
 from askonce.idempotency.runs import transactions
+from askonce.idempotency.runs.hold import Hold
 from askonce.idempotency.runs.run import Run, active
 
 T = TypeVar("T")
@@ -30,13 +33,15 @@ class Attempt:
 
     @property
     def downstream_key(self) -> str:
-        """A UUID to send to another API: the same on every attempt, and different for every caller."""
+        """A UUID to send to another API: the same on every attempt, and different for every request."""
         return self.derive_key("")
 
     def derive_key(self, step: str) -> str:
         """Like `downstream_key`, for a handler that makes several calls."""
         run = self._run
-        seed = run.hold.reservation.id if run.hold else vars(run).setdefault("seed", uuid4().hex)
+        seed = (
+            downstream_seed(run.hold.reservation) if run.hold else vars(run).setdefault("seed", uuid4().hex)
+        )
         return str(UUID(digest("downstream", seed, step)[:32], version=4))
 
     def nothing_happened(self) -> None:
@@ -44,16 +49,21 @@ class Attempt:
         self._run.nothing_happened, self._run.may_have_worked = True, False
 
     def outcome_unknown(self) -> None:
-        """Something may have happened. No failure from here on frees the key, not even a 4xx."""
+        """Something may have happened. Unless the run is safe to repeat, no failure frees the key."""
         self._run.nothing_happened, self._run.may_have_worked = False, True
 
     def irreversible(self) -> None:
-        """Something has happened that must not happen twice. A later failure is stored and replayed."""
-        run = self._run
-        run.irreversible = True
-        if run.hold and run.hold.reservation.rerun:
-            run.hold.reservation.rerun, run.hold.renew_at = False, 0
-            run.client.housekeeper.wake()
+        """Something must not happen twice. A later failure is stored and replayed.
+
+        Under `rerun_if_abandoned` it waits until the store has withdrawn that permission.
+        """
+        if renewal := self._forbid_reruns():
+            self._forbidden(self._run.client.call(renewal))
+
+    async def airreversible(self) -> None:
+        """`irreversible`, without blocking the event loop."""
+        if renewal := self._forbid_reruns():
+            self._forbidden(await self._run.client.submit(renewal))
 
     def record(self, connection: Any, result: T) -> T:
         """Write the result inside the open transaction of `connection`, and return it.
@@ -61,23 +71,55 @@ class Attempt:
         `connection` is from sqlite3, psycopg, psycopg2, SQLAlchemy (a Session or Connection) or Django. For a
         route, `result` is the response that the handler will return.
         """
-        encoded = self._encode(result)
-        if values := self._values(encoded):
-            self._recorded(transactions.record(connection, values), encoded)
+        with self._recording():
+            encoded = self._run.encode(result)
+            if values := self._values(encoded):
+                self._recorded(transactions.record(connection, values), encoded)
         return result
 
     async def arecord(self, connection: Any, result: T) -> T:
         """`record` for asyncpg, aiosqlite, and the asynchronous connections of psycopg and SQLAlchemy."""
-        encoded = self._encode(result)
-        if values := self._values(encoded):
-            self._recorded(await transactions.arecord(connection, values), encoded)
+        with self._recording():
+            encoded = self._run.encode(result)
+            if values := self._values(encoded):
+                self._recorded(await transactions.arecord(connection, values), encoded)
         return result
 
-    def _encode(self, result: object) -> bytes | None:
+    def _forbid_reruns(self) -> Hold | None:
+        """The renewal to wait for, if there is one."""
+        run, hold = self._run, self._run.hold
+        run.irreversible = True
+        if hold is None or not hold.reservation.rerun or not run.running:
+            return None
+        hold.reservation.rerun, hold.renew_at = False, 0
+        if not run.transactional:
+            return Hold(hold.reservation, hold.renewal(may_wait=True))
+        run.client.housekeeper.wake()  # Waiting could be for a lock that the handler itself holds.
+        return None
+
+    def _forbidden(self, answer: KeyOutcome | None) -> None:
+        if answer is not None:
+            self._run.doubt()
+            raise IdempotencyError(
+                f"irreversible() was not stored ({answer.replace('_', ' ')}), so {self._run.operation} "
+                "may run again and must not go on."
+            )
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        """A handler that misuses `record` may have committed its work without it, and must not run again."""
         run = self._run
         if not run.transactional:
             raise TransactionError(f"{run.operation} must be declared transactional to record its result.")
-        return run.encode(result)
+        try:
+            yield
+        except Exception as error:
+            if transactions.lacks_the_table(error):
+                run.doubt()
+                raise TransactionError("record() needs a connection to the store's own database.") from error
+            if isinstance(error, TransactionError | TypeError | ValueError):  # The rest are the database's.
+                run.doubt()
+            raise
 
     def _values(self, encoded: bytes | None) -> dict[str, object] | None:
         if (hold := self._run.hold) is None:

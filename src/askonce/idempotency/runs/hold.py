@@ -42,20 +42,12 @@ class Hold(Struct, gc=False):
     def store_now_ms(self) -> int:
         return round(time.monotonic() * 1000) + self.clock_offset_ms
 
-    def renewal(self) -> Update:
+    def renewal(self, *, may_wait: bool = False) -> Update:
         r = self.reservation
         return Update(
-            r.id,
-            r.owner,
-            _RUNNING,
-            _RUNNING,
-            r.key,
-            r.operation,
-            r.lease_ms,
-            ABANDONED_KEEP_MS,
-            r.rerun,
-            False,
-        )
+            r.id, r.owner, was=_RUNNING, state=_RUNNING, key=r.key, operation=r.operation,
+            lease_ms=r.lease_ms, keep_ms=ABANDONED_KEEP_MS, rerun=r.rerun, may_wait=may_wait,
+        )  # fmt: skip
 
     def renewed(self, now: float) -> None:
         # With a tick of an eighth of the lease, several renewals can fail before it lapses.
@@ -71,8 +63,9 @@ class Hold(Struct, gc=False):
         else:
             (key, operation), keep_ms = concealed(r.key, r.operation), r.ttl_ms
         self.command = self.ending = Update(
-            r.id, r.owner, was, state, key, operation, 0, keep_ms, r.rerun, may_wait, result
-        )
+            r.id, r.owner, was, state, key, operation,
+            lease_ms=0, keep_ms=keep_ms, rerun=r.rerun, may_wait=may_wait, result=result,
+        )  # fmt: skip
         return self.ending
 
     def end_unused(self) -> None:

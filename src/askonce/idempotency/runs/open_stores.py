@@ -8,7 +8,7 @@ from importlib import import_module
 
 from askonce.db import threads
 from askonce.idempotency.runs.store_client import StoreClient
-from askonce.idempotency.stores import Store, open_store
+from askonce.idempotency.stores import Store, open_store, scheme_of
 
 _clients: dict[object, StoreClient] = {}
 
@@ -22,7 +22,7 @@ def client_for(store: str | Store) -> StoreClient:
 
 def client_finder(store: str | Store) -> Callable[[], StoreClient]:
     """Django's test runner changes what a database's alias means, so that is looked up for each run."""
-    if isinstance(store, str) and store.strip().startswith("django:"):
+    if isinstance(store, str) and scheme_of(store) == "django":
         databases = import_module("askonce.idempotency.django.databases")
         finder: Callable[[], StoreClient] = databases.client_finder(store)
         return finder
@@ -47,6 +47,7 @@ def _pause() -> None:
     for client in list(_clients.values()):
         _paused.enter_context(client.working)
         _paused.enter_context(client.housekeeper.working)
+        client.store.before_fork()
 
 
 def _resume() -> None:

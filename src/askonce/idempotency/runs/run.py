@@ -21,7 +21,7 @@ from askonce.idempotency.errors import (
 )
 from askonce.idempotency.rules.failures import Fact, Failure, Fate, ReleaseOn, fate_of
 from askonce.idempotency.rules.keys import digest
-from askonce.idempotency.rules.records import ABANDONED_KEEP_MS, ENDINGS, Outcome, Reserve, State
+from askonce.idempotency.rules.records import ABANDONED_KEEP_MS, ENDINGS, KeyOutcome, Reserve, State
 from askonce.idempotency.runs import sealing
 from askonce.idempotency.runs.foreign import http_status
 from askonce.idempotency.runs.hold import Hold
@@ -29,7 +29,7 @@ from askonce.idempotency.runs.settings import Event, Settings
 
 log = logging.getLogger("askonce.idempotency")
 
-_WORTH_A_WARNING = {Outcome.ABANDONED, Outcome.UNSAVED, Outcome.LEASE_LOST}
+_WORTH_A_WARNING = {KeyOutcome.ABANDONED, KeyOutcome.UNSAVED, KeyOutcome.LEASE_LOST}
 # Keeping a record of these would let a stranger fill the store.
 _ANYONE_CAN_CAUSE = (307, 308, 401, 403, 404, 405)
 
@@ -40,10 +40,12 @@ class Run:
     hold: Hold | None = None
     #: What the handler has said, through `current()`.
     irreversible = may_have_worked = nothing_happened = False
+    #: The handler has given a success, though the framework may have yet to make a response of it.
+    returned = False
     #: What the handler wrote in its own transaction, if it did: a list of the one result, which may be None.
     recorded: list[bytes | None] | None = None
-    #: Its success is stored, but an error even now would put that in doubt: a commit may still be to come.
-    may_yet_fail = False
+    #: Its success is stored. Under WSGI, an error in closing the response would still put that in doubt.
+    _may_yet_fail = False
     #: For the interface to raise, once the result is safe.
     _mistake: TransactionError | None = None
     #: What the handler gave in the end, if that differs from what it recorded.
@@ -81,6 +83,10 @@ class Run:
         hold = self.hold
         return hold is not None and hold.ending is None and hold.attempt > 0
 
+    @property
+    def release_on(self) -> ReleaseOn:
+        return self.settings.release_on | self._release_on
+
     # The steps.
 
     def begin(self, identity: Sequence[str], request: sealing.Hasher, variant: str) -> None:
@@ -98,7 +104,7 @@ class Run:
         hold = self._held()
         if self.recorded is None:
             hold.end(State.DONE, self.seal(result))
-            self.may_yet_fail = True
+            self._may_yet_fail = True
             if self.transactional and not self.nothing_happened:
                 self._mistake = TransactionError(
                     f"{self.operation} is transactional, and succeeded without calling current().record(). "
@@ -106,9 +112,9 @@ class Run:
                     "that writes nothing, call current().nothing_happened()."
                 )
             return
-        self.fail(
-            0, TransactionError(), None
-        )  # The ending that it gets if it turns out not to have committed.
+        # The ending that it gets if the record turns out not to have committed. Its work may have, before.
+        self.doubt()
+        hold.end(State.RUNNING, Failure(0, TransactionError.__name__).encode(), may_wait=False)
         hold.look_first()
         self._must_have_committed = True
         self._amendment = None if [result] == self.recorded else result
@@ -117,8 +123,11 @@ class Run:
         """It answered `status`, raised `error`, or both. With neither, it stopped without a word."""
         hold = self._held()
         failure = Failure(status or http_status(error), type(error).__name__ if error else "")
+        if self.returned and not (self.irreversible or self.nothing_happened):
+            self.may_have_worked = True
+            if self.transactional and self.recorded is None:
+                self.doubt()
         interrupted = not status and not isinstance(error, Exception)
-        named = any(on.names(failure.status, error) for on in (self.settings.release_on, self._release_on))
         fate = fate_of(
             {
                 Fact.INTERRUPTED: interrupted,
@@ -126,7 +135,7 @@ class Run:
                 Fact.MAY_HAVE_WORKED: self.may_have_worked,
                 Fact.IRREVERSIBLE: self.irreversible,
                 Fact.NOTHING_HAPPENED: self.nothing_happened,
-                Fact.NAMED_IN_RELEASE_ON: named,
+                Fact.NAMED_IN_RELEASE_ON: self.release_on.names(failure.status, error),
                 Fact.REFUSED: failure.is_refusal,
             }
         )
@@ -143,12 +152,18 @@ class Run:
             if failure.status in _ANYONE_CAN_CAUSE and hold.earlier_failure is None:
                 ending.keep_ms = 1
 
+    def doubt(self) -> None:
+        """Whatever made it safe to repeat does not hold. If it fails, its outcome is unknown."""
+        self.may_have_worked, self.nothing_happened = True, False
+        if self.hold:
+            self.hold.reservation.rerun = False
+
     def seal(self, result: bytes | None) -> bytes | None:
         return result and sealing.seal(self._sealing_key(self.settings.secrets[0]), result)
 
     # Taking a step to the store.
 
-    def send(self) -> Outcome | None:
+    def send(self) -> KeyOutcome | None:
         hold = self._held()
         try:
             return self.client.call(hold)
@@ -156,11 +171,11 @@ class Run:
             self.stopped_waiting()
             raise
 
-    def submit(self) -> asyncio.Future[Outcome | None]:
+    def submit(self) -> asyncio.Future[KeyOutcome | None]:
         """Whoever stops waiting for it must call `stopped_waiting`."""
         return self.client.submit(self._held())
 
-    async def asend(self) -> Outcome | None:
+    async def asend(self) -> KeyOutcome | None:
         try:
             return await self.submit()
         except BaseException:
@@ -204,18 +219,18 @@ class Run:
 
     # Reading the store's answer.
 
-    def replay_or_refuse(self, answer: Outcome) -> bytes:
+    def replay_or_refuse(self, answer: KeyOutcome) -> bytes:
         """For a reservation that was not granted: return the first run's result, or raise the refusal."""
-        if answer is Outcome.STORE_UNAVAILABLE:
+        if answer is KeyOutcome.STORE_UNAVAILABLE:
             raise StoreUnavailableError
-        if answer is Outcome.IN_PROGRESS:
+        if answer is KeyOutcome.IN_PROGRESS:
             raise InProgressError
         hold = self._held()
         record = hold.found
         assert record is not None
-        if answer is Outcome.OUTCOME_UNKNOWN:
+        if answer is KeyOutcome.OUTCOME_UNKNOWN:
             raise OutcomeUnknownError.after(Failure.decode(record.result))
-        if answer is Outcome.KEY_REUSED:
+        if answer is KeyOutcome.KEY_REUSED:
             raise self.reused(only_variant_differs=record.fingerprint == hold.reservation.fingerprint)
         if record.result is None:
             raise NotReplayableError
@@ -227,24 +242,25 @@ class Run:
     def reused(self, *, only_variant_differs: bool) -> KeyReusedError:
         return KeyReusedError()
 
-    def ended(self, answer: Outcome | None) -> bool:
+    def ended(self, answer: KeyOutcome | None) -> bool:
         """Take the answer to an ending. True if there is one more command to send."""
         assert answer is not None
         self.report(answer)
         if not self._must_have_committed:
             return False
         hold = self._held()
-        if answer is not Outcome.EXECUTED and hold.found:
+        if answer is not KeyOutcome.EXECUTED and hold.found:
             raise TransactionError(
-                f"{self.operation} recorded its result and then answered without committing it. "
-                "Commit inside the handler, before it returns."
+                f"{self.operation} recorded its result and then answered without committing it, so its "
+                "outcome is unknown. Do the work, then record, then commit both at once, before the handler "
+                "returns. Work that is committed before record() is not protected."
             )
-        if answer is Outcome.EXECUTED and self._amendment is not None:
+        if answer is KeyOutcome.EXECUTED and self._amendment is not None:
             hold.end(State.DONE, self.seal(self._amendment), was=State.DONE)
             return True
         return False
 
-    def report(self, outcome: Outcome) -> None:
+    def report(self, outcome: KeyOutcome) -> None:
         hook = self.settings.on_outcome
         if hook is None and outcome not in _WORTH_A_WARNING:
             return
@@ -262,9 +278,9 @@ class Run:
         if self.running:
             self.stop(error)
             return True
-        if not (self.may_yet_fail and isinstance(error, Exception)):
+        if not (self._may_yet_fail and isinstance(error, Exception)):
             return False
-        self.may_yet_fail = False
+        self._may_yet_fail = False
         self._held().end(State.RUNNING, Failure(0, type(error).__name__).encode(), was=State.DONE)
         return True
 

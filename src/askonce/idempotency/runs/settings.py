@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from askonce.idempotency.rules.failures import Failures, ReleaseOn
 from askonce.idempotency.rules.keys import DEFAULT_TTL_SECONDS
-from askonce.idempotency.rules.records import Outcome
+from askonce.idempotency.rules.records import KeyOutcome
 from askonce.idempotency.runs.open_stores import client_finder
 from askonce.idempotency.runs.sealing import parse_secrets
-from askonce.idempotency.stores import Store
+from askonce.idempotency.stores import Store, scheme_of
 
 DEFAULT_MAX_RESULT_BYTES = 8 * 1024 * 1024
 Secret = str | bytes | Sequence[str | bytes] | None
@@ -19,7 +19,7 @@ Secret = str | bytes | Sequence[str | bytes] | None
 class Event:
     """What `on_outcome` is told about a request or call."""
 
-    outcome: Outcome
+    outcome: KeyOutcome
     operation: str
     key: str | None
     id: str | None  # As `askonce keys` shows it.
@@ -47,7 +47,7 @@ class Settings:
         self.client = client_finder(store)
         self.lease_ms, self.ttl_ms = round(lease * 1000), round(ttl * 1000)
         # Each `memory://` starts empty, so that tests do not meet, yet all share one pair of threads.
-        self.namespace = secrets.token_hex() if str(store).strip().startswith("memory:") else namespace
+        self.namespace = secrets.token_hex() if scheme_of(store) == "memory" else namespace
         self.release_on = ReleaseOn.parse(release_on)
         self.secrets = parse_secrets(secret)
         self.on_outcome = on_outcome

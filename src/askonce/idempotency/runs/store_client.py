@@ -15,12 +15,15 @@ from msgspec.structs import replace
 from askonce.db import BatchWriter, OverloadedError, UnsuitableError, threads
 from askonce.idempotency.errors import SetupError, TransactionError
 from askonce.idempotency.rules.records import (
-    Outcome,
+    MENDED,
+    KeyOutcome,
     Reserve,
+    State,
     StoreCommand,
     StoreReply,
     decide,
     ending_of,
+    is_mended,
     is_retry,
     is_settled,
 )
@@ -35,7 +38,7 @@ _MAX_HELD_IN_AN_OUTAGE = 10_000
 
 
 class StoreClient:
-    """An answer is an `Outcome`, or None for a reservation that was granted."""
+    """An answer is an `KeyOutcome`, or None for a reservation or renewal that was granted."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -46,7 +49,7 @@ class StoreClient:
 
     def start(self) -> None:
         """Begin with no thread and no hold: at first, after closing, and in a forked child."""
-        self.writer: BatchWriter[Hold, Outcome | None] = BatchWriter(
+        self.writer: BatchWriter[Hold, KeyOutcome | None] = BatchWriter(
             self.apply, max_batch=self.store.batch_size
         )
         self.housekeeper = Housekeeper(self.store)
@@ -79,18 +82,18 @@ class StoreClient:
     def new_owner(self, variant: str) -> str:
         return f"{self._process}{next(self._serial):x}.{variant}"
 
-    def call(self, hold: Hold) -> Outcome | None:
+    def call(self, hold: Hold) -> KeyOutcome | None:
         """Send the hold's command, and wait for the answer."""
         try:
             return self.writer.call(hold)
         except OverloadedError as error:
             return self._overloaded(hold, error)
 
-    def submit(self, hold: Hold) -> asyncio.Future[Outcome | None]:
+    def submit(self, hold: Hold) -> asyncio.Future[KeyOutcome | None]:
         try:
             return self.writer.submit(hold)
         except OverloadedError as error:
-            answer: asyncio.Future[Outcome | None] = asyncio.Future()
+            answer: asyncio.Future[KeyOutcome | None] = asyncio.Future()
             answer.set_result(self._overloaded(hold, error))
             return answer
 
@@ -101,14 +104,14 @@ class StoreClient:
         if hold.attempt:
             self.housekeeper.deliver(hold)
 
-    def apply(self, holds: Sequence[Hold]) -> list[Outcome | None]:
+    def apply(self, holds: Sequence[Hold]) -> list[KeyOutcome | None]:
         now = time.monotonic()
         commands = [hold.command for hold in holds]
-        answers: list[Outcome | None] = []
+        answers: list[KeyOutcome | None] = []
         free: dict[int, Reserve] = {}
         for hold, command, reply in zip(holds, commands, self._send(commands), strict=True):
             if not isinstance(command, Reserve):
-                answers.append(self._ended(hold, reply))
+                answers.append(self._ended(hold, reply) if hold.ending else _renewed(reply))
                 continue
             answers.append(self._reserved(hold, command, reply, now))
             if answers[-1] is None and not hold.attempt:
@@ -116,23 +119,28 @@ class StoreClient:
         for (index, command), reply in zip(free.items(), self._send(list(free.values())), strict=True):
             answer = self._reserved(holds[index], command, reply, now)
             # Still free and still not ours: a handler's open transaction holds it.
-            answers[index] = answer or (None if holds[index].attempt else Outcome.IN_PROGRESS)
+            answers[index] = answer or (None if holds[index].attempt else KeyOutcome.IN_PROGRESS)
         return answers
 
     def _reserved(
         self, hold: Hold, command: Reserve, reply: StoreReply | Exception, now: float
-    ) -> Outcome | None:
+    ) -> KeyOutcome | None:
         if isinstance(reply, Exception):
             if len(self.housekeeper.held) < _MAX_HELD_IN_AN_OUTAGE:
                 hold.end_unused()
                 hold.leave_to_housekeeper()
                 self.housekeeper.keep(hold)
-            return Outcome.STORE_UNAVAILABLE
+            return KeyOutcome.STORE_UNAVAILABLE
         hold.clock_offset_ms = reply.now_ms - round(time.monotonic() * 1000)
         record = reply.record
         if not reply.applied and (record is None or record.owner != command.owner):
             hold.found = record
-            return decide(record, command, reply.now_ms) if record else None
+            if record is None:
+                return None
+            if record.state is State.RUNNING and not record.result and record.owner in self.housekeeper.held:
+                # Its lease may have lapsed while the store took no writes, but we know that it is alive.
+                record = replace(record, lease_until_ms=reply.now_ms + 1)
+            return decide(record, command, reply.now_ms)
         hold.renewed(now)
         self.housekeeper.keep(hold)
         hold.attempt = command.attempt
@@ -140,7 +148,7 @@ class StoreClient:
             self.withdraw(hold)
         return None
 
-    def _ended(self, hold: Hold, reply: StoreReply | Exception) -> Outcome:
+    def _ended(self, hold: Hold, reply: StoreReply | Exception) -> KeyOutcome:
         """The command was the hold's ending, or a look at whether the handler's own commit ended it."""
         ending = hold.ending
         assert ending is not None
@@ -151,8 +159,8 @@ class StoreClient:
             self.housekeeper.deliver(hold)
         return ending_of(ending, reply)
 
-    def _overloaded(self, hold: Hold, error: Exception) -> Outcome:
-        return Outcome.STORE_UNAVAILABLE if hold.ending is None else self._ended(hold, error)
+    def _overloaded(self, hold: Hold, error: Exception) -> KeyOutcome:
+        return KeyOutcome.STORE_UNAVAILABLE if hold.ending is None else self._ended(hold, error)
 
     def _send(self, commands: Sequence[StoreCommand]) -> list[StoreReply | Exception]:
         """Owner tokens make every command safe to send twice, which mends a lost reply or connection."""
@@ -179,10 +187,17 @@ class StoreClient:
             return [error] * len(commands)
 
 
+def _renewed(reply: StoreReply | Exception) -> KeyOutcome | None:
+    if isinstance(reply, Exception):
+        return KeyOutcome.STORE_UNAVAILABLE
+    return None if reply.applied else KeyOutcome.LEASE_LOST
+
+
 def _takeover(hold: Hold) -> Reserve:
     asked, record, now_ms = hold.reservation, hold.found, hold.store_now_ms()
     if record is None:
         return asked
+    asked.owner = MENDED * is_mended(record, asked, now_ms) + asked.owner.removeprefix(MENDED)
     if not is_retry(record, asked, now_ms):
         return replace(asked, replacing=record.version)
     if (failure := record.failure(now_ms)) is not None:

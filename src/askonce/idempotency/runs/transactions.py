@@ -64,6 +64,11 @@ async def arecord(connection: Any, values: dict[str, object]) -> int:
     )
 
 
+def lacks_the_table(error: Exception) -> bool:
+    """Drivers and the libraries around them have no class of error in common, but keep the message."""
+    return re.search(r'"askonce_keys" does not exist|no such table: askonce_keys', str(error)) is not None
+
+
 def _require_transaction(driver: Any, adapter: Any = None) -> None:
     """In autocommit the mark and the work would commit apart, which is the gap that this mode closes."""
     autocommit = getattr(adapter or driver, "autocommit", None) is True

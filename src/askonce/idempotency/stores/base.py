@@ -24,6 +24,13 @@ class Store(ABC):
     def check(self) -> None:  # noqa: B027 (most stores have nothing to check)
         """At start-up, raise `UnsuitableError` if it can never work. Stay closed: a fork may follow."""
 
+    def before_fork(self) -> None:  # noqa: B027 (a child can just leave most connections alone)
+        """Let go of whatever a child must not inherit. No call is in progress, and more will follow."""
+
+    def exists(self) -> bool:
+        """False if it has never been used, and using it would create something."""
+        return True
+
     @abstractmethod
     def scan(self) -> Iterator[tuple[Record, int]]:
         """Every record, without its result if it is done, and the store's time. In any order."""

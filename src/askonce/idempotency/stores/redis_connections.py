@@ -28,7 +28,10 @@ class Connections:
     def __init__(self, url: str) -> None:
         address, _, query = url.partition("?")
         options = dict(parse_qsl(query))
-        self._may_evict = options.pop("allow_eviction", "").lower() in ("true", "yes", "1")
+        self._may_evict, self._may_lack_aof = (
+            options.pop(name, "").lower() in ("true", "yes", "1")
+            for name in ("allow_eviction", "allow_no_aof")
+        )
         options.pop("decode_responses", None)  # The application's choice for its own client.
         self._url = f"{address}?{urlencode(options)}" if options else address
         redis.ConnectionPool.from_url(self._url)  # Refuses a malformed URL now.
@@ -76,8 +79,8 @@ class Connections:
                 self.one_key_a_script = (
                     True  # A proxy, which may send a whole script to its first key's node.
                 )
-            if not self._may_evict:
-                log.warning("Redis will not say whether it evicts keys. Make sure that it does not.")
+            if not (self._may_evict and self._may_lack_aof):
+                log.warning("Redis will not say whether it evicts keys or has appendonly on. Check both.")
             with suppress(ResponseError):
                 return bool(node.execute_command("CLUSTER SLOTS"))
             return False
@@ -87,6 +90,11 @@ class Connections:
             raise UnsuitableError(
                 f"Redis evicts keys ({policy}), and a request whose key is evicted runs again. Set "
                 "maxmemory-policy to noeviction, or accept that with ?allow_eviction=true in the store's URL."
+            )
+        if info.get("aof_enabled") == 0 and not self._may_lack_aof:
+            raise UnsuitableError(
+                "Redis would forget its latest keys in a crash, and their requests would run again. Set "
+                "appendonly to yes, or accept that with ?allow_no_aof=true in the store's URL."
             )
         return bool(info.get("cluster_enabled"))
 

@@ -82,7 +82,10 @@ def look_up(store: Store, names: Sequence[str]) -> list[Seen]:
             raise NotFoundError(f"No key {name!r} is in the store. It may have expired.")
         if len(found[name]) > 1:
             ids = ", ".join(sorted(found[name])[:10])
-            raise NotFoundError(f"Several callers used the key {name!r}. Name one by its id: {ids}")
+            raise NotFoundError(
+                f"Several callers used the key {name!r}. Name one by its id: {ids}. "
+                "`askonce keys list --key` shows the state, route and time of each."
+            )
     return list({seen.record.id: seen for name in names for seen in found[name].values()}.values())
 
 
@@ -117,8 +120,9 @@ def _settlement(seen: Seen, state: State) -> Update:
     result = failure.encode() if failure is not None and state is State.RELEASED else None
     keep_ms = record.expires_at_ms - seen.now_ms
     return Update(
-        record.id, record.owner, record.state, state, key, operation, 0, keep_ms, True, False, result
-    )
+        record.id, record.owner, record.state, state, key, operation,
+        lease_ms=0, keep_ms=keep_ms, may_wait=False, result=result,
+    )  # fmt: skip
 
 
 def _forms_of(key: str) -> tuple[str, str]:

@@ -137,6 +137,15 @@ class SQLStore(Store):
         else:
             require_recent_sqlite()  # Importing an application should make no file.
 
+    def before_fork(self) -> None:
+        # A child does not inherit file locks, but its SQLite would believe that it had. Once the parent had
+        # left and deleted the log, the child would go on committing to a file that nobody else can see.
+        if self.sqlite_path is not None:
+            self.close()
+
+    def exists(self) -> bool:
+        return (self.sqlite_path is None or self.sqlite_path.exists()) and bool(self._format())
+
     def scan(self) -> Iterator[tuple[Record, int]]:
         self._prepare()
         after = ""
@@ -178,16 +187,19 @@ class SQLStore(Store):
     def _prepare(self) -> None:
         if self._prepared:
             return
+        version = self._format() or self._database.transact(_create_tables)
+        if version != FORMAT:
+            raise UnsuitableError(f"askonce_keys has format {version}, not {FORMAT}: upgrade askonce.")
+        self._prepared = True
+
+    def _format(self) -> int | None:
         try:
             found = self._execute("SELECT version FROM askonce_keys_format")
         except UnavailableError:
             raise
         except DatabaseError:
-            found = []
-        version = found[0][0] if found else self._database.transact(_create_tables)
-        if version != FORMAT:
-            raise UnsuitableError(f"askonce_keys has format {version}, not {FORMAT}: upgrade askonce.")
-        self._prepared = True
+            return None
+        return found[0][0] if found else None
 
 
 def _create_tables(connection: Connection) -> int:

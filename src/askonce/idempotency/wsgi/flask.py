@@ -1,6 +1,7 @@
 """What `WSGIIdempotencyMiddleware` does for Flask: reads its markers, and lets it authenticate first."""
 
 from collections.abc import Iterable
+from inspect import isfunction
 from typing import Any
 from wsgiref.types import WSGIEnvironment
 
@@ -12,6 +13,7 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 from askonce.idempotency.http import werkzeug
 from askonce.idempotency.http.exchange import EXCHANGE
 from askonce.idempotency.http.markers import UNMARKED, Marker, marker_of, read_only
+from askonce.idempotency.http.returns import watched
 from askonce.idempotency.wsgi.routes import Routes
 
 
@@ -93,6 +95,7 @@ def _reserve_before_views(flask: Flask) -> None:
             exchange.reserve(request)
         if exchange.answer is not None:
             return werkzeug.stand_in(exchange, flask.response_class)
+        _watch_resource(flask.view_functions.get(request.endpoint or ""), request.method.lower())
         with werkzeug.noting_errors(exchange):
             returned = dispatch(*arguments)
         with werkzeug.making_response(exchange):
@@ -100,3 +103,14 @@ def _reserve_before_views(flask: Flask) -> None:
         return werkzeug.made(exchange, response)
 
     flask.dispatch_request = reserve_then_dispatch  # type: ignore[method-assign]
+
+
+def _watch_resource(view: Any, verb: str) -> None:
+    """flask-restx renders a resource's result inside the view."""
+    resource = getattr(view, "view_class", None)
+    if hasattr(resource, "representations") and isfunction(method := getattr(resource, verb, None)):
+        setattr(resource, verb, watched(method, None, _status_beside))
+
+
+def _status_beside(result: Any) -> int | None:
+    return result[1] if isinstance(result, tuple) and result[1:] and isinstance(result[1], int) else None

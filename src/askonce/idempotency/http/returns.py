@@ -1,0 +1,56 @@
+"""Notes that a handler has returned a success, in frameworks that render it out of the layer's sight.
+
+An application may answer an error in rendering with a 400, or name it in `release_on`. The work is done by
+then, so neither may free the key.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import wraps
+from inspect import iscoroutine, iscoroutinefunction, isroutine, unwrap
+from typing import Any
+
+from askonce.idempotency.http.exchange import Exchange
+from askonce.idempotency.runs.run import active
+
+_WATCHED = "_askonce_watched"
+StatusOf = Callable[[Any], int | None]
+
+
+def watched(
+    handler: Callable[..., Any], usual_status: int | None, own_status: StatusOf | None = None
+) -> Callable[..., Any]:
+    """The handler, sync or async, as the framework is to call it.
+
+    `own_status` reads a status from a result that is not a response.
+    """
+    if getattr(handler, _WATCHED, False):
+        return handler
+    # From a plain function, a coroutine is a mistake that nobody will await.
+    is_plain = all(isroutine(each) and not iscoroutinefunction(each) for each in (handler, unwrap(handler)))
+
+    def note(exchange: Exchange, result: Any, given: Iterable[Any]) -> Any:
+        status = (own_status and own_status(result)) or _status(result, given)
+        exchange.handler_returned(status or usual_status or 200)
+        return result
+
+    async def note_later(exchange: Exchange, result: Awaitable[Any], given: Iterable[Any]) -> Any:
+        return note(exchange, await result, given)
+
+    @wraps(handler)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = handler(*args, **kwargs)
+        if not isinstance(exchange := active.get(), Exchange):
+            return result
+        later = not is_plain and iscoroutine(result)
+        return (note_later if later else note)(exchange, result, kwargs.values())
+
+    setattr(call, _WATCHED, True)
+    return call
+
+
+def _status(result: Any, given: Iterable[Any]) -> int | None:
+    """On the response that it returned, or on one that it was given to fill in."""
+    for value in (result, *given):
+        if hasattr(type(value), "set_cookie"):  # Any framework's response, and no model of the application's.
+            return value.status_code  # type: ignore[no-any-return]
+    return None
