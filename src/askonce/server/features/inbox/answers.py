@@ -15,6 +15,7 @@ from askonce.protocol.interactions import (
     SingleChoice,
 )
 from askonce.protocol.text import reveal
+from askonce.server.features.actions.rules.wording import answer_in_words
 from askonce.server.features.inbox.answer_form import encoded
 
 _MAX_BUTTONS = 4
@@ -72,11 +73,8 @@ def spell(question: Interaction | None, answer: Response | None) -> list[tuple[s
 
 
 def _spelled(question: Interaction, value: Any) -> str:
-    if isinstance(question, Boolean | SingleChoice | MultiChoice):
-        chosen = value if isinstance(value, list) else [value]
-        return ", ".join(label for answer, label in _labels(question).items() if answer in chosen) or "None"
-    unit = f"of {question.max}" if isinstance(question, Rating) else getattr(question, "unit", None)
-    return f"{value} {unit}" if unit else str(value)
+    words = answer_in_words(question, Response(question.type, value))
+    return f"{words} of {question.max}" if isinstance(question, Rating) else words or "None"
 
 
 def _labels(question: Boolean | SingleChoice | MultiChoice) -> dict[str | bool, str]:

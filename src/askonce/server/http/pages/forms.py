@@ -14,7 +14,6 @@ from askonce.protocol.errors import Code, Refusal
 from askonce.server.core import credentials
 from askonce.server.http.pages.fields import Fields
 from askonce.server.http.pages.problems import Problems
-from askonce.server.http.pages.problems import in_words as in_words
 from askonce.server.http.pages.request import PageRequest
 
 Handler = Callable[..., Awaitable[Response]]

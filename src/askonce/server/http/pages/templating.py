@@ -53,7 +53,7 @@ def load(folders: tuple[Path, ...]) -> tuple[Environment, StaticFiles]:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals.update(static_url=static.url, zip=zip, Form=Form, notice=None, error=None)
+    templates.globals.update(static_url=static.url, zip=zip, Form=Form, notice=None)
     # `exact` is for a form's values, which must come back as they went out.
     templates.filters.update(time=time_tag, duration=duration, number="{:,}".format, exact=escape)
     return templates, static
