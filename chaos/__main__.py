@@ -55,6 +55,7 @@ def report(result):
         "faults": _spell(result.faults),
         "retried after": _spell(history.retries),
         "Actions": _spell(Counter(action["status"] for action in result.actions.values())),
+        "incidents": _spell(Counter(" ".join(one) for due in history.incidents_due.values() for one in due)),
         "webhooks": f"{len(history.webhooks):,} received, "
         f"{len({(path, body['id']) for path, body in history.webhooks}):,} distinct",
     }

@@ -14,6 +14,7 @@ from askonce.cli import main
 from askonce.server.core import idempotency_keys
 from askonce.server.features.actions.rules import asking, deciding, execution, state
 from askonce.server.features.actions.store import events
+from askonce.server.features.watches import records as watch_records
 from askonce.server.outbox import store as outbox
 from chaos import checker
 
@@ -46,6 +47,29 @@ def _drops_webhooks():
     return patch.object(outbox, "add", lambda commit, queued: queued and next(turns) and add(commit, queued))
 
 
+def _loses_incidents():
+    """A Watch whose time runs out goes down, and tells nobody."""
+    follow = watch_records._follow
+
+    def follow_failures_only(commit, change):
+        return follow(commit, change) if change.after.trouble in (None, "failed") else None
+
+    return patch.object(watch_records, "_follow", follow_failures_only)
+
+
+def _doubles_incidents():
+    """As if two servers had each noticed, and neither had seen the other's Action."""
+    open_or_merge = watch_records.actions.open_or_merge
+
+    def open_twice(commit, request, caller):
+        if "watch_id" in request.metadata:
+            twin = open_or_merge(commit, replace(request, dedupe_key=None), caller)
+            watch_records.actions.stage(commit, twin)
+        return open_or_merge(commit, request, caller)
+
+    return patch.object(watch_records.actions, "open_or_merge", open_twice)
+
+
 def _nothing(*arguments, **named):
     return None
 
@@ -75,6 +99,8 @@ BREAKAGES = {
         checker.at_most_one_execution,
     ),
     "drops-webhooks": (_drops_webhooks, checker.every_terminal_webhook_is_delivered),
+    "loses-incidents": (_loses_incidents, checker.no_incident_lost_or_doubled),
+    "doubles-incidents": (_doubles_incidents, checker.no_incident_lost_or_doubled),
 }
 
 if __name__ == "__main__":

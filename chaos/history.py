@@ -28,6 +28,8 @@ class History:
     effects: list[str] = field(default_factory=list)
     #: The path and body of each correctly signed webhook that the receiver accepted.
     webhooks: list[tuple[str, dict]] = field(default_factory=list)
+    #: By Watch, the kind and status of each incident that it must have in the end.
+    incidents_due: dict[str, list] = field(default_factory=dict)
     #: Why tries were repeated: a status, or the name of a network error.
     retries: Counter = field(default_factory=Counter)
     #: Answers that no fault excuses.

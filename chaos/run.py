@@ -9,7 +9,7 @@ from pathlib import Path
 
 from askonce.db import Database
 from askonce.server.embedded import EmbeddedServer
-from chaos import checker, network
+from chaos import checker, network, watches
 from chaos.clients import Workload
 from chaos.faults import Faults
 from chaos.history import History
@@ -71,7 +71,8 @@ def exercise(plan, url, database_url, source, people, faults):
         with network.lossy_proxy(url, plan.seed) as proxy:
             callers = {"source": source.secret, "people": [person.secret for person in people]}
             workload = Workload(history, url=url, lossy_url=proxy.url, callback_url=callback_url, **callers)
-            with workload.running(plan.clients, plan.seed):
+            jobs = watches.jobs(history, (url, proxy.url), source.secret, people[0].secret, plan.seed)
+            with jobs, workload.running(plan.clients, plan.seed):
                 _work(workload, plan.operations, faults.schedule(plan.kills))
         seconds = time.monotonic() - started
         _catch_up(database_url)
@@ -98,6 +99,7 @@ def _catch_up(database_url):
     """Wait until no deadline or lease is still to end and the outbox is empty. The checker says the rest."""
     unfinished = """
         SELECT 1 FROM actions WHERE due_at_ms IS NOT NULL
+        UNION ALL SELECT 1 FROM watches WHERE due_at_ms IS NOT NULL
         UNION ALL SELECT 1 FROM deliveries WHERE status = 'pending' LIMIT 1
     """
     give_up_at = time.monotonic() + _CATCH_UP_SECONDS

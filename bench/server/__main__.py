@@ -13,6 +13,7 @@ PARTS = (
     "interfaces",
     "pages",
     "scale",
+    "watches",
     "plumbing",
 )
 
