@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from askonce.protocol.fields import Input, Label, Prose, ShortText, Url, require_web_url
+from askonce.protocol.attachments import Size
+from askonce.protocol.fields import Fingerprint, Input, Label, Prose, ShortText, Url, require_web_url
 
 
 class Block(Input, tag_field="type", kw_only=True):
@@ -38,6 +39,14 @@ class LogsBlock(TextBlock, tag="logs"):
 
 class CommandBlock(TextBlock, tag="command"):
     pass
+
+
+class AttachmentBlock(Block, tag="attachment"):
+    """An uploaded file. Its digest is content, so a decision is about exactly those bytes."""
+
+    digest: Fingerprint
+    size: Size
+    language: ShortText | None = None
 
 
 class JsonBlock(Block, tag="json"):
