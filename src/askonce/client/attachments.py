@@ -9,8 +9,9 @@ import msgspec
 
 from askonce.client.endpoint import Data, Endpoint, given
 from askonce.client.errors import api_error, invalid
-from askonce.client.fields import Json
+from askonce.client.fields import Duration, Json
 from askonce.client.flow import Flow
+from askonce.client.patience import Patience
 from askonce.protocol.attachments import MAX_ATTACHMENT_BYTES, PIECE_BYTES, TOO_LARGE, Piece, Upload
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import MAX_REQUEST_BYTES
@@ -27,6 +28,7 @@ def show(
     kind: Literal["code", "diff", "logs", "command"] = "code",
     language: str | None = None,
     room: int = DEFAULT_ROOM,
+    timeout: Duration | None = None,
 ) -> Flow[Json]:
     """The context block for a text of up to 32 MiB, which is uploaded if it would take over `room` bytes."""
     if isinstance(content, os.PathLike):
@@ -41,7 +43,7 @@ def show(
         text = data.decode("utf-8-sig", "backslashreplace")
         if not data or len(msgspec.json.encode(text)) <= room:
             return given({"type": kind, "content": text, "title": title, "language": language})
-    digest = yield from _upload(api, data)
+    digest = yield from Patience(api, timeout).send(lambda api: _upload(api, data))
     described = {"title": title, "language": "diff" if kind == "diff" else language}
     return {"type": "attachment", "digest": digest, "size": len(data), **given(described)}
 
