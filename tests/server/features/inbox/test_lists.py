@@ -236,3 +236,21 @@ def test_one_sources_flood_is_folded_once_it_would_bury_another(empty_server, mo
         assert "1 urgent" in text_of(page)
     assert every_page(visitor, f"/?source={loud.id}") == ids(*reversed(flood))
     assert ids_in(visitor.get("/?priority=urgent")) == ids(flood[-1])
+
+
+def test_next_goes_through_a_flood_only_after_everyone_elses(empty_server, monkeypatch):
+    monkeypatch.setattr(inbox, "PAGE_SIZE", 2)
+    loud, quiet, elsewhere = (new_source(empty_server) for _ in range(3))
+    person, other = new_person(empty_server), new_person(empty_server)
+    buried = [quiet.ask(), quiet.ask()]
+    flood = [loud.ask() for _ in range(3)]
+    for _ in range(3):
+        elsewhere.ask(assignee_email=other.email)
+    visitor, asked = Visitor(empty_server, person), {action["id"]: action for action in buried + flood}
+    page, order = visitor.get("/"), []
+    assert "<title>(5) Inbox" in page.text
+    while found := [one for one in ids_in(page) if one not in order]:
+        order.append(found[0])
+        data(person.decide(asked[found[0]], "approve"))
+        page = visitor.get(f"/actions/{found[0]}")
+    assert order == ids(*reversed(buried), *reversed(flood))

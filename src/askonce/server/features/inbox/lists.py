@@ -4,7 +4,7 @@ from itertools import islice
 from typing import Literal, get_args
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from askonce.db import Connection
 from askonce.protocol.fields import Count, Environment, Input, Name, Priority, ShortText
@@ -96,7 +96,7 @@ async def list_entries(context: Context[PersonCaller], query: ListQuery) -> List
     """Open Actions come most urgent first and then newest first; closed ones, the last to close first."""
 
     def read(db: Connection, caller: PersonCaller) -> Listing:
-        finder = _Finder(db, caller)
+        finder = _Finder(db, caller, query.environment)
         folds, others = finder.fold(query)
         ids = finder.ids(query, PAGE_SIZE + 1, others)
         is_empty = not (ids or folds or query.after)
@@ -125,9 +125,13 @@ async def place_in(context: Context[PersonCaller], query: ListQuery, action: Act
     """After a list's last Action comes its first. A folded Source's come once the others are done."""
 
     def read(db: Connection, caller: PersonCaller) -> Place:
-        finder, top = _Finder(db, caller), query.from_the_top()
-        _, others = finder.fold(top)
-        searches = [(part, among) for among in (others, None) for part in (top.following(action), top)]
+        finder, top = _Finder(db, caller, query.environment), query.from_the_top()
+        folds, others = finder.fold(top)
+        searches = [
+            (part, among)
+            for among in ([others, None] if folds else [others])
+            for part in (top.following(action), top)
+        ]
         found = (one for part, among in searches for one in finder.ids(part, 2, among) if one != action.id)
         next_ids = list(islice(found, 1))
         return Place(
@@ -151,9 +155,15 @@ def as_listed(db: Connection, action_ids: list[str]) -> list[ActionRecord]:
 
 
 class _Finder:
-    def __init__(self, db: Connection, caller: PersonCaller) -> None:
+    """A busy Source is counted apart, and once, since that reads all its Actions if they are others'."""
+
+    def __init__(self, db: Connection, caller: PersonCaller, environment: Environment) -> None:
         self._db, self._caller = db, caller
         self.sources = {source.id: source for source in directory.sources(db)}
+        open_counts = store.open_counts(db, environment, PAGE_SIZE + 1)
+        self._busy = [one for one in self.sources if open_counts.get(one, 0) > PAGE_SIZE]
+        self._quiet = [one for one, count in open_counts.items() if count <= PAGE_SIZE]
+        self._counts: dict[tuple[object, ...], int] = {}
 
     def ids(self, query: ListQuery, limit: int, source_ids: list[str] | None = None) -> list[str]:
         found: list[str] = []
@@ -166,29 +176,35 @@ class _Finder:
         return found
 
     def count(self, query: ListQuery) -> int:
-        return self._filter(query.from_the_top()).count(self._db, MANY)
+        if (key := astuple(query := query.from_the_top())) not in self._counts:
+            matching, of_busy = self._filter(query), 0
+            if self._may_fold(query):
+                matching.among_sources(self._quiet)
+                of_busy = sum(self.count(replace(query, source=one)) for one in self._busy)
+            self._counts[key] = min(MANY, of_busy + matching.count(self._db, MANY))
+        return self._counts[key]
 
     def fold(self, query: ListQuery) -> tuple[list[Fold], list[str] | None]:
-        """The Sources with more than a page of entries and, if there are any, the other Sources."""
-        if query.source or query.view not in ("mine", "open"):
+        """The Sources that are folded, and those whose entries are listed. `None` stands for all."""
+        if not self._may_fold(query):
             return [], None
-        busy = store.open_counts(self._db, query.environment, PAGE_SIZE + 1)
-        floods = {
-            source_id: count
-            for source_id, open_count in busy.items()
-            if open_count > PAGE_SIZE and (count := self.count(replace(query, source=source_id))) > PAGE_SIZE
-        }
-        others = [source_id for source_id in busy if source_id not in floods]
-        if not floods or (len(floods) == 1 and not self.ids(query.from_the_top(), 1, others)):
+        counts = {one: self.count(replace(query, source=one)) for one in self._busy}
+        floods = [one for one, count in counts.items() if count > PAGE_SIZE]
+        others = [*self._quiet, *(one for one, count in counts.items() if 0 < count <= PAGE_SIZE)]
+        if len(floods) == 1 and not self.ids(query.from_the_top(), 1, others):
             return [], None  # Nothing is buried.
+        urgent = replace(query, priority="urgent")
         return [
-            Fold(source, floods[source.id], 0 if query.priority else self._urgent(query, source))
-            for source in self.sources.values()
-            if source.id in floods
+            Fold(
+                self.sources[one],
+                counts[one],
+                0 if query.priority else self.count(replace(urgent, source=one)),
+            )
+            for one in floods
         ], others
 
-    def _urgent(self, query: ListQuery, source: Source) -> int:
-        return self.count(replace(query, source=source.id, priority="urgent"))
+    def _may_fold(self, query: ListQuery) -> bool:
+        return bool(self._busy) and query.view in ("mine", "open") and not query.source
 
     def _filter(self, query: ListQuery) -> Filter:
         matching = Filter(self._caller, query.environment, query.source)

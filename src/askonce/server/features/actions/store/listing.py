@@ -65,7 +65,7 @@ class Filter:
         self.add(f"NOT ({' AND '.join(terms)})", *values)
 
     def among_sources(self, source_ids: Sequence[str]) -> None:
-        self.add(f"source_id IN ({_marks(source_ids)})", *source_ids)
+        self.add(f"source_id IN ({_marks(source_ids)})" if source_ids else "false", *source_ids)
 
     def closed(self, before: tuple[int, str] | None = None) -> None:
         """Only closed Actions, the last to close first. `before` is a closing time and an id."""
