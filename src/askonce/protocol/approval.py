@@ -2,7 +2,7 @@
 
 from askonce.protocol.content import ApprovalPolicy, Content
 from askonce.protocol.fields import Verdict
-from askonce.protocol.interactions import Boolean, Interaction, Response, SingleChoice
+from askonce.protocol.interactions import Boolean, Response, SingleChoice
 
 APPROVE = "approve"
 REJECT = "reject"
@@ -39,6 +39,13 @@ def approving_option(content: Content) -> str | None:
     return next((one for one in others if one.lower() == APPROVE), None)
 
 
+def approval(content: Content) -> Response | None:
+    """The question's plain yes, if it has one."""
+    if option_id := approving_option(content):
+        return Response("single_choice", option_id)
+    return Response("boolean", True) if isinstance(content.interaction, Boolean) else None
+
+
 def rejection(content: Content) -> Response | None:
     """The question's own way to say no, if it has one."""
     question = content.interaction
@@ -50,32 +57,3 @@ def rejection(content: Content) -> Response | None:
 
 def _rejects(option_id: str, policy: ApprovalPolicy | None) -> bool:
     return option_id.lower() in _REJECTIONS or option_id == (policy and policy.rejection_option_id)
-
-
-# Until their last callers read the verdict.
-
-
-def rejection_option_id(question: SingleChoice, policy: ApprovalPolicy | None) -> str | None:
-    return next((one.id for one in question.options if _rejects(one.id, policy)), None)
-
-
-def approval_option_id(policy: ApprovalPolicy | None) -> str:
-    return (policy and policy.approval_option_id) or APPROVE
-
-
-def is_rejection(
-    question: Interaction | None, policy: ApprovalPolicy | None, answer: Response | None
-) -> bool:
-    content = Content("", interaction=question, approval_policy=policy)
-    return answer is not None and verdict_of(content, answer) == "rejected"
-
-
-def permits_execution(
-    question: Interaction | None,
-    policy: ApprovalPolicy | None,
-    answer: Response | None,
-    option_id: str | None = None,
-) -> bool:
-    if answer is None or is_rejection(question, policy, answer):
-        return False
-    return not isinstance(question, SingleChoice) or answer.value == (option_id or approval_option_id(policy))

@@ -74,3 +74,4 @@ class Content(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     reviewer_user_ids: list[str] = []
     approval_option_id: str | None = None
     valid_for: int | None = None
+    editable: list[str] = []

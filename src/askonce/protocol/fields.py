@@ -18,6 +18,7 @@ MAX_WAIT_SECONDS = 30
 MAX_KEY_TTL_SECONDS = 90 * 24 * 3600
 MAX_DEADLINE_SECONDS = 10 * 365 * 24 * 3600
 DEFAULT_VALID_SECONDS = 7 * 24 * 3600
+MAX_GRANT_SECONDS = 8 * 3600
 #: Past this, JavaScript and many JSON readers round integers.
 MAX_EXACT_INTEGER = 2**53 - 1
 
@@ -44,6 +45,7 @@ ExecutionState = Literal["running", "outcome_unknown", "finished"]
 OutcomeStatus = Literal["success", "failed"]
 #: What people said. `answered` is neither a yes nor a no, and a machine's answer is `not_answered`.
 Verdict = Literal["pending", "approved", "rejected", "answered", "not_answered"]
+RuleEffect = Literal["approve", "reject", "ask"]
 #: Why an approval that was never spent no longer can be.
 WithdrawalCause = Literal["revoked", "lapsed", "superseded"]
 #: Where the work stands now: its verdict, or what has happened since. Only `approved` says "claim it".

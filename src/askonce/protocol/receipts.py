@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 from askonce.protocol.content import ApprovalPolicy, Gate
 from askonce.protocol.fields import ActorType, Environment, JsonObject, Verdict
 from askonce.protocol.interactions import Response
-from askonce.protocol.responses import ApprovalProgress
+from askonce.protocol.responses import Amendment, ApprovalProgress, Ruling
 
 KEY_SET_PATH = "/.well-known/actionbox-receipt-keys.json"
 
@@ -50,6 +50,8 @@ class Receipt(Struct, kw_only=True):
     resolved_by_type: ActorType
     resolved_by: str | None
     resolved_by_name: str | None
+    ruling: Ruling | UnsetType = UNSET
+    amendment: Amendment | UnsetType = UNSET
     approval_policy: ApprovalPolicy | UnsetType = UNSET
     approval_progress: ApprovalProgress | UnsetType = UNSET
     resolution_method: Literal["approval_policy", "source", "expiry"] | UnsetType = UNSET

@@ -11,6 +11,7 @@ from askonce.protocol.fields import (
     DEFAULT_VALID_SECONDS,
     MAX_CHOICES,
     MAX_DEADLINE_SECONDS,
+    MAX_GRANT_SECONDS,
     MAX_REVIEWERS,
     MAX_WAIT_SECONDS,
     Count,
@@ -40,6 +41,7 @@ from askonce.protocol.interactions import Interaction, Option, Response, arrange
 Seconds = Annotated[int, Meta(ge=1, le=MAX_DEADLINE_SECONDS)]
 People = Annotated[list[Name], Meta(max_length=MAX_REVIEWERS)]
 WorkerId = Annotated[str, Meta(min_length=1, max_length=255, description="A random token, shown to nobody.")]
+LeaseSeconds = Annotated[int, Meta(ge=1, le=24 * 3600)]
 PageSize = Annotated[int, Meta(ge=1, le=100)]
 
 
@@ -71,6 +73,10 @@ class CreateAction(Input):
     valid_for: Annotated[Seconds, Meta(description="How long an approval may wait to be claimed.")] | None = (
         None
     )
+    editable: Annotated[
+        list[Name],
+        Meta(max_length=MAX_CHOICES, description="Fields of the subject that a reviewer may amend."),
+    ] = []
     gate: Gate | None = None
     sequence: Annotated[Count, Meta(description="Orders the gates that share a dedupe key.")] | None = None
     run_id: OptionalName | None = None
@@ -93,6 +99,7 @@ class CreateAction(Input):
         # Each of these has several spellings of one meaning, and a retry may use another.
         self.dedupe_key = self.dedupe_key or None
         self.run_id = self.run_id or None
+        self.editable = self.editable and sorted(set(self.editable))
         self.open_url = self.open_url or None
         self.callback_url = self.callback_url or None
         self.decision_class = self.decision_class or None
@@ -103,6 +110,18 @@ class CreateAction(Input):
             self.on_expire = None
         if isinstance(self.requested_by, str):
             self.requested_by = [self.requested_by]
+
+
+class Worker(Input):
+    worker_id: WorkerId
+    lease_seconds: LeaseSeconds = 60
+
+
+class AskGate(CreateAction):
+    claim: (
+        Annotated[Worker, Meta(description="Take the execution in this request, if the gate is approved.")]
+        | None
+    ) = None
 
 
 class PatchAction(Input):
@@ -140,6 +159,13 @@ class Decide(Input):
     reason: Prose = ""
     allow_repeats: bool = False
     reject: Annotated[bool, Meta(description="Says no, in place of an answer.")] = False
+    amend: Annotated[JsonObject, Meta(description="New values for `editable` fields of the subject.")] = {}
+    grant_seconds: (
+        Annotated[
+            int, Meta(ge=1, le=MAX_GRANT_SECONDS, description="Approve the same kind of request for so long.")
+        ]
+        | None
+    ) = None
 
 
 class Resolve(Input):
@@ -173,7 +199,10 @@ class Claim(Input):
     content_fingerprint: Fingerprint
     worker_id: WorkerId
     option_id: Name | None = None
-    lease_seconds: Annotated[int, Meta(ge=1, le=24 * 3600)] = 60
+    lease_seconds: LeaseSeconds = 60
+    fingerprint: (
+        Annotated[Fingerprint, Meta(description="Required once a reviewer has amended the subject.")] | None
+    ) = None
 
 
 class ReportOutcome(Input):

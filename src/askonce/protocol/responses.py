@@ -14,6 +14,7 @@ from askonce.protocol.fields import (
     JsonObject,
     OutcomeStatus,
     Priority,
+    RuleEffect,
     State,
     Status,
     Verdict,
@@ -28,6 +29,7 @@ EventType = Literal[
     "action.created",
     "action.updated",
     "action.approval_recorded",
+    "action.escalated",
     "action.resolved",
     "action.cancelled",
     "action.expired",
@@ -65,6 +67,8 @@ class Vote(Struct, kw_only=True):
     reason: str | None
     action_version: int
     created_at: datetime
+    #: The voter could decide only because the question had been escalated.
+    is_escalated: bool = False
 
 
 class ApprovalProgress(Struct, kw_only=True):
@@ -109,6 +113,26 @@ class Withdrawal(Struct, kw_only=True):
     created_at: datetime
 
 
+class Ruling(Struct, frozen=True, kw_only=True):
+    """What a Source's rules said of an Action."""
+
+    version: int
+    then: RuleEffect
+    #: Null if none matched, which leaves it to the Source's policy.
+    rule: str | None = None
+    #: The grant that approved it, under an `ask` rule.
+    grant_id: str | None = None
+    #: Why a rule that might have applied did not, or applied in doubt.
+    notes: tuple[str, ...] = ()
+
+
+class Amendment(Struct, frozen=True):
+    """A reviewer has changed the subject. `original` has the changed fields as they were asked."""
+
+    by: Actor
+    original: JsonObject
+
+
 class Action(Struct, kw_only=True):
     """A replay gives what an earlier version stored, so every field added since has a default."""
 
@@ -146,6 +170,9 @@ class Action(Struct, kw_only=True):
     #: The option that means yes, whether the request named it or not. Null if none does.
     approval_option_id: str | None = None
     valid_for: int | None = None
+    editable: list[str] = []
+    amendment: Amendment | None = None
+    ruling: Ruling | None = None
 
     dedupe_key: str | None
     sequence: int | None = None
@@ -197,6 +224,8 @@ class GateStatus(Struct, kw_only=True):
     downstream_key: str
     #: Null if another request has replaced its question, if it never asked one, or after retention.
     action: Action | None = None
+    #: The request's `claim` holds the execution.
+    is_claimed: bool = False
 
 
 class Event(Struct, kw_only=True):

@@ -24,6 +24,7 @@ from askonce.server.features import (
     notifications,
     receipts,
     restores,
+    rulebooks,
     runs,
     sources,
     watches,
@@ -48,6 +49,7 @@ FEATURES = (
     receipts.FEATURE,
     actions.FEATURE,
     sources.FEATURE,
+    rulebooks.FEATURE,
     inbox.FEATURE,
     webhooks.FEATURE,
     notifications.FEATURE,
@@ -67,9 +69,9 @@ def open_service(settings: Settings, features: Sequence[Feature] = FEATURES) -> 
 
 
 def require_fit_to_serve(service: Service) -> None:
-    for feature in FEATURES:
-        if feature.check:
-            feature.check(service.settings)
+    for feature in service.hooks:
+        if isinstance(feature, Feature) and feature.check:
+            feature.check(service)
     if service.database.read(moved.is_sealed):
         raise SetupError(moved.NOTICE)
 

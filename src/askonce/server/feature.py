@@ -8,7 +8,6 @@ from starlette.types import Receive, Scope, Send
 
 from askonce.server.core.hooks import Hooks
 from askonce.server.core.service import Service
-from askonce.server.core.settings import Settings
 from askonce.server.core.workers import Step
 from askonce.server.http.pages.route import PageRoute
 from askonce.server.http.route import Route
@@ -27,5 +26,5 @@ class Feature(Hooks):
     )
     channels: Sequence[Channel] = ()
     workers: Sequence[Step] = ()
-    #: Raises if a server could not do what these settings ask of the feature.
-    check: Callable[[Settings], None] | None = None
+    #: Raises if a server could not do what its settings or its database ask of the feature.
+    check: Callable[[Service], None] | None = None

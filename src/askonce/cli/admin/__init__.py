@@ -15,6 +15,7 @@ _COMMANDS = {
         "rotate-webhook-secret",
         "activity",
     ],
+    "rules": ["set-rules", "try-rules", "show-rules", "list-grants", "end-grant"],
     "people": [
         "add-user",
         "list-users",

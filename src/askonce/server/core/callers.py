@@ -28,6 +28,9 @@ class Source(Struct, frozen=True):
     id: str
     name: str
     policy: SourcePolicy
+    rules_version: int = 0
+    #: Of the text of its rules. Empty if there are none.
+    rules_digest: str = ""
 
 
 class Person(Struct, frozen=True):

@@ -25,7 +25,7 @@ PREFIXES: dict[Kind, str] = {
 
 _HASH = Columns(wanted=str)
 _CALLERS = """
-    SELECT c.secret_hash, c.kind, c.expires_at_ms, s.id, s.name, s.policy,
+    SELECT c.secret_hash, c.kind, c.expires_at_ms, s.id, s.name, s.policy, s.rules_version, s.rules_digest,
            p.id, p.email, p.display_name, p.is_admin, p.is_active, p.other_names
     FROM batch CROSS JOIN credentials AS c
     LEFT JOIN sources AS s ON s.id = c.source_id
@@ -77,9 +77,9 @@ def callers(db: Connection, hashes: Collection[str]) -> dict[str, Caller]:
         if expires_at_ms is not None and expires_at_ms <= db.now_ms():
             continue
         if kind in ("live", "test"):
-            found[hashed] = as_source(directory.source_from_row(*owner[:3]), kind, hashed)
+            found[hashed] = as_source(directory.source_from_row(*owner[:5]), kind, hashed)
         else:
-            found[hashed] = as_person(directory.person_from_row(*owner[3:]), hashed)
+            found[hashed] = as_person(directory.person_from_row(*owner[5:]), hashed)
     return found
 
 

@@ -6,7 +6,7 @@ from askonce.db import Connection
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import Person, Source
 
-_SOURCES = "SELECT id, name, policy FROM sources"
+_SOURCES = "SELECT id, name, policy, rules_version, rules_digest FROM sources"
 _PEOPLE = "SELECT id, email, display_name, is_admin, is_active, other_names FROM people"
 _decode_policy = msgspec.json.Decoder(SourcePolicy).decode
 
@@ -29,8 +29,8 @@ def people(db: Connection) -> list[Person]:
     return [person_from_row(*row) for row in db.execute(f"{_PEOPLE} ORDER BY email")]
 
 
-def source_from_row(source_id: str, name: str, policy: str) -> Source:
-    return Source(source_id, name, _decode_policy(policy))
+def source_from_row(source_id: str, name: str, policy: str, rules_version: int, rules_digest: str) -> Source:
+    return Source(source_id, name, _decode_policy(policy), rules_version, rules_digest)
 
 
 def person_from_row(

@@ -18,7 +18,17 @@ NOT_ASKED = {
     *("voting", "approval_progress", "closing", "closed_at", "closed_by", "response", "receipt"),
     *("resolution_option_id", "resolution_reason", "resolved_at", "resolved_by", "resolved_by_type"),
     *("reviewed_version", "lease", "execution", "outcome", "disputing_outcome", "verdict", "state"),
-    *("source_name", "valid_until", "withdrawal", "place"),
+    *(
+        "source_name",
+        "valid_until",
+        "withdrawal",
+        "place",
+        "is_raised",
+        "routing",
+        "ruling",
+        "amendment",
+        "amended",
+    ),
 }
 #: Asked for, and free to differ between two requests for one decision.
 BESIDE_THE_CONTENT = {
@@ -62,6 +72,7 @@ def test_each_field_of_a_request_changes_the_fingerprint_and_is_shown(server, so
         "gate": {"key": "deploy-42"},
         "approval_option_id": "later",
         "valid_for": 60,
+        "editable": ["build"],
         "sequence": 7,
         "run_id": "nightly-7",
         "metadata": {"run": 7},
@@ -81,6 +92,7 @@ def test_each_field_of_a_request_changes_the_fingerprint_and_is_shown(server, so
                 "interaction": None,
                 "options": [*OPTIONS[:1], {"id": "later", "label": "Later"}],
             },
+            "editable": {"subject": {"build": 42}},
             "sequence": {"gate": {"key": "deploy-43"}},
         }.get(name, {})
         body = BLANK | needs

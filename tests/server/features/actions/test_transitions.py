@@ -6,8 +6,8 @@ from askonce.server.features.actions.rules.transitions import TRANSITIONS
 from tests.support.server import new_source
 
 CONCEPTS = Path(__file__).parents[4] / "docs" / "concepts.md"
-# Only a restore leads here, which tests/server/maintenance/test_restored_approvals.py covers.
-AFTER_A_RESTORE = ("resolved", "action.outcome_unknown", "outcome_unknown")
+# Only a restore and a rule lead to these, and their own tests cover them.
+ELSEWHERE = {("resolved", "action.outcome_unknown", "outcome_unknown"), ("open", "action.escalated", "open")}
 ARROWS = [(start, kind, end) for start, moves in TRANSITIONS.items() for kind, end in moves.items()]
 
 
@@ -61,4 +61,4 @@ def test_callers_can_take_each_transition_and_no_other(server, person):
                 reached.add(end)
                 paths.append([*path, name])
     follow(["vote", "claim", "wait", "settle", "report"])
-    assert seen == set(ARROWS) - {AFTER_A_RESTORE}
+    assert seen == set(ARROWS) - ELSEWHERE

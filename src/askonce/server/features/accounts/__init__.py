@@ -26,5 +26,5 @@ FEATURE = Feature(
     ],
     pages=[*entry.PAGES, *provider.PAGES, *own.PAGES, *admin.PAGES],
     folder=Path(__file__).parent,
-    check=oidc.check,
+    check=lambda service: oidc.check(service.settings),
 )

@@ -4,10 +4,11 @@ from askonce.idempotency.rules import KeyPolicy
 from askonce.server.core.callers import PEOPLE, SOURCES
 from askonce.server.core.hooks import Dependents, Gauge, Reaction
 from askonce.server.feature import Feature
+from askonce.server.features.actions import routing
 from askonce.server.features.actions.gate_records import GATES, follow
 from askonce.server.features.actions.operations import actions, gates, reading
 from askonce.server.features.actions.records import ACTIONS
-from askonce.server.features.actions.store import waiters
+from askonce.server.features.actions.store import allowances, waiters
 from askonce.server.http.route import Route
 
 _ONE = "/v1/actions/{action_id}"
@@ -15,8 +16,8 @@ _LIVE = "actions WHERE environment = 'live' AND"
 
 FEATURE = Feature(
     record_types=[ACTIONS, GATES],
-    reactions=[Reaction(ACTIONS, follow)],
-    purges=[waiters.purge],
+    reactions=[Reaction(ACTIONS, follow), Reaction(ACTIONS, routing.keep_allowances)],
+    purges=[waiters.purge, allowances.purge_uses, allowances.purge_grants],
     dependents=[
         Dependents("events", "action_id", "action_id, is_repeat, sequence"),
         Dependents("past_contents", "action_id", "action_id, version"),

@@ -9,7 +9,7 @@ from askonce.protocol.canonical import work_fingerprint
 from askonce.protocol.requests import Cancel, CreateAction
 from askonce.server.core.callers import OPERATOR, SourceCaller
 from askonce.server.core.commit import Commit, RecordType, Wanted
-from askonce.server.features.actions.records import ACTIONS, open_or_merge, stage
+from askonce.server.features.actions.records import ACTIONS, latest, open_or_merge, stage
 from askonce.server.features.actions.rules import approvals, asking, deciding, gates
 from askonce.server.features.actions.rules.gates import (
     GateAttempt,
@@ -64,7 +64,7 @@ def ask(commit: Commit, request: CreateAction, caller: SourceCaller) -> Asked:
         place = max((other.place + 1 for other in in_line), default=0)
     gates.require_its_turn(standings, request.gate)
 
-    change = open_or_merge(commit, request, caller)
+    change = open_or_merge(commit, request, caller, is_raised=False)
     change = replace(change, after=replace(change.after, place=place))
     action, attempt = change.after, GateAttempt(number, change.after.id, fingerprint)
     for earlier in _unfinished(commit, gate):
@@ -74,6 +74,7 @@ def ask(commit: Commit, request: CreateAction, caller: SourceCaller) -> Asked:
             or approvals.supersede(earlier, action.id, f"Attempt {number} was asked.", commit.now_ms),
         )
     stage(commit, change)
+    action = latest(commit, action)
     commit.stage(GATES, GateChange(GateRecord(name, (*gate.attempts, attempt)), action))
     return Asked(Standing(attempt, approvals.state_of(action, commit)), action, change)
 

@@ -5,7 +5,8 @@ from askonce.server.core.callers import Caller, SourceCaller
 from askonce.server.core.commit import Commit, RecordType
 from askonce.server.core.ids import new_id
 from askonce.server.core.lookups import Lookups
-from askonce.server.features.actions.rules import asking, deciding, execution
+from askonce.server.features.actions import routing
+from askonce.server.features.actions.rules import asking, deciding, execution, rulings
 from askonce.server.features.actions.rules.reviewers import require_visible
 from askonce.server.features.actions.rules.state import ActionRecord, Change, dedupe_name
 from askonce.server.features.actions.rules.views import receipt_claims
@@ -17,20 +18,36 @@ def visible(commit: Commit, action_id: str, caller: Caller) -> ActionRecord:
     return require_visible(caller, commit.get(ACTIONS, action_id))
 
 
-def open_or_merge(commit: Commit, request: CreateAction, caller: SourceCaller) -> Change:
-    """The change is not staged yet."""
+def open_or_merge(
+    commit: Commit, request: CreateAction, caller: SourceCaller, *, is_raised: bool = True
+) -> Change:
+    """The change is not staged yet. Rules pass over what the server raises itself."""
     name = dedupe_name(caller.source.id, caller.environment, request.dedupe_key)
     if name and (existing := commit.holder(ACTIONS, name)):
-        change = asking.merge(existing, request, caller, commit.people, commit.now_ms)
+        change = asking.merge(existing, request, caller, commit.people, commit.now_ms, is_raised=is_raised)
     else:
         change = asking.open_action(
-            new_id("act", commit.now_ms), request, caller, commit.people, commit.now_ms
+            new_id("act", commit.now_ms), request, caller, commit.people, commit.now_ms, is_raised=is_raised
         )
-    return commit.guarded(ACTIONS, change)
+    return admitted(commit, change)
+
+
+def admitted(commit: Commit, change: Change) -> Change:
+    """A change of what is asked, with who is to decide it settled. It may still be refused here."""
+    return commit.guarded(ACTIONS, routing.routed(commit, change, commit.changes(ACTIONS)))
+
+
+def under_present_rules(commit: Commit, action: ActionRecord) -> ActionRecord:
+    stage(commit, *routing.rerouted(commit, action, commit.changes(ACTIONS)))
+    return latest(commit, action)
+
+
+def latest(commit: Commit, action: ActionRecord) -> ActionRecord:
+    return commit.get(ACTIONS, action.id) or action
 
 
 def stage(commit: Commit, *changes: Change) -> None:
-    """Accept a rule's result: a resolution gets its receipt, and whoever waits on the Action is woken."""
+    """Accept changes. A ruling is carried out, a resolution gets its receipt, and waiters are woken."""
     for change in changes:
         action, event = change.after, change.event
         if event and event.type == "action.resolved" and action.closing:
@@ -38,8 +55,15 @@ def stage(commit: Commit, *changes: Change) -> None:
             change = deciding.with_receipt(change, signing_key.sign(receipt_claims(action, action.closing)))
         commit.stage(ACTIONS, change)
         # Nobody waits on a new Action, a repeat or a lease renewal, and those are most of the traffic.
-        if event and change.before and not change.is_repeat:
+        if (
+            event
+            and change.before
+            and not change.is_repeat
+            and not (action.is_ruled_on and action.created_at_ms == commit.now_ms)
+        ):
             commit.topics.add(action.id)
+        if action.routing:
+            stage(commit, *deciding.carry_out(action, commit.now_ms))
 
 
 def recount(commit: Commit, source_id: str | None = None) -> None:
@@ -53,6 +77,8 @@ def recount(commit: Commit, source_id: str | None = None) -> None:
 def _catch_up(commit: Commit, action: ActionRecord) -> None:
     if action.lease:
         stage(commit, execution.lapse(action, action.lease, commit.now_ms))
+    elif action.routing and not (action.expires_at_ms and action.expires_at_ms <= commit.now_ms):
+        stage(commit, rulings.escalate(action, action.routing, commit.now_ms))
     else:
         stage(commit, deciding.expire(action, commit.source(action.source_id).policy, commit.now_ms))
 

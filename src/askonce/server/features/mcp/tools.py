@@ -29,9 +29,9 @@ from askonce.protocol.fields import (
 )
 from askonce.protocol.interactions import Interaction, Response
 from askonce.protocol.requests import (
+    AskGate,
     Cancel,
     Claim,
-    CreateAction,
     People,
     ReportOutcome,
     Revoke,
@@ -46,9 +46,9 @@ from askonce.server.features.actions.operations import actions, gates, reading
 
 _NEXT: dict[State, str] = {
     "pending": "Nobody has answered yet. Call wait again. Do not act.",
-    "approved": "A person approved. Before acting, call take_execution, and act only if that succeeds.",
+    "approved": "It is approved. Before acting, call take_execution, and act only if that succeeds.",
     "answered": "A person chose something other than the approval. Act only if take_execution succeeds.",
-    "rejected": "A person said no. Do not act, and do not ask again in other words.",
+    "rejected": "It was rejected. Do not act, and do not ask again in other words.",
     "not_answered": "The question closed with no person's answer. Do not act.",
     "abandoned": "The question was withdrawn before anyone answered. Do not act; you may ask it again.",
     "revoked": "The approval was revoked. Do not act.",
@@ -81,6 +81,8 @@ class Ask(Input):
     approval_option_id: (
         Annotated[Name, Meta(description="The option that means yes, if not `approve`.")] | None
     ) = None
+    decision_class: Annotated[Name, Meta(description="The kind of work, such as refund.")] | None = None
+    editable: Annotated[list[Name], Meta(description="Fields of the subject that a person may change.")] = []
     valid_for: Annotated[Seconds, Meta(description="How long an approval stays good.")] | None = None
     attempt: Annotated[Version, Meta(description="Raise it by one only when `next` says so.")] = 1
     sequence: Annotated[Count, Meta(description="Orders work that shares a dedupe key.")] | None = None
@@ -134,7 +136,7 @@ async def ask(context: Context[SourceCaller], arguments: Ask) -> Standing:
     fields = asdict(arguments)
     gate = Gate(fields.pop("key"), fields.pop("attempt"))
     try:
-        request = CreateAction(**fields, gate=gate)
+        request = AskGate(**fields, gate=gate)
     except ValueError as error:
         raise Refusal(Code.VALIDATION_ERROR, str(error)) from None
     status = (await gates.ask(context, request)).read(GateStatus)
@@ -170,7 +172,13 @@ async def take_execution(context: Context[SourceCaller], arguments: Take) -> Sta
     action = await reading.get(context, arguments.action_id, WaitQuery())
     # Made here, since two models asked for a random token may well invent the same one.
     worker_id = secrets.token_urlsafe(24)
-    request = Claim(arguments.content_fingerprint, worker_id, arguments.option_id, arguments.lease_seconds)
+    request = Claim(
+        arguments.content_fingerprint,
+        worker_id,
+        arguments.option_id,
+        arguments.lease_seconds,
+        action.fingerprint,
+    )
     await actions.claim(context, action.id, request)
     standing = _standing(action, arguments.content_fingerprint)
     standing.state, standing.subject, standing.worker_id = "running", action.subject, worker_id

@@ -3,6 +3,7 @@
 from statistics import median
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from askonce.db import Connection
 from askonce.protocol.admin import (
@@ -87,10 +88,10 @@ async def update(context: Context[Caller], source_id: str, body: UpdateSource) -
         policy = checked_policy(
             patched(old.policy, body.policy), commit.people(), already_listed=old.policy.reviewer_user_ids
         )
-        if (new := Source(old.id, name, policy)) != old:
+        if (new := replace(old, name=name, policy=policy)) != old:
             _save(commit, new)
             recount(commit, old.id)
-            changed = differences(old, Source(old.id, name, old.policy)) | differences(old.policy, policy)
+            changed = differences(old, replace(old, name=name)) | differences(old.policy, policy)
             commit.log(caller, "source.updated", {"source_id": old.id, "name": name, "changed": changed})
         return Reply.of(_describe(commit.db, new))
 

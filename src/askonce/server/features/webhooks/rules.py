@@ -28,7 +28,7 @@ def webhook_body(event_id: str, action: ActionRecord, closing: Closing) -> bytes
         fingerprint=action.fingerprint,
         content_fingerprint=action.content_fingerprint,
         title=action.content.title,
-        subject=action.content.subject,
+        subject=action.subject,
         metadata=action.metadata,
         gate=action.content.gate,
         dedupe_key=action.dedupe_key,

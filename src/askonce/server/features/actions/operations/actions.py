@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar, cast
 
+from msgspec.structs import replace
+
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.requests import (
     Cancel,
@@ -16,14 +18,23 @@ from askonce.protocol.requests import (
 )
 from askonce.protocol.responses import Action, Execution, Outcome
 from askonce.server.core import admin_log
-from askonce.server.core.callers import PEOPLE, SOURCES, Caller, Role, SourceCaller
+from askonce.server.core.callers import PEOPLE, SOURCES, Caller, PersonCaller, Role, SourceCaller
 from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
 from askonce.server.core.settings import Settings
 from askonce.server.features.actions import gate_records
-from askonce.server.features.actions.records import ACTIONS, open_or_merge, stage, visible
-from askonce.server.features.actions.rules import approvals, asking, deciding, execution, gate_views
+from askonce.server.features.actions.records import (
+    ACTIONS,
+    admitted,
+    latest,
+    open_or_merge,
+    stage,
+    under_present_rules,
+    visible,
+)
+from askonce.server.features.actions.rules import amending, approvals, asking, deciding, execution, gate_views
+from askonce.server.features.actions.rules.reviewers import obstacle
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.rules.views import action_view, execution_view
 from askonce.server.features.actions.store.gates import ahead_of
@@ -49,8 +60,8 @@ async def create(context: Context[SourceCaller], body: CreateAction) -> Reply[Ac
         elif caller.source.policy.require_idempotency_key and context.key is None:
             raise Refusal(Code.IDEMPOTENCY_KEY_REQUIRED, "This Source must send an Idempotency-Key header.")
         else:
-            stage(commit, change := open_or_merge(commit, body, caller))
-            action = change.after
+            stage(commit, change := open_or_merge(commit, body, caller, is_raised=False))
+            action = latest(commit, change.after)
         view = action_view(action, caller, settings.public_url, commit)
         return Reply.of(view, 201 if change and not change.before else 200, about=view.id)
 
@@ -72,18 +83,38 @@ async def patch(context: Context[SourceCaller], action_id: str, body: PatchActio
     """
 
     def rule(commit: Commit, action: ActionRecord, caller: SourceCaller) -> list[Change]:
-        changes = asking.patch(action, body, caller, commit.people, commit.now_ms)
-        return [commit.guarded(ACTIONS, change) for change in changes]
+        return [admitted(commit, change) for change in asking.patch(action, body, caller, commit.now_ms)]
 
     return await _apply(context, action_id, rule)
 
 
 @allow(PEOPLE | {Role.TEST_KEY})
 async def decide(context: Context[Caller], action_id: str, body: Decide) -> Reply[Action]:
-    """Answer the version that you read, or vote on it."""
-    return await _apply(
-        context, action_id, lambda commit, action, caller: deciding.decide(action, body, caller, commit)
-    )
+    """Answer the version that you read, or vote on it.
+
+    With `amend`, the subject is changed first and goes through the rules again. Your approval then counts
+    unless they decide it, or send it to other people.
+    """
+
+    def rule(commit: Commit, action: ActionRecord, caller: Caller) -> list[Change]:
+        action = under_present_rules(commit, action)
+        by = deciding.what_is_said(action, body, caller, commit).by if body.amend else None
+        if not (by and (change := amending.amend(action, body.amend, by, commit.now_ms))):
+            return deciding.decide(action, body, caller, commit)
+        routing = (change := admitted(commit, change)).after.routing
+        if routing and routing.ruling.then == "reject":
+            raise invalid(
+                "amend",
+                f'The rule "{routing.ruling.rule}" would reject that{approvals.because(routing.reason)}',
+            )
+        stage(commit, change)
+        action, policy = latest(commit, action), commit.source(action.source_id).policy
+        if action.closing or (isinstance(caller, PersonCaller) and obstacle(caller.person, action, policy)):
+            return []
+        read = replace(body, action_version=action.version, fingerprint=action.fingerprint)
+        return deciding.decide(action, read, caller, commit)
+
+    return await _apply(context, action_id, rule)
 
 
 @allow(SOURCES | PEOPLE)
@@ -122,17 +153,21 @@ async def claim(context: Context[SourceCaller], action_id: str, body: Claim) -> 
     """
 
     def run(commit: Commit, caller: SourceCaller) -> Reply[Execution]:
-        restored_at_ms = commit.once(admin_log.restored_at_ms)
-        stage(
-            commit, *execution.doubt(visible(commit, action_id, caller), body, restored_at_ms, commit.now_ms)
-        )
-        stage(commit, *approvals.record_lapse(visible(commit, action_id, caller), commit))
         action = visible(commit, action_id, caller)
-        ahead = [locked for one in ahead_of(commit.db, action) if (locked := commit.get(ACTIONS, one.id))]
-        stage(commit, *(changes := execution.claim(action, ahead, body, caller, commit.now_ms)))
-        return Reply.of(cast(Execution, execution_view(changes[-1].after)), 200 if action.lease else 201)
+        held = take_execution(commit, action, body, caller)
+        return Reply.of(cast(Execution, execution_view(held)), 200 if action.lease else 201)
 
     return await context.change(run, Wanted(ACTIONS, action_id))
+
+
+def take_execution(commit: Commit, action: ActionRecord, request: Claim, caller: Caller) -> ActionRecord:
+    """What is found out on the way, such as a lapse, is recorded even if the claim is then refused."""
+    stage(commit, *execution.doubt(action, request, commit.once(admin_log.restored_at_ms), commit.now_ms))
+    stage(commit, *approvals.record_lapse(under_present_rules(commit, latest(commit, action)), commit))
+    action = latest(commit, action)
+    ahead = [locked for one in ahead_of(commit.db, action) if (locked := commit.get(ACTIONS, one.id))]
+    stage(commit, *execution.claim(action, ahead, request, caller, commit.now_ms))
+    return latest(commit, action)
 
 
 @allow(SOURCES | PEOPLE)

@@ -1,11 +1,12 @@
 """Asking for a piece of work under its key, and looking at how it stands."""
 
 import time
+from contextlib import suppress
 
 from askonce.db import Connection
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import Environment
-from askonce.protocol.requests import CreateAction, GateQuery
+from askonce.protocol.requests import AskGate, Claim, GateQuery
 from askonce.protocol.responses import GateStatus
 from askonce.server.core import directory
 from askonce.server.core.callers import OPERATOR, PEOPLE, SOURCES, Caller, SourceCaller
@@ -15,8 +16,8 @@ from askonce.server.core.lookups import Lookups
 from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
 from askonce.server.features.actions import gate_records
-from askonce.server.features.actions.operations.actions import check_request
-from askonce.server.features.actions.records import ACTIONS
+from askonce.server.features.actions.operations.actions import check_request, take_execution
+from askonce.server.features.actions.records import ACTIONS, latest
 from askonce.server.features.actions.rules import asking, execution, gate_views
 from askonce.server.features.actions.rules import gates as rules
 from askonce.server.features.actions.rules.gates import GateRecord, Standing, gate_name
@@ -28,11 +29,11 @@ from askonce.server.features.actions.store import gates as store
 
 
 @allow(SOURCES)
-async def ask(context: Context[SourceCaller], body: CreateAction) -> Reply[GateStatus]:
+async def ask(context: Context[SourceCaller], body: AskGate) -> Reply[GateStatus]:
     """Ask for an approval of the work that `gate.key` names.
 
-    201 if that asked people; otherwise 200, and the gate as it stands. Nothing is spent. By default the
-    question is approve or reject, and expires in 7 days.
+    201 if that asked people; otherwise 200, and the gate as it stands. Nothing is spent, unless
+    `claim` asks for that. By default the question is approve or reject, and expires in 7 days.
     """
     if (gate := body.gate) is None:
         raise invalid("gate", 'is required; name the piece of work, as in {"key": "deploy-42"}.')
@@ -42,8 +43,18 @@ async def ask(context: Context[SourceCaller], body: CreateAction) -> Reply[GateS
     def run(commit: Commit, caller: SourceCaller) -> Reply[GateStatus]:
         rules.require_approvable(asking.asked(request, caller, commit.people)[0])
         standing, action, change = gate_records.ask(commit, request, caller)
-        scope = caller.source.id, caller.environment
+        scope, is_claimed = (caller.source.id, caller.environment), False
+        # An earlier attempt that answers for this one is done, so `standing` is this request's own.
+        if action and (worker := body.claim) and standing.state in ("approved", "running", "outcome_unknown"):
+            # The answer carries any amendment, so this worker has seen it.
+            claim = Claim(
+                action.content_fingerprint, worker.worker_id, None, worker.lease_seconds, action.fingerprint
+            )
+            with suppress(Refusal):  # The gate's state says why.
+                is_claimed = bool(take_execution(commit, action, claim, caller))
+            action = latest(commit, action)
         status = _status(commit, caller, settings.public_url, scope, gate.key, standing, action)
+        status.is_claimed = is_claimed
         return Reply.of(status, 201 if change else 200)
 
     return await context.change(run, *gate_records.wanted(request, context.caller))
@@ -53,7 +64,7 @@ async def ask(context: Context[SourceCaller], body: CreateAction) -> Reply[GateS
 async def get(context: Context[Caller], query: GateQuery) -> GateStatus:
     """Look at a gate without asking anything.
 
-    With `wait_seconds`, the answer is held while it is pending or waits behind another.
+    With `wait_seconds`, the answer is held while it stays pending, or waits behind the same Action.
     """
     service = context.service
     answer_by = time.monotonic() + query.wait_seconds
@@ -75,7 +86,10 @@ async def get(context: Context[Caller], query: GateQuery) -> GateStatus:
         return _status(lookups, caller, service.settings.public_url, scope, query.key, standing, action)
 
     status = await context.read(read)
-    while (topic := _awaited(status)) and time.monotonic() < answer_by and not service.signals.draining:
+    topic = _awaited(status)
+    while (
+        topic and _awaited(status) == topic and time.monotonic() < answer_by and not service.signals.draining
+    ):
         with service.signals.subscribe(topic) as subscription:
             if _awaited(status := await context.read(read)) == topic:
                 await subscription.wait(answer_by - time.monotonic())

@@ -103,6 +103,17 @@ def because(reason: str | None) -> str:
 
 def _why_it_no_longer_stands(action: ActionRecord, present: Present) -> str | None:
     assert action.closing
+    if action.is_ruled_on and action.routing:
+        if action.routing.ruling.version != present.source(action.source_id).rules_version:
+            return "Its Source's rules have changed."
+        giver = action.routing.granted_by
+        return (
+            None
+            if giver is None or still_counts(giver.id or "", action, present)
+            else f"{giver.name} may no longer approve it."
+        )
+    if action.routing and action.routing.ruling.then == "reject":
+        return f'The rule "{action.routing.ruling.rule}" now rejects it.'
     if action.voting:
         approvers = {vote.reviewer_user_id: vote.reviewer_email for vote in action.voting.votes}
     else:

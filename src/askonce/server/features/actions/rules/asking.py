@@ -1,4 +1,4 @@
-"""Opening an Action, merging a repeat into it, and editing it."""
+"""Opening an Action, merging a repeat into it, and editing it. Who decides is settled afterwards."""
 
 from datetime import datetime
 from operator import attrgetter
@@ -23,7 +23,7 @@ from askonce.protocol.requests import CreateAction, PatchAction
 from askonce.protocol.responses import Reviewer
 from askonce.server.core.callers import SourceCaller, normal_name
 from askonce.server.features.actions.rules.answers import check_response
-from askonce.server.features.actions.rules.reviewers import Directory, find_people, named_people, plan_voting
+from askonce.server.features.actions.rules.reviewers import Directory, find_people, named_people
 from askonce.server.features.actions.rules.state import (
     ActionRecord,
     Change,
@@ -50,7 +50,13 @@ _BLANK = Content(title="")
 
 
 def open_action(
-    action_id: str, request: CreateAction, caller: SourceCaller, people: Directory, now_ms: int
+    action_id: str,
+    request: CreateAction,
+    caller: SourceCaller,
+    people: Directory,
+    now_ms: int,
+    *,
+    is_raised: bool,
 ) -> Change:
     content, reviewers = asked(request, caller, people)
     action = ActionRecord(
@@ -62,6 +68,7 @@ def open_action(
         dedupe_key=request.dedupe_key,
         callback_urls=(request.callback_url,) if request.callback_url else (),
         metadata=request.metadata,
+        is_raised=is_raised,
         sequence=request.sequence,
         run_id=request.run_id,
         reviewers=reviewers,
@@ -69,12 +76,17 @@ def open_action(
         updated_at_ms=now_ms,
         expires_at_ms=_deadline_ms(request.expires_at, request.expires_in, now_ms),
     )
-    voting = plan_voting(action, caller.source.policy, people)
-    return step(action, "action.created", caller.actor, now_ms, {}, voting=voting)
+    return step(action, "action.created", caller.actor, now_ms, {})
 
 
 def merge(
-    action: ActionRecord, request: CreateAction, caller: SourceCaller, people: Directory, now_ms: int
+    action: ActionRecord,
+    request: CreateAction,
+    caller: SourceCaller,
+    people: Directory,
+    now_ms: int,
+    *,
+    is_raised: bool,
 ) -> Change:
     """Replace an open Action's content with a later request's."""
     content, reviewers = asked(request, caller, people)
@@ -112,7 +124,7 @@ def merge(
         return step(
             action, "action.updated", caller.actor, now_ms, data, version=action.version + 1, **counted
         )
-    return _revise(action, revised, "merge", caller, people, now_ms, **counted)
+    return _revise(action, revised, "merge", caller, now_ms, is_raised=is_raised, **counted)
 
 
 def callback_urls(action: ActionRecord, request: CreateAction) -> tuple[str, ...]:
@@ -121,9 +133,7 @@ def callback_urls(action: ActionRecord, request: CreateAction) -> tuple[str, ...
     return (*(known for known in action.callback_urls if known != url), url)[-MAX_CALLBACK_URLS:]
 
 
-def patch(
-    action: ActionRecord, request: PatchAction, caller: SourceCaller, people: Directory, now_ms: int
-) -> list[Change]:
+def patch(action: ActionRecord, request: PatchAction, caller: SourceCaller, now_ms: int) -> list[Change]:
     """Edit an open Action. Only a real change of content or deadline makes a new version."""
     require_unchanged(action, content_fingerprint=request.content_fingerprint)
     require_open(action, "action.updated")
@@ -146,7 +156,7 @@ def patch(
         action, content=content, content_fingerprint=content_fingerprint(content), expires_at_ms=expires_at_ms
     )
     if (revised.content_fingerprint, expires_at_ms) != (action.content_fingerprint, action.expires_at_ms):
-        return [_revise(action, revised, "patch", caller, people, now_ms, metadata=metadata)]
+        return [_revise(action, revised, "patch", caller, now_ms, is_raised=False, metadata=metadata)]
     if canonical_json(metadata) != canonical_json(action.metadata):
         data = {"via": "patch", "changed": ["metadata"]}
         return [step(action, "action.updated", caller.actor, now_ms, data, metadata=metadata)]
@@ -158,7 +168,6 @@ def _revise(
     revised: ActionRecord,
     via: str,
     caller: SourceCaller,
-    people: Directory,
     now_ms: int,
     **also: Any,
 ) -> Change:
@@ -187,7 +196,9 @@ def _revise(
         content_fingerprint=revised.content_fingerprint,
         reviewers=revised.reviewers,
         expires_at_ms=revised.expires_at_ms,
-        voting=plan_voting(revised, caller.source.policy, people),
+        voting=None,
+        amendment=None,
+        amended={},
         **also,
     )
 
@@ -195,14 +206,13 @@ def _revise(
 def asked(
     request: CreateAction, caller: SourceCaller, people: Directory
 ) -> tuple[Content, tuple[Reviewer, ...]]:
-    policy = caller.source.policy
     assignee_user_id, reviewers = None, []
     if assignee := request.assignee_email or request.assignee_user_id:
         field = "assignee_email" if request.assignee_email else "assignee_user_id"
-        assignee_user_id = find_people([assignee], field, policy, people)[0].user_id
+        assignee_user_id = find_people([assignee], field, people)[0].user_id
     if names := request.reviewer_emails or request.reviewer_user_ids:
         field = "reviewer_emails" if request.reviewer_emails else "reviewer_user_ids"
-        reviewers = find_people(names, field, policy, people)
+        reviewers = find_people(names, field, people)
     content = replace(
         Content(*_content_fields_of(request)),
         interaction=SingleChoice(request.title, request.options) if request.options else request.interaction,
@@ -230,6 +240,8 @@ def _check_content(content: Content, caller: SourceCaller) -> None:
         and not caller.may_answer_itself
     ):
         raise asker_may_not("set `approval_policy.allow_source_override`")
+    if missing := [name for name in content.editable if name not in (content.subject or {})]:
+        raise invalid("editable", f"the subject has no field {missing[0]!r}.")
     if content.approval_option_id and not approving_option(content):
         raise invalid(
             "approval_option_id", "must be one of the options, and not a rejection such as `abort`."

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from askonce.protocol.approval import rejection, verdict_of
+from askonce.protocol.approval import approval, rejection, verdict_of
 from askonce.protocol.canonical import action_fingerprint
 from askonce.protocol.errors import Code, Refusal, invalid
-from askonce.protocol.fields import from_ms
+from askonce.protocol.fields import JsonObject, from_ms
 from askonce.protocol.interactions import Response
 from askonce.protocol.requests import Cancel, Decide, Resolve
 from askonce.protocol.responses import Actor, EventType, Vote
@@ -18,9 +18,11 @@ from askonce.server.features.actions.rules.reviewers import (
     TEST_REVIEWER,
     VOTED,
     can_be_voted_on,
+    is_escalated,
     obstacle,
     present_voting,
 )
+from askonce.server.features.actions.rules.rulings import may_grant
 from askonce.server.features.actions.rules.state import (
     ActionRecord,
     Change,
@@ -34,6 +36,18 @@ from askonce.server.features.actions.rules.transitions import TRANSITIONS
 
 
 def decide(action: ActionRecord, request: Decide, caller: Caller, present: Present) -> list[Change]:
+    closing = what_is_said(action, request, caller, present)
+    data = (
+        {"is_escalated": True}
+        if isinstance(caller, PersonCaller) and is_escalated(caller.person, action)
+        else {}
+    )
+    if voting := present_voting(action, present):
+        return _vote(action, closing, voting, data)
+    return [_close(action, "action.resolved", closing, data)]
+
+
+def what_is_said(action: ActionRecord, request: Decide, caller: Caller, present: Present) -> Closing:
     """A person answers the version that they read. A test key plays the next reviewer."""
     require_open(action, "action.resolved")
     if not (request.allow_repeats and _only_repeats_followed(action, request)):
@@ -49,12 +63,23 @@ def decide(action: ActionRecord, request: Decide, caller: Caller, present: Prese
         number = len(action.voting.votes) + 1 if action.voting else 1
         actor = Actor("user", f"{TEST_REVIEWER}{number}", f"Test reviewer {number}")
 
-    closing = Closing(
-        present.now_ms, actor, answer, request.reason or None, request.action_version, verdict=verdict
+    if (request.amend or request.grant_seconds) and verdict != "approved":
+        raise invalid("amend" if request.amend else "grant_seconds", "goes only with an approval.")
+    if request.grant_seconds and (request.amend or action.amended or not may_grant(action, present)):
+        raise invalid(
+            "grant_seconds",
+            "needs a rule with `grants = true`, a `decision_class`, and the request as it was asked.",
+        )
+    until_ms = request.grant_seconds and present.now_ms + request.grant_seconds * 1000
+    return Closing(
+        present.now_ms,
+        actor,
+        answer,
+        request.reason or None,
+        request.action_version,
+        verdict=verdict,
+        grant_until_ms=until_ms,
     )
-    if voting := present_voting(action, present):
-        return _vote(action, closing, voting)
-    return [_close(action, "action.resolved", closing)]
 
 
 def _answer(action: ActionRecord, request: Decide) -> Response | None:
@@ -81,7 +106,7 @@ def _only_repeats_followed(action: ActionRecord, request: Decide) -> bool:
     )
 
 
-def _vote(action: ActionRecord, closing: Closing, voting: Voting) -> list[Change]:
+def _vote(action: ActionRecord, closing: Closing, voting: Voting, how: JsonObject) -> list[Change]:
     rejects = closing.verdict == "rejected"
     if not (rejects or can_be_voted_on(action.content)):
         raise Refusal(
@@ -101,9 +126,10 @@ def _vote(action: ActionRecord, closing: Closing, voting: Voting) -> list[Change
         reason=closing.reason,
         action_version=closing.reviewed_version or action.version,
         created_at=from_ms(closing.at_ms),
+        **how,
     )
     voting = replace(voting, votes=(*voting.votes, vote))
-    data = {"outcome": vote.outcome, **_what_was_said(action, closing)}
+    data = {"outcome": vote.outcome, **_event_data(action, closing), **how}
     voted = step(action, "action.approval_recorded", closing.by, closing.at_ms, data, voting=voting)
     if rejects or len(voting.votes) >= voting.required:
         return [voted, _close(voted.after, "action.resolved", closing)]
@@ -119,6 +145,20 @@ def recount(action: ActionRecord, present: Present) -> list[Change]:
     by = Actor("user", last.reviewer_user_id, last.reviewer_email)
     closing = Closing(present.now_ms, by, last.response, last.reason, last.action_version, verdict="approved")
     return [_close(action, "action.resolved", closing, voting=voting)]
+
+
+def carry_out(action: ActionRecord, now_ms: int) -> list[Change]:
+    """Close an open Action that its rules approve or reject."""
+    routing = action.routing
+    if action.closing or routing is None or routing.ruling.then == "ask":
+        return []
+    ruling, giver = routing.ruling, routing.granted_by
+    by = Actor("system", name=f"a grant of {giver.name}" if giver else f'the rule "{ruling.rule}"')
+    if ruling.then == "approve":
+        closing = Closing(now_ms, by, approval(action.content), routing.reason or None, verdict="approved")
+    else:
+        closing = Closing(now_ms, by, rejection(action.content), routing.reason or None, verdict="rejected")
+    return [_close(action, "action.resolved", closing, {"ruling": ruling}, voting=None)]
 
 
 def resolve(action: ActionRecord, request: Resolve, caller: SourceCaller, now_ms: int) -> Change:
@@ -175,13 +215,15 @@ def chosen_option(answer: Response | None) -> str | None:
     return answer.value if answer and answer.type == "single_choice" else None
 
 
-def _close(action: ActionRecord, kind: EventType, closing: Closing, **also: object) -> Change:
-    data = _what_was_said(action, closing)
+def _close(
+    action: ActionRecord, kind: EventType, closing: Closing, how: JsonObject | None = None, **also: object
+) -> Change:
+    data = _event_data(action, closing) | (how or {})
     status = TRANSITIONS[action.phase][kind]
     return step(action, kind, closing.by, closing.at_ms, data, status=status, closing=closing, **also)
 
 
-def _what_was_said(action: ActionRecord, closing: Closing) -> dict[str, object]:
+def _event_data(action: ActionRecord, closing: Closing) -> dict[str, object]:
     return {
         "verdict": closing.verdict,
         "response": closing.response,

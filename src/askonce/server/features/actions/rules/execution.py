@@ -147,6 +147,8 @@ def _why_not_approved(action: ActionRecord, request: Claim) -> str | None:
         return "The decision was about other content."
     if closing.verdict == "not_answered":
         return "No person answered this Action."
+    if action.amended and request.fingerprint != action.fingerprint:
+        return "A reviewer has amended the subject. Do what it says now, and claim with its `fingerprint`."
     if action.withdrawal:
         return approvals.describe(action.withdrawal)
     answer = closing.response

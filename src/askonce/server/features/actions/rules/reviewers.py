@@ -1,7 +1,7 @@
 """Who may see an Action, who may decide it, and how many must approve.
 
-The Source's policy and the request each narrow the circle, so a request can tighten but never weaken. The
-policy is applied as it stands at each decision, not as it stood when the question was asked.
+The Source's policy, or a rule in its place, draws a circle, which a request can only narrow. The policy
+is applied as it stands at each decision, not as it stood when the question was asked.
 
 Each reason to stop someone is a `Bar`, which is data. `Bar.stops` applies it to one Action, and
 `store.listing` to all of them in SQL, so a page and a list cannot disagree.
@@ -26,6 +26,8 @@ from askonce.server.features.actions.rules.state import ActionRecord, Voting
 Directory = Callable[[], Sequence[Person]]
 #: Begins the ids of the reviewers whom a test key plays.
 TEST_REVIEWER = "test_reviewer_"
+#: Begins a group's name, wherever reviewers are named.
+GROUP = "group:"
 _ADDRESS = re.compile(r'[^\s<>(),;:"]+@[^\s<>(),;:"]+')
 
 
@@ -40,6 +42,7 @@ def lists_of(action: ActionRecord) -> dict[str, Collection[str]]:
     content, named = action.content, named_people(action)
     return {
         "named": named,
+        "ruled": (*action.routing.reviewers, *action.routing.escalated) if action.routing else (),
         # An empty list would stop nobody, so a name that nobody has stands in.
         "readers": (named or {""}) if content.visibility == "restricted" else (),
         "requesters": {one for name in content.requested_by for one in _names_in(name)}
@@ -79,11 +82,15 @@ class Bar(Struct, frozen=True):
     among: str | None = None
     #: This list has names, and the person is not on it.
     outside: str | None = None
+    #: This list is empty.
+    without: str | None = None
 
     def stops(self, person: Person, action: ActionRecord, policy: SourcePolicy | None = None) -> bool:
         if self.person and not self.person(person):
             return False
         if self.policy and policy and not self.policy(person, policy):
+            return False
+        if self.without and lists_of(action)[self.without]:
             return False
         if self.among and set(names_of(person)).isdisjoint(lists_of(action)[self.among]):
             return False
@@ -95,9 +102,12 @@ class Bar(Struct, frozen=True):
 
 HIDDEN = Bar("This Action is restricted.", person=lambda person: not person.is_admin, outside="readers")
 VOTED = Bar("You have already voted on this Action; each person votes once.", among="voters")
+_UNLISTED = Bar("You are not one of this Source's reviewers.", policy=_is_unlisted, without="ruled")
+_UNRULED = Bar("A rule of this Source sends this to other people.", outside="ruled")
 _FROM_DECIDING = (
     Bar("Your account is deactivated.", person=lambda person: not person.is_active),
-    Bar("You are not one of this Source's reviewers.", policy=_is_unlisted),
+    _UNLISTED,
+    _UNRULED,
     Bar("This Action names its reviewers, and you are not one of them.", outside="named"),
 )
 FROM_APPROVING = (
@@ -141,15 +151,13 @@ def eligible_people(action: ActionRecord, policy: SourcePolicy, people: Iterable
     return [person for person in people if obstacle(person, action, policy) is None]
 
 
-def find_people(names: Iterable[str], field: str, policy: SourcePolicy, people: Directory) -> list[Reviewer]:
+def find_people(names: Iterable[str], field: str, people: Directory) -> list[Reviewer]:
     """Look up email addresses or user ids, in an order that does not depend on the request's."""
     found = set()
     for name in map(normal_name, names):
         person = next((person for person in people() if name in (person.email, person.id)), None)
         if person is None or not person.is_active:
             raise invalid(field, f"{name} is not an active person here; an admin can invite them.")
-        if _is_unlisted(person, policy):
-            raise invalid(field, f"{name} is not one of this Source's reviewers.")
         found.add(Reviewer(person.id, person.email, person.display_name))
     return sorted(found, key=lambda reviewer: reviewer.user_id)
 
@@ -158,7 +166,20 @@ def approvals_needed(action: ActionRecord, policy: SourcePolicy) -> int:
     """Under the present policy. A notice approves nothing, so one person can always mark it done."""
     if action.content.interaction is None:
         return 1
-    return max(policy.required_approvals, _asked_for(action, action.voting.eligible if action.voting else 1))
+    return max(_ruled_for(action, policy), _asked_for(action, action.voting.eligible if action.voting else 1))
+
+
+def _ruled_for(action: ActionRecord, policy: SourcePolicy) -> int:
+    return (action.routing and action.routing.approvals) or policy.required_approvals
+
+
+def is_escalated(person: Person, action: ActionRecord) -> bool:
+    """The person may decide only because the question has been escalated."""
+    return bool(
+        action.routing
+        and action.routing.escalated
+        and set(names_of(person)).isdisjoint(action.routing.reviewers)
+    )
 
 
 def _asked_for(action: ActionRecord, eligible: int) -> int:
@@ -186,7 +207,7 @@ def present_voting(action: ActionRecord, present: Present) -> Voting | None:
     eligible = len(eligible_people(action, policy, present.people()))
     cast = action.voting.votes if action.voting else ()
     votes = tuple(vote for vote in cast if still_counts(vote.reviewer_user_id, action, present))
-    return Voting(max(policy.required_approvals, _asked_for(action, eligible)), eligible, votes)
+    return Voting(max(_ruled_for(action, policy), _asked_for(action, eligible)), eligible, votes)
 
 
 def plan_voting(action: ActionRecord, policy: SourcePolicy, people: Directory) -> Voting | None:
@@ -194,12 +215,20 @@ def plan_voting(action: ActionRecord, policy: SourcePolicy, people: Directory) -
     asked, named = action.content.approval_policy, named_people(action)
     if action.content.visibility == "restricted" and not named:
         raise invalid("visibility", "a restricted Action needs reviewers or an assignee.")
-    required = policy.required_approvals if action.content.interaction else 1
+    required = _ruled_for(action, policy) if action.content.interaction else 1
     if not (asked or named or required > 1):
         return None
 
+    for person in (person for person in people() if person.id in named):
+        field = "assignee_email" if person.id == action.content.assignee_user_id else "reviewer_emails"
+        if _UNLISTED.stops(person, action, policy):
+            raise invalid(field, f"{person.email} is not one of this Source's reviewers.")
+        if action.routing and _UNRULED.stops(person, action):
+            rule = action.routing.ruling.rule
+            raise invalid(field, f'the rule "{rule}" sends this to other people than {person.email}.')
+
     eligible = len(eligible_people(action, policy, people()))
-    if asked and asked.mode == "all" and not (named or policy.reviewer_user_ids):
+    if asked and asked.mode == "all" and not (named or policy.reviewer_user_ids or lists_of(action)["ruled"]):
         raise invalid("approval_policy", "the mode all needs named reviewers.")
     required = max(required, _asked_for(action, eligible))
     is_vote = asked is not None or required > 1

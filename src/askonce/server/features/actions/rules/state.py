@@ -13,7 +13,17 @@ from askonce.protocol.content import Content
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import Environment, ExecutionState, JsonObject, Status, Verdict, from_ms
 from askonce.protocol.interactions import Response
-from askonce.protocol.responses import Actor, Event, EventType, Outcome, Reviewer, Vote, Withdrawal
+from askonce.protocol.responses import (
+    Actor,
+    Amendment,
+    Event,
+    EventType,
+    Outcome,
+    Reviewer,
+    Ruling,
+    Vote,
+    Withdrawal,
+)
 from askonce.server.features.actions.rules.transitions import TRANSITIONS, Phase
 
 #: Stands in for the content where that is stored, or read, apart from the rest.
@@ -24,6 +34,24 @@ class Voting(Struct, frozen=True):
     required: int
     eligible: int
     votes: tuple[Vote, ...] = ()
+
+
+class Routing(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A ruling, with all that follows from its rule. People are ids and groups."""
+
+    ruling: Ruling
+    reason: str = ""
+    #: If there are any, they take the place of the policy's.
+    reviewers: tuple[str, ...] = ()
+    approvals: int | None = None
+    #: Who has been added to the reviewers; and, soonest first, when others will be.
+    escalated: tuple[str, ...] = ()
+    escalations: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    may_grant: bool = False
+    #: Who gave the grant that approves it.
+    granted_by: Actor | None = None
+    #: The limit or grant that the approval counts against, and until when.
+    use: tuple[str, int] | None = None
 
 
 class Closing(Struct, frozen=True, omit_defaults=True):
@@ -37,6 +65,8 @@ class Closing(Struct, frozen=True, omit_defaults=True):
     verdict: Verdict = "not_answered"
     #: A gate's asker left before anyone had answered, so the same attempt may ask again.
     is_abandoned: bool = False
+    #: The person approved "the same for a while" too.
+    grant_until_ms: int | None = None
 
 
 class ExecutionLease(Struct, frozen=True):
@@ -74,10 +104,26 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     outcome: Outcome | None = None
     disputing_outcome: Outcome | None = None
     withdrawal: Withdrawal | None = None
+    #: The server asked this itself, about an alert or the like, and no rule may silence it.
+    is_raised: bool = False
+    routing: Routing | None = None
+    amendment: Amendment | None = None
+    #: A reviewer's values for the fields that `amendment` names.
+    amended: JsonObject = {}
     run_id: str | None = None
     sequence: int | None = None
     #: Above the place of every Action that was in its line when it joined. At 0 there was none.
     place: int = 0
+
+    @property
+    def subject(self) -> JsonObject | None:
+        """What a worker is to do: the subject as asked, with any amendment."""
+        return {**(self.content.subject or {}), **self.amended} if self.amended else self.content.subject
+
+    @property
+    def is_ruled_on(self) -> bool:
+        """A rule or a grant decided it, and no person."""
+        return bool(self.closing and self.closing.by.type == "system" and self.verdict != "not_answered")
 
     @property
     def verdict(self) -> Verdict:
@@ -133,6 +179,10 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def due_at_ms(self) -> int | None:
         """When the passing of time alone next changes this Action."""
         if self.status == "open":
+            if self.routing and self.routing.escalations:
+                return min(
+                    self.routing.escalations[0][0], self.expires_at_ms or self.routing.escalations[0][0]
+                )
             return self.expires_at_ms
         return self.lease.expires_at_ms if self.lease and self.execution_state == "running" else None
 

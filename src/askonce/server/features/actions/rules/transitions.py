@@ -16,6 +16,7 @@ TRANSITIONS: dict[Phase, dict[EventType, Phase]] = {
     "open": {
         "action.updated": "open",
         "action.approval_recorded": "open",
+        "action.escalated": "open",
         "action.resolved": "resolved",
         "action.cancelled": "cancelled",
         "action.expired": "expired",

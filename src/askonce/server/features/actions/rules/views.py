@@ -4,7 +4,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from askonce.protocol.approval import approving_option
 from askonce.protocol.content import ApprovalPolicy, ReturnExpired
@@ -58,7 +58,7 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         priority=content.priority,
         options=content.interaction.options if isinstance(content.interaction, SingleChoice) else [],
         interaction=content.interaction,
-        subject=content.subject,
+        subject=action.subject,
         context=content.context,
         decision_class=content.decision_class,
         decision_context=content.decision_context,
@@ -72,6 +72,9 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         reviewer_user_ids=content.reviewer_user_ids,
         approval_option_id=approving_option(content),
         valid_for=content.valid_for,
+        editable=content.editable,
+        amendment=action.amendment,
+        ruling=action.routing.ruling if action.routing else None,
         dedupe_key=action.dedupe_key,
         sequence=action.sequence,
         run_id=action.run_id,
@@ -142,7 +145,7 @@ def receipt_claims(action: ActionRecord, closing: Closing) -> Receipt:
         reviewed_version=closing.reviewed_version,
         fingerprint=action.fingerprint,
         content_fingerprint=action.content_fingerprint,
-        subject=content.subject,
+        subject=action.subject,
         gate=content.gate,
         option_id=chosen_option(closing.response),
         response=closing.response,
@@ -155,6 +158,8 @@ def receipt_claims(action: ActionRecord, closing: Closing) -> Receipt:
         resolved_by=closing.by.id,
         resolved_by_name=closing.by.name,
     )
+    claims.ruling = action.routing.ruling if action.routing else UNSET
+    claims.amendment = action.amendment or UNSET
     if progress := approval_progress(action, action.voting):
         claims.receipt_version = 2
         claims.approval_progress = progress

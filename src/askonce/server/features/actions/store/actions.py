@@ -184,7 +184,9 @@ def _to_row(action: ActionRecord, packed_content: str) -> Row:
         action.execution_state,
         action.occurrence_count,
         closing and closing.at_ms,
-        closing.at_ms - action.created_at_ms if closing and closing.verdict != "not_answered" else None,
+        closing.at_ms - action.created_at_ms
+        if closing and closing.verdict != "not_answered" and not action.is_ruled_on
+        else None,
         action.due_at_ms,
         int(content.visibility == "restricted"),
         action.verdict,

@@ -57,6 +57,9 @@ class Filter:
             if exempt:
                 terms.append(f"source_id NOT IN ({_marks(exempt)})")
                 values += exempt
+        if bar.without:
+            terms.append("NOT EXISTS (SELECT 1 FROM action_people WHERE action_id = actions.id AND list = ?)")
+            values.append(bar.without)
         names = names_of(person)
         for which, is_on_it in ((bar.among, 1), (bar.outside, 0)):
             if which:

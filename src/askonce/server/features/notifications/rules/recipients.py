@@ -32,9 +32,9 @@ class Audience(Struct, frozen=True):
 
 
 def notice_of(change: Change) -> NoticeKind | None:
-    """Identical repeats, edits of metadata, votes and everything about a test Action are no news."""
+    """Identical repeats, edits of metadata, votes and all about a test or what rules decide, are no news."""
     action, before = change.after, change.before
-    if action.environment != "live":
+    if action.environment != "live" or (action.routing and action.routing.ruling.then != "ask"):
         return None
     if before is None:
         return "new"

@@ -1,0 +1,193 @@
+"""Conditions in CEL. The asker chooses the facts, so none may be fooled by a type or be made to run long."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+from askonce.extras import needs_extra
+from askonce.protocol.canonical import canonical_json
+
+with needs_extra("rules", "A Source's rules"):
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_strings
+
+#: CEL's own budget counts the turns of loops, but not what each turn costs.
+_MAX_NESTED_BYTES = 8192
+_BUDGET_SECONDS = 0.05
+# A call into CEL costs as much as ten conditions within it.
+_AT_ONCE = 10
+
+_QUOTES = "(\"{3}|'{3}|\"|')"
+_STRING_OR_COMMENT = re.compile(
+    rf"//[^\n]*|\b[bB]?[rR]{_QUOTES}.*?\1|(?:\b[bB])?{_QUOTES}(?:\\.|.)*?\2", re.DOTALL
+)
+# These match a condition in which each string has been replaced by its number, in quotes.
+_LITERAL = r'(?:"\d+"|-?\d[\d.]*(?:e-?\d+)?u?|true|false)(?![\w.\[])'
+_PATH = (
+    r"(?<![\w.])(?!(?:title|decision_class|priority|now|true|false|null)\b)"
+    r'[A-Za-z_]\w*(?:\.\w+|\["?\d+"?\])*(?![\w.(\[])'
+)
+_COMPARISONS = [
+    re.compile(rf"(?P<path>{_PATH})\s*[=!]=\s*(?P<literal>{_LITERAL})"),
+    re.compile(rf"(?<![\w.])(?P<literal>{_LITERAL})\s*[=!]=\s*(?P<path>{_PATH})"),
+    re.compile(rf'(?P<path>{_PATH})\s+in\s*\[\s*(?P<literal>"\d+")(?:\s*,\s*"\d+")*[\s,]*\]'),
+    re.compile(rf"(?P<path>{_PATH})\s+in\s*\[\s*(?P<literal>-?\d[\d.]*)(?:\s*,\s*-?\d[\d.]*)*[\s,]*\]"),
+]
+_SUBJECT = re.compile(r'(?<![\w.])subject\b(?:\.(\w+)\b(?!\s*\()|\["(\d+)"\])?')
+_SEARCH = re.compile(
+    r"\.(?:all|exists|exists_one|map|filter)\s*\("
+    r'|\.(?:contains|indexOf|lastIndexOf|split|join)\s*\((?!\s*("\d+")?\s*\))'
+)
+_PATTERN = re.compile(r'\bmatches\s*\((?:\s*"(\d+)"\s*\))?')
+_OPEN_REPLACE = re.compile(r'\.replace\s*\((?!\s*"\d+"\s*,\s*"\d+"\s*[,)])')
+_PROBLEM = re.compile(r"<input>:(\d+):(\d+): (.*)")
+_IN_WORDS = {
+    r'Key not found in map : "?(.*?)"?$': r"there is no field '\1'",
+    r"No matching overloads found.*\((.*)\)": r"a value has the wrong type (\1)",
+    r"Iteration budget exceeded.*": "its loops take too many turns",
+}
+
+
+class BadCondition(ValueError):
+    pass
+
+
+class Condition(NamedTuple):
+    text: str
+    program: cel.Expression
+    #: The fields of the subject that it reads, or `None` if it may read any.
+    fields: frozenset[str] | None
+    searches: int
+    #: Its cost may grow with the square of those fields' size.
+    is_nested: bool
+
+
+def compile_condition(text: str) -> Condition:
+    if _compile(text).return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+        raise BadCondition("it must be true or false, as in `subject.cents > 0`")
+    strings: list[str] = []
+
+    def set_aside(found: re.Match[str]) -> str:
+        strings.append(found[0])
+        return " " if found[0].startswith("//") else f'"{len(strings) - 1}"'
+
+    bare = re.sub(r"\s*\.\s*", ".", _STRING_OR_COMMENT.sub(set_aside, text))
+    for number in _PATTERN.findall(bare):
+        if not number:
+            raise BadCondition('give `matches` a fixed pattern, as in `title.matches("^Refund")`')
+        if isinstance(problem := _evaluate(_compile(f'"".matches({strings[int(number)]})'), None), str):
+            raise BadCondition(problem)
+    if _OPEN_REPLACE.search(bare):
+        raise BadCondition("give `replace` two fixed strings")
+    mentions = _SUBJECT.findall(bare)
+    fields = {name or (number and _compile(strings[int(number)]).eval().value()) for name, number in mentions}
+    searches = len(_SEARCH.findall(bare))
+    for comparison in _COMPARISONS:
+        bare = comparison.sub(_type_checked, bare)
+    strict = re.sub(r'"(\d+)"', lambda found: strings[int(found[1])], bare)
+    is_nested = searches > 0 and searches + len(mentions) > 2
+    return Condition(
+        strict, _compile(strict), None if "" in fields else frozenset(fields), searches, is_nested
+    )
+
+
+class Conditions:
+    def __init__(self, conditions: Sequence[Condition]) -> None:
+        self._conditions = conditions
+        self._shortcuts = {
+            start: _shortcut(conditions[start : start + _AT_ONCE])
+            for start in range(0, len(conditions), _AT_ONCE)
+        }
+        read = [one.fields for one in conditions]
+        self._fields = None if None in read else {name for fields in read for name in fields or ()}
+
+    def not_false(self, facts: Mapping[str, Any]) -> Iterator[tuple[int, str | None]]:
+        """In order, the number of each that holds, or that cannot be evaluated, and then why not."""
+        subject = _only(facts["subject"], self._fields)
+        activation = _environment().Activation({**facts, "subject": subject})
+        stop_at = time.thread_time() + _BUDGET_SECONDS
+        for start, shortcut in self._shortcuts.items():
+            first = _evaluate(shortcut, activation) if shortcut and time.thread_time() < stop_at else 0
+            numbers = range(start, min(start + _AT_ONCE, len(self._conditions)))
+            for number in islice(numbers, first if isinstance(first, int) else 0, None):
+                condition = self._conditions[number]
+                if time.thread_time() > stop_at:
+                    yield number, "the rules before it took too long"
+                elif (
+                    condition.is_nested
+                    and len(canonical_json(_only(subject, condition.fields))) > _MAX_NESTED_BYTES
+                ):
+                    yield (
+                        number,
+                        f"it is a nested search of over {_MAX_NESTED_BYTES // 1024} KiB",
+                    )
+                elif (result := _evaluate(condition.program, activation)) is not False:
+                    yield (
+                        number,
+                        None
+                        if result is True
+                        else result
+                        if isinstance(result, str)
+                        else "it is neither true nor false",
+                    )
+
+
+def _type_checked(found: re.Match[str]) -> str:
+    """To CEL, `"100" == 100` is false, and would slip past a rule. `<` fails on the wrong type instead."""
+    start, end = (at - found.start() for at in found.span("path"))
+    path, literal = found["path"], found["literal"]
+    return f"{found[0][:start]}({path} < {literal} ? {path} : {path}){found[0][end:]}"
+
+
+def _shortcut(conditions: Sequence[Condition]) -> cel.Expression | None:
+    """Gives how many of them, from the first, are false."""
+    if any(one.searches for one in conditions):
+        return None
+    try:
+        return _compile(
+            "".join(f"({one.text}) ? {n} : " for n, one in enumerate(conditions)) + str(len(conditions))
+        )
+    except BadCondition:  # Together they are too deep.
+        return None
+
+
+def _only(subject: Mapping[str, Any], fields: frozenset[str] | set[str] | None) -> Mapping[str, Any]:
+    return subject if fields is None else {name: subject[name] for name in fields & subject.keys()}
+
+
+def _evaluate(program: cel.Expression, activation: cel.Activation | None) -> object:
+    """The value or, as a string, why there is none."""
+    try:
+        result = program.eval(activation)
+        if isinstance(value := result.value(), int):
+            return value
+        if result.type() != cel.Type.ERROR:
+            return None
+    except RuntimeError as error:
+        value = error
+    problem = str(value).partition(": ")[2][:200]
+    for pattern, words in _IN_WORDS.items():
+        problem = re.sub(pattern, words, problem)
+    return problem
+
+
+def _compile(text: str) -> cel.Expression:
+    try:
+        return _environment().compile(text)
+    except RuntimeError as error:
+        if found := _PROBLEM.search(str(error)):
+            line, column, problem = found.groups()
+            where = f"column {column}" if line == "1" else f"its line {line}, column {column}"
+            raise BadCondition(f"at {where}, {problem.partition(' (in container')[0]}") from None
+        raise BadCondition(str(error).partition(": ")[2]) from None
+
+
+@cache
+def _environment() -> cel.Env:
+    text = cel.Type.STRING
+    variables = {"title": text, "decision_class": text, "priority": text, "now": cel.Type.TIMESTAMP}
+    variables["subject"] = cel.Type.Map(text, cel.Type.DYN)
+    return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings()])

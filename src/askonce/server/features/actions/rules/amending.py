@@ -1,0 +1,65 @@
+"""A reviewer changes the editable fields of a subject before approving it.
+
+The content, and so the asker's pin, stays as it was asked. The amendment makes a new version, which a worker
+has to name in its claim: one that knows nothing of amendments would run what it asked for instead.
+"""
+
+from askonce.protocol.canonical import canonical_json
+from askonce.protocol.errors import Code, Refusal, invalid
+from askonce.protocol.fields import MAX_SUBJECT_BYTES, JsonObject
+from askonce.protocol.responses import Actor, Amendment
+from askonce.server.features.actions.rules.state import ActionRecord, Change, step
+
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    list: "a list",
+    dict: "an object",
+}
+
+
+def amend(action: ActionRecord, values: JsonObject, by: Actor, now_ms: int) -> Change | None:
+    """`None` if these are the values that it has."""
+    asked = action.content.subject or {}
+    for name, value in values.items():
+        if name not in action.content.editable:
+            raise Refusal(
+                Code.FORBIDDEN,
+                f"The request does not let reviewers change {name[:60]!r}.",
+                field=f"amend.{name[:60]}",
+            )
+        kind = type(asked[name])
+        if kind in _KINDS and type(value) is not kind and (kind, type(value)) != (float, int):
+            raise invalid(f"amend.{name}", f"must be {_KINDS[kind]}, as it was asked.")
+    amended = {
+        name: value
+        for name, value in (action.amended | values).items()
+        if canonical_json(value) != canonical_json(asked[name])
+    }
+    if canonical_json(amended) == canonical_json(action.amended):
+        return None
+    if len(canonical_json([asked | amended, {name: asked[name] for name in amended}])) > MAX_SUBJECT_BYTES:
+        raise invalid(
+            "amend", f"makes the subject, with what it replaces, over {MAX_SUBJECT_BYTES // 1024} KiB."
+        )
+    data = {
+        "via": "amendment",
+        "changed": ["subject"],
+        "amended": amended,
+        "votes_voided": len(action.voting.votes) if action.voting else 0,
+    }
+    version = action.version + 1
+    return step(
+        action,
+        "action.updated",
+        by,
+        now_ms,
+        data,
+        version=version,
+        unchanged_since_version=version,
+        amended=amended,
+        amendment=Amendment(by, {name: asked[name] for name in amended}) if amended else None,
+        voting=None,
+    )

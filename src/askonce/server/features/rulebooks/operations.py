@@ -1,0 +1,179 @@
+"""Reading, trying and setting a Source's rules."""
+
+import asyncio
+from bisect import bisect_right
+from collections import defaultdict
+from functools import partial
+
+from askonce.db import Connection
+from askonce.extras import MissingExtraError
+from askonce.protocol.errors import Code, Refusal, invalid
+from askonce.protocol.rules import Rules, RulesQuery, SetRules, Trial, TriedAction, TryRules
+from askonce.server.core import directory
+from askonce.server.core.callers import ADMINS, OPERATOR, Caller
+from askonce.server.core.commit import Commit, Wanted
+from askonce.server.core.context import Context, allow
+from askonce.server.core.lookups import Lookups
+from askonce.server.core.replies import Reply
+from askonce.server.core.service import Service
+from askonce.server.features.actions.records import ACTIONS, stage, under_present_rules
+from askonce.server.features.actions.rulebook import store
+from askonce.server.features.actions.rulebook.parsing import Rulebook, as_stored
+from askonce.server.features.actions.rules import deciding, rulings
+from askonce.server.features.actions.rules.reviewers import GROUP, names_of
+from askonce.server.features.actions.store import actions
+from askonce.server.features.sources.operations import require
+
+_AT_ONCE = 50
+_OPEN = """
+    SELECT id FROM actions WHERE source_id = ? AND environment = ? AND status = 'open' AND id > ?
+    ORDER BY id LIMIT ?
+"""
+_LATEST = " UNION ALL ".join(
+    f"SELECT id FROM (SELECT id FROM actions WHERE source_id = ? AND environment = ? AND status = '{status}'"
+    " ORDER BY id DESC LIMIT ?) AS latest"
+    for status in ("open", "resolved", "cancelled", "expired")
+)
+
+
+@allow(ADMINS)
+async def get(context: Context[Caller], source_id: str, query: RulesQuery) -> Rules:
+    """Read a Source's rules, now or at an earlier version."""
+
+    def read(db: Connection, caller: Caller) -> Rules:
+        source = require(db, source_id)
+        version = source.rules_version if query.version is None else query.version
+        if (text := store.text_of(db, source.id, version)) is None:
+            raise Refusal(Code.NOT_FOUND, f"The rules of {source.name} have no version {version}.")
+        versions = store.versions(db, source.id)
+        return Rules(
+            source_id=source.id, source_name=source.name, version=version, text=text, versions=versions
+        )
+
+    return await context.read(read)
+
+
+@allow(ADMINS)
+async def put(context: Context[Caller], source_id: str, body: SetRules) -> Reply[Rules]:
+    """Replace a Source's rules. They then hold for its open Actions and unspent approvals too."""
+    text = as_stored(body.text)
+    rulebook = await _compiled(text)
+
+    def run(commit: Commit, caller: Caller) -> Reply[Rules]:
+        source = require(commit.db, source_id)
+        version = source.rules_version
+        if text != store.text_of(commit.db, source.id, version):
+            if body.based_on not in (None, version):
+                problem = f"Someone has saved version {version} meanwhile. Read it, and then save again."
+                raise Refusal(Code.INVALID_STATE, problem, field="text")
+            _require_known_people(rulebook, commit)
+            version = store.add(commit.db, source, text, rulebook, caller.actor, commit.now_ms)
+            commit.log(
+                caller,
+                "rules.set",
+                {"source_id": source.id, "name": source.name, "version": version, "text": text},
+            )
+        return Reply.of(Rules(source_id=source.id, source_name=source.name, version=version, text=text))
+
+    reply = await context.transact(run)
+    await _apply_to_open(context.service, reply.read(Rules).source_id)
+    return reply
+
+
+@allow(ADMINS)
+async def try_out(context: Context[Caller], source_id: str, body: TryRules) -> Trial:
+    """Show what a draft would have done to a Source's latest Actions. Nothing changes."""
+    rulebook = await _compiled(as_stored(body.text))
+
+    def read(db: Connection, caller: Caller) -> Trial:
+        source, then = require(db, source_id), Lookups(db)
+        _require_known_people(rulebook, then)
+        latest = db.execute(
+            f"{_LATEST} ORDER BY id DESC LIMIT ?", *[source.id, body.environment, body.limit] * 4, body.limit
+        )
+        ends_ms: defaultdict[str, list[int]] = defaultdict(list)
+        tried = []
+        for (action_id,) in reversed(latest):
+            if (action := actions.get(db, action_id)) is None or action.is_raised:
+                continue
+            then.now_ms = action.created_at_ms
+            findings = rulebook.findings(rulings.facts(action, then.now_ms))
+            routing = rulings.route(
+                action,
+                findings,
+                lambda name: len(ends_ms[name]) - bisect_right(ends_ms[name], then.now_ms),
+                then,
+            )
+            if routing.use:
+                ends_ms[routing.use[0]].append(routing.use[1])
+            ruling = routing.ruling
+            tried.append(
+                TriedAction(
+                    action_id=action.id,
+                    title=action.content.title,
+                    verdict=action.verdict,
+                    then=ruling.then,
+                    rule=ruling.rule,
+                    notes=list(ruling.notes),
+                )
+            )
+        used = {one.rule for one in tried}
+        return Trial(
+            actions=tried[::-1], unused=[rule.name for rule in rulebook.rules if rule.name not in used]
+        )
+
+    return await context.read(read)
+
+
+def require_runnable(service: Service) -> None:
+    """Without the extra, a Source that has rules could ask nothing. This also compiles them all."""
+    service.database.read(
+        lambda db: [store.rulebook_of(db, one) for one in directory.sources(db) if one.rules_digest]
+    )
+
+
+async def _compiled(text: str) -> Rulebook:
+    try:
+        return await asyncio.to_thread(Rulebook, text)
+    except MissingExtraError as error:
+        raise Refusal(Code.INVALID_STATE, str(error)) from None
+
+
+def _require_known_people(rulebook: Rulebook, lookups: Lookups) -> None:
+    active = [person for person in lookups.people() if person.is_active]
+    known: defaultdict[str, set[str]] = defaultdict(set)
+    for person in active:
+        for name in (person.email, *(one for one in names_of(person) if one.startswith(GROUP))):
+            known[name].add(person.id)
+    for number, rule in enumerate(rulebook.rules):
+        named = [("reviewers", name) for name in rule.reviewers]
+        named += [("escalate", name) for _, to in rule.escalations for name in to]
+        for field, name in named:
+            if not known[name]:
+                what = "has no active member" if name.startswith(GROUP) else "is not an active person here"
+                raise rulebook.fault(number, rule.name, invalid(field, f"{name} {what}."))
+        reviewers = {person_id for name in rule.reviewers for person_id in known[name]} or active
+        if len(reviewers) < (rule.approvals or 0):
+            raise rulebook.fault(
+                number, rule.name, invalid("approvals", f"is more than the {len(reviewers)} who may approve.")
+            )
+
+
+async def _apply_to_open(service: Service, source_id: str) -> None:
+    """So that lists are right. A decision or a claim would do the same for any that this does not reach."""
+    context = Context(service, OPERATOR)
+
+    def run(action_id: str, commit: Commit, caller: Caller) -> Reply[None]:
+        if action := commit.get(ACTIONS, action_id):
+            stage(commit, *deciding.recount(under_present_rules(commit, action), commit))
+        return Reply.of(None)
+
+    for environment in ("live", "test"):
+        after = ""
+        while page := await service.read(partial(_open_after, source_id, environment, after)):
+            await asyncio.gather(*(context.change(partial(run, one), Wanted(ACTIONS, one)) for one in page))
+            after = page[-1]
+
+
+def _open_after(source_id: str, environment: str, after: str, db: Connection) -> list[str]:
+    return [action_id for (action_id,) in db.execute(_OPEN, source_id, environment, after, _AT_ONCE)]

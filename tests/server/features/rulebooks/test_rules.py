@@ -1,0 +1,175 @@
+"""The first rule that matches decides, and doubt never leads to an approval."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from askonce.server.embedded import EmbeddedServer
+from tests.server.features.actions.test_verdicts import FORM, claims_of
+from tests.support.rules import SMALL, refund, rule, set_rules
+from tests.support.server import data, message, new_person, new_source, refusal
+
+APPROVE_SMALL = rule("small refunds", SMALL, "approve")
+APPROVE_ALL = rule("all", "true", "approve")
+
+
+def test_a_rule_approves_in_the_commit_that_asks_and_is_named_as_no_person(source, admin):
+    data(set_rules(admin, source, APPROVE_SMALL))
+    action = refund(source, 4200)
+    assert (action["verdict"], action["resolved_by_type"], action["resolved_by"]) == (
+        "approved",
+        "system",
+        None,
+    )
+    for told in (action, claims_of(action["receipt"])):
+        assert (told["ruling"]["rule"], told["ruling"]["version"]) == ("small refunds", 1)
+    data(source.claim(action), 201)
+    assert refund(source, 5001)["verdict"] == "pending"
+
+
+def test_an_approved_call_takes_two_requests(source, admin):
+    data(set_rules(admin, source, APPROVE_ALL))
+    for _ in range(2):
+        gate = source.gate("call-1", claim={"worker_id": "mine"})
+        assert (gate["state"], gate["is_claimed"]) == ("running", True)
+    assert source.gate("call-1", claim={"worker_id": "theirs"})["is_claimed"] is False
+    data(source.report(gate["action"], worker_id="mine"), 201)
+    again = source.gate("call-1", claim={"worker_id": "mine"})
+    assert (again["state"], again["is_claimed"]) == ("done", False)
+
+
+def test_a_rejection_gives_the_asker_its_reason(source, admin):
+    data(
+        set_rules(
+            admin, source, rule("no drops", 'title.contains("DROP")', "Reject", reason="Use a migration")
+        )
+    )
+    gate = source.gate("a", title="DROP TABLE", interaction=FORM)
+    assert gate["message"].startswith('Rejected by the rule "no drops": Use a migration.')
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "subject.cents > 99",
+        "subject.cents == 100",
+        "100 == subject.cents",
+        "!(subject.cents != 100)",
+        'subject["cents"] in [100, 200] // or "100"',
+        "[subject.cents].exists(one, one == 100)",
+        "subject.absent == 1",
+        "subject.cents",
+    ],
+)
+def test_a_condition_that_cannot_be_evaluated_fails_closed(source, admin, when):
+    for then, rule_that_asks in (("approve", None), ("ask", "doubtful"), ("reject", None)):
+        later = "" if then == "approve" else APPROVE_ALL
+        data(set_rules(admin, source, rule("doubtful", when, then), later))
+        action = refund(source, "100")
+        assert (action["verdict"], action["ruling"]["rule"]) == ("pending", rule_that_asks)
+        assert '"doubtful" could not be evaluated' in action["ruling"]["notes"][0]
+
+
+def test_what_a_condition_never_reaches_raises_no_doubt(source, admin):
+    other = rule("other", 'decision_class == "deploy" && subject.cents == "x == 1"', "reject")
+    data(set_rules(admin, source, other, APPROVE_SMALL))
+    action = source.ask(decision_class="refund", subject={"cents": 100.0, "unread": 10**30})
+    assert (action["verdict"], action["ruling"]["notes"]) == ("approved", [])
+
+
+@pytest.mark.parametrize(
+    ("when", "subject", "why"),
+    [
+        ("!subject.a.exists(x, subject.b.contains(x))", {"a": ["ab"] * 9000, "b": "a" * 120_000}, "8 KiB"),
+        ("!subject.b.contains(subject.a)", {"a": "a" * 60_000 + "b", "b": "a" * 120_000}, "8 KiB"),
+        ("subject.a.all(x, x >= 0)", {"a": [0] * 30_000}, "too many turns"),
+    ],
+)
+def test_a_subject_cannot_make_a_rule_run_long(source, admin, when, subject, why):
+    data(set_rules(admin, source, rule("slow", when, "approve")))
+    action = source.ask(subject=subject)
+    assert action["verdict"] == "pending"
+    assert why in action["ruling"]["notes"][0]
+
+
+def test_the_rule_says_who_decides_and_a_request_can_only_narrow_that(server, admin):
+    junior, first, second = (new_person(server) for _ in range(3))
+    source = new_source(server, reviewer_user_ids=[junior.id])
+    large = rule("large", "true", "ask", reviewers=[first.email.upper(), second.email], approvals=2)
+    data(set_rules(admin, source, APPROVE_SMALL, large))
+    assert '"large"' in message(source.create(subject={"cents": 90_000}, reviewer_emails=[junior.email]))
+    assert (
+        refund(source, 100, approval_policy={"mode": "any"})["approval_progress"]["required_approvals"] == 2
+    )
+    action = refund(source, 90_000)
+    assert refusal(junior.decide(action, "approve")) == (403, "FORBIDDEN")
+    assert [data(one.decide(action, "approve"))["verdict"] for one in (first, second)] == [
+        "pending",
+        "approved",
+    ]
+    data(source.claim(action), 201)
+
+
+def test_a_request_that_names_reviewers_goes_to_them(source, admin, person):
+    data(set_rules(admin, source, APPROVE_SMALL, rule("the rest", "true", "reject")))
+    action = refund(source, 100, reviewer_emails=[person.email])
+    assert data(person.decide(action, "approve"))["resolved_by"] == person.id
+
+
+def test_rules_run_again_on_every_change(source, admin, person):
+    data(set_rules(admin, source, APPROVE_SMALL, rule("huge", "subject.cents > 100000", "reject")))
+    refund(source, 6000, dedupe_key="k")
+    assert refund(source, 10**6, dedupe_key="k")["verdict"] == "rejected"
+    assert data(source.patch(refund(source, 6000), subject={"cents": 60}))["verdict"] == "approved"
+
+
+def test_new_rules_hold_for_what_is_open_or_unspent(source, admin, person):
+    data(set_rules(admin, source, APPROVE_SMALL))
+    by_rule, by_person, still_open = refund(source, 100), refund(source, 6000), refund(source, 7000)
+    data(person.decide(by_person, "approve"))
+    data(set_rules(admin, source, rule("admins", "true", "ask", reviewers=[admin.email])))
+    assert source.read(still_open)["ruling"]["rule"] == "admins"
+    assert refusal(person.decide(still_open, "approve")) == (403, "FORBIDDEN")
+    assert "rules have changed" in message(source.claim(by_rule))
+    assert "may no longer approve" in message(source.claim(by_person))
+    data(set_rules(admin, source, ""))
+    data(person.decide(still_open, "approve"))
+
+
+def test_a_limit_holds_across_servers_and_comes_back(database_url, tmp_path):
+    variables = {"ASKONCE_DATABASE_URL": database_url}
+    with EmbeddedServer(tmp_path, variables) as one, EmbeddedServer(tmp_path, variables) as other:
+        source = new_source(one)
+        data(
+            set_rules(
+                new_person(one, is_admin=True), source, rule("few", "true", "approve", limit="5 per Hour")
+            )
+        )
+        with ThreadPoolExecutor(8) as pool:
+            actions = list(pool.map(lambda caller: caller.ask(), [source, source.at(other.url)] * 12))
+        assert sum(action["verdict"] == "approved" for action in actions) == 5
+        assert "used up" in source.ask()["ruling"]["notes"][0]
+        assert source.test.ask()["verdict"] == "approved"
+        one.advance_clock(3601)
+        assert source.ask()["verdict"] == "approved"
+
+
+def test_escalation_adds_reviewers_in_time_and_their_decision_says_so(server, source, admin, person):
+    steps = f'escalate = [{{ after = "30m", to = ["{admin.email}"] }}]\n'
+    data(set_rules(admin, source, rule("slow", "true", "ask", steps, reviewers=[person.email])))
+    action, own = source.ask(), source.ask(requested_by=admin.email)
+    server.advance_clock(29 * 60)
+    assert refusal(admin.decide(action, "approve")) == (403, "FORBIDDEN")
+    server.advance_clock(61)
+    assert refusal(admin.decide(own, "approve")) == (403, "FORBIDDEN")
+    data(admin.decide(action, "approve"))
+    _, escalated, resolved = source.events(action)
+    assert (escalated["type"], resolved["data"]["is_escalated"]) == ("action.escalated", True)
+
+
+def test_no_rule_silences_an_alert(source, admin):
+    data(set_rules(admin, source, rule("none", "true", "reject")))
+    group = {"groupKey": "g", "status": "firing", "alerts": [{"labels": {"alertname": "Down"}}]}
+    data(source.post("/v1/integrations/alertmanager", group))
+    [action] = data(source.get("/v1/source/actions"))
+    assert (action["status"], action["ruling"]) == ("open", None)
