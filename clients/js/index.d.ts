@@ -36,6 +36,7 @@ export type Answer =
 export type ContextBlock = { title?: string } & (
   | { type: "key_value"; items: Record<string, string | number | boolean | null> }
   | { type: "code" | "diff" | "logs" | "command"; content: string; language?: string }
+  | { type: "attachment"; digest: string; size: number; language?: string }
   | { type: "json"; value: Json }
   | { type: "metrics"; items: { label: string; value: string | number; unit?: string }[] }
   | { type: "links"; items: { label: string; url: string }[] }
@@ -238,6 +239,11 @@ export class Client {
   request(input: GateInput, key: string, options?: RequestOptions): Promise<GateStatus>;
   /** How a gate stands, by default in the attempt that got furthest. */
   status(key: string, options?: CallOptions & { attempt?: number }): Promise<GateStatus>;
+  /** The context block for a text of up to 32 MiB, which is uploaded if it would take over `room` bytes. */
+  show(
+    content: string | Uint8Array,
+    options?: CallOptions & { title?: string; kind?: "code" | "diff" | "logs" | "command"; language?: string; room?: number },
+  ): Promise<ContextBlock>;
   /** Takes back an approval that no worker has claimed. */
   revoke(action: Action | string, options?: CallOptions & { reason?: string; key?: string }): Promise<Action>;
   /** Opens an Action. The same `key` and input again gives the first response; without one, a key is made. */

@@ -1,4 +1,5 @@
 // The methods are described in index.d.ts.
+import { show } from "./attachments.js";
 import { ApiError, AskonceError, StillOpen, Superseded } from "./errors.js";
 import { asking, obtain, perform } from "./gate.js";
 import { DEFAULT_RETRY, call, invalid, now, requireKey } from "./http.js";
@@ -73,6 +74,10 @@ export class Client {
 
   async request(input, key, options = {}) {
     return new Patience(this.#endpoint, options).send(asking(this.#endpoint, input, key, options));
+  }
+
+  async show(content, options) {
+    return show(this.#endpoint, content, options);
   }
 
   async status(key, { attempt, signal } = {}) {

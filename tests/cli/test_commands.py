@@ -98,7 +98,7 @@ def test_files_and_stdin_become_context(cli):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (("--diff", "/dev/zero"), "512 KiB"),
+        (("--diff", "/dev/zero"), "32 MiB"),
         (("--diff", "wide.txt"), "UTF-16"),
         (("--diff", "missing"), "does not exist"),
         (("--diff", "-", "--logs", "-"), "only once"),

@@ -60,7 +60,8 @@ def ask(
     if sum(bool(given[name]) for name in ("options", "answer_type", "interaction")) > 1:
         raise click.UsageError("Give only one of --option, --type and --interaction.")
     given["interaction"] = _interaction(title, given["answer_type"], given["interaction"])
-    fields = question_fields(given, Shown())
+    shown = Shown(client, timeout)
+    fields = question_fields(given, shown)
     if given["interaction"]:
         fields["interaction"] = given["interaction"]
     elif not given["answer_type"]:
@@ -68,7 +69,7 @@ def ask(
 
     ttl = MAX_KEY_TTL_SECONDS if key else None
     if waits:
-        asking = partial(client.ask, title, idempotency_key=key, key_ttl=ttl, timeout=timeout, **fields)
+        asking = partial(client.ask, title, idempotency_key=key, key_ttl=ttl, timeout=shown.timeout, **fields)
         _await_answer(partial(asking, notice=given["answer_type"] == "notice"))
     action = client.create(title, idempotency_key=key, key_ttl=ttl, **fields)
     tell(f"{'Asked before' if action.idempotent_replay else 'Asked'}: {action.review_url}")

@@ -12,6 +12,7 @@ from askonce.client.gate_steps import answer_of
 from askonce.protocol.canonical import content_fingerprint
 from askonce.protocol.content import Content, ReturnExpired
 from askonce.protocol.context import (
+    AttachmentBlock,
     CommandBlock,
     ContextBlock,
     DiffBlock,
@@ -126,7 +127,7 @@ def _outcome(outcome: Outcome | None) -> str | None:
     return " ".join(filter(None, [outcome.status, outcome.reason_code, outcome.note])) if outcome else None
 
 
-def _block(block: ContextBlock) -> Iterable[str]:
+def _block(block: ContextBlock | AttachmentBlock) -> Iterable[str]:
     if isinstance(block, Unknown):
         return reveal(_json(block)).splitlines()
     match block:
@@ -137,6 +138,8 @@ def _block(block: ContextBlock) -> Iterable[str]:
             return reveal(block.content).splitlines()
         case TextBlock():
             return defuse(block.content or "(empty)").splitlines()
+        case AttachmentBlock():
+            return [f"{block.size:,} bytes, {one_line(block.digest)}", "Read it on the Action's page."]
         case JsonBlock():
             return defuse(_json(block.value)).splitlines()
         case KeyValueBlock():

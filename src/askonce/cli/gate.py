@@ -71,7 +71,7 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
     Any other is the command's own; its 120 to 125 become 1.
     """
     _check_command(command)
-    shown = Shown()
+    shown = Shown(client, given["timeout"])
     fields = _fields(command, shown, given)
 
     def require_same_command(action: Action) -> None:
@@ -128,7 +128,7 @@ def _fields(command: tuple[str, ...], shown: Shown, given: dict[str, Any]) -> Ga
     if os.sep in command[0] and os.access(command[0], os.R_OK):
         fields["metadata"] = {**(fields.get("metadata") or {}), _COMMAND_DIGEST: shown.pin(command[0])[1]}
     fields |= {
-        "timeout": given["timeout"],
+        "timeout": shown.timeout,
         "sequence": given["sequence"],
         "attempt": given["attempt"],
         "allow_test": given["allow_test"],

@@ -8,7 +8,7 @@ import msgspec
 
 from askonce.cli.common import Duration, F, choice
 from askonce.cli.shown import Shown
-from askonce.client.fields import ActionFields
+from askonce.client.fields import ActionFields, Json
 from askonce.protocol.approval import APPROVE, REJECT
 from askonce.protocol.fields import Priority
 
@@ -87,15 +87,16 @@ def timeout_option(command: F) -> F:
 
 def question_fields(given: dict[str, Any], shown: Shown) -> ActionFields:
     """From the values of `question_options`, less the title, to the SDK's arguments."""
-    context: list[dict[str, Any]] = []
+    context: list[Json] = []
     if given["facts"]:
         context.append({"type": "key_value", "items": _unique("--fact", given["facts"])})
     if given["links"]:
         context.append(
             {"type": "links", "items": [{"label": name, "url": url} for name, url in given["links"]]}
         )
-    for name, block_type in [("diffs", "diff"), ("files", None), ("logs", "logs")]:
-        context += [shown.block(path, block_type) for path in given[name]]
+    context += [shown.block(path, "diff") for path in given["diffs"]]
+    context += [shown.block(path, None) for path in given["files"]]
+    context += [shown.block(path, "logs") for path in given["logs"]]
     if given["approvals"] and not given["reviewers"]:
         raise click.UsageError("--approvals needs the people to count: name each with --reviewer.")
     policy = given["approvals"] and {"mode": "quorum", "required_approvals": given["approvals"]}

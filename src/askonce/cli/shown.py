@@ -2,18 +2,24 @@
 
 import os
 import tempfile
+import time
 from hashlib import sha256
 from pathlib import Path
-from typing import IO, Any, BinaryIO, cast
+from typing import IO, BinaryIO, Literal, cast
 
 import click
+import msgspec
 
 from askonce.cli.pins import digest, name_of
+from askonce.client.attachments import DEFAULT_ROOM
+from askonce.client.clients import Client
 from askonce.client.errors import AskonceError
-from askonce.protocol.fields import MAX_REQUEST_BYTES
+from askonce.client.fields import Json
+from askonce.protocol.attachments import MAX_ATTACHMENT_BYTES, TOO_LARGE
 
 _STDIN = ("-", "/dev/stdin", "/dev/fd/0")
-_SUFFIX_BLOCKS = {"diff": "diff", "patch": "diff", "log": "logs"}
+Kind = Literal["code", "diff", "logs"]
+_SUFFIX_KINDS: dict[str, Kind] = {"diff": "diff", "patch": "diff", "log": "logs"}
 
 
 class FileChanged(AskonceError):
@@ -25,13 +31,16 @@ class FileChanged(AskonceError):
 
 
 class Shown:
-    def __init__(self) -> None:
+    def __init__(self, client: Client, timeout: float | None) -> None:
+        self._client, self._room = client, DEFAULT_ROOM
+        #: What uploading has left of it.
+        self.timeout = timeout
         self._digests: list[tuple[str, str]] = []
         #: A copy of standard input, if that was shown.
         self.stdin: IO[bytes] | None = None
 
-    def block(self, path: str, block_type: str | None) -> dict[str, Any]:
-        """The context block that shows a file. With no `block_type`, its suffix decides."""
+    def block(self, path: str, kind: Kind | None) -> Json:
+        """The context block that shows a file. With no `kind`, its suffix decides."""
         file, is_stdin = Path(path), path in _STDIN
         if is_stdin and self.stdin:
             raise click.UsageError("Standard input (-) can be shown only once.")
@@ -44,14 +53,21 @@ class Shown:
             self.stdin = click.get_current_context().with_resource(tempfile.TemporaryFile())  # noqa: SIM115
             self.stdin.write(data)
             self.stdin.seek(0)
-        # A stray byte is shown as its escape: it should not hold up a deploy, nor vanish from a review.
-        text, suffix = data.decode("utf-8-sig", "backslashreplace"), file.suffix.lower().removeprefix(".")
-        block = {
-            "type": block_type or _SUFFIX_BLOCKS.get(suffix, "code"),
-            "content": click.unstyle(text) if block_type == "logs" else text,
-            "title": click.format_filename(file.name) if is_named else None,
-        }
-        return block | {"language": suffix} if suffix and block["type"] == "code" else block
+        if kind == "logs":  # Latin-1 gives every byte back as it was.
+            data = click.unstyle(data.decode("latin-1")).encode("latin-1")
+        suffix, started = file.suffix.lower().removeprefix("."), time.monotonic()
+        kind = kind or _SUFFIX_KINDS.get(suffix, "code")
+        block = self._client.show(
+            data,
+            kind=kind,
+            title=click.format_filename(file.name) if is_named else None,
+            language=suffix if suffix and kind == "code" else None,
+            room=self._room,
+            timeout=self.timeout,
+        )
+        self._room -= len(msgspec.json.encode(block))
+        self.timeout = self.timeout and max(0, self.timeout - (time.monotonic() - started))
+        return block
 
     def pin(self, path: str) -> tuple[str, str]:
         """Its name and digest."""
@@ -65,17 +81,12 @@ class Shown:
 
 
 def read_bytes(path: str) -> bytes:
-    """A text file's, if it fits in a request."""
     name = "Standard input" if path == "-" else click.format_filename(path)
     try:
         with click.open_file(path, "rb") as file:
-            data = cast(BinaryIO, file).read(MAX_REQUEST_BYTES + 1)
+            data = cast(BinaryIO, file).read(MAX_ATTACHMENT_BYTES + 1)
     except OSError as error:
         raise click.UsageError(f"{name} cannot be read: {error.strerror}.") from None
-    if len(data) > MAX_REQUEST_BYTES:
-        raise click.UsageError(
-            f"{name} is over the limit of {MAX_REQUEST_BYTES // 1024} KiB; show part, and --pin the whole."
-        )
-    if b"\0" in data:
-        raise click.UsageError(f"{name} is binary or UTF-16; show it as UTF-8 text, or --pin it.")
+    if len(data) > MAX_ATTACHMENT_BYTES:
+        raise click.UsageError(f"{name} {TOO_LARGE}")
     return data

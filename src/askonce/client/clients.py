@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 import httpx2
 
-from askonce.client import gate_steps, operations
+from askonce.client import attachments, gate_steps, operations
 from askonce.client.decorator import GatedCalls, Template
 from askonce.client.endpoint import Endpoint
 from askonce.client.fields import GateFields
@@ -85,6 +85,7 @@ class Client(_BaseClient):
     status = _sync(gate_steps.status)
     claim = _sync(operations.claim)
     report_outcome = _sync(operations.report_outcome)
+    show = _sync(attachments.show)
     whoami = _sync(operations.whoami)
     health = _sync(operations.health)
     receipt_keys = _sync(operations.receipt_keys)
@@ -153,6 +154,7 @@ class AsyncClient(_BaseClient):
     status = _async(gate_steps.status)
     claim = _async(operations.claim)
     report_outcome = _async(operations.report_outcome)
+    show = _async(attachments.show)
     whoami = _async(operations.whoami)
     health = _async(operations.health)
     receipt_keys = _async(operations.receipt_keys)
