@@ -76,7 +76,15 @@ class LinksBlock(Block, tag="links"):
 
 
 ContextBlock = (
-    KeyValueBlock | CodeBlock | DiffBlock | LogsBlock | CommandBlock | JsonBlock | MetricsBlock | LinksBlock
+    KeyValueBlock
+    | CodeBlock
+    | DiffBlock
+    | LogsBlock
+    | CommandBlock
+    | JsonBlock
+    | MetricsBlock
+    | LinksBlock
+    | AttachmentBlock
 )
 ContextBlocks = Annotated[list[ContextBlock], Meta(max_length=100)]
 
