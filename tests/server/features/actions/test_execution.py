@@ -62,7 +62,7 @@ def test_only_peoples_approval_of_this_content_can_be_taken(source, person):
 
 @pytest.mark.parametrize(
     ("kind", "value", "status"),
-    [("boolean", True, 201), ("boolean", False, 409), ("text", "", 201), ("integer", 0, 201)],
+    [("boolean", True, 201), ("boolean", False, 409), ("text", "no", 201), ("integer", 0, 201)],
 )
 def test_other_kinds_of_answer(source, person, kind, value, status):
     action = source.ask(interaction={"type": kind, "label": "Well?"})

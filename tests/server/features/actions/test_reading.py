@@ -147,6 +147,6 @@ def test_health_identity_and_unknown_routes(server, source, person):
     assert data(person.get("/v1/whoami"))["name"] == person.email
     assert refusal(Caller(server.url, "ask_live_wrong").create()) == (401, "UNAUTHORIZED")
     assert refusal(http().post(f"{server.url}/v1/actions")) == (401, "UNAUTHORIZED")
-    assert refusal(source.get("/v1/runs")) == (404, "NOT_FOUND")
+    assert refusal(source.get("/v1/nothing")) == (404, "NOT_FOUND")
     wrong_verb = source.get("/v1/actions")
     assert (refusal(wrong_verb), wrong_verb.headers["allow"]) == ((405, "METHOD_NOT_ALLOWED"), "POST")
