@@ -10,6 +10,7 @@ PARTS = (
     "neighbours",
     "pooler",
     "webhooks",
+    "destinations",
     "interfaces",
     "pages",
     "scale",

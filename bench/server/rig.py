@@ -62,6 +62,7 @@ class Deployment:
     def __init__(self, server, database_url):
         self.server, self.database_url = server, database_url
         self.port, self.source, self.person = server.port, server.source(), server.person()
+        server.admin("update-source", self.source.id, "--max-open-actions", "100000000")
 
     def creates(self, **fields):
         body = json.dumps(QUESTION | fields).encode()

@@ -8,7 +8,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 from askonce.protocol.content import Content
 from askonce.protocol.fields import Environment, Input, JsonObject, Name
 from askonce.protocol.responses import Actor, Reviewer
-from askonce.protocol.sources import PolicyChange, SourcePolicy
+from askonce.protocol.sources import FirstPolicy, PolicyChange, SourcePolicy
 
 DAY_SECONDS = 24 * 3600
 MAX_OVERLAP_SECONDS = 90 * DAY_SECONDS
@@ -18,7 +18,7 @@ Moment = Annotated[str, Meta(max_length=64, description="An ISO 8601 date or tim
 
 class AddSource(Input):
     name: Name
-    policy: SourcePolicy = field(default_factory=SourcePolicy)
+    policy: FirstPolicy = field(default_factory=FirstPolicy)
 
 
 class NewSource(Struct):
@@ -54,6 +54,13 @@ class WebhookSecret(Struct, kw_only=True):
     expires_at: datetime | None
 
 
+class Usage(Struct, frozen=True):
+    """What counts towards a Source's caps, in one environment."""
+
+    open_actions: int = 0
+    stored_bytes: int = 0
+
+
 class SourceDetails(Struct, kw_only=True):
     id: str
     name: str
@@ -63,6 +70,7 @@ class SourceDetails(Struct, kw_only=True):
     eligible_reviewer_count: int
     keys: list[Credential]
     webhook_secrets: list[WebhookSecret]
+    usage: dict[Environment, Usage] = {}
 
 
 class Rotate(Input, kw_only=True):

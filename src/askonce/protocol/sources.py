@@ -4,12 +4,15 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta, UnsetType
 
-from askonce.protocol.fields import MAX_REVIEWERS, Input, Name
+from askonce.protocol.fields import MAX_EXACT_INTEGER, MAX_REVIEWERS, Input, Name
 
 Reviewers = Annotated[
     list[Name], Meta(max_length=MAX_REVIEWERS, description="Send user ids or email addresses.")
 ]
 Approvals = Annotated[int, Meta(ge=1, le=MAX_REVIEWERS)]
+Cap = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]
+
+MEGABYTE = 1_000_000
 
 
 class SourcePolicy(Input, omit_defaults=False):
@@ -23,6 +26,9 @@ class SourcePolicy(Input, omit_defaults=False):
     #: Whether the live key may answer its own questions. Such an answer is never recorded as a person's.
     allow_self_resolve: bool = False
     require_idempotency_key: bool = False
+    #: Each cap holds for live and for test apart, so that a test cannot stop a deploy.
+    max_open_actions: Cap = 100_000
+    max_stored_bytes: Cap = 10_000 * MEGABYTE
 
 
 class PolicyChange(Input):
@@ -33,3 +39,16 @@ class PolicyChange(Input):
     requester_may_approve: bool | UnsetType = UNSET
     allow_self_resolve: bool | UnsetType = UNSET
     require_idempotency_key: bool | UnsetType = UNSET
+    max_open_actions: Cap | UnsetType = UNSET
+    max_stored_bytes: Cap | UnsetType = UNSET
+
+
+class FirstPolicy(PolicyChange, omit_defaults=False):
+    """What is left out has its default."""
+
+    # 0.1.0 spelled these out in a request's fingerprint, which a retry after an upgrade must match.
+    reviewer_user_ids: Reviewers = []
+    required_approvals: Approvals = 1
+    requester_may_approve: bool = False
+    allow_self_resolve: bool = False
+    require_idempotency_key: bool = False

@@ -11,7 +11,7 @@ import uvicorn
 
 from askonce.protocol.admin import AddSource, NewSource
 from askonce.protocol.people import AddUser, NewUser
-from askonce.protocol.sources import SourcePolicy
+from askonce.protocol.sources import FirstPolicy
 from askonce.server.app import FEATURES, create_app, open_service
 from askonce.server.core import timers
 from askonce.server.core.callers import OPERATOR
@@ -63,7 +63,7 @@ class EmbeddedServer:
         return self._wait_for(operation(Context(self.service, OPERATOR), *arguments))
 
     def add_source(self, name: str, **policy: Any) -> NewSource:
-        return self.operate(sources.add, AddSource(name, SourcePolicy(**policy))).read(NewSource)
+        return self.operate(sources.add, AddSource(name, FirstPolicy(**policy))).read(NewSource)
 
     def add_user(self, email: str, *, is_admin: bool = False) -> NewUser:
         return self.operate(people.add, AddUser(email, is_admin=is_admin, with_token=True)).read(NewUser)

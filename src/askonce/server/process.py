@@ -85,6 +85,8 @@ def _worker_app(settings: Settings, shared_folder: Path | None) -> ASGIApp:
     # What start-up made lives for good. Left in, it makes each full collection pause every request.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
+    # A request needs the GIL a dozen times, and would wait 5 ms for each beside a thread with a large one.
+    sys.setswitchinterval(0.0005)
     return app
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from askonce.server.core import parts, retention
+from askonce.server.core import idempotency_keys, parts, retention
 from tests.support.server import data, new_source, unique
 
 DAY = 24 * 3600
@@ -49,7 +49,9 @@ def bytes_stored(server):
 
 def count_parts(server):
     asyncio.run(retention.purge(server.service))
-    return server.service.database.read(lambda db: db.execute("SELECT count(*) FROM parts"))[0][0]
+    return server.service.database.read(
+        lambda db: db.execute("SELECT count(*) FROM parts WHERE length(body) > 0")
+    )[0][0]
 
 
 @pytest.mark.parametrize("where", LARGE)
@@ -96,7 +98,7 @@ def test_a_part_lasts_as_long_as_the_reply_or_the_action_that_needs_it(empty_ser
     late = source.ask(key="late", metadata={"reading": noise(999, 2)}, **ask)
     assert count_parts(empty_server) == 3
 
-    empty_server.advance_clock(1200)
+    empty_server.advance_clock(1200 + 3600)  # Parts expire on the hour.
     assert count_parts(empty_server) == 2
     assert source.ask(key="late", metadata={"reading": noise(999, 2)}, **ask) == late | {
         "idempotent_replay": True
@@ -110,6 +112,20 @@ def test_a_part_lasts_as_long_as_the_reply_or_the_action_that_needs_it(empty_ser
     empty_server.operate(lambda context: retention.apply_retention(context.service, 1))
     empty_server.advance_clock(120)
     assert count_parts(empty_server) == 0
+
+
+def test_a_reply_that_is_stored_while_retention_sweeps_keeps_its_parts(empty_server, monkeypatch):
+    source = new_source(empty_server)
+    data(source.act(action := source.ask(description=noise(9000)), "cancel"))
+    empty_server.advance_clock(2 * DAY)
+    first = data(source.act(action, "cancel", key="late"))
+    monkeypatch.setattr(
+        idempotency_keys, "subjects_after", lambda *_, **__: (set(), None)
+    )  # It looked too early.
+    empty_server.operate(lambda context: retention.apply_retention(context.service, 1))
+    empty_server.advance_clock(120)
+    assert (data(source.get("/v1/source/actions")), count_parts(empty_server)) == ([], 1)
+    assert data(source.act(action, "cancel", key="late")) == first | {"idempotent_replay": True}
 
 
 _TEXT = st.text(st.sampled_from('\x01\x00"\\é🚀a')) | st.text(min_size=1).map(lambda text: text * 300)

@@ -17,6 +17,7 @@ from askonce.protocol.admin import (
     SourceDetails,
     UpdateSource,
 )
+from askonce.protocol.sources import MEGABYTE
 from askonce.server.features.sources import operations as sources
 
 _source_argument = click.argument("source")
@@ -40,6 +41,9 @@ def _policy_options(command: Callable[..., None]) -> Callable[..., None]:
     }
     for name, text in switches.items():
         command = click.option(f"--{name}/--no-{name}", default=None, help=text)(command)
+    text = "The cap on what it stores, in megabytes."
+    command = click.option("--max-stored-mb", type=click.IntRange(1), help=text)(command)
+    command = click.option("--max-open-actions", type=int, help="The cap on its open Actions.")(command)
     command = click.option("--required-approvals", type=int, help="How many people must approve.")(command)
     text = "Only these people decide. Repeat it, or separate addresses with commas."
     return click.option("--reviewer", "reviewers", metavar="EMAIL", multiple=True, help=text)(command)
@@ -140,7 +144,8 @@ def activity(source: str, days: int, environment: str, as_json: bool) -> None:
     show(as_json, found, table([headings, *rows]))
 
 
-def _policy(reviewers: tuple[str, ...], **settings: object) -> dict[str, object]:
+def _policy(reviewers: tuple[str, ...], max_stored_mb: int | None, **settings: object) -> dict[str, object]:
+    settings["max_stored_bytes"] = max_stored_mb and max_stored_mb * MEGABYTE
     given = {name: value for name, value in settings.items() if value is not None}
     if reviewers:
         # An unset shell variable must not open the Source to everyone.
@@ -156,6 +161,10 @@ def _reviewers(source: SourceDetails) -> str:
 
 def _show(as_json: bool, source: SourceDetails) -> None:
     policy, eligible = source.policy, source.eligible_reviewer_count
+    live, test = source.usage["live"], source.usage["test"]
+    stored = [
+        f"{size / MEGABYTE:,.1f}" for size in (live.stored_bytes, test.stored_bytes, policy.max_stored_bytes)
+    ]
     facts = [
         ("Source", f"{source.name} ({source.id})"),
         ("Reviewers", f"{_reviewers(source)} ({eligible} active)"),
@@ -163,6 +172,11 @@ def _show(as_json: bool, source: SourceDetails) -> None:
         ("Requester may approve", policy.requester_may_approve),
         ("Allow self-resolve", policy.allow_self_resolve),
         ("Require idempotency key", policy.require_idempotency_key),
+        (
+            "Open Actions",
+            f"{live.open_actions:,} live, {test.open_actions:,} test; at most {policy.max_open_actions:,}",
+        ),
+        ("Stored megabytes", "{} live, {} test; at most {}".format(*stored)),
     ]
     secrets = [
         ("SECRET", "ID", "CREATED", "WORKS UNTIL"),

@@ -17,6 +17,7 @@ from askonce.server.core import admin_log
 from askonce.server.core.callers import Caller
 from askonce.server.core.lookups import Lookups
 from askonce.server.core.settings import Settings
+from askonce.server.core.usage import Charge, Meter
 from askonce.server.core.vault import Vault
 
 
@@ -54,8 +55,10 @@ class RecordType(Generic[R, C]):
     lock_and_load: Callable[[Connection, Collection[str], Collection[str]], Later[Iterable[R]]]
     save: Callable[[Connection, Sequence[C]], None]
     #: Stages what has happened to a record that is due. It runs before any write sees the record, so a
-    #: deadline holds whether or not a timer has fired.
+    #: deadline holds whether or not a timer has fired. It must not refuse.
     catch_up: Callable[["Commit", R], None] | None = None
+    #: What a change counts towards its Source's caps.
+    charge_for: Callable[[C], Charge | None] | None = None
     #: Which of these ids are done with, and unchanged since this time. Without it, all are kept for good.
     outlived: Callable[[Connection, Collection[str], int], Collection[str]] | None = None
 
@@ -99,11 +102,13 @@ class Commit(Lookups):
         settings: Settings,
         vault: Vault,
         now_ms: int,
+        meter: Meter,
         guards: Sequence[tuple[RecordType[Any, Any], Callable[["Commit", Any], None]]] = (),
     ) -> None:
         super().__init__(db)
         self.settings = settings
         self.vault = vault
+        self.meter = meter
         self._guards = guards
         self.now_ms = now_ms
         #: What to wake after the commit: records' ids, and the names of workers that have new work.
@@ -136,6 +141,8 @@ class Commit(Lookups):
         loaded = self._loaded[record_type]
         loaded.remember(change.after)
         loaded.changes.append(change)
+        if record_type.charge_for and (charge := record_type.charge_for(change)):
+            self.meter.add(charge)
 
     def changes(self, record_type: RecordType[R, C]) -> Sequence[C]:
         return self._loaded[record_type].changes

@@ -53,7 +53,7 @@ class Context(Struct, Generic[C], frozen=True):
             caller = credentials.callers(db, [hashed]).get(hashed) if hashed else self.caller
             return query(db, cast(C, require_role(caller, self.roles)))
 
-        return self.service.read(checked, self.caller.key_scope)
+        return self.service.read_in_turn(self.caller.key_scope, checked)
 
     def change(self, run: Callable[[Commit, C], Reply[T]], *wanted: Wanted) -> Awaitable[Reply[T]]:
         """Change records, in a batch with others. `run` stages changes and writes no SQL."""

@@ -8,10 +8,12 @@ from msgspec import Struct
 
 from askonce.db import Columns, Connection, Later
 from askonce.server.core import parts
+from askonce.server.core.callers import Caller, SourceCaller
 from askonce.server.core.commit import Commit
 from askonce.server.core.replies import Reply
 from askonce.server.core.vault import Vault
 
+_ROW_BYTES = 250  # The other columns, and the indexes.
 _ID = Columns(wanted=str)
 _ROW = Columns(
     id=str,
@@ -51,21 +53,10 @@ class KeyRecord(NamedTuple):
 
 
 def record(commit: Commit, key: RequestKey, reply: Reply[Any], *, is_secret: bool) -> KeyRecord:
-    expires_at_ms, data = commit.now_ms + key.ttl_seconds * 1000, reply.data
-    is_packed = False
-    if is_secret:
-        data = commit.vault.seal(data)
-    elif reply.subject_id and len(data) >= parts.LARGE_DOCUMENT_BYTES:
-        data, is_packed = zlib.compress(parts.pack(commit.db, reply.subject_id, data, expires_at_ms)), True
+    expires_at_ms = commit.now_ms + key.ttl_seconds * 1000
+    data = commit.vault.seal(reply.data) if is_secret else reply.data
     return KeyRecord(
-        key.id,
-        key.fingerprint,
-        expires_at_ms,
-        reply.status,
-        reply.subject_id,
-        int(is_secret),
-        int(is_packed),
-        data,
+        key.id, key.fingerprint, expires_at_ms, reply.status, reply.subject_id, int(is_secret), 0, data
     )
 
 
@@ -83,8 +74,18 @@ def load(db: Connection, ids: Collection[str]) -> Later[dict[str, KeyRecord]]:
     return lambda: {row[0]: KeyRecord(*row) for row in rows()}
 
 
-def save(tx: Connection, records: Sequence[KeyRecord]) -> None:
-    tx.send_batch(_SAVE, _ROW, records)
+def save(commit: Commit, used: Sequence[tuple[KeyRecord, Caller]]) -> None:
+    """After the records that they tell of, so that a reply adds only the parts that are its own."""
+    rows = []
+    for one, caller in used:
+        row, added = one, 0
+        if len(one.data) >= parts.LARGE_DOCUMENT_BYTES and one.subject_id and not one.is_sealed:
+            packed, added = parts.pack_reply(commit.db, one.subject_id, one.data, one.expires_at_ms)
+            row = one._replace(is_packed=1, data=zlib.compress(packed))
+        if isinstance(caller, SourceCaller):
+            commit.meter.add_until(caller.key_scope, _ROW_BYTES + len(row.data) + added, row.expires_at_ms)
+        rows.append(row)
+    commit.db.send_batch(_SAVE, _ROW, rows)
 
 
 def purge(tx: Connection, now_ms: int, limit: int) -> int:

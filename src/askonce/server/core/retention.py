@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from askonce.db import Columns, Connection
-from askonce.server.core import credentials, idempotency_keys, parts
+from askonce.server.core import credentials, idempotency_keys, parts, usage
 from askonce.server.core.callers import OPERATOR, Caller
 from askonce.server.core.commit import Commit, RecordType
 from askonce.server.core.context import Context
@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 async def purge(service: Service) -> float:
     purges = [one for hooks in (_OWN, *service.hooks) for one in hooks.purges]
+    purges.append(usage.purge)  # Last, since it locks rows that other servers' writes wait for.
 
     def run(commit: Commit, caller: Caller) -> Reply[int]:
         return Reply.of(max(delete(commit.db, commit.now_ms, _STEP) for delete in purges))
@@ -107,6 +108,7 @@ class _Sweep:
                 return Reply.of((0, False))
             tx.execute_batch(f"DELETE {these}", _WANTED, _rows(outlived))
             parts.disown(tx, outlived, commit.now_ms)
+            usage.give_back(tx, outlived)
             return Reply.of((len(outlived), True))
 
         while ids and not self._service.signals.draining:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from askonce.db import BatchWriter, Connection, Database, DatabaseError, LockedError
@@ -11,7 +12,6 @@ from askonce.db.clock import ClockGuard
 from askonce.server.core import credentials, schema, shares
 from askonce.server.core.callers import Caller, Role, require_role
 from askonce.server.core.hooks import Hooks
-from askonce.server.core.readers import Readers
 from askonce.server.core.replies import Reply
 from askonce.server.core.reserve import Reserve
 from askonce.server.core.settings import Settings, SetupError
@@ -21,6 +21,8 @@ from askonce.server.core.writes import Write, WritePath
 
 T = TypeVar("T")
 
+_READERS = 4
+_READS_EACH = 2
 _MAX_QUEUED_WRITES = 4096
 _REMEMBER_CALLERS_SECONDS = 5
 
@@ -46,12 +48,21 @@ class Service:
         self.writer = BatchWriter[Write, Reply[Any]](
             write_path.apply, max_queued=_MAX_QUEUED_WRITES, owner_of=lambda write: write.caller.key_scope
         )
-        self._readers = Readers(self.database)
+        self._readers = ThreadPoolExecutor(_READERS, thread_name_prefix="askonce-reader")
+        self._turns = shares.Turns(_READS_EACH)
         self._remembered: dict[str, Caller] = {}
         self._remembered_until = 0.0
 
-    def read(self, query: Callable[[Connection], T], owner: str = "") -> asyncio.Future[T]:
-        return self._readers.read(query, owner)
+    def read(self, query: Callable[[Connection], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._readers, self.database.read, query)
+
+    async def read_in_turn(self, owner: str, query: Callable[[Connection], T]) -> T:
+        """However many reads one owner has waiting, they leave readers for the others."""
+        await self._turns.take(owner, 1)
+        try:
+            return await self.read(query)
+        finally:
+            self._turns.give_back(owner, 1)
 
     async def authenticate(self, secret: str, roles: frozenset[Role]) -> Caller:
         """Turn strangers away before their request is read.
@@ -63,7 +74,7 @@ class Service:
             self._remembered, self._remembered_until = {}, now + _REMEMBER_CALLERS_SECONDS
         if not ((caller := self._remembered.get(secret)) and caller.role in roles):
             hashed = credentials.hash_of(secret)
-            found = await self.read(lambda db: credentials.callers(db, [hashed]), hashed)
+            found = await self.read_in_turn(hashed, lambda db: credentials.callers(db, [hashed]))
             if hashed in found:
                 self._remembered[secret] = found[hashed]
             caller = require_role(found.get(hashed), roles)
@@ -74,7 +85,7 @@ class Service:
     def close(self) -> None:
         self.signals.drain()
         self.writer.close()
-        self._readers.close()
+        self._readers.shutdown()
         self.database.close()
 
     def _open(self) -> str:

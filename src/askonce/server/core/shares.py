@@ -44,34 +44,41 @@ class Room:
 
 
 class Turns:
-    """Each caller has one largest request's worth of bodies decoded at a time.
+    """Each owner has at most `most` of something at a time, and waits in a line of its own for more."""
 
-    Decoded JSON can take thirty times its size, and the whole process stands still while it is made.
-    """
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._held: Counter[str] = Counter()
+        self._lines: defaultdict[str, deque[tuple[int, asyncio.Future[None]]]] = defaultdict(deque)
 
-    def __init__(self) -> None:
-        self._decoded: Counter[str] = Counter()
-        self._waiting: defaultdict[str, deque[tuple[int, asyncio.Future[None]]]] = defaultdict(deque)
-
-    def take(self, owner: str, size: int) -> asyncio.Future[None]:
+    async def take(self, owner: str, amount: int) -> None:
+        if owner not in self._lines and self._fits(owner, amount):
+            self._held[owner] += amount
+            return
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting[owner].append((size, turn))
-        self._pass_on(owner)
-        return turn
+        self._lines[owner].append((amount, turn))
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():  # Its turn came just too late.
+                self.give_back(owner, amount)
+            raise
 
-    def give_back(self, owner: str, size: int) -> None:
-        self._decoded[owner] -= size
-        self._pass_on(owner)
-
-    def _pass_on(self, owner: str) -> None:
-        line, decoded = self._waiting[owner], self._decoded
-        while line and (not decoded[owner] or decoded[owner] + line[0][0] <= MAX_REQUEST_BYTES):
-            size, turn = line.popleft()
+    def give_back(self, owner: str, amount: int) -> None:
+        self._held[owner] -= amount
+        line = self._lines[owner]
+        while line and self._fits(owner, line[0][0]):
+            wanted, turn = line.popleft()
             if not turn.cancelled():
-                decoded[owner] += size
+                self._held[owner] += wanted
                 turn.set_result(None)
-        if not decoded[owner]:
-            del decoded[owner], self._waiting[owner]
+        if not line:
+            del self._lines[owner]
+        if not self._held[owner]:
+            del self._held[owner]
+
+    def _fits(self, owner: str, amount: int) -> bool:
+        return not (held := self._held.get(owner)) or held + amount <= self._most
 
 
 class Shares:
@@ -80,7 +87,8 @@ class Shares:
     def __init__(self, max_polls: int) -> None:
         self.polls = Room(max_polls, "long polls", "too_many_polls")
         self.bodies = Room(BODIES_BYTES, "large requests", "too_many_bodies")
-        self.turns = Turns()
+        #: At having bodies decoded, since decoded JSON can take thirty times its size.
+        self.turns = Turns(MAX_REQUEST_BYTES)
         self.latest_owner = ""
         self.owner_changed_at = 0.0
 

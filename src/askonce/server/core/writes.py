@@ -5,12 +5,13 @@ For each batch, in one transaction:
 1. lock the idempotency keys and the names that the writes want, then their records;
 2. only then read the clock, the callers and the key records;
 3. run the writes in order, each checked against its caller and its key;
-4. save the changes and the key records, and let features react to the changes.
+4. save the changes, let features react to them, and save the key records and what all this has used.
 
 Callers are answered after the commit. A batch is bounded in what it loads and in what it answers, and leaves
 the writes past either bound for a later one.
 """
 
+import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
@@ -21,8 +22,8 @@ from msgspec import Struct
 from askonce.db import Connection, Database
 from askonce.idempotency.rules import Verdict, judge
 from askonce.protocol.errors import Code, Refusal
-from askonce.server.core import credentials, idempotency_keys, schema
-from askonce.server.core.callers import Caller, Role, require_role
+from askonce.server.core import credentials, idempotency_keys, schema, usage
+from askonce.server.core.callers import Caller, Role, SourceCaller, require_role
 from askonce.server.core.commit import Commit, RecordType, Wanted
 from askonce.server.core.hooks import Hooks
 from askonce.server.core.idempotency_keys import KeyRecord, RequestKey
@@ -74,6 +75,7 @@ class WritePath:
         self._reactions = [reaction for one in hooks for reaction in one.reactions]
         self._schema_version = len(schema.migrations())
         self._wake = wake
+        self._name = secrets.token_hex(8)
         self._topics: list[str] = []
 
     def apply(self, writes: Sequence[Write]) -> list[Reply[Any] | Exception]:
@@ -96,7 +98,7 @@ class WritePath:
             commit, callers, known = self._begin(tx, writes)
         finally:
             tx.allowance = None
-        used: list[KeyRecord] = []
+        used: list[tuple[KeyRecord, Caller]] = []
         results: list[Reply[Any] | Exception] = []
         room = _MOST_REPLY_BYTES
         for write in writes:
@@ -105,17 +107,20 @@ class WritePath:
             try:
                 credential = write.caller.credential
                 caller = require_role(callers.get(credential) if credential else write.caller, write.roles)
+                commit.meter.caller = caller
                 results.append(reply := _run_once(write, caller, commit, known, used))
                 room -= len(reply.data)
             except Refusal as refusal:
                 if write.alone_under:
                     raise  # To roll back what it has written.
                 results.append(refusal.with_traceback(None))
-        idempotency_keys.save(tx, used)
+        commit.meter.caller = None
         while saved := commit.save():  # A reaction may stage changes, to which others react in turn.
             for record_type, react in self._reactions:
                 if record_type in saved:
                     react(commit, saved[record_type])
+        idempotency_keys.save(commit, used)
+        commit.meter.save(tx)
         if commit.topics:
             tx.notify(list(commit.topics))
             self._topics += commit.topics
@@ -135,9 +140,13 @@ class WritePath:
             found = {one: one.lock_and_load(tx, *wanted[one]) for one in reversed(wanted)}
             now_ms = tx.send_for_now_ms()
             key_records = idempotency_keys.load(tx, key_ids)
+            used = usage.load(
+                tx, {one.caller.key_scope for one in writes if isinstance(one.caller, SourceCaller)}
+            )
             hashes = {write.caller.credential for write in writes if write.caller.credential}
             callers = credentials.callers(tx, hashes)
-            commit = Commit(tx, self._settings, self._vault, now_ms(), self._guards)
+            meter = usage.Meter(self._name, used(), self._reserve.is_disk_low)
+            commit = Commit(tx, self._settings, self._vault, now_ms(), meter, self._guards)
         finally:
             require_known_schema()  # If a newer schema has made the rest fail, this is the better error.
         for record_type, (ids, names) in wanted.items():
@@ -157,7 +166,11 @@ class WritePath:
 
 
 def _run_once(
-    write: Write, caller: Caller, commit: Commit, known: dict[str, KeyRecord], used: list[KeyRecord]
+    write: Write,
+    caller: Caller,
+    commit: Commit,
+    known: dict[str, KeyRecord],
+    used: list[tuple[KeyRecord, Caller]],
 ) -> Reply[Any]:
     if (key := write.key) is None:
         return write.run(commit, caller)
@@ -172,7 +185,7 @@ def _run_once(
         return idempotency_keys.replay(commit.db, commit.vault, known[key.id])
     reply = write.run(commit, caller)
     known[key.id] = idempotency_keys.record(commit, key, reply, is_secret=write.alone_under is not None)
-    used.append(known[key.id])
+    used.append((known[key.id], caller))
     return reply
 
 

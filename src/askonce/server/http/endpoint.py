@@ -1,5 +1,6 @@
 """Serving one route: authenticate, read, decode, run the operation, answer."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -38,6 +39,8 @@ _HEADERS_OF: dict[Code, Sequence[Header]] = {
 }
 # A session is for pages only: its cookie comes with CSRF protection, which this API does not have.
 _BEARER_PREFIXES = (PREFIXES["live"], PREFIXES["test"], PREFIXES["token"])
+# A larger body can take long enough to hold every other request up.
+_DECODED_IN_PLACE_BYTES = 16 * 1024
 _encode = msgspec.json.Encoder().encode
 
 log = logging.getLogger(__name__)
@@ -87,7 +90,9 @@ class Endpoint:
             if caller is NOBODY and (share := shares.current.get()):
                 share.belongs_to(scope["path"])  # A secret in the path is all that tells such callers apart.
             raw = await read_body(receive, headers.get(b"content-length"), route.max_body_bytes)
-            body = route.decode(raw, types.get("body", _Nothing))
+            kind = types.get("body", _Nothing)
+            is_large = len(raw) > _DECODED_IN_PLACE_BYTES
+            body = await asyncio.to_thread(route.decode, raw, kind) if is_large else route.decode(raw, kind)
         if "query" in types:
             arguments["query"] = query
         if "body" in types:

@@ -6,6 +6,7 @@ from askonce.server.core.commit import Commit, RecordType
 from askonce.server.core.ids import new_id
 from askonce.server.core.lookups import Lookups
 from askonce.server.features.actions import routing
+from askonce.server.features.actions.charges import charge_for
 from askonce.server.features.actions.rules import asking, deciding, execution, rulings
 from askonce.server.features.actions.rules.reviewers import require_visible
 from askonce.server.features.actions.rules.state import ActionRecord, Change, dedupe_name
@@ -89,5 +90,6 @@ ACTIONS: RecordType[ActionRecord, Change] = RecordType(
     lock_and_load=actions.lock_and_load,
     save=actions.save,
     catch_up=_catch_up,
+    charge_for=charge_for,
     outlived=actions.outlived,
 )

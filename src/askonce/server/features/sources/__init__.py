@@ -1,8 +1,11 @@
-"""Sources: their policies, keys and webhook secrets, and the first one that a new server makes."""
+"""Sources: their policies, caps, keys and webhook secrets, and the first one that a new server makes."""
 
 from pathlib import Path
 
+from askonce.server.core.hooks import Guard
 from askonce.server.feature import Feature
+from askonce.server.features.actions.charges import require_room
+from askonce.server.features.actions.records import ACTIONS
 from askonce.server.features.sources import operations, pages, store
 from askonce.server.http.route import Route
 
@@ -19,6 +22,7 @@ FEATURE = Feature(
         Route("DELETE", f"{_ONE}/keys/{{key_id}}", operations.revoke_key),
         Route("POST", f"{_ONE}/webhook-secrets", operations.rotate_webhook_secret, statuses=(201,)),
     ],
+    guards=[Guard(ACTIONS, require_room)],
     purges=[store.purge_webhook_secrets],
     pages=pages.PAGES,
     folder=Path(__file__).parent,

@@ -20,10 +20,11 @@ from askonce.protocol.admin import (
     UpdateSource,
 )
 from askonce.protocol.errors import Code, Refusal
-from askonce.protocol.fields import from_ms
+from askonce.protocol.fields import Environment, from_ms
 from askonce.protocol.responses import Page, Reviewer
+from askonce.protocol.sources import SourcePolicy
 from askonce.protocol.text import reveal
-from askonce.server.core import credentials, directory
+from askonce.server.core import credentials, directory, usage
 from askonce.server.core.callers import ADMINS, Caller, Person, Source
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
@@ -49,7 +50,7 @@ async def add(context: Context[Caller], body: AddSource) -> Reply[NewSource]:
 
 
 def create(commit: Commit, caller: Caller, body: AddSource) -> NewSource:
-    policy = checked_policy(body.policy, commit.people())
+    policy = checked_policy(patched(SourcePolicy(), body.policy), commit.people())
     source = Source(new_id("src", commit.now_ms), clean_name("name", body.name), policy)
     _save(commit, source)
     commit.log(caller, "source.created", {"source_id": source.id, "name": source.name, "policy": policy})
@@ -74,7 +75,7 @@ async def list_all(context: Context[Caller]) -> Page[SourceDetails]:
 
 @allow(ADMINS)
 async def get(context: Context[Caller], source_id: str) -> SourceDetails:
-    """Read a Source's policy, and which of its keys and webhook secrets work."""
+    """Read a Source's policy, its usage, and which of its keys and webhook secrets work."""
     return await context.read(lambda db, _: _describe(db, require(db, source_id)))
 
 
@@ -199,6 +200,8 @@ def _describe(db: Connection, source: Source) -> SourceDetails:
 
 def _details(db: Connection, source: Source, everyone: list[Person], now_ms: int) -> SourceDetails:
     listed = [person for person in everyone if person.id in source.policy.reviewer_user_ids]
+    accounts: dict[Environment, str] = {"live": f"{source.id}/live", "test": f"{source.id}/test"}
+    used = usage.load(db, accounts.values())()
     return SourceDetails(
         id=source.id,
         name=source.name,
@@ -207,6 +210,7 @@ def _details(db: Connection, source: Source, everyone: list[Person], now_ms: int
         eligible_reviewer_count=sum(person.is_active for person in listed or everyone),
         keys=credentials.held_by(db, source.id, now_ms),
         webhook_secrets=store.describe_webhook_secrets(db, source.id, now_ms),
+        usage={environment: used[account] for environment, account in accounts.items()},
     )
 
 
