@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation
 from functools import cache
+from itertools import chain
 from typing import Any, NoReturn, TypeVar, cast
 
 import msgspec
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 # Below these fields the JSON is the caller's own, and a null is data.
 _FREE_FORM = frozenset({"subject", "metadata", "value", "values"})
+_JSON_KINDS = frozenset({dict, list, str, int, float, bool, type(None)})
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _TOO_MANY_DIGITS = 10**MAX_INTEGER_DIGITS
 _TOO_DEEP = f"JSON is nested more than {MAX_JSON_DEPTH} levels deep; flatten it, or send it as text."
@@ -83,6 +85,8 @@ def _tidy(value: Any, path: tuple[str | int, ...], *, free_form: bool) -> Any:
         if isinstance(value, int) and abs(value) >= _TOO_MANY_DIGITS:
             raise invalid(_spell(path), f"has more than {MAX_INTEGER_DIGITS} digits; send it as a string.")
         return value
+    if free_form and path[-1:] and path[-1] in _FREE_FORM and _is_sound(value, len(path)):
+        return value
     if len(path) >= MAX_JSON_DEPTH:
         raise invalid(_spell(path[:1]), _TOO_DEEP)
     if isinstance(value, list):
@@ -94,6 +98,26 @@ def _tidy(value: Any, path: tuple[str | int, ...], *, free_form: bool) -> Any:
         for key, item in value.items()
         if item is not None or free_form or key == "value"
     }
+
+
+def _is_sound(value: Any, depth: int) -> bool:
+    """Whether `_tidy` would find no fault. Level by level is ten times as quick, but cannot say where."""
+    level = [value]
+    while level:
+        kinds = set(map(type, level))
+        if not kinds <= _JSON_KINDS or (depth >= MAX_JSON_DEPTH and kinds & {dict, list}):
+            return False
+        of: dict[type, Any] = {
+            kind: [one for one in level if type(one) is kind] if len(kinds) > 1 else level for kind in kinds
+        }
+        objects = of.get(dict, ())
+        if _find_unstorable("".join(chain(of.get(str, ()), chain.from_iterable(objects)))):
+            return False
+        if int in of and max(map(abs, of[int])) >= _TOO_MANY_DIGITS:
+            return False
+        level = [*chain.from_iterable(of.get(list, ())), *chain.from_iterable(map(dict.values, objects))]
+        depth += 1
+    return True
 
 
 def _find_unstorable(text: str) -> re.Match[str] | None:
