@@ -1,8 +1,12 @@
 """A full disk, a lost database or a jumping clock gives 503, and the server recovers with no restart."""
 
+import os
 import resource
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +21,7 @@ from askonce.server.embedded import EmbeddedServer
 from askonce.server.features.actions.operations import reading
 from tests.ops.support import METRICS_TOKEN, log_entries, metric, poll, rest_of
 from tests.support.programs import eventually
-from tests.support.server import data, http, message, new_person, new_source, refusal
+from tests.support.server import ServerProcess, data, http, message, new_person, new_source, refusal
 
 UNAVAILABLE = (503, "UNAVAILABLE")
 
@@ -152,3 +156,56 @@ def test_a_replaced_key_stays_dead_when_the_clock_goes_back(tmp_path, clocks):
     clocks.set = -3600
     with EmbeddedServer(tmp_path) as server:
         assert refusal(source.at(server.url).create()) == (401, "UNAUTHORIZED")
+
+
+# A private mount, which is gone with the server. Only the server's own processes can see into it.
+SMALL_DISK = 'mount -t tmpfs -o size=40m none "$ASKONCE_DATA" && exec "$@"'
+# Or SQLite would go on writing over its old log, and need no space.
+EMPTY_THE_LOG = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('PRAGMA wal_checkpoint(TRUNCATE)')"
+
+
+def test_on_a_disk_that_fills_sources_stop_first_and_an_admin_can_still_act(tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    program = ("unshare", "--mount", "--map-root-user", "sh", "-c", SMALL_DISK, "-")
+    if (
+        sys.platform != "linux"
+        or subprocess.run([*program, "true"], env=os.environ | {"ASKONCE_DATA": str(folder)}).returncode
+    ):
+        pytest.skip("This user may not mount a small disk.")
+    with ServerProcess(folder, program=(*program, sys.executable, "-m", "askonce")) as server:
+        pid = str(server.process.pid)
+        disk = Path(f"/proc/{pid}/root{folder}")
+        server.program = (
+            "nsenter",
+            "--target",
+            pid,
+            "--user",
+            "--mount",
+            "--preserve-credentials",
+            sys.executable,
+            "-m",
+            "askonce",
+        )
+        source, admin = server.source(), server.person("--admin")
+        action = source.ask()
+        eventually(lambda: (disk / "askonce.db-reserve").exists())
+        while (asked := source.create(metadata={"report": "x" * 500_000})).is_success:
+            pass
+        assert (refusal(asked), "disk is nearly full" in message(asked)) == (UNAVAILABLE, True)
+        data(admin.decide(action, "approve"))
+        data(source.claim(action), 201)
+
+        keys = data(admin.get(f"/v1/admin/sources/{source.id}"))["keys"]
+
+        def fill_up():
+            subprocess.run([*server.program[:-2], "-c", EMPTY_THE_LOG, folder / "askonce.db"], check=True)
+            with suppress(OSError), (disk / "other").open("ab", buffering=0) as other:
+                while True:
+                    other.write(bytes(1 << 20))
+            assert refusal(source.claim(action)) == UNAVAILABLE
+
+        fill_up()
+        data(admin.request("DELETE", f"/v1/admin/sources/{source.id}/keys/{keys[1]['id']}", key="revoke"))
+        fill_up()
+        assert server.admin("revoke-key", source.id, keys[0]["id"])["keys"] == []
+        assert refusal(source.claim(action)) == (401, "UNAUTHORIZED")

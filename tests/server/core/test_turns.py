@@ -1,0 +1,84 @@
+"""Batches are bounded in bytes, and callers take turns. With the writer held still, nothing is timed."""
+
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from askonce.db.lines import Lines
+from askonce.server.app import FEATURES
+from askonce.server.core.callers import OPERATOR
+from askonce.server.core.hooks import Reaction
+from askonce.server.core.replies import Reply
+from askonce.server.core.writes import Write
+from askonce.server.embedded import EmbeddedServer
+from askonce.server.feature import Feature
+from askonce.server.features.actions.records import ACTIONS
+from tests.support.programs import eventually
+from tests.support.server import data, new_source
+
+LARGE = {"description": "x" * 100_000, "metadata": {"report": "y" * 300_000}}
+
+
+@contextmanager
+def held_still(server):
+    began, go_on = threading.Event(), threading.Event()
+
+    def run(commit, caller):
+        began.set()
+        go_on.wait(4)  # Less than PostgreSQL lets a transaction stand idle.
+        return Reply.of(None)
+
+    holder = threading.Thread(target=server.service.writer.call, args=[Write(run, OPERATOR, {OPERATOR.role})])
+    holder.start()
+    began.wait()
+    yield
+    go_on.set()
+    holder.join()
+
+
+def test_edits_of_large_actions_go_a_few_at_a_time_and_let_another_source_pass(database_url, tmp_path):
+    commits = []
+    note = Reaction(ACTIONS, lambda _, changes: commits.append([change.after for change in changes]))
+    features = [*FEATURES, Feature(reactions=[note])]
+    with (
+        EmbeddedServer(tmp_path, {"ASKONCE_DATABASE_URL": database_url}, features) as server,
+        ThreadPoolExecutor(13) as pool,
+    ):
+        noisy, quiet, writer = new_source(server), new_source(server), server.service.writer
+        actions = [noisy.ask(**LARGE) for _ in range(6)]
+        quiet.ask()
+        commits.clear()
+        with held_still(server):
+            edits = [pool.submit(noisy.patch, one, title=f"Edit {n}") for n, one in enumerate(actions * 2)]
+            eventually(lambda: writer.queued >= 12)
+            asking = pool.submit(quiet.ask, title="Quiet")
+            eventually(lambda: writer.queued >= 13)
+        assert [data(edit.result())["title"] for edit in edits] == [f"Edit {n}" for n in range(12)]
+        assert asking.result()["title"] == "Quiet"
+    assert max(sum(one.source_id == noisy.id for one in commit) for commit in commits) == 1
+    assert [one.source_id for commit in commits for one in commit].index(quiet.id) <= 2
+
+
+@given(
+    owners=st.lists(st.sampled_from("abc"), min_size=1),
+    most=st.integers(1, 8),
+    choices=st.randoms(use_true_random=False),
+)
+def test_however_batches_are_cut_all_is_served_once_in_order_and_in_turn(owners, most, choices):
+    lines, served, passed_over = Lines(), [], Counter()
+    for item in enumerate(owners):
+        lines.add(item[1], item)
+    while lines:
+        batch = lines.offer(most)
+        assert 0 < len(batch) <= most
+        served += (done := batch[: choices.randint(1, len(batch))])
+        lines.served(len(done))
+        for owner in "abc":
+            is_left_out = lines.count_of(owner) and owner not in (one for _, one in done)
+            passed_over[owner] = passed_over[owner] + 1 if is_left_out else 0
+        assert max(passed_over.values()) <= 2
+    assert sorted(served, key=lambda item: item[1]) == sorted(enumerate(owners), key=lambda item: item[1])
