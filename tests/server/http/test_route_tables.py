@@ -71,7 +71,7 @@ BODIES = {
     "POST /v1/admin/users": {"email": "a@example.com"},
     "POST /admin/people": {"email": "a@example.com"},
     "POST /admin/sources/*/rotate": {"secret": "live", "overlap_seconds": "0"},
-    "POST /admin/sources/*": {"name": "n", "everyone": "on", "required_approvals": "1"},
+    "POST /admin/sources/*": {"everyone": "on", "required_approvals": "1"},
     "POST /account": {"current_password": PASSWORD, "password": PASSWORD},
     "POST /actions/*": {"outcome": "success", **_BOUND},
     "* *": {},

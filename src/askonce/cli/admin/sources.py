@@ -1,5 +1,6 @@
 """The admin commands for Sources. SOURCE is a name or an id."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from askonce.protocol.admin import (
     UpdateSource,
 )
 from askonce.protocol.sources import MEGABYTE
+from askonce.protocol.text import defuse
 from askonce.server.features.sources import operations as sources
 
 _source_argument = click.argument("source")
@@ -87,12 +89,17 @@ def show_source(source: str, as_json: bool) -> None:
 def update_source(source: str, name: str | None, any_reviewer: bool, as_json: bool, **policy: Any) -> None:
     """Rename a Source or change its policy.
 
-    --reviewer replaces the whole list. What you leave out stays as it is.
+    --reviewer replaces the whole list. What you leave out stays as it is. If open Actions could no
+    longer be approved, it names them, and on a terminal it asks first.
     """
     change = _policy(**policy)
     if any_reviewer and change.setdefault("reviewer_user_ids", []):
         raise click.UsageError("Give --reviewer or --any-reviewer, not both.")
     body = build(UpdateSource, name=name, policy=change)
+    if warnings := operate(sources.warnings_for, source, body):
+        click.echo(defuse("\n  ".join(warnings)), err=True)
+        if sys.stdin.isatty():
+            click.confirm("Change it all the same?", abort=True, err=True)
     _show(as_json, operate(sources.update, source, body).read(SourceDetails))
 
 

@@ -91,10 +91,10 @@ def test_saving_a_stale_page_keeps_what_another_admin_has_changed(server, admin,
     page = browser.get(path)
     tightened = {"reviewer_user_ids": [admin.id, person.id], "required_approvals": 2}
     policy = data(set_policy(admin, source, allow_self_resolve=False, **tightened))["policy"]
-    as_shown = {"everyone": "on", "required_approvals": "1", "allow_self_resolve": "on"}
-    page = browser.submit(page, path, name=" ", **as_shown)
+    page = browser.fill(page, path, name=" ")
     assert page.status_code == 422
-    browser.submit(page, path, name=source.name, require_idempotency_key="on", **as_shown)
+    page = browser.fill(page, path, name=source.name, require_idempotency_key="on")
+    assert "Saved" in text_of(page)
     assert data(admin.get(f"/v1{path}"))["policy"] == policy | {"require_idempotency_key": True}
 
 
@@ -165,6 +165,7 @@ def test_activity_counts_each_day_and_times_only_peoples_decisions(server, admin
     assert 2000 <= found["median_seconds_to_decide"] < 3000
     page = Visitor(server, admin).get(f"/admin/sources/{source.id}")
     assert re.findall(r"<title>\d+ \w+: (\d+)</title>", page.text) == ["5", "1", "2"]
+    assert re.search(r"Median time \d+\s\w+ 1 0 None \d+\s\w+ 5 2 33 min", text_of(page))
 
 
 @pytest.mark.usefixtures("morning")

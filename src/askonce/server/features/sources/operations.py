@@ -33,9 +33,11 @@ from askonce.server.core.replies import Reply
 from askonce.server.features.accounts.rules.people import clean_name, differences, patched
 from askonce.server.features.actions.records import recount
 from askonce.server.features.actions.store.activity import asked_between
+from askonce.server.features.actions.store.stranded import stranded_by
 from askonce.server.features.sources import store
 from askonce.server.features.sources.rules import checked_policy
 
+_STRANDED_NAMED = 5
 _DAY_MS = DAY_SECONDS * 1000
 # Each one adds a signature to every webhook's headers.
 _MAX_WEBHOOK_SECRETS = 5
@@ -97,6 +99,35 @@ async def update(context: Context[Caller], source_id: str, body: UpdateSource) -
         return Reply.of(_describe(commit.db, new))
 
     return await context.transact(run)
+
+
+@allow(ADMINS)
+async def warnings_for(context: Context[Caller], source_id: str, body: UpdateSource) -> list[str]:
+    """What an admin should know before this update: the open Actions that nobody could approve after it."""
+
+    def read(db: Connection, caller: Caller) -> list[str]:
+        old = require(db, source_id)
+        policy = checked_policy(
+            patched(old.policy, body.policy),
+            directory.people(db),
+            already_listed=old.policy.reviewer_user_ids,
+        )
+        if policy == old.policy or not (found := stranded_by(db, policies={old.id: policy})).total:
+            return []
+        actions = "1 open Action" if found.total == 1 else f"{found.total:,} open Actions"
+        named = [f"“{reveal(action.content.title)}”: {why}" for action, why in found.first[:_STRANDED_NAMED]]
+        return [f"Nobody could approve {actions} under this policy, until it is changed again.", *named]
+
+    return await context.read(read)
+
+
+@allow(ADMINS)
+async def signs_webhooks(context: Context[Caller], source_id: str, secret: str) -> bool:
+    """Whether this webhook secret is still in force."""
+    vault = context.service.vault
+    return await context.read(
+        lambda db, _: secret in store.webhook_secrets(db, vault, require(db, source_id).id, db.now_ms())
+    )
 
 
 @allow(ADMINS)
@@ -190,7 +221,7 @@ def require(db: Connection, id_or_name: str) -> Source:
 
 def _save(commit: Commit, source: Source) -> None:
     if (other := store.find(commit.db, source.name)) and other.id != source.id:
-        raise Refusal(Code.ALREADY_EXISTS, f"There is already a Source named {other.name}.")
+        raise Refusal(Code.ALREADY_EXISTS, f"There is already a Source named {other.name}.", field="name")
     store.save(commit.db, source, commit.now_ms)
 
 
