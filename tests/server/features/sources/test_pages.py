@@ -7,6 +7,7 @@ import pytest
 from tests.ops.support import admin as command
 from tests.ops.support import succeeds
 from tests.support.accounts import write
+from tests.support.browser import broken_words, overflowing
 from tests.support.pages import Html, Visitor, hidden_fields, text_of
 from tests.support.server import OPTIONS, data, unique
 
@@ -73,3 +74,16 @@ def test_a_reloaded_page_says_which_of_its_secrets_are_dead(browser, admin):
     again = browser.post("/admin/sources", data=sent).text
     assert [secret in again for secret in (live, test, webhook)] == [False, True, False]
     assert again.count("this no longer works") == 2
+
+
+def test_a_days_figures_can_be_read_on_a_phone_without_hovering(browse, admin, source, person):
+    for key in "aab":
+        action = source.ask(dedupe_key=key)
+    data(person.decide(action, "approve"))
+    page = browse(admin, viewport={"width": 320, "height": 640}, has_touch=True)
+    page.goto(f"/admin/sources/{source.id}")
+    page.get_by_text("Each day's figures").tap()
+    figures = page.get_by_role("region", name="Each day's figures")
+    assert figures.get_by_role("cell").all_inner_texts()[:2] == ["2", "1"]
+    assert figures.evaluate("box => box.scrollWidth <= box.clientWidth")
+    assert (overflowing(page), broken_words(page)) == ([], [])
