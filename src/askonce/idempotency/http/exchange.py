@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 from urllib.parse import quote, unquote
@@ -76,7 +77,7 @@ class Exchange(Run):
         self._optional = marker.optional
         self._key_source = source = marker.key_source or settings.key_source
         #: The route's own scope, if it has one in place of the application's.
-        self.route_scope = source and source.scope
+        self.route_scope = source.scope if source else None
 
     # The request.
 
@@ -120,7 +121,7 @@ class Exchange(Run):
         if self._key_source is None:
             target = self._path + b"?" + self._query if self._query else self._path
             request = self.body.hash_request(self._method, target, headers.get(b"content-type", b""))
-            self.begin(identity, request, digest(host, *variant)[:12])
+            self.begin(identity, request, _variant_of(host, *variant))
         else:  # One event may be sent to several endpoints, and each is to run once.
             path, query = unquote(self._path).rstrip("/"), self._key_source.lasting_part_of(self._query)
             endpoint = digest(host, self._method, path, query, *variant)
@@ -278,3 +279,8 @@ class Exchange(Run):
         location = dict(self._headers).get(b"location", b"").decode("latin-1")
         there, here = unquote(_AROUND_THE_PATH.sub("", location)), unquote(self._path)
         return there != here and there.rstrip("/") == here.rstrip("/")
+
+
+@lru_cache(maxsize=64)
+def _variant_of(host: str, *headers: str) -> str:
+    return digest(host, *headers)[:12]

@@ -5,7 +5,7 @@ then, so neither may free the key.
 """
 
 from collections.abc import Awaitable, Callable, Iterable
-from functools import wraps
+from functools import lru_cache, wraps
 from inspect import iscoroutine, iscoroutinefunction, isroutine, unwrap
 from typing import Any
 
@@ -51,6 +51,12 @@ def watched(
 def _status(result: Any, given: Iterable[Any]) -> int | None:
     """On the response that it returned, or on one that it was given to fill in."""
     for value in (result, *given):
-        if hasattr(type(value), "set_cookie"):  # Any framework's response, and no model of the application's.
+        if _is_response(type(value)):  # type: ignore[arg-type]
             return value.status_code  # type: ignore[no-any-return]
     return None
+
+
+@lru_cache(maxsize=1024)
+def _is_response(kind: Any) -> bool:
+    """Of any framework. A model of the application's may have a `status_code` too."""
+    return hasattr(kind, "set_cookie")

@@ -159,7 +159,8 @@ class Run:
             self.hold.reservation.rerun = False
 
     def seal(self, result: bytes | None) -> bytes | None:
-        return result and sealing.seal(self._sealing_key(self.settings.secrets[0]), result)
+        key = self._sealing_key(self.settings.secrets[0])
+        return result and sealing.seal(key, next(self.client.nonces), result)
 
     # Taking a step to the store.
 

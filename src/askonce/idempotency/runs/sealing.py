@@ -4,7 +4,6 @@ The key is a hash of the request, the scope, the idempotency key and the applica
 A record holds none of those, and none of its own hashes leads to this one.
 """
 
-import os
 from collections.abc import Iterable, Sequence
 from typing import Protocol, Self
 
@@ -40,8 +39,9 @@ def derive_key(request: Hasher, identity: str, secret: bytes) -> bytes:
     return hasher.digest()
 
 
-def seal(key: bytes, result: bytes) -> bytes:
-    nonce = os.urandom(12)
+def seal(key: bytes, serial: int, result: bytes) -> bytes:
+    """`serial` has 96 bits, and must never be used twice with one key."""
+    nonce = serial.to_bytes(12)
     return b"".join((_SEALED, nonce, AESGCM(key).encrypt(nonce, result, None)))
 
 

@@ -56,6 +56,8 @@ class StoreClient:
         #: Held while the writer is inside the store.
         self.working = threads.new_lock()
         self._process, self._serial = secrets.token_hex(8), count()
+        #: For seals. Asking the system for each one would give up the GIL, at a tenth of a request's cost.
+        self.nonces = count(secrets.randbits(95))
 
     def close(self) -> None:
         """Finish what is queued and disconnect. Using the client again reconnects."""

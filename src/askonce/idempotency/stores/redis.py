@@ -58,9 +58,6 @@ _unpack_record = msgspec.msgpack.Decoder(Record).decode
 
 
 class RedisStore(Store):
-    # Redis has no commit to share out. With smaller batches it works on one while Python serves the last.
-    batch_size = 32
-
     def __init__(self, url: str) -> None:
         self._connections = Connections(url)
 

@@ -175,7 +175,8 @@ class SQLStore(Store):
         if not commands:
             return []
         statements = _statements(commands)
-        if len(statements) == 1 and not _ids_to_lock(commands):
+        # PostgreSQL runs what is sent together as one transaction, in one round trip.
+        if self.sqlite_path is None or len(statements) == 1:
             try:
                 return self._database.autocommit(lambda c: _write(c, commands, statements))
             except UnavailableError:
@@ -230,10 +231,12 @@ def _write(
     connection: Connection, commands: Sequence[Reserve | Update], statements: Sequence[_Statement]
 ) -> list[StoreReply | None]:
     connection.lock(_ids_to_lock(commands))
-    applied = {
-        (columns is _UPDATING, owner): StoreReply(True, now_ms)
+    sent = [
+        (columns is _UPDATING, connection.send_batch(_spell(sql, type(connection)), columns, rows, *values))
         for sql, columns, rows, values in statements
-        for owner, now_ms in connection.execute_batch(_spell(sql, type(connection)), columns, rows, *values)
+    ]
+    applied = {
+        (is_update, owner): StoreReply(True, now_ms) for is_update, rows in sent for owner, now_ms in rows()
     }
     return [applied.get((isinstance(command, Update), command.owner)) for command in commands]
 
