@@ -20,8 +20,10 @@ _RUN = Columns(
 )
 _SAVE = f"""
     INSERT INTO watches ({_ROW.names}) SELECT * FROM batch WHERE true
-    ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in list(_ROW.types)[1:])}
+    ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in list(_ROW.types)[2:])}
 """
+# Apart, since SQLite rewrites the index of any column that is set, and a heartbeat would pay for that page.
+_RENAME = "UPDATE watches SET scoped_name = ? WHERE id = ?"
 # A run may end after a later one has taken its slot.
 _SAVE_RUN = f"""
     INSERT INTO watch_runs ({_RUN.names}) SELECT * FROM batch WHERE true
@@ -58,6 +60,8 @@ def save(tx: Connection, changes: Sequence[Change]) -> None:
                 entries[slot] = entry
         if change.is_new:
             uptime.begin(tx, watch.created_at_ms)
+        if change.is_renamed:
+            tx.send(_RENAME, watch.held_name, watch.id)
     rows = [
         (one.id, one.held_name, one.status, one.due_at_ms, one.archived_at_ms, _encode(one).decode())
         for one in latest.values()

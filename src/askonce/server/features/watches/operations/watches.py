@@ -69,7 +69,6 @@ async def update(context: Context[Caller], watch_id: str, body: UpdateWatch) -> 
         _log(commit, caller, "watch.updated", change.after)
         return _reply(commit, stage(commit, watch, change))
 
-    # Alone, since a name that one Watch gives up and another takes cannot be saved in one statement.
     return await context.transact(run, lock="watches")
 
 

@@ -1,6 +1,6 @@
 """When a job is expected. The libraries follow cron's and systemd's own ways with daylight saving."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 from heapq import merge
@@ -46,10 +46,9 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
             return count(after_ms + self.interval_seconds * 1000, self.interval_seconds * 1000)
         start = datetime.fromtimestamp(after_ms // 1000, ZoneInfo(self.timezone))
         if self.type == "cron":
-            series: list[Iterator[datetime]] = [CronSim(self._cron, start)]
-        else:
-            series = [TzIterator(line, start) for line in self.expression.splitlines()]
-        return _rising(after_ms, merge(*((int(at.timestamp()) * 1000 for at in one) for one in series)))
+            return _rising(after_ms, CronSim(self._cron, start))
+        lines = (TzIterator(line, start) for line in self.expression.splitlines())
+        return _rising(after_ms, merge(*lines, key=datetime.timestamp))
 
     def next_after(self, after_ms: int) -> int | None:
         return next(self.times_after(after_ms), None)
@@ -134,8 +133,8 @@ def _zones() -> dict[str, str]:
     return {name.lower(): name for name in available_timezones() - {"localtime"}}
 
 
-def _rising(after_ms: int, times_ms: Iterator[int]) -> Iterator[int]:
+def _rising(after_ms: int, times: Iterable[datetime]) -> Iterator[int]:
     """In the hour that autumn repeats, the libraries give times from its first pass, which is over."""
-    for time_ms in times_ms:
-        if time_ms > after_ms:
+    for time in times:
+        if (time_ms := int(time.timestamp()) * 1000) > after_ms:
             yield (after_ms := time_ms)

@@ -115,6 +115,8 @@ class Change(Struct, frozen=True):
     #: If it ends an incident, the reason that the incident gives.
     reason: str = ""
     is_new: bool = False
+    #: Whether it takes another name, or gives its name up.
+    is_renamed: bool = False
 
 
 def scoped_name(environment: Environment, source_id: str, name: str) -> str:

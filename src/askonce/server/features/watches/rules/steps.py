@@ -45,7 +45,7 @@ def replan(watch: WatchRecord, plan: Plan, now_ms: int) -> Change:
             for run in after.open_runs
         )
         after = replace(after, open_runs=tuple(runs))
-    return Change(after)
+    return Change(after, is_renamed=plan.name != watch.plan.name)
 
 
 def hear(watch: WatchRecord, report: Report, now_ms: int) -> Change:
@@ -152,7 +152,7 @@ def resume(watch: WatchRecord, by: str, now_ms: int) -> Change:
 
 def archive(watch: WatchRecord, by: str, now_ms: int) -> Change:
     after = replace(pause(watch, by, now_ms).after, archived_at_ms=now_ms, token=None)
-    return Change(after, reason=f"{by} archived the Watch.")
+    return Change(after, reason=f"{by} archived the Watch.", is_renamed=True)
 
 
 def _afresh(watch: WatchRecord, now_ms: int, **changed: Any) -> WatchRecord:
