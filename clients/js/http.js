@@ -54,7 +54,7 @@ export async function call({ url, key, timeout, retry }, method, path, options =
   const giveUpAt = now() + retry.maxSeconds;
   for (let tries = 1; ; tries++) {
     const seconds = timeout + (query.wait_seconds ?? 0);
-    const result = await tryOnce(url + path + (search && `?${search}`), request, seconds, signal);
+    const result = await tryOnce(url + path + (search && `?${search}`), request, seconds, options);
     if (result.data) return result.data;
     signal?.throwIfAborted();
     if (result.refusal) throw new ApiError(result.refusal.message, result.refusal.code, result.refusal.details);
@@ -70,7 +70,7 @@ export async function call({ url, key, timeout, retry }, method, path, options =
   }
 }
 
-async function tryOnce(url, request, seconds, signal) {
+async function tryOnce(url, request, seconds, { signal, isList }) {
   signal?.throwIfAborted();
   // Not `AbortSignal.any`: on Node 20, the garbage collector takes the time-out from under it.
   const limit = new AbortController();
@@ -92,8 +92,9 @@ async function tryOnce(url, request, seconds, signal) {
     const problem = error?.message ?? `HTTP ${response.status}, not in askonce's form`;
     return { problem, retryAfter: retryAfter(response.headers.get("Retry-After") ?? "") };
   }
-  // All that this client reads has one or the other.
-  if (response.ok && typeof (data?.status ?? data?.state) === "string") return { data };
+  if (response.status === 204 && request.method === "DELETE") return { data: {} };
+  // All that this client reads is a list, or has one or the other.
+  if (response.ok && (isList ? Array.isArray(data) : typeof (data?.status ?? data?.state) === "string")) return { data };
   return error?.code ? { refusal: error } : { unreadable: response.status };
 }
 

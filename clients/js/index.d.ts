@@ -1,3 +1,9 @@
+import type { Runs } from "./runs.js";
+import type { Watches } from "./watches.js";
+
+export type * from "./runs.js";
+export type * from "./watches.js";
+
 export type Json = string | number | boolean | null | Json[] | { [name: string]: Json };
 export type JsonObject = { [name: string]: Json };
 export type Priority = "low" | "normal" | "high" | "urgent";
@@ -64,6 +70,8 @@ export interface ActionInput {
   open_url?: string;
   metadata?: JsonObject;
   dedupe_key?: string;
+  /** A Run's id, or your own id for it. Under the latter, it is started if need be. */
+  run_id?: string;
   callback_url?: string;
   expires_at?: string | Date;
   /** Seconds. Unlike a computed `expires_at`, it is the same when the program runs again. */
@@ -228,6 +236,8 @@ export interface GateOptions extends RequestOptions {
 
 export class Client {
   constructor(options?: ClientOptions);
+  readonly watches: Watches;
+  readonly runs: Runs;
   /** Runs `work` once for this key, after a person approves, and resolves to its result. Otherwise throws `DoNotRun`. */
   gate<Result, Subject extends JsonObject = JsonObject>(
     input: GateInput & { subject?: Subject },

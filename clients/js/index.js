@@ -4,7 +4,9 @@ import { ApiError, AskonceError, StillOpen, Superseded } from "./errors.js";
 import { asking, obtain, perform } from "./gate.js";
 import { DEFAULT_RETRY, call, invalid, now, requireKey } from "./http.js";
 import { Patience } from "./patience.js";
+import { Runs } from "./runs.js";
 import { requireYes } from "./verdicts.js";
+import { Watches } from "./watches.js";
 
 export * from "./errors.js";
 
@@ -25,6 +27,8 @@ export class Client {
     }
     if (!/^[!-~]+$/.test(key)) throw new AskonceError("There is no usable key: set ASKONCE_KEY.");
     this.#endpoint = { url, key, timeout, retry: { ...DEFAULT_RETRY, ...retry } };
+    this.watches = new Watches(this.#endpoint);
+    this.runs = new Runs(this.#endpoint);
   }
 
   async create(input, key, { keyTtl, signal } = {}) {

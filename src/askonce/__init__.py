@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from askonce.client.webhooks import verify_webhook as verify_webhook
     from askonce.protocol.responses import Action as Action
     from askonce.protocol.responses import GateStatus as GateStatus
+    from askonce.protocol.runs import Run as Run
+    from askonce.protocol.watches import Watch as Watch
 else:
     _EXPORTS = {
         "client.clients": ["AsyncClient", "Client"],
@@ -61,6 +63,8 @@ else:
         "client.retry": ["Retry"],
         "client.webhooks": ["verify_webhook"],
         "protocol.responses": ["Action", "GateStatus"],
+        "protocol.runs": ["Run"],
+        "protocol.watches": ["Watch"],
     }
     __all__ = sorted(name for names in _EXPORTS.values() for name in names)
 

@@ -14,7 +14,10 @@ _COMMANDS = {
     "gate": ["gate"],
     "keys": ["keys"],
     "proxy": ["proxy"],
+    "run": ["run"],
+    "runs": ["runs"],
     "serve": ["serve"],
+    "watches": ["watch"],
 }
 
 

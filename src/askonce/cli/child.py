@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
@@ -31,6 +31,7 @@ def run_child(
     *,
     stdout_to_stderr: bool,
     stdin: IO[bytes] | None = None,
+    outputs: Mapping[int, int] | None = None,
 ) -> Ending:
     """The command stays in our process group, so it can use the terminal and dies with a killed job.
 
@@ -39,6 +40,7 @@ def run_child(
     """
     redirections = [(os.POSIX_SPAWN_DUP2, 2, 1)] if stdout_to_stderr else []
     redirections += [(os.POSIX_SPAWN_DUP2, stdin.fileno(), 0)] if stdin else []
+    redirections += [(os.POSIX_SPAWN_DUP2, given, number) for number, given in (outputs or {}).items()]
     # As under nohup, a signal that we were started to ignore stays ignored.
     awaited = {number for number in _STOPPING | _PRIVATE if signal.getsignal(number) != signal.SIG_IGN}
     signal.signal(signal.SIGCHLD, lambda *_: None)  # With no handler, some systems discard it.

@@ -3,7 +3,8 @@
 import logging
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
 import click
@@ -13,11 +14,11 @@ from click.shell_completion import CompletionItem
 from askonce.client.clients import Client
 from askonce.client.errors import AskonceError
 from askonce.client.retry import Retry
+from askonce.protocol.durations import read_duration
 from askonce.protocol.text import defuse
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 # CI runners obey `##[command]` and `##vso[command]` anywhere in a line, and `::command::` at its start.
 _RUNNER_BRACKET = r"(?<=##)\[|(?<=##vso)\["
 
@@ -46,10 +47,8 @@ class ClientCommand(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         as_json = ctx.meta["as_json"] = ctx.params.pop("as_json")
-        warnings = _Warnings()
-        logging.getLogger("askonce.client").addHandler(warnings)
         try:
-            with Client(ctx.params.pop("url")) as ctx.obj:
+            with warnings_shown(), Client(ctx.params.pop("url")) as ctx.obj:
                 return super().invoke(ctx)
         except click.UsageError as error:
             self._refuse(error, as_json)
@@ -64,8 +63,6 @@ class ClientCommand(click.Command):
                 _print_error("INTERRUPTED", "Interrupted.", {})
             tell("Interrupted.")
             ctx.exit(self.error_exit_code if isinstance(error, click.Abort) else 130)
-        finally:
-            logging.getLogger("askonce.client").removeHandler(warnings)
 
     def _refuse(self, error: click.UsageError, as_json: bool) -> NoReturn:
         if as_json:
@@ -79,18 +76,26 @@ class _Warnings(logging.Handler):
         tell(f"Warning: {record.getMessage()}")
 
 
+@contextmanager
+def warnings_shown() -> Iterator[None]:
+    logger, warnings = logging.getLogger("askonce.client"), _Warnings()
+    logger.addHandler(warnings)
+    try:
+        yield
+    finally:
+        logger.removeHandler(warnings)
+
+
 class Duration(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.1.
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         text = str(value).strip().lower()
-        number = r"\d{1,10}(?:\.\d+)?"
-        if re.fullmatch(number, text):
+        if re.fullmatch(r"\d{1,10}(?:\.\d+)?", text):
             return float(text)
-        if not re.fullmatch(rf"(?:{number} ?[smhdw] ?)+", text):
+        if (seconds := read_duration(text)) is None:
             self.fail(f"{value!r} is not a duration such as 90s, 15m, 1h30m or 7d.", param, ctx)
-        parts = re.findall(rf"({number}) ?([smhdw])", text)
-        return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
+        return seconds
 
 
 def choice(*values: str) -> "click.Choice[str]":

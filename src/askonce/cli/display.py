@@ -37,7 +37,7 @@ _DIFF_STYLES = {
 
 def describe(action: Action) -> str:
     """Everything that a decision is about."""
-    lines = [_heading(action.title), *_rows(_facts(action))]
+    lines = [_heading(action.title), *rows(_facts(action))]
     sections: list[tuple[str, Iterable[str]]] = [
         ("Description", defuse(action.description).splitlines()),
         ("Decision context", _pairs(msgspec.to_builtins(action.decision_context) or {})),
@@ -69,13 +69,17 @@ def is_whole(action: Action) -> bool:
 
 
 def table(actions: Sequence[Action]) -> str:
-    rows = [(a.id, state(a), one_line(a.priority), _time(a.created_at), one_line(a.title)) for a in actions]
-    return "\n".join(_rows([("ID", "STATE", "PRIORITY", "ASKED", "TITLE"), *rows]))
+    cells = [
+        (a.id, state(a), one_line(a.priority), local_time(a.created_at), one_line(a.title)) for a in actions
+    ]
+    return "\n".join(rows([("ID", "STATE", "PRIORITY", "ASKED", "TITLE"), *cells]))
 
 
 def history(events: Sequence[Event]) -> str:
-    rows = [(_time(e.created_at), one_line(e.type), one_line(e.actor.name or e.actor.type)) for e in events]
-    return "\n".join([_heading("History"), *_rows(rows)])
+    cells = [
+        (local_time(e.created_at), one_line(e.type), one_line(e.actor.name or e.actor.type)) for e in events
+    ]
+    return "\n".join([_heading("History"), *rows(cells)])
 
 
 def state(action: Action) -> str:
@@ -101,16 +105,17 @@ def _facts(action: Action) -> Iterator[tuple[str, str]]:
         "Gate": action.gate and f"{action.gate.key}, attempt {action.gate.attempt}",
         "Dedupe key": action.dedupe_key,
         "Sequence": action.sequence,
-        "Asked": _time(action.created_at) + (f", {n} times" if (n := action.occurrence_count) > 1 else ""),
+        "Asked": local_time(action.created_at)
+        + (f", {n} times" if (n := action.occurrence_count) > 1 else ""),
         "Asked by": ", ".join(action.requested_by),
-        "Expires": action.status == "open" and action.expires_at and _time(action.expires_at),
+        "Expires": action.status == "open" and action.expires_at and local_time(action.expires_at),
         "At expiry": fallback and _json(msgspec.to_builtins(fallback), indent=None),
         "Reviewers": ", ".join(reviewer.email for reviewer in action.reviewers),
         "Approvals": progress and f"{progress.approval_count} of {progress.required_approvals}",
         "Answer": answer is not None and _json(answer, indent=None),
         "Closed by": action.closed_by and (action.closed_by.name or action.closed_by.type),
         "Reason": action.resolution_reason,
-        "Good until": action.valid_until and not ended and _time(action.valid_until),
+        "Good until": action.valid_until and not ended and local_time(action.valid_until),
         "Withdrawn": ended
         and " ".join(filter(None, [f"by {ended.by.name or ended.by.type}.", ended.reason])),
         "Superseded by": ended and ended.superseded_by,
@@ -145,9 +150,9 @@ def _block(block: ContextBlock | AttachmentBlock) -> Iterable[str]:
         case KeyValueBlock():
             return _pairs(block.items)
         case MetricsBlock():
-            return _rows((one_line(m.label), one_line(f"{m.value} {m.unit or ''}")) for m in block.items)
+            return rows((one_line(m.label), one_line(f"{m.value} {m.unit or ''}")) for m in block.items)
         case LinksBlock():
-            return _rows((one_line(link.label), one_line(link.url)) for link in block.items)
+            return rows((one_line(link.label), one_line(link.url)) for link in block.items)
 
 
 def _question(question: Interaction | None) -> Iterator[str]:
@@ -164,7 +169,7 @@ def _question(question: Interaction | None) -> Iterator[str]:
     hints = [question.type.replace("_", " "), *(f"{name} {value}" for name, value in limits.items())]
     yield one_line(f"{question.label} ({', '.join(hints)})")
     if isinstance(question, SingleChoice | MultiChoice):
-        yield from _rows((f"  {one_line(reveal(o.id))}", one_line(o.label)) for o in question.options)
+        yield from rows((f"  {one_line(reveal(o.id))}", one_line(o.label)) for o in question.options)
     if isinstance(question, Form):
         for field in question.fields:
             first, *rest = _question(field)
@@ -172,21 +177,21 @@ def _question(question: Interaction | None) -> Iterator[str]:
 
 
 def _pairs(values: Mapping[str, object]) -> list[str]:
-    return _rows(
+    return rows(
         (one_line(name), one_line(value if isinstance(value, str) else _json(value, indent=None)))
         for name, value in values.items()
     )
 
 
-def _rows(cells: Iterable[Sequence[str]]) -> list[str]:
-    rows = list(cells)
-    widths = [min(40, max(map(len, column))) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+def rows(cells: Iterable[Sequence[str]]) -> list[str]:
+    lines = list(cells)
+    widths = [min(40, max(map(len, column))) for column in zip(*lines, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in lines]
 
 
 def _json(value: object, indent: int | None = 2) -> str:
     return json.dumps(value, indent=indent, ensure_ascii=False)
 
 
-def _time(moment: datetime) -> str:
+def local_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}"

@@ -68,6 +68,9 @@ def question_options(command: F) -> F:
         click.option(
             "--requested-by", metavar="EMAIL", multiple=True, help="Who asked, and may not approve."
         ),
+        click.option(
+            "--run", "run_id", envvar="ASKONCE_RUN", help="The Run to join. [default: $ASKONCE_RUN]"
+        ),
         click.option("--open-url", metavar="URL", help="The page of the job or change that asks."),
         click.option("--callback-url", metavar="URL", help="Where to send a webhook when it closes."),
         click.option("--metadata", type=Pair(), multiple=True, help="Shown apart; not part of the decision."),
@@ -102,7 +105,7 @@ def question_fields(given: dict[str, Any], shown: Shown) -> ActionFields:
     policy = given["approvals"] and {"mode": "quorum", "required_approvals": given["approvals"]}
     if policy and not given.get("interaction"):
         policy |= {"approval_option_id": APPROVE, "rejection_option_id": REJECT}
-    as_given = ("description", "priority", "open_url", "callback_url", "requested_by")
+    as_given = ("description", "priority", "open_url", "callback_url", "requested_by", "run_id")
     fields = {
         **{name: given[name] for name in as_given},
         "subject": _subject(given, shown),

@@ -8,13 +8,15 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 import httpx2
 
-from askonce.client import attachments, gate_steps, operations
+from askonce.client import attachments, gate_steps, operations, runs, watches
 from askonce.client.decorator import GatedCalls, Template
 from askonce.client.endpoint import Endpoint
 from askonce.client.fields import GateFields
 from askonce.client.flow import Flow, arun, run
 from askonce.client.gate import AsyncGateBlock, GateBlock
 from askonce.client.retry import Retry
+from askonce.client.watch_blocks import AsyncWatchBlock, WatchBlock
+from askonce.client.watches import WatchedRun, WatchFields
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -90,6 +92,27 @@ class Client(_BaseClient):
     health = _sync(operations.health)
     receipt_keys = _sync(operations.receipt_keys)
 
+    heartbeat = _sync(watches.heartbeat)
+    create_watch = _sync(watches.create)
+    get_watch = _sync(watches.get)
+    list_watches = _sync(watches.list_all)
+    watch_history = _sync(watches.history)
+    update_watch = _sync(watches.update)
+    pause_watch = _sync(watches.pause)
+    resume_watch = _sync(watches.resume)
+    skip_watch = _sync(watches.skip)
+    rotate_watch_token = _sync(watches.rotate_token)
+    archive_watch = _sync(watches.archive)
+    start_run = _sync(runs.start)
+    get_run = _sync(runs.get)
+    list_runs = _sync(runs.list_some)
+    report_progress = _sync(runs.report_progress)
+    complete_run = _sync(runs.complete)
+
+    def watch(self, name: str, **fields: Unpack[WatchFields]) -> WatchBlock:
+        """A `with` block that reports to a Watch, made if need be. It runs even if the server is away."""
+        return WatchBlock(WatchedRun(self._api, name, fields), self._http.send)
+
     def gate(self, title: str, *, key: str, **fields: Unpack[GateFields]) -> GateBlock:
         """A `with` block that runs once for its key, after a person approves. Otherwise entering raises."""
         return GateBlock(self._api, self._http.send, title, key, fields)
@@ -158,6 +181,27 @@ class AsyncClient(_BaseClient):
     whoami = _async(operations.whoami)
     health = _async(operations.health)
     receipt_keys = _async(operations.receipt_keys)
+
+    heartbeat = _async(watches.heartbeat)
+    create_watch = _async(watches.create)
+    get_watch = _async(watches.get)
+    list_watches = _async(watches.list_all)
+    watch_history = _async(watches.history)
+    update_watch = _async(watches.update)
+    pause_watch = _async(watches.pause)
+    resume_watch = _async(watches.resume)
+    skip_watch = _async(watches.skip)
+    rotate_watch_token = _async(watches.rotate_token)
+    archive_watch = _async(watches.archive)
+    start_run = _async(runs.start)
+    get_run = _async(runs.get)
+    list_runs = _async(runs.list_some)
+    report_progress = _async(runs.report_progress)
+    complete_run = _async(runs.complete)
+
+    def watch(self, name: str, **fields: Unpack[WatchFields]) -> AsyncWatchBlock:
+        """`Client.watch`, for `async with`."""
+        return AsyncWatchBlock(WatchedRun(self._api, name, fields), self._http.send)
 
     def gate(self, title: str, *, key: str, **fields: Unpack[GateFields]) -> AsyncGateBlock:
         """`Client.gate`, for `async with`."""

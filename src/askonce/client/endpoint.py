@@ -119,7 +119,7 @@ class Endpoint:
     def _decode(self, response: Response, returns: type[T]) -> T:
         try:
             if response.is_success:
-                return read_json(response.content, returns)
+                return read_json(b"null" if response.status_code == 204 else response.content, returns)
             error = read_json(response.content, ErrorBody).error
         except (ValueError, msgspec.DecodeError) as problem:
             # A gateway's page while the server restarts, the wrong address, or a format that has changed.

@@ -43,6 +43,8 @@ class ActionFields(_Changeable, total=False):
     interaction: Interaction | Json | None
     dedupe_key: str | None
     callback_url: str | None
+    #: A Run's id, or your own id for it. Under the latter, it is started if need be.
+    run_id: str | None
     visibility: Visibility
     assignee_email: str | None
     assignee_user_id: str | None

@@ -3,7 +3,9 @@
 import re
 
 _UNIT_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
-_PART = r"(\d{1,10}(?:[.,]\d{1,2})?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?) ?"
+# Three digits after a comma may be thousands.
+_AMOUNT = r"\d{1,10}(?:\.\d+|,\d{1,2})?"
+_PART = rf"({_AMOUNT}) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?) ?"
 
 
 def read_duration(text: str) -> float | None:

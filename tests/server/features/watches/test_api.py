@@ -59,7 +59,10 @@ def test_a_name_is_one_watchs_until_that_is_archived(source):
         None,
     )
     data(source.request("PATCH", second.path, {"name": "another"}))
-    assert [[one["id"] for one in data(source.get(ALL, name=name))] for name in ("other", "ANOTHER")] == [[], [second.id]]
+    assert [[one["id"] for one in data(source.get(ALL, name=name))] for name in ("other", "ANOTHER")] == [
+        [],
+        [second.id],
+    ]
 
 
 def test_a_watch_is_hidden_from_other_sources_and_from_the_test_key(server, source):
