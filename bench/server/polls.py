@@ -33,7 +33,7 @@ async def _measure(askonce, other_server):
     ]
     polls = [await _hold(askonce, action) for action in actions]
     pid = askonce.server.process.pid
-    await asyncio.sleep(3)
+    await asyncio.sleep(10)  # Until each has made its first read.
     before = _cpu_seconds(pid)
     await asyncio.sleep(IDLE_SECONDS)
     idle_share = (_cpu_seconds(pid) - before) / IDLE_SECONDS
