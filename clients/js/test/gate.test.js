@@ -93,9 +93,16 @@ async function standIn(context, answer, options) {
   return new askonce.Client({ url: `http://127.0.0.1:${server.address().port}`, ...options });
 }
 
-test("a try's time-out fires although garbage is collected meanwhile", { timeout: 20_000 }, async (context) => {
-  const silent = await standIn(context, () => globalThis.gc(), { timeout: 0.1, retry: { attempts: 1 } });
-  await assert.rejects(silent.get("act_1", { signal: new AbortController().signal }), askonce.Unavailable);
+test("a try's time-out fires in optimised code, whose garbage is collected", { timeout: 20_000 }, async (context) => {
+  const silent = await standIn(context, () => setTimeout(globalThis.gc, 10), { timeout: 0.2, retry: { attempts: 1 } });
+  const { fetch } = globalThis;
+  const quick = async () => ({ ok: true, status: 200, text: async () => '{"data": {"id": "a", "status": "open"}}' });
+  for (let round = 0; round < 3; round++) {
+    globalThis.fetch = quick;
+    for (let calls = 0; calls < 1500; calls++) await silent.get("act_1");
+    globalThis.fetch = fetch;
+    await assert.rejects(silent.get("act_1"), askonce.Unavailable);
+  }
 });
 
 test("a gate's time-out outlasts the usual retries, and cuts a long pause short", { timeout: 20_000 }, async (context) => {
