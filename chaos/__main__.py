@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import pytest
 
-from chaos.broken import BREAKAGES
+from chaos.broken import EVERY_BREAKAGE
 from chaos.run import Plan, run
 from tests.support.postgres import Postgres
 
@@ -23,7 +23,9 @@ _ENGINES = {"postgresql": "Three servers on PostgreSQL", "sqlite": "Two servers 
 @click.option("--operations", default=10_000, type=click.IntRange(500), help="Writes, not counting retries.")
 @click.option("--kills", default=10, type=click.IntRange(0, 200), help="The other faults grow with it.")
 @click.option("--seed", default=1)
-@click.option("--broken", type=click.Choice(BREAKAGES), help="Break the servers, to see the checker notice.")
+@click.option(
+    "--broken", type=click.Choice(EVERY_BREAKAGE), help="Break the servers, to see the checker notice."
+)
 def main(engine, broken, **planned):
     """Run retrying clients against servers under faults, then check that nothing was lost or done twice."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the servers are stopped too.
@@ -56,6 +58,9 @@ def report(result):
         "retried after": _spell(history.retries),
         "Actions": _spell(Counter(action["status"] for action in result.actions.values())),
         "incidents": _spell(Counter(" ".join(one) for due in history.incidents_due.values() for one in due)),
+        "gates": f"{len(history.builds):,}; {sum(one.is_revoked for one in history.builds):,} revoked "
+        f"and {sum(one.is_late for one in history.builds):,} lapsed",
+        "deployed by": _spell(Counter(one.client for build in history.builds for one in build.deployments)),
         "webhooks": f"{len(history.webhooks):,} received, "
         f"{len({(path, body['id']) for path, body in history.webhooks}):,} distinct",
     }

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from askonce.cli import main
 from askonce.server.core import idempotency_keys
-from askonce.server.features.actions.rules import asking, deciding, execution, state
-from askonce.server.features.actions.store import events
+from askonce.server.features.actions.rules import approvals, asking, deciding, execution, state
+from askonce.server.features.actions.store import events, gates
 from askonce.server.features.watches import records as watch_records
 from askonce.server.outbox import store as outbox
-from chaos import checker
+from chaos import checker, gate_checker
 
 
 def _loses_commits():
@@ -102,7 +102,34 @@ BREAKAGES = {
     "loses-incidents": (_loses_incidents, checker.no_incident_lost_or_doubled),
     "doubles-incidents": (_doubles_incidents, checker.no_incident_lost_or_doubled),
 }
+GATE_BREAKAGES = {
+    "shares-gates": (
+        BREAKAGES["shares-executions"][0],
+        gate_checker.one_execution_of_a_gate_whichever_client_asks,
+    ),
+    "never-waits": (
+        lambda: patch.object(execution, "blocking", _nothing),
+        gate_checker.no_two_executions_of_a_line_overlap,
+    ),
+    "never-supersedes": (
+        lambda: patch.object(approvals, "supersede", lambda *_: []),
+        gate_checker.none_runs_after_a_later_one,
+    ),
+    "forgets-sequences": (
+        lambda: patch.object(gates, "highest", lambda *_: list),
+        gate_checker.none_runs_after_a_later_one,
+    ),
+    "forgets-revocations": (
+        lambda: patch.object(approvals, "revoke", lambda *_: []),
+        gate_checker.no_revoked_approval_is_spent,
+    ),
+    "never-lapses": (
+        lambda: patch.object(approvals, "valid_until_ms", _nothing),
+        gate_checker.no_lapsed_approval_is_spent,
+    ),
+}
+EVERY_BREAKAGE = BREAKAGES | GATE_BREAKAGES
 
 if __name__ == "__main__":
-    with BREAKAGES[sys.argv[1]][0]():
+    with EVERY_BREAKAGE[sys.argv[1]][0]():
         main(sys.argv[2:])

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from askonce.db import Database
 from askonce.idempotency.rules import digest
+from chaos import gate_checker
 from chaos.watches import is_incident, no_incident_lost_or_doubled
 
 #: Whether the stored Action shows this call's effect.
@@ -157,6 +158,11 @@ PROMISES = [
 def check(history, actions):
     """The violations of each promise."""
     incidents = {action_id: action for action_id, action in actions.items() if is_incident(action)}
-    asked = {action_id: action for action_id, action in actions.items() if action_id not in incidents}
+    asked = {
+        action_id: action
+        for action_id, action in actions.items()
+        if action_id not in incidents and "gate" not in action["content"]
+    }
     violations = {promise: list(promise(history, asked)) for promise in PROMISES}
-    return violations | {no_incident_lost_or_doubled: list(no_incident_lost_or_doubled(history, incidents))}
+    violations[no_incident_lost_or_doubled] = list(no_incident_lost_or_doubled(history, incidents))
+    return violations | gate_checker.check(history.builds)

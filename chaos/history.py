@@ -30,6 +30,8 @@ class History:
     webhooks: list[tuple[str, dict]] = field(default_factory=list)
     #: By Watch, the kind and status of each incident that it must have in the end.
     incidents_due: dict[str, list] = field(default_factory=dict)
+    #: Each `gates.Build`, with its deployments.
+    builds: list = field(default_factory=list)
     #: Why tries were repeated: a status, or the name of a network error.
     retries: Counter = field(default_factory=Counter)
     #: Answers that no fault excuses.

@@ -3,13 +3,13 @@
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from askonce.db import Database
 from askonce.server.embedded import EmbeddedServer
-from chaos import checker, network, watches
+from chaos import checker, gates, network, watches
 from chaos.clients import Workload
 from chaos.faults import Faults
 from chaos.history import History
@@ -25,6 +25,7 @@ class Plan:
     kills: int
     seed: int = 1
     clients: int = 16
+    with_gates: bool = True
     #: Past 10 s, a frozen server outlasts the others' wait for its locks.
     longest_freeze_seconds: float = 12
     #: What Python is given, before `serve`, to start a server.
@@ -71,8 +72,9 @@ def exercise(plan, url, database_url, source, people, faults):
         with network.lossy_proxy(url, plan.seed) as proxy:
             callers = {"source": source.secret, "people": [person.secret for person in people]}
             workload = Workload(history, url=url, lossy_url=proxy.url, callback_url=callback_url, **callers)
-            jobs = watches.jobs(history, (url, proxy.url), source.secret, people[0].secret, plan.seed)
-            with jobs, workload.running(plan.clients, plan.seed):
+            beside = history, (url, proxy.url), source.secret, people[0].secret, plan.seed
+            pipelines = gates.pipelines(*beside) if plan.with_gates else nullcontext()
+            with watches.jobs(*beside), pipelines, workload.running(plan.clients, plan.seed):
                 _work(workload, plan.operations, faults.schedule(plan.kills))
         seconds = time.monotonic() - started
         _catch_up(database_url)

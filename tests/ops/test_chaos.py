@@ -3,8 +3,8 @@
 import pytest
 
 from askonce.server.embedded import EmbeddedServer
-from chaos import checker, run
-from chaos.broken import BREAKAGES
+from chaos import checker, gate_checker, gates, run
+from chaos.broken import BREAKAGES, GATE_BREAKAGES
 from chaos.faults import Faults
 from chaos.history import Call, History
 
@@ -38,9 +38,20 @@ def test_the_checker_catches_a_broken_server(name, tmp_path):
     with EmbeddedServer(tmp_path, run.variables(database_url)) as server:
         source, people = run.accounts(server)
         with breakage():
-            plan = run.Plan(operations=1000, kills=0, clients=4)
+            plan = run.Plan(operations=1000, kills=0, clients=4, with_gates=False)
             result = run.exercise(plan, server.url, database_url, source, people, Faults([], None, 1, 0))
     assert result.violations[promise]
+
+
+@pytest.mark.parametrize("name", GATE_BREAKAGES)
+def test_the_checker_catches_a_server_that_breaks_gates(name, tmp_path):
+    (breakage, promise), history = GATE_BREAKAGES[name], History()
+    with EmbeddedServer(tmp_path) as server, breakage():
+        source, [person, *_] = run.accounts(server)
+        with gates.pipelines(history, (server.url, server.url), source.secret, person.secret, seed=1):
+            pass
+    found = gate_checker.check(history.builds)[promise]
+    assert [violation for violation in found if " ever " not in violation]
 
 
 def test_the_checker_excuses_neither_refusing_everything_nor_a_refusal_that_took_effect():
