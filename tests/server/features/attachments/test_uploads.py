@@ -168,6 +168,18 @@ def test_it_is_kept_while_an_action_shows_or_showed_it_and_no_longer(database_ur
         assert (stored_bytes(server, source), download(source, still_open, shared).content) == (2, b"22")
 
 
+def test_it_counts_once_towards_the_sources_cap_until_it_is_purged(server):
+    source, other = new_source(server, max_stored_bytes=len(PLAN) * 5 // 2), [PLAN + b"1", PLAN + b"2"]
+    for content in (PLAN, PLAN, other[0]):
+        attach(source, content)
+    for refused in (send_piece(source, other[1], 0, data=None), send_piece(source, other[1], 0)):
+        assert (refusal(refused), "max_stored_bytes" in message(refused)) == ((429, "RATE_LIMITED"), True)
+    source.ask(context=[attach(source, PLAN)])
+    purge(server, after_days=1.1)
+    attach(source, other[1])
+    assert refusal(send_piece(source, other[0], 0)) == (429, "RATE_LIMITED")
+
+
 def test_the_purge_passes_over_what_an_action_is_just_naming(postgres, tmp_path, monkeypatch):
     with opened(tmp_path, {"ASKONCE_DATABASE_URL": postgres.new_database()}) as server:
         source, database, note_shown = new_source(server), server.service.database, store.note_shown

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from askonce.db import Columns, Connection
 from askonce.protocol.fields import Environment
+from askonce.server.core import usage
 from askonce.server.core.ids import new_id
 from askonce.server.features.attachments.rules.paging import Chunk, chunks_of
 
@@ -115,4 +116,5 @@ def purge(tx: Connection, now_ms: int, limit: int) -> int:
         if not (room := room - len(tx.execute(sql, attachment_id, room))):
             return limit
         tx.execute("DELETE FROM attachments WHERE id = ?", attachment_id)
+        usage.give_back(tx, [attachment_id])
     return len(due)

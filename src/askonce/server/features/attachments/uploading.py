@@ -8,6 +8,7 @@ from askonce.server.core.callers import SOURCES, SourceCaller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
+from askonce.server.core.usage import Charge
 from askonce.server.features.attachments import store
 from askonce.server.features.attachments.reading import stream
 from askonce.server.features.attachments.store import Attachment
@@ -27,9 +28,11 @@ async def upload(context: Context[SourceCaller], body: Piece) -> Upload:
     def run(commit: Commit, caller: SourceCaller) -> Reply[Attachment]:
         attachment = store.lock(commit.db, name)
         if attachment is None:
+            commit.meter.require_room(more_bytes=body.size)
             if body.offset or not body.data:
                 return Reply.of(Attachment("", body.size))
             attachment = store.add(commit.db, source_id, environment, name, body.size, commit.now_ms)
+            commit.meter.add(Charge(caller.key_scope, attachment.id, body.size))
         data = body.data if body.offset == attachment.received else b""
         return Reply.of(store.append(commit.db, attachment, data, commit.now_ms))
 
