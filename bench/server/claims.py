@@ -1,0 +1,149 @@
+"""A claim with a million finished gates stored, beside a claim on 0.1.0 with next to nothing stored."""
+
+import json
+import statistics
+import time
+from collections import defaultdict
+from contextlib import closing
+from http.client import HTTPConnection
+
+from askonce.db import Database
+from askonce.server.maintenance import catalog
+from bench.server.rig import Deployment, Rig
+from tests.support import released
+from tests.support.server import OPTIONS, ServerProcess, binding, data
+
+GATES, LINES = 1_000_000, 1000
+#: By how many claims are sent at once, how many times that is timed.
+ROUNDS = {1: 232, 64: 12}
+BASELINE = "0.1.0"
+_COPIES_AT_ONCE = 20_000
+
+
+def main(options):
+    for engine in options.engines:
+        with Rig() as rig:
+            old, new = start(rig, engine)
+            fill(new)
+            print(f"\n{engine}, {GATES:,} gates in {LINES:,} lines")
+            compare(approvals(old, new))
+
+
+def start(rig, engine):
+    url = rig.database_url(engine)
+    old = ServerProcess(rig.folder / "old", program=released.askonce(), ASKONCE_DATABASE_URL=url)
+    return Deployment(rig.enter_context(old), url), rig.askonce(rig.database_url(engine))
+
+
+def fill(askonce):
+    """Copies of one finished gate's rows, each under its own id and key. Asking for each is too slow."""
+    action = _approved(askonce, gate={"key": "first-key"}, dedupe_key="first-line", sequence=0)
+    _finish(askonce, action)
+    renamed = {
+        action["id"].removeprefix("act_"): f"'{'0' * 20}' || CAST(1000000000 + n AS TEXT)",
+        "first-key": "'deploy-' || CAST(n AS TEXT)",
+        "first-line": f"'line-' || CAST(n - n / {LINES} * {LINES} AS TEXT)",
+    }
+    statements = []
+    for table in catalog.tables():
+        if owner := "id" if table.name == "actions" else "action_id" * ("action_id" in table.columns.types):
+            values = ", ".join(_renaming(name, kind, renamed) for name, kind in table.columns.types.items())
+            statements.append(f"""
+                WITH RECURSIVE
+                    numbers (n) AS (SELECT CAST(? AS INT) UNION ALL SELECT n + 1 FROM numbers WHERE n < ?),
+                    first AS MATERIALIZED (SELECT * FROM {table.name} WHERE {owner} = ?)
+                INSERT INTO {table.name} ({table.columns.names}) SELECT {values} FROM numbers CROSS JOIN first
+            """)
+    askonce.server.stop()
+    with closing(Database(askonce.database_url).connect(writes=True)) as db:
+        for first in range(0, GATES, _COPIES_AT_ONCE):
+            db.begin(lasting=True)
+            for sql in statements:
+                db.execute(sql, first, first + _COPIES_AT_ONCE - 1, action["id"])
+            db.execute("COMMIT")
+        if db.engine == "postgresql":  # What autovacuum would have done over that time.
+            for sql in ("SET statement_timeout = 0", "VACUUM ANALYZE", "CHECKPOINT"):
+                db.execute(sql)
+    askonce.server.start()
+    assert askonce.source.look(f"deploy-{GATES - 1}")["state"] == "done"
+
+
+def _renaming(column, kind, renamed):
+    for old, new in renamed.items() if kind is str else ():
+        column = f"replace({column}, '{old}', {new})"
+    return column
+
+
+def approvals(old, new):
+    """By case, a server and the approvals to claim there."""
+    count = sum(width * times for width, times in ROUNDS.items())
+
+    def gate(key, line=None):
+        return _approved(new, gate={"key": key}, **({"dedupe_key": line, "sequence": 1} if line else {}))
+
+    def after_another(number):
+        line = {"dedupe_key": f"busy-{number}"}
+        earlier, later = (
+            _approved(new, gate={"key": f"{one}-{number}"}, **line) for one in ("earlier", "later")
+        )
+        _finish(new, earlier)
+        return later
+
+    return {
+        BASELINE: (old, [_approved(old, gate={"key": f"old-{n}"}) for n in range(count)]),
+        "in no line": (new, [gate(f"alone-{n}") for n in range(count)]),
+        "next in its line": (new, [gate(f"next-{n}", f"line-{n}") for n in range(count)]),
+        "after waiting in line": (new, [after_another(n) for n in range(count)]),
+    }
+
+
+def compare(cases):
+    """The cases take turns, so that drift falls on all alike."""
+    for width, times in ROUNDS.items():
+        taken = defaultdict(list)
+        connections = {name: _connections(askonce, width) for name, (askonce, _) in cases.items()}
+        for _ in range(times):
+            for name, (askonce, actions) in cases.items():
+                taken[name].append(
+                    _claim_ms(askonce, connections[name], [actions.pop() for _ in range(width)])
+                )
+        print(f"  {width} at once")
+        for name, each in taken.items():
+            median = statistics.median(each)
+            print(f"    {name:22} {median:7.2f} ms {median / statistics.median(taken[BASELINE]):5.2f}x")
+
+
+def _connections(askonce, count):
+    connections = [HTTPConnection("127.0.0.1", askonce.port) for _ in range(count)]
+    for connection in connections:
+        connection.connect()
+    return connections
+
+
+def _claim_ms(askonce, connections, actions):
+    """With the plainest client, whose own time hides least."""
+    headers = {"Authorization": f"Bearer {askonce.source.secret}"}
+    claim = {"worker_id": "worker-1", "lease_seconds": 3600}
+    bodies = [
+        json.dumps(claim | {"content_fingerprint": one["content_fingerprint"]}).encode() for one in actions
+    ]
+    started = time.perf_counter()
+    for connection, action, body in zip(connections, actions, bodies, strict=True):
+        connection.request("POST", f"/v1/actions/{action['id']}/execution", body, headers)
+    for connection in connections:
+        answer = connection.getresponse()
+        text = answer.read()
+        assert answer.status == 201, text
+    return (time.perf_counter() - started) * 1000
+
+
+def _approved(askonce, **fields):
+    asked = askonce.source.ask(
+        key=fields["gate"]["key"], options=OPTIONS, subject={"image": "4f1c" * 16}, **fields
+    )
+    return data(askonce.person.decide(asked, "approve"))
+
+
+def _finish(askonce, action):
+    data(askonce.source.claim(action))
+    data(askonce.source.act(action, "outcome", status="success", worker_id="worker-1", **binding(action)))
