@@ -42,6 +42,9 @@ Seconds = Annotated[int, Meta(ge=1, le=MAX_DEADLINE_SECONDS)]
 People = Annotated[list[Name], Meta(max_length=MAX_REVIEWERS)]
 WorkerId = Annotated[str, Meta(min_length=1, max_length=255, description="A random token, shown to nobody.")]
 LeaseSeconds = Annotated[int, Meta(ge=1, le=24 * 3600)]
+GrantSeconds = Annotated[
+    int, Meta(ge=1, le=MAX_GRANT_SECONDS, description="Approve the same kind of request for so long.")
+]
 PageSize = Annotated[int, Meta(ge=1, le=100)]
 
 
@@ -160,12 +163,7 @@ class Decide(Input):
     allow_repeats: bool = False
     reject: Annotated[bool, Meta(description="Says no, in place of an answer.")] = False
     amend: Annotated[JsonObject, Meta(description="New values for `editable` fields of the subject.")] = {}
-    grant_seconds: (
-        Annotated[
-            int, Meta(ge=1, le=MAX_GRANT_SECONDS, description="Approve the same kind of request for so long.")
-        ]
-        | None
-    ) = None
+    grant_seconds: GrantSeconds | None = None
 
 
 class Resolve(Input):

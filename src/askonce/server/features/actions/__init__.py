@@ -7,16 +7,23 @@ from askonce.server.feature import Feature
 from askonce.server.features.actions import routing
 from askonce.server.features.actions.gate_records import GATES, follow
 from askonce.server.features.actions.operations import actions, gates, reading
-from askonce.server.features.actions.records import ACTIONS
-from askonce.server.features.actions.store import allowances, waiters
+from askonce.server.features.actions.records import ACTIONS, recount
+from askonce.server.features.actions.store import allowances, outlines, waiters
+from askonce.server.features.actions.store.listing import DECIDED_BY_PEOPLE
 from askonce.server.http.route import Route
 
 _ONE = "/v1/actions/{action_id}"
 _LIVE = "actions WHERE environment = 'live' AND"
 
 FEATURE = Feature(
+    prepare=outlines.fill_in,
+    after_person_changes=recount,
     record_types=[ACTIONS, GATES],
-    reactions=[Reaction(ACTIONS, follow), Reaction(ACTIONS, routing.keep_allowances)],
+    reactions=[
+        Reaction(ACTIONS, follow),
+        Reaction(ACTIONS, routing.keep_allowances),
+        Reaction(ACTIONS, outlines.keep_up),
+    ],
     purges=[waiters.purge, allowances.purge_uses, allowances.purge_grants],
     dependents=[
         Dependents("events", "action_id", "action_id, is_repeat, sequence"),
@@ -54,7 +61,7 @@ FEATURE = Feature(
         Gauge(
             "executions_unknown",
             "Live executions whose outcome a person must record.",
-            f"{_LIVE} execution_state = 'outcome_unknown'",
+            f"{_LIVE} execution_state = 'outcome_unknown' AND {DECIDED_BY_PEOPLE}",
         ),
     ],
 )

@@ -75,6 +75,7 @@ def _row(step: Step, emails: Mapping[str, str]) -> list[str]:
     details = dict(entry.data)
     if content and entry.type in ("action.created", "action.updated"):
         details |= {"requested_by": content.requested_by or None, "assignee": content.assignee_user_id}
+    subject = content and content.subject and content.subject | details.get("amended", {})
     answer = msgspec.convert(details.pop("response", None), Response | None)
     reason = details.pop("reason", None)
     details = {
@@ -92,7 +93,7 @@ def _row(step: Step, emails: Mapping[str, str]) -> list[str]:
             actor.name,
         ),
         *(entry.source_id, entry.source_name, entry.environment, entry.action_id, entry.action_version),
-        *(entry.content_fingerprint, content and content.title, reveal(_text(content and content.subject))),
+        *(entry.content_fingerprint, content and content.title, reveal(_text(subject))),
         *(answer_in_words(content.interaction if content else None, answer), reason, details or None),
         *(step.verdict, step.vote, answer and (answer.value if answer.values is None else answer.values)),
     )

@@ -2,19 +2,13 @@
 
 from pathlib import Path
 
-from askonce.server.core.hooks import Reaction
 from askonce.server.feature import Feature
-from askonce.server.features.actions.records import ACTIONS, recount
-from askonce.server.features.actions.store import outlines
 from askonce.server.features.inbox import action_page, list_page
 from askonce.server.features.inbox.backlog import operations as backlog
 from askonce.server.features.inbox.backlog import pages as backlog_pages
 from askonce.server.http.route import Route
 
 FEATURE = Feature(
-    prepare=outlines.fill_in,
-    reactions=[Reaction(ACTIONS, outlines.keep_up)],
-    after_person_changes=recount,
     routes=[
         Route("GET", "/v1/admin/open-actions", backlog.count_open),
         Route("POST", "/v1/admin/cancellations", backlog.cancel_many),

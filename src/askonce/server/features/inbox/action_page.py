@@ -3,14 +3,16 @@
 import asyncio
 from typing import Any
 
+from msgspec import Struct
 from starlette.responses import HTMLResponse, Response
 
+from askonce.protocol.approval import verdict_of
 from askonce.protocol.errors import Code, Refusal
-from askonce.protocol.requests import Decide, ReportOutcome, Revoke
+from askonce.protocol.requests import Decide, GrantSeconds, ReportOutcome, Revoke
 from askonce.server.core.callers import PEOPLE
 from askonce.server.features.actions.operations import actions
 from askonce.server.features.actions.rules.views import Gist
-from askonce.server.features.inbox import answer_form, list_page
+from askonce.server.features.inbox import answer_form, edit_form, list_page
 from askonce.server.features.inbox.live import HOLD_SECONDS, NOTHING_NEW, require_running
 from askonce.server.features.inbox.reading import Reading, has_moved_on, read_action
 from askonce.server.http.pages.fields import Fields
@@ -25,6 +27,10 @@ _CHANGED = (
 )
 _ALREADY_SENT = "You had already sent this form with another answer, and that one stands."
 _REFUSALS = {Code.ACTION_CHANGED: _CHANGED, Code.IDEMPOTENCY_KEY_REUSED: _ALREADY_SENT}
+
+
+class _Granting(Struct):
+    grant_seconds: GrantSeconds | None = None
 
 
 async def show(request: PageRequest, action_id: str) -> Response:
@@ -69,15 +75,24 @@ async def _decide(request: PageRequest, action_id: str) -> str:
     # A form for an earlier version may not fit today's question. The rules refuse it as stale.
     version = _whole_number(form, "action_version") or 0
     is_current = action.status == "open" and version >= action.unchanged_since_version
-    question, answer = action.content.interaction, None
+    question, answer, amend, grant_seconds = action.content.interaction, None, {}, None
     with Problems() as problems:
         with problems.noted():
             if question and is_current and "reject" not in form:
                 answer = answer_form.read_answer(question, request)
         with problems.noted():
             body = parse(request, Decide, {**_binding(form), "reason": form.text("reason")})
+        # What goes with a yes is dropped with a no, which nothing should hold up.
+        if answer and verdict_of(action.content, answer) != "rejected":
+            with problems.noted():
+                amend = edit_form.read_amendment(action, request)
+            with problems.noted():
+                grant_seconds = parse(request, _Granting).grant_seconds
     body.response, body.reject, body.allow_repeats = answer, "reject" in form, True
+    body.amend, body.grant_seconds = amend, grant_seconds
     decided = (await actions.decide(request.context, action_id, body)).read(Gist)
+    if amend:
+        return f"Your change is recorded{', and needs others to approve it' * (decided.status == 'open')}."
     return f"Your {'vote' if decided.status == 'open' else 'answer'} is recorded."
 
 

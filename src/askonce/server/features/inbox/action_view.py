@@ -1,5 +1,6 @@
 """What the Action page works out from a `Reading`, so that its templates only lay things out."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,9 +14,9 @@ from askonce.protocol.responses import Event
 from askonce.server.features.actions.rules import approvals
 from askonce.server.features.actions.rules.reviewers import obstacle
 from askonce.server.features.actions.rules.state import ActionRecord
-from askonce.server.features.inbox import answer_form, answers
+from askonce.server.features.inbox import answer_form, answers, edit_form
 from askonce.server.features.inbox.reading import Reading
-from askonce.server.features.inbox.rendering import changes, prose, verbatim
+from askonce.server.features.inbox.rendering import changes, prose, subjects, verbatim
 
 
 class OtherAttempt(NamedTuple):
@@ -28,6 +29,7 @@ class OtherAttempt(NamedTuple):
 class ActionView:
     answer_form = answer_form
     answers = answers
+    edit_form = edit_form
     prose = prose
     verbatim = verbatim
 
@@ -97,8 +99,22 @@ class ActionView:
 
     @cached_property
     def differences(self) -> list[tuple[str, Markup]]:
-        earlier = self.reading.earlier
-        return changes.differences(earlier, self.reading.action.content) if earlier else []
+        earlier, action = self.reading.earlier, self.reading.action
+        return (
+            changes.differences(earlier, replace(action.content, subject=action.subject)) if earlier else []
+        )
+
+    def subject_parts(self) -> list[subjects.Part]:
+        return subjects.parts(self.reading.action.subject or {}, self.painter)
+
+    def amendment(self) -> list[tuple[str, Markup]]:
+        action = self.reading.action
+        asked = action.content.subject or {}
+        return [(name, changes.of_values(asked[name], value)) for name, value in action.amended.items()]
+
+    def named(self, names: Iterable[str]) -> str:
+        """People by their addresses, and groups as they are."""
+        return ", ".join(dict.fromkeys(self.reading.emails.get(name, name) for name in names if name))
 
     def changed_since(self, version: int) -> set[str]:
         return {

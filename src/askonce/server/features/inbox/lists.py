@@ -17,7 +17,7 @@ from askonce.server.features.actions.rules.approvals import withdrawal_of
 from askonce.server.features.actions.rules.reviewers import FROM_APPROVING, VOTED, present_voting
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.store import stranded
-from askonce.server.features.actions.store.listing import Filter
+from askonce.server.features.actions.store.listing import DECIDED_BY_PEOPLE, Filter
 from askonce.server.features.actions.store.outlines import outlines
 from askonce.server.features.inbox import store
 
@@ -220,6 +220,7 @@ class _Finder:
                 )
         elif query.view == "unknown":
             narrowed.execution = "outcome_unknown"
+            matching.add(DECIDED_BY_PEOPLE)
         else:
             narrowed.status = "open"
         matching.narrow(self._db, narrowed)

@@ -15,7 +15,7 @@ from askonce.protocol.responses import Event, Withdrawal
 from askonce.server.core.callers import PEOPLE, Person, PersonCaller, Source
 from askonce.server.core.context import Context, allow
 from askonce.server.core.lookups import Lookups
-from askonce.server.features.actions.rules import approvals, reviewers
+from askonce.server.features.actions.rules import approvals, reviewers, rulings
 from askonce.server.features.actions.rules.execution import blocking
 from askonce.server.features.actions.rules.gates import GateAttempt, gate_name
 from askonce.server.features.actions.rules.state import ActionRecord, Voting
@@ -35,6 +35,7 @@ class Circumstances(Struct, frozen=True):
     why_stranded: str | None
     unknown_requesters: list[str]
     is_unattended: bool
+    may_grant: bool
     withdrawal: Withdrawal | None
     #: The earlier Action of its line that must end first, and its phase.
     waiting_behind: tuple[str, str] | None
@@ -55,7 +56,9 @@ class Reading(Struct, frozen=True):
     circumstances: Circumstances
     #: The latest, without identical repeats.
     events: list[Event]
-    named: list[Person]
+    named: list[str]
+    #: By id, if the Action names anyone.
+    emails: dict[str, str]
     #: By id, the other Actions that the circumstances name, if they are kept and the reader may see them.
     related: dict[str, tuple[ActionRecord, State]]
     #: Whether the Action has been revised since the version that the reader names.
@@ -79,7 +82,8 @@ async def read_action(context: Context[PersonCaller], action_id: str, since: int
             circumstances=circumstances,
             # A commit may have come between the two reads.
             events=[event for event in steps if event.sequence <= action.event_count],
-            named=[person for person in present.people() if person.id in named] if named else [],
+            named=sorted(named),
+            emails={one.id: one.email for one in present.people()} if named or action.routing else {},
             related=_related(present, circumstances),
             is_revised=is_revised,
             earlier=_earlier(db, caller.person, action, since, steps) if since and is_revised else None,
@@ -130,6 +134,7 @@ def _circumstances(present: Lookups, reader: Person, action: ActionRecord) -> Ci
         voting=reviewers.present_voting(action, present),
         why_stranded=why_stranded(action, source.policy, people),
         unknown_requesters=reviewers.unknown_requesters(action, people) if bars_requesters else [],
+        may_grant=is_open and not action.amended and rulings.may_grant(action, present),
         is_unattended=waiters.is_unattended(present.db, action, present.now_ms),
         withdrawal=approvals.withdrawal_of(action, present),
         waiting_behind=(blocker.id, blocker.phase) if blocker else None,
@@ -163,6 +168,9 @@ def _earlier(
 ) -> Content | None:
     """Past lists of reviewers are not kept, so a restricted version is shown only if the list is the same."""
     content = actions.content_at(db, action, version)
+    revisions = [step for step in steps if step.action_version <= version and "votes_voided" in step.data]
+    if content and revisions and (amended := revisions[-1].data.get("amended")):
+        content = replace(content, subject=(content.subject or {}) | amended)
     if content is None or content.visibility != "restricted":
         return content
     later = [step for step in steps if step.action_version > version]

@@ -13,6 +13,8 @@ from askonce.server.core.search import searchable
 from askonce.server.features.actions.rules.reviewers import HIDDEN, Bar, names_of
 from askonce.server.features.actions.rules.state import dedupe_name
 
+#: And not by a rule or a grant.
+DECIDED_BY_PEOPLE = "decided_after_ms IS NOT NULL"
 _ACTION_ID = re.compile("act_[0-9a-f]+")
 _ALL = 2**31
 # 1 or 0, or null if the list is empty.

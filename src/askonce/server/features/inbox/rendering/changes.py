@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from operator import eq
+from typing import Any
 
 import msgspec
 from markupsafe import Markup
@@ -43,6 +44,18 @@ def differences(before: Content, after: Content) -> list[tuple[str, Markup]]:
         for name in new | old
         if old.get(name) != new.get(name)
     ]
+
+
+def in_full(before: str, after: str) -> Markup:
+    """With no line left out. An empty text has no lines."""
+    old, new = (text.split("\n") if text else [] for text in (before, after))
+    return _as_html(line_runs(old, new), may_skip=False)
+
+
+def of_values(before: Any, after: Any) -> Markup:
+    are_texts = isinstance(before, str) and isinstance(after, str)
+    old, new = ((value if are_texts else json_text(value)).split("\n") for value in (before, after))
+    return _as_html(line_runs(old, new))
 
 
 def line_runs(old: list[str], new: list[str]) -> list[_Run]:
@@ -86,12 +99,12 @@ def _common_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
     return start, sum(takewhile(bool, map(eq, reversed(old[start:]), reversed(new[start:]))))
 
 
-def _as_html(runs: list[_Run]) -> Markup:
+def _as_html(runs: list[_Run], *, may_skip: bool = True) -> Markup:
     html = []
     for number, (same, went, came) in enumerate(runs):
         head = _CONTEXT_LINES if number else 0
         tail = _CONTEXT_LINES if went or came else 0
-        if (skipped := len(same) - head - tail) > 1:
+        if may_skip and (skipped := len(same) - head - tail) > 1:
             note = f'<span class="lines hunk">{skipped:,} unchanged lines\n</span>'
             html += [_lines("same", " ", same[:head]), note, _lines("same", " ", same[head + skipped :])]
         else:
