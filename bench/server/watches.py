@@ -66,7 +66,7 @@ def _fill(askonce, count):
     with closing(Database(askonce.database_url)) as database:
         now_ms = database.read(lambda db: db.now_ms())
         models = [steps.create("", askonce.source.id, "live", Plan("", one), now_ms) for one in SCHEDULES]
-        heard = [steps.hear(model, steps.Report("success"), now_ms) for model in models]
+        heard = [change for model in models for change in _first_runs(model, now_ms)]
         for number in range(count):
             change, watch_id = heard[number % len(heard)], new_id("wat", now_ms)
             secret, token = tokens.issue(watch_id, now_ms)
@@ -77,6 +77,13 @@ def _fill(askonce, count):
         for start in range(0, count, 2000):
             database.transact(lambda tx, start=start: store.save(tx, changes[start : start + 2000]))
     return sorted(secrets)  # In no order of age, as heartbeats come.
+
+
+def _first_runs(watch, now_ms):
+    """Every eighth heartbeat files its Watch's history, so the Watches start at each point of that round."""
+    for _ in range(8):
+        yield (change := store.with_entry(steps.hear(watch, steps.Report("success"), now_ms)))
+        watch = change.after
 
 
 def _idle_share(askonce):

@@ -85,6 +85,12 @@ def test_a_token_is_shown_once_stored_nowhere_and_ended_by_rotation(server, sour
     assert not any(one["heartbeat_url"][-70:-30] in stored for one in (first, rotated))
 
 
+def test_output_of_up_to_eight_mebibytes_is_taken(source):
+    job, most = Job(source), b"x" * 8 * 1024 * 1024
+    assert len(job.send("fail", most).history()[0]["output"]) == 10 * 1024
+    assert refusal(http().post(job.url, content=most + b"x")) == (413, "PAYLOAD_TOO_LARGE")
+
+
 def test_get_is_a_signal_only_where_that_is_allowed(source):
     strict, lax = Job(source), Job(source, signal_method="any")
     assert [http().get(f"{job.url}/START?t=1").status_code for job in (strict, lax)] == [405, 204]
@@ -108,9 +114,10 @@ def test_history_is_bounded_and_goes_with_an_archived_watch(server, source):
     job, kept = Job(source), Job(source).send()
     job.report("start", run_key="slow")
     for number in range(103):
-        job.send(output=str(number))
+        job.send(str(number), b"kept" * (number % 20 == 3))
     history = job.history()
-    assert (len(history), history[0]["output"], history[-1]["output"]) == (100, "102", "3")
+    assert [run["exit_status"] for run in history] == list(range(102, 2, -1))
+    assert history[-1]["output"] == "kept"
     source.request("DELETE", job.path)
     server.advance_clock(2 * DAY)
     server.operate(lambda context: retention.apply_retention(context.service, 1))

@@ -20,7 +20,7 @@ def test_the_list_puts_what_is_down_first_and_can_be_narrowed(source, visitor):
     mark = source.name
     (
         Job(source, name=f"{mark} a").send(),
-        Job(source, name=f"{mark} b").send("fail"),
+        Job(source, name=f"{mark} b").send("0", b"ok").send("fail"),
         Job(source, name=f"{mark} 5%"),
     )
     Job(source.test, name=f"{mark} t")
@@ -30,6 +30,7 @@ def test_the_list_puts_what_is_down_first_and_can_be_narrowed(source, visitor):
             rf"<bdi>{mark} (\S+)</bdi>", visitor.get("/watches", params={"search": mark, **query}).text
         )
 
+    assert "1 of the last 2 runs succeeded" in visitor.get("/watches", params={"search": f"{mark} b"}).text
     assert listed() == ["b", "5%", "a"]
     assert (listed(status="new"), listed(environment="test"), listed(page=2)) == (["5%"], ["t"], [])
     assert listed(search=f"{mark.upper()} %") == ["5%"]

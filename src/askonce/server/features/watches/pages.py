@@ -71,7 +71,7 @@ async def watch_page(request: PageRequest, watch_id: str, heartbeat_url: str | N
     def read(db: Connection, caller: Caller) -> dict[str, Any]:
         watch, now_ms = require_visible(caller, store.get(db, watch_id)), db.now_ms()
         source, schedule = Lookups(db).source(watch.source_id), watch.plan.schedule
-        history = store.history(db, watch_id)
+        history = store.history(db, watch)
         timed = [entry for entry in history if entry.duration_ms is not None][:_BARS]
         durations_ms = [entry.duration_ms or 0 for entry in timed]
         first_ms = watch.expected_at_ms or 0

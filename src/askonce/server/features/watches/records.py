@@ -20,7 +20,7 @@ def stage(commit: Commit, before: WatchRecord, change: Change) -> WatchRecord:
     """Accept a rule's result, and open, update or close the incident to match."""
     if change.after.trouble != before.trouble:
         change = replace(change, after=replace(change.after, incident_id=_follow(commit, change)))
-    commit.stage(WATCHES, change)
+    commit.stage(WATCHES, change := store.with_entry(change))
     return change.after
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from askonce.db import Columns, Connection, Later
 from askonce.protocol.fields import Environment
@@ -14,6 +14,7 @@ from askonce.server.features.watches.rules.state import Change, Entry, WatchReco
 
 _WANTED = Columns(wanted=str)
 _ID_OR_NAME = Columns(wanted=str, name=str)
+_SLOT = Columns(wanted=str, place=int)
 _ROW = Columns(id=str, scoped_name=str, status=str, due_at_ms=int, archived_at_ms=int, state=str)
 _RUN = Columns(
     watch_id=str, slot=int, number=int, result=str, at_ms=int, duration_ms=int, exit_status=int, output=str
@@ -31,6 +32,7 @@ _SAVE_RUN = f"""
     SET {", ".join(f"{name} = excluded.{name}" for name in list(_RUN.types)[2:])}
     WHERE excluded.number >= watch_runs.number
 """
+_FILED_TOGETHER = 8
 _IN_SCOPE = "scoped_name > ? AND scoped_name < ?"
 
 _encode = msgspec.json.Encoder().encode
@@ -49,12 +51,22 @@ def lock_and_load(
     return lambda: map(_decode, dict(rows()).values())
 
 
+def with_entry(change: Change) -> Change:
+    """Entries with no output gather in the Watch's own row, so that most heartbeats write only that page."""
+    if not (entry := change.entry):
+        return change
+    entries = (*change.after.unfiled, entry)
+    if entry.output or len(entries) == _FILED_TOGETHER:
+        return replace(change, after=replace(change.after, unfiled=()), filed=entries)
+    return replace(change, after=replace(change.after, unfiled=entries))
+
+
 def save(tx: Connection, changes: Sequence[Change]) -> None:
     latest: dict[str, WatchRecord] = {}
     entries: dict[tuple[str, int], Entry] = {}
     for change in changes:
         latest[change.after.id] = watch = change.after
-        if entry := change.entry:
+        for entry in change.filed:
             slot = (watch.id, entry.number % HISTORY_LENGTH)
             if entry.number >= entries.get(slot, entry).number:
                 entries[slot] = entry
@@ -122,29 +134,32 @@ def find(
     return [_decode(states[one]) for one in ids[skip:] if one in states]
 
 
-def history(db: Connection, watch_id: str) -> list[Entry]:
+def history(db: Connection, watch: WatchRecord) -> list[Entry]:
     """Newest first."""
-    sql = (
-        f"SELECT {', '.join(Entry.__struct_fields__)} FROM watch_runs WHERE watch_id = ? ORDER BY number DESC"
-    )
-    return [Entry(*row) for row in db.execute(sql, watch_id)]
+    sql = f"SELECT {', '.join(Entry.__struct_fields__)} FROM watch_runs WHERE watch_id = ?"
+    entries = {
+        one.number: one for one in (*(Entry(*row) for row in db.execute(sql, watch.id)), *watch.unfiled)
+    }
+    return [entries[number] for number in reversed(_latest(watch, HISTORY_LENGTH)) if number in entries]
 
 
 def latest_results(db: Connection, watches: Sequence[WatchRecord], count: int) -> dict[str, list[RunResult]]:
     """Oldest first."""
-    wanted = [
-        (watch.id, number % HISTORY_LENGTH)
-        for watch in watches
-        for number in range(max(watch.run_count - count, 0) + 1, watch.run_count + 1)
-    ]
+    wanted = [(watch.id, number % HISTORY_LENGTH) for watch in watches for number in _latest(watch, count)]
     sql = """
-        SELECT watch_id, result FROM batch CROSS JOIN watch_runs
-        WHERE watch_id = wanted AND slot = place ORDER BY number
+        SELECT watch_id, number, result FROM batch CROSS JOIN watch_runs
+        WHERE watch_id = wanted AND slot = place
     """
-    results: dict[str, list[RunResult]] = {watch.id: [] for watch in watches}
-    for watch_id, result in db.execute_batch(sql, Columns(wanted=str, place=int), wanted):
-        results[watch_id].append(result)
-    return results
+    results = {(one, number): result for one, number, result in db.execute_batch(sql, _SLOT, wanted)}
+    results |= {(watch.id, entry.number): entry.result for watch in watches for entry in watch.unfiled}
+    return {
+        watch.id: [result for number in _latest(watch, count) if (result := results.get((watch.id, number)))]
+        for watch in watches
+    }
+
+
+def _latest(watch: WatchRecord, count: int) -> range:
+    return range(max(watch.run_count - count, 0) + 1, watch.run_count + 1)
 
 
 def _scope(environment: Environment) -> tuple[str, str]:

@@ -139,8 +139,8 @@ async def history(context: Context[Caller], watch_id: str) -> list[WatchRun]:
     """List a Watch's last hundred runs, newest first."""
 
     def read(db: Connection, caller: Caller) -> list[WatchRun]:
-        require_visible(caller, store.get(db, watch_id))
-        return [run_view(entry) for entry in store.history(db, watch_id)]
+        watch = require_visible(caller, store.get(db, watch_id))
+        return [run_view(entry) for entry in store.history(db, watch)]
 
     return await context.read(read)
 

@@ -19,6 +19,17 @@ class OpenRun(Struct, frozen=True, omit_defaults=True):
     key: str | None = None
 
 
+class Entry(Struct, frozen=True, array_like=True):
+    """A row of the history. A later one with the same number replaces it."""
+
+    number: int
+    result: RunResult
+    at_ms: int
+    duration_ms: int | None = None
+    exit_status: int | None = None
+    output: str = ""
+
+
 class Token(Struct, frozen=True):
     hash: str
     prefix: str
@@ -55,6 +66,8 @@ class WatchRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     skipped: IncidentKind | None = None
 
     run_count: int = 0
+    #: The newest of its history, which `store.with_entry` has not moved to the table yet.
+    unfiled: tuple[Entry, ...] = ()
     last_ended_key: str | None = None
     #: When the latest few runs were first heard of.
     arrivals_ms: tuple[int, ...] = ()
@@ -98,22 +111,13 @@ class WatchRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.plan.schedule.minutes_off(self.arrivals_ms, self.grace_ms)
 
 
-class Entry(Struct, frozen=True):
-    """A row of the history. A later one with the same number replaces it."""
-
-    number: int
-    result: RunResult
-    at_ms: int
-    duration_ms: int | None = None
-    exit_status: int | None = None
-    output: str = ""
-
-
 class Change(Struct, frozen=True):
     after: WatchRecord
     entry: Entry | None = None
     #: If it ends an incident, the reason that the incident gives.
     reason: str = ""
+    #: What goes into the table of runs.
+    filed: tuple[Entry, ...] = ()
     is_new: bool = False
     #: Whether it takes another name, or gives its name up.
     is_renamed: bool = False
