@@ -69,6 +69,11 @@ def text_of(response):
     return Html(response.text).text
 
 
+def form_names(response):
+    """The `name` that each of the page's POST forms was given."""
+    return [fields["_form"].partition(" ")[2] for _, fields in Html(response.text).forms]
+
+
 def hidden_fields(response, action=None):
     """Those of the page's first POST form, or of the first that goes to `action`."""
     found = [fields for path, fields in Html(response.text).forms if action in (None, path)]

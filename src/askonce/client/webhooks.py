@@ -9,7 +9,7 @@ import standardwebhooks
 from askonce.client.errors import ConfigurationError, InvalidWebhook
 from askonce.protocol.fields import JsonObject, Verdict
 from askonce.protocol.tolerant import Unknown, read, read_json
-from askonce.protocol.webhooks import Webhook, WebhookData, WebhookType
+from askonce.protocol.webhooks import CallData, CallType, Webhook, WebhookData, WebhookType
 
 
 class _AnyWebhook(Webhook, kw_only=True):
@@ -46,5 +46,6 @@ def _event(sent: _AnyWebhook) -> Webhook:
     is_known = sent.type in get_args(WebhookType)
     if not (is_known and sent.data.get("verdict", "pending") in get_args(Verdict)):
         sent.data["approved"] = False
-    data: Any = read(sent.data, WebhookData) if is_known else Unknown(sent.data)
+    shape = CallData if sent.type in get_args(CallType) else WebhookData
+    data: Any = read(sent.data, shape) if is_known else Unknown(sent.data)
     return Webhook(id=sent.id, type=sent.type, created_at=sent.created_at, data=data)

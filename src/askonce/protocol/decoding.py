@@ -24,7 +24,6 @@ _TOO_DEEP = f"JSON is nested more than {MAX_JSON_DEPTH} levels deep; flatten it,
 # msgspec's words for a broken limit, and ours. The first that fits is used.
 _PLAIN_WORDS = [
     (r"Expected `str` (of length >= 1|matching regex '\\\\S')", "is blank; give some text"),
-    (r"Expected .* of length <= 0", "is not a feature that askonce has; remove it"),
     (r"Expected `str` of length <= (\d+)", r"must be at most \1 characters"),
     (r"Expected `str` of length >= (\d+)", r"must be at least \1 characters"),
     (r"Expected `\w+` of length >= 1", "is empty; give at least one"),

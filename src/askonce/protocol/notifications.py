@@ -18,7 +18,16 @@ AppriseUrl = Annotated[
     ),
 ]
 DestinationName = Annotated[str, Meta(max_length=100, description="By default, the service's name.")]
-NoticeKind = Literal["new", "changed", "reminder", "outcome_unknown", "outcome_disputed"]
+NoticeKind = Literal[
+    "new",
+    "changed",
+    "reminder",
+    "outcome_unknown",
+    "outcome_disputed",
+    "commented",
+    "replied",
+    "control_failed",
+]
 DeliveryKind = Literal[WebhookType, NoticeKind, "test"]
 DeliveryStatus = Literal["pending", "sent", "skipped", "failed"]
 

@@ -1,12 +1,13 @@
 """The bodies and query strings of the Actions API."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 from msgspec import UNSET, Meta, UnsetType
 
 from askonce.protocol.content import ApprovalPolicy, Gate, OnExpire, ReturnExpired
 from askonce.protocol.context import ContextBlocks, DecisionContext
+from askonce.protocol.conversation import ContextRequestMode, Controls, check_controls
 from askonce.protocol.fields import (
     DEFAULT_VALID_SECONDS,
     MAX_CHOICES,
@@ -44,6 +45,9 @@ WorkerId = Annotated[str, Meta(min_length=1, max_length=255, description="A rand
 LeaseSeconds = Annotated[int, Meta(ge=1, le=24 * 3600)]
 GrantSeconds = Annotated[
     int, Meta(ge=1, le=MAX_GRANT_SECONDS, description="Approve the same kind of request for so long.")
+]
+QuestionsSeen = Annotated[
+    Count, Meta(description="The `number` of the last question that you know. A later one ends the wait.")
 ]
 PageSize = Annotated[int, Meta(ge=1, le=100)]
 
@@ -83,9 +87,8 @@ class CreateAction(Input):
     gate: Gate | None = None
     sequence: Annotated[Count, Meta(description="Orders the gates that share a dedupe key.")] | None = None
     run_id: OptionalName | None = None
-    # ActionBox clients spell out that they use neither feature. Any other value is refused.
-    controls: Annotated[list[Any], Meta(max_length=0)] = []
-    context_request_mode: Literal["unsupported"] = "unsupported"
+    controls: Controls = []
+    context_request_mode: ContextRequestMode = "poll"
 
     def __post_init__(self) -> None:
         _at_most_one(self, "options", "interaction")
@@ -98,6 +101,9 @@ class CreateAction(Input):
         require_clean_key("gate.key", self.gate.key if self.gate else None)
         if self.sequence is not None and not self.gate:
             raise ValueError("`sequence` orders gates, so it needs `gate`")
+        check_controls(self.controls)
+        if self.context_request_mode == "callback" and not self.callback_url:
+            raise ValueError("the `context_request_mode` callback needs a `callback_url`")
         arrange(self.options)
         # Each of these has several spellings of one meaning, and a retry may use another.
         self.dedupe_key = self.dedupe_key or None
@@ -143,9 +149,10 @@ class PatchAction(Input):
     expires_in: Seconds | None = None
     on_expire: OnExpire | UnsetType | None = UNSET
     content_fingerprint: Fingerprint | None = None
-    controls: Annotated[list[Any], Meta(max_length=0)] = []
+    controls: Controls | UnsetType | None = UNSET
 
     def __post_init__(self) -> None:
+        check_controls(self.controls or [])
         _at_most_one(self, "expires_at", "expires_in")
         require_web_url("open_url", self.open_url or None)
         if self.expires_at:
@@ -217,6 +224,7 @@ class ReportOutcome(Input):
 class WaitQuery(Input):
     wait_seconds: Annotated[int, Meta(ge=0, le=MAX_WAIT_SECONDS)] = 0
     content_fingerprint: Fingerprint | None = None
+    questions_seen: QuestionsSeen | None = None
 
 
 class GateQuery(Input):
@@ -225,6 +233,7 @@ class GateQuery(Input):
     wait_seconds: Annotated[int, Meta(ge=0, le=MAX_WAIT_SECONDS)] = 0
     source: Annotated[Name, Meta(description="For a person: a Source's name or id.")] | None = None
     environment: Annotated[Environment, Meta(description="For a person.")] = "live"
+    questions_seen: QuestionsSeen | None = None
 
     def __post_init__(self) -> None:
         require_clean_key("key", self.key)

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from askonce.protocol.content import ApprovalPolicy, Gate, OnExpire
 from askonce.protocol.context import ContextBlock, DecisionContext
+from askonce.protocol.conversation import ContextRequest, ContextRequestMode, Control, ControlRequest
 from askonce.protocol.fields import (
     ActorType,
     Environment,
@@ -39,6 +40,13 @@ EventType = Literal[
     "action.outcome_recorded",
     "action.outcome_disputed",
     "action.approval_withdrawn",
+    "action.commented",
+    "action.context_requested",
+    "action.replied",
+    "action.picked_up",
+    "action.put_down",
+    "action.control_requested",
+    "action.control_finished",
 ]
 VotingState = Literal["pending", "approved", "rejected", "overridden", "expired", "cancelled"]
 
@@ -204,10 +212,18 @@ class Action(Struct, kw_only=True):
     closed_at: datetime | None
     review_url: str
 
-    # Features of ActionBox that askonce does not have, in the form that its clients read as "none".
-    controls: list[JsonObject] = []
-    control_requests: list[JsonObject] = []
-    context_request_mode: str = "unsupported"
+    controls: list[Control] = []
+    #: The latest presses, oldest first.
+    control_requests: list[ControlRequest] = []
+    context_request_mode: ContextRequestMode = "unsupported"
+    #: What reviewers have asked and the Source has not answered, oldest first. A closed Action has none.
+    pending_questions: list[ContextRequest] = []
+    #: The first of those or, with none, the question that was last answered.
+    context_request: ContextRequest | None = None
+    #: Who has said "I'm on it".
+    on_it: Actor | None = None
+    #: For a person: the end of their own snooze.
+    snoozed_until: datetime | None = None
 
 
 class GateStatus(Struct, kw_only=True):

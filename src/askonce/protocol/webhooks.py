@@ -1,4 +1,4 @@
-"""What the server posts to a `callback_url` when an Action closes."""
+"""What the server posts to a `callback_url` when an Action closes, or a reviewer wants something of it."""
 
 from datetime import datetime
 from typing import Literal
@@ -11,11 +11,13 @@ from askonce.protocol.interactions import Response
 
 MAX_WEBHOOK_BYTES = 262_144
 
-WebhookType = Literal["action.resolved", "action.cancelled", "action.expired"]
+#: Only for an asker that has opted in, with `controls` or `context_request_mode`.
+CallType = Literal["action.control_requested", "action.context_requested"]
+WebhookType = Literal["action.resolved", "action.cancelled", "action.expired", CallType]
 
 
 class WebhookData(Struct, kw_only=True):
-    """The closed Action, under the names that the Actions API uses."""
+    """The Action, under the names that the Actions API uses."""
 
     action_id: str
     source_id: str
@@ -43,8 +45,22 @@ class WebhookData(Struct, kw_only=True):
     omitted: list[Literal["receipt", "metadata", "subject", "response"]] = []
 
 
+class CallData(WebhookData, kw_only=True):
+    """A reviewer wants something of the Source. It never carries a decision."""
+
+    #: On a press. Act once for each `control_request_id`, and report the result under it.
+    control_request_id: str | None = None
+    control_key: str | None = None
+    #: On a reviewer's question.
+    context_request_id: str | None = None
+    question: str | None = None
+    requested_fields: list[str] = []
+    #: Who pressed, or asked.
+    requested_by_name: str | None = None
+
+
 class Webhook(Struct, kw_only=True):
-    """`id` is that of the Action's closing event, and is the same on every attempt."""
+    """`id` is that of the Action's event, and is the same on every attempt."""
 
     id: str
     type: WebhookType

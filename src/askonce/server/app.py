@@ -20,6 +20,7 @@ from askonce.server.features import (
     alerts,
     attachments,
     audit,
+    conversation,
     inbox,
     mcp,
     notifications,
@@ -55,6 +56,7 @@ FEATURES = (
     attachments.FEATURE,
     webhooks.FEATURE,
     notifications.FEATURE,
+    conversation.FEATURE,
     audit.FEATURE,
     alerts.FEATURE,
     watches.FEATURE,
@@ -129,7 +131,8 @@ def create_app(
 def _router(service: Service, features: Sequence[Feature], traffic: Traffic) -> Router:
     routes = routes_of(features)
     templates, static = templating.load(tuple(feature.folder for feature in features if feature.folder))
-    site = Site([page for feature in features for page in feature.pages], templates)
+    panels = [panel for feature in features for panel in feature.panels]
+    site = Site([page for feature in features for page in feature.pages], templates, panels)
     mounts = [
         *(Mount(route.method, route.path, Endpoint(route, service)) for route in routes),
         *(Mount(*at, partial(serve, service)) for one in features for at, serve in one.endpoints.items()),

@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 from askonce.server.core.hooks import Hooks
 from askonce.server.core.service import Service
 from askonce.server.core.workers import Step
-from askonce.server.http.pages.route import PageRoute
+from askonce.server.http.pages.route import PageRoute, Panel
 from askonce.server.http.route import Route
 from askonce.server.outbox.channels import Channel
 
@@ -18,6 +18,8 @@ from askonce.server.outbox.channels import Channel
 class Feature(Hooks):
     routes: Sequence[Route] = ()
     pages: Sequence[PageRoute] = ()
+    #: What it adds to an Action's page.
+    panels: Sequence[Panel] = ()
     #: Where its `templates/` and `static/` are.
     folder: Path | None = None
     #: By method and path, what speaks another protocol than the JSON API, and so checks its own callers.

@@ -57,7 +57,7 @@ BAD = {
     ),
     "unknown field": ({"title": "T", "colour": "r"}, "colour: is not a field"),
     "unknown inner field": ({"title": "T", "options": [{"id": "a", "label": "A", "x": 1}]}, "options[0].x"),
-    "controls": ({"title": "T", "controls": [{"key": "k"}]}, "controls: is not a feature"),
+    "controls": ({"title": "T", "controls": [{"key": "k", "label": "K"}]}, "callback_url"),
     "script link": ({"title": "T", "open_url": "javascript:alert(1)"}, "open_url"),
     "NUL": ({"title": "a\x00b"}, "title: holds a NUL"),
     "NUL in a key": ({"title": "T", "metadata": {"a": {"\x00": 1}}}, "metadata.a: holds a NUL"),

@@ -46,5 +46,5 @@ def test_the_document_has_the_limits_and_the_headers(server):
 
 
 def test_the_page_names_every_error_code_and_create_field():
-    names = {*Code, *CreateAction.__struct_fields__} - {"controls", "context_request_mode"}
+    names = {*Code, *CreateAction.__struct_fields__}
     assert [name for name in names if f"`{name}`" not in PAGE] == []

@@ -9,9 +9,9 @@ from askonce.server.features.actions.rules.state import ActionRecord
 from tests.support.server import OPTIONS, data, new_person
 
 BLANK = {"title": "Ship?", "interaction": {"type": "boolean", "label": "Ship?"}}
-UNSUPPORTED = {"controls", "context_request_mode"}
 #: What the server works out, or what happens after the question is asked.
 NOT_ASKED = {
+    *("conversation", "context_request", "pending_questions", "on_it", "snoozes", "snoozed_until"),
     *("id", "status", "source_id", "environment", "version", "action_version", "fingerprint", "content"),
     *("content_fingerprint", "content_version", "unchanged_since_version", "occurrence_count", "event_count"),
     *("created_at", "created_at_ms", "updated_at", "updated_at_ms", "review_url", "control_requests"),
@@ -33,16 +33,13 @@ NOT_ASKED = {
 #: Asked for, and free to differ between two requests for one decision.
 BESIDE_THE_CONTENT = {
     *("metadata", "dedupe_key", "callback_url", "callback_urls", "expires_at", "expires_in", "expires_at_ms"),
-    *("sequence", "run_id"),
+    *("sequence", "run_id", "controls", "context_request_mode"),
 }
 
 
 def test_no_field_is_stored_or_shown_outside_the_content_unless_it_is_named_here():
     fields = {name for kind in (ActionRecord, Action, PatchAction) for name in kind.__struct_fields__}
-    assert (
-        fields - {*Content.__struct_fields__, "options", "reviewers"}
-        <= NOT_ASKED | BESIDE_THE_CONTENT | UNSUPPORTED
-    )
+    assert fields - {*Content.__struct_fields__, "options", "reviewers"} <= NOT_ASKED | BESIDE_THE_CONTENT
 
 
 def test_each_field_of_a_request_changes_the_fingerprint_and_is_shown(server, source):
@@ -74,6 +71,8 @@ def test_each_field_of_a_request_changes_the_fingerprint_and_is_shown(server, so
         "valid_for": 60,
         "editable": ["build"],
         "sequence": 7,
+        "controls": [{"key": "logs", "label": "Logs", "kind": "link", "url": "https://example.com/logs"}],
+        "context_request_mode": "unsupported",
         "run_id": "nightly-7",
         "metadata": {"run": 7},
         "dedupe_key": "prod",
@@ -83,7 +82,7 @@ def test_each_field_of_a_request_changes_the_fingerprint_and_is_shown(server, so
         "reviewer_emails": [person.email],
         "reviewer_user_ids": [person.id],
     }
-    assert examples.keys() == set(CreateAction.__struct_fields__) - UNSUPPORTED, "Give each field an example."
+    assert examples.keys() == set(CreateAction.__struct_fields__), "Give each field an example."
     for name, value in examples.items():
         needs = {
             "options": {"interaction": None},

@@ -6,7 +6,7 @@ import pytest
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.features.inbox import action_page, reading
 from tests.server.features.inbox.samples import EVERYTHING, QUESTIONS, path_of
-from tests.support.pages import Html, Visitor, text_of
+from tests.support.pages import Html, Visitor, form_names, text_of
 from tests.support.programs import eventually
 from tests.support.server import data, message, new_person, new_source
 
@@ -115,7 +115,7 @@ def test_the_requester_gets_the_apis_refusal_and_may_still_reject(server, source
 def test_someone_who_may_only_watch_gets_no_form(server, source, visitor):
     page = visitor.get(path_of(source.ask(assignee_email=new_person(server).email)))
     assert "you are not one of them" in text_of(page)
-    assert Html(page.text).forms == []
+    assert form_names(page) == ["say"]
 
 
 @pytest.mark.parametrize(
@@ -206,14 +206,14 @@ def labelled(**labels):
 @pytest.mark.parametrize(
     ("asked", "shown"),
     [
-        ({}, "Approve Reject Details"),
-        ({"interaction": {"type": "boolean", "label": "Go?"}}, "Yes No Details"),
+        ({}, "Approve Reject I'm on it"),
+        ({"interaction": {"type": "boolean", "label": "Go?"}}, "Yes No I'm on it"),
         ({"options": labelled(approve="Stop", reject="Approve")}, "Stop approves Approve rejects"),
         ({"options": labelled(approve="Approve", reject="Approve")}, "Approve Approve rejects"),
-        ({"options": labelled(approve="Approve", deny="Reject")}, "Approve Reject Details"),
+        ({"options": labelled(approve="Approve", deny="Reject")}, "Approve Reject I'm on it"),
         (
             {"options": labelled(production="Staging", try_later="Try later")},
-            "Staging production Try later D",
+            "Staging production Try later I'm",
         ),
         ({"options": labelled(a="A", b="B", c="C", d="D", approve="None")}, "A B C D None approves"),
         (
@@ -234,7 +234,7 @@ def test_a_label_cannot_disguise_what_a_choice_does(source, visitor, asked, show
 
 def test_an_option_that_is_not_the_rejection_is_closed_to_the_requester(source, person, visitor):
     action = source.ask(options=labelled(approve="Approve", later="Later"), requested_by=person.email)
-    assert Html(visitor.get(path_of(action)).text).forms == []
+    assert "decision" not in form_names(visitor.get(path_of(action)))
     assert person.decide(action, "later").status_code == 403
 
 
@@ -297,7 +297,7 @@ def test_only_its_reviewers_record_an_unknown_outcome_and_the_first_is_final(ser
     data(source.claim(action, lease_seconds=5))
     assert "Running" in text_of(visitor.get(path_of(action)))
     server.advance_clock(6)
-    assert Html(Visitor(server, new_person(server)).get(path_of(action)).text).forms == []
+    assert form_names(Visitor(server, new_person(server)).get(path_of(action))) == ["say"]
     page = visitor.get(path_of(action))
     data(source.report(action, worker_id="worker-1"))
     late = answer(visitor, action, page, outcome="failed", note="my findings")

@@ -7,7 +7,7 @@ import pytest
 from askonce.protocol.people import UpdateUser
 from askonce.server.features.accounts.operations import people
 from tests.server.features.inbox.samples import QUESTIONS, path_of
-from tests.support.pages import Html, Visitor, text_of
+from tests.support.pages import Visitor, form_names, text_of
 from tests.support.server import data, new_person, new_source
 
 
@@ -27,7 +27,7 @@ def test_revoking_is_one_button_and_survives_a_double_click(server, source, pers
     action = approved(source, person, "ship", assignee_email=person.email)
     page = visitor.get(path_of(action))
     assert "Not run yet. Good until" in text_of(page)
-    assert Html(Visitor(server, new_person(server)).get(path_of(action)).text).forms == []
+    assert form_names(Visitor(server, new_person(server)).get(path_of(action))) == ["say"]
     for _ in range(2):
         assert f"Revoked By {person.email}" in text_of(press(visitor, action, page, revoke=""))
     assert source.look("ship")["state"] == "revoked"

@@ -1,5 +1,7 @@
 """Actions on the write path. Other features change them through this too, in their own commits."""
 
+from msgspec.structs import replace
+
 from askonce.protocol.requests import CreateAction
 from askonce.server.core.callers import Caller, SourceCaller
 from askonce.server.core.commit import Commit, RecordType
@@ -76,6 +78,11 @@ def recount(commit: Commit, source_id: str | None = None) -> None:
 
 
 def _catch_up(commit: Commit, action: ActionRecord) -> None:
+    snoozes = {one: until_ms for one, until_ms in action.snoozes.items() if until_ms > commit.now_ms}
+    if snoozes != action.snoozes:
+        stage(commit, Change(action, action := replace(action, snoozes=snoozes), event=None))
+    if not (action.due_at_ms and action.due_at_ms <= commit.now_ms):
+        return
     if action.lease:
         stage(commit, execution.lapse(action, action.lease, commit.now_ms))
     elif action.routing and not (action.expires_at_ms and action.expires_at_ms <= commit.now_ms):

@@ -16,10 +16,10 @@ from askonce.server.features.inbox import answer_form, edit_form, list_page
 from askonce.server.features.inbox.live import HOLD_SECONDS, NOTHING_NEW, require_running
 from askonce.server.features.inbox.reading import Reading, has_moved_on, read_action
 from askonce.server.http.pages.fields import Fields
-from askonce.server.http.pages.forms import parse
+from askonce.server.http.pages.forms import parse, refused_on
 from askonce.server.http.pages.problems import Problems
 from askonce.server.http.pages.request import PageRequest
-from askonce.server.http.pages.route import PageRoute
+from askonce.server.http.pages.route import PageRoute, Panel
 
 _CHANGED = (
     "Your answer was not recorded: this Action changed while you were reading. "
@@ -42,9 +42,10 @@ async def refresh(request: PageRequest, action_id: str) -> Response:
     require_running(request)
     seen, since, shown = (_whole_number(request.query, name) for name in ("seen", "since", "shown"))
     wait = HOLD_SECONDS if "hold" in request.query else 0
-    if not await has_moved_on(request.context, action_id, seen or 0, request.query.get("digest"), wait):
+    digest = request.query.get("digest")
+    if not await has_moved_on(request.context, action_id, seen or 0, digest, wait, request.panels):
         return Response(status_code=NOTHING_NEW)
-    reading = await read_action(request.context, action_id, since)
+    reading = await read_action(request.context, action_id, since, request.panels)
 
     place = await list_page.place(request, reading.action)
 
@@ -58,6 +59,8 @@ async def refresh(request: PageRequest, action_id: str) -> Response:
 async def submit(request: PageRequest, action_id: str) -> Response:
     """Every form goes to the Action's own address, so a refused one leaves an address that can be opened."""
     form = request.form
+    if panel := next((one for one in request.panels if form.get("do") in one.forms), None):
+        return await _submit_to(request, action_id=action_id, panel=panel)
     act = _record_outcome if "outcome" in form else _revoke if "revoke" in form else _decide
     try:
         notice = await act(request, action_id)
@@ -68,6 +71,17 @@ async def submit(request: PageRequest, action_id: str) -> Response:
         request.refuse(Refusal(refusal.code, words) if words else refusal)
         return await _page(request, action_id, since=_whole_number(form, "since"))
     return request.redirect(f"/actions/{action_id}{list_page.carried(request)}", notice=notice)
+
+
+async def _as_it_was_read(request: PageRequest, action_id: str, panel: Panel) -> Response:
+    return await _page(request, action_id, since=_whole_number(request.form, "since"))
+
+
+@refused_on(_as_it_was_read)
+async def _submit_to(request: PageRequest, action_id: str, panel: Panel) -> Response:
+    notice = await panel.forms[request.form.get("do")](request, action_id)
+    place = "" if notice else f"#{panel.name}"
+    return request.redirect(f"/actions/{action_id}{list_page.carried(request)}{place}", notice=notice)
 
 
 async def _decide(request: PageRequest, action_id: str) -> str:
@@ -111,7 +125,7 @@ async def _record_outcome(request: PageRequest, action_id: str) -> str:
 
 
 async def _page(request: PageRequest, action_id: str, *, since: int | None) -> Response:
-    reading = await read_action(request.context, action_id, since)
+    reading = await read_action(request.context, action_id, since, request.panels)
     answer_form.set_aside_stale(reading.action.content.interaction, request.form)
 
     place = await list_page.place(request, reading.action)

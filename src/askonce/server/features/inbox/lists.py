@@ -14,7 +14,7 @@ from askonce.server.core.callers import PEOPLE, PersonCaller, Source
 from askonce.server.core.context import Context, allow
 from askonce.server.core.lookups import Lookups
 from askonce.server.features.actions.rules.approvals import withdrawal_of
-from askonce.server.features.actions.rules.reviewers import FROM_APPROVING, VOTED, present_voting
+from askonce.server.features.actions.rules.reviewers import FROM_APPROVING, SNOOZED, VOTED, present_voting
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.store import stranded
 from askonce.server.features.actions.store.listing import DECIDED_BY_PEOPLE, Filter
@@ -225,7 +225,7 @@ class _Finder:
             narrowed.status = "open"
         matching.narrow(self._db, narrowed)
         if query.view == "mine":
-            for bar in (*FROM_APPROVING, VOTED):
+            for bar in (*FROM_APPROVING, VOTED, SNOOZED):
                 matching.leave_out(bar, self._caller.person, list(self.sources.values()))
         return matching
 

@@ -1,6 +1,7 @@
 """All that one Action's page shows a person. Nothing here changes an Action."""
 
 import time
+from collections.abc import Sequence
 from hashlib import sha256
 
 import msgspec
@@ -21,6 +22,7 @@ from askonce.server.features.actions.rules.gates import GateAttempt, gate_name
 from askonce.server.features.actions.rules.state import ActionRecord, Voting
 from askonce.server.features.actions.rules.stranding import why_stranded
 from askonce.server.features.actions.store import actions, events, gates, waiters
+from askonce.server.http.pages.route import Panel
 
 _TIMELINE_STEPS = 100
 _ATTEMPTS_SHOWN = 10
@@ -41,6 +43,8 @@ class Circumstances(Struct, frozen=True):
     waiting_behind: tuple[str, str] | None
     #: The latest others under its gate's key.
     attempts: list[GateAttempt]
+    #: What the panels watch.
+    watched: list[object]
 
     @property
     def digest(self) -> str:
@@ -65,15 +69,18 @@ class Reading(Struct, frozen=True):
     is_revised: bool
     #: That version's content, if the reader may see it.
     earlier: Content | None
+    panels: list[tuple[Panel, object]]
 
 
 @allow(PEOPLE)
-async def read_action(context: Context[PersonCaller], action_id: str, since: int | None = None) -> Reading:
+async def read_action(
+    context: Context[PersonCaller], action_id: str, since: int | None = None, panels: Sequence[Panel] = ()
+) -> Reading:
     """`since` is the version that the person was reading."""
 
     def read(db: Connection, caller: PersonCaller) -> Reading:
         action, present = _visible(db, caller, action_id), Lookups(db)
-        circumstances = _circumstances(present, caller.person, action)
+        circumstances = _circumstances(present, caller.person, action, panels)
         named = reviewers.named_people(action)
         steps = events.latest_without_repeats(db, action_id, _TIMELINE_STEPS)
         is_revised = since is not None and 0 < since < action.unchanged_since_version
@@ -87,6 +94,7 @@ async def read_action(context: Context[PersonCaller], action_id: str, since: int
             related=_related(present, circumstances),
             is_revised=is_revised,
             earlier=_earlier(db, caller.person, action, since, steps) if since and is_revised else None,
+            panels=[(panel, panel.read and panel.read(present, caller.person, action)) for panel in panels],
         )
 
     return await context.read(read)
@@ -94,7 +102,12 @@ async def read_action(context: Context[PersonCaller], action_id: str, since: int
 
 @allow(PEOPLE)
 async def has_moved_on(
-    context: Context[PersonCaller], action_id: str, event_count: int, digest: str, wait: float
+    context: Context[PersonCaller],
+    action_id: str,
+    event_count: int,
+    digest: str,
+    wait: float,
+    panels: Sequence[Panel],
 ) -> bool:
     """Whether anything has happened since that event, or the circumstances have lost that digest.
 
@@ -106,7 +119,7 @@ async def has_moved_on(
         action = _visible(db, caller, action_id)
         if action.event_count != event_count:
             return True
-        return bool(digest) and _circumstances(Lookups(db), caller.person, action).digest != digest
+        return bool(digest) and _circumstances(Lookups(db), caller.person, action, panels).digest != digest
 
     with signals.subscribe(action_id) as subscription:
         while not await context.read(read):
@@ -122,7 +135,9 @@ def _visible(db: Connection, caller: PersonCaller, action_id: str) -> ActionReco
     raise Refusal(Code.NOT_FOUND, "There is no such Action, or it is restricted to other people.")
 
 
-def _circumstances(present: Lookups, reader: Person, action: ActionRecord) -> Circumstances:
+def _circumstances(
+    present: Lookups, reader: Person, action: ActionRecord, panels: Sequence[Panel]
+) -> Circumstances:
     source, is_open = present.source(action.source_id), action.status == "open"
     people = present.people() if is_open else ()
     # Where requesters may approve, it is no matter who they are.
@@ -139,6 +154,7 @@ def _circumstances(present: Lookups, reader: Person, action: ActionRecord) -> Ci
         withdrawal=approvals.withdrawal_of(action, present),
         waiting_behind=(blocker.id, blocker.phase) if blocker else None,
         attempts=_other_attempts(present.db, action),
+        watched=[panel.watch(present, reader, action) for panel in panels if panel.watch],
     )
 
 

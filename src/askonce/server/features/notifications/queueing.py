@@ -14,6 +14,7 @@ from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.store import actions
 from askonce.server.features.notifications.rules.recipients import (
     Audience,
+    addressed_notice,
     notice_of,
     remind_at_ms,
     tell_at_ms,
@@ -31,7 +32,7 @@ _REMIND = """
 """
 _REMIND_IF_UNPLANNED = "INSERT INTO reminders SELECT * FROM batch WHERE true ON CONFLICT DO NOTHING"
 _UNPLANNED = """
-    SELECT id, created_at_ms, due_at_ms FROM actions
+    SELECT id, created_at_ms, CASE WHEN due_at_ms IS NOT NULL THEN state END FROM actions
     WHERE environment = 'live' AND status = 'open'
         AND NOT EXISTS (SELECT 1 FROM reminders WHERE action_id = actions.id)
     ORDER BY id DESC
@@ -52,6 +53,11 @@ def enqueue(commit: Commit, changes: Sequence[Change]) -> None:
         )
         outbox.add(commit, list(chain.from_iterable(notices)))
         _plan_reminders(commit.db, [change for kind, change in news if kind in ("new", "changed")])
+    for change in changes:
+        if addressed := addressed_notice(change, commit.now_ms):
+            (kind, ids), everyone = addressed, commit.once(destinations.audiences)
+            chosen = [one for one in everyone if (one.person.id if one.person else None) in ids]
+            outbox.add(commit, _notices(commit, kind, change.after, chosen, commit.now_ms))
 
 
 def enqueue_test(commit: Commit, destination_id: str) -> str:
@@ -91,8 +97,8 @@ def remind_newcomer(commit: Commit, destination_id: str) -> None:
         tx.execute("DELETE FROM reminders")  # They have not followed the Actions' changes.
     planned = [
         (action_id, at_ms)
-        for action_id, created_at_ms, expires_at_ms in tx.execute(_UNPLANNED)
-        if (at_ms := remind_at_ms(expires_at_ms, created_at_ms))
+        for action_id, created_at_ms, state in tx.execute(_UNPLANNED)
+        if (at_ms := remind_at_ms(state and actions.decode_state(state).expires_at_ms, created_at_ms))
     ]
     tx.execute_batch(_REMIND_IF_UNPLANNED, _REMINDER, [one for one in planned if one[1] > commit.now_ms])
     overdue = [action_id for action_id, at_ms in planned if at_ms <= commit.now_ms]

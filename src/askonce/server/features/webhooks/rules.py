@@ -1,4 +1,4 @@
-"""A terminal webhook's body and signatures."""
+"""A webhook's body and signatures."""
 
 import hmac
 from collections.abc import Sequence
@@ -6,9 +6,11 @@ from typing import cast
 
 import msgspec
 import standardwebhooks
+from msgspec.structs import asdict, replace
 
+from askonce.protocol.conversation import ContextRequest, ControlRequest
 from askonce.protocol.fields import from_ms
-from askonce.protocol.webhooks import MAX_WEBHOOK_BYTES, Webhook, WebhookData, WebhookType
+from askonce.protocol.webhooks import MAX_WEBHOOK_BYTES, CallData, Webhook, WebhookData, WebhookType
 from askonce.server.features.actions.rules.deciding import chosen_option
 from askonce.server.features.actions.rules.state import ActionRecord, Closing
 
@@ -18,20 +20,10 @@ _encode = msgspec.json.Encoder().encode
 def webhook_body(event_id: str, action: ActionRecord, closing: Closing) -> bytes:
     """Made only of what is final once an Action has closed, so every attempt sends the same bytes."""
     is_resolved = action.status == "resolved"
-    data = WebhookData(
-        action_id=action.id,
-        source_id=action.source_id,
-        environment=action.environment,
+    data = replace(
+        _as_asked(action),
         status=action.status,
         verdict=closing.verdict,
-        action_version=action.version,
-        fingerprint=action.fingerprint,
-        content_fingerprint=action.content_fingerprint,
-        title=action.content.title,
-        subject=action.subject,
-        metadata=action.metadata,
-        gate=action.content.gate,
-        dedupe_key=action.dedupe_key,
         resolution_option_id=chosen_option(closing.response),
         response=closing.response,
         approved=closing.verdict == "approved",
@@ -42,7 +34,44 @@ def webhook_body(event_id: str, action: ActionRecord, closing: Closing) -> bytes
         receipt=closing.receipt,
     )
     kind = cast(WebhookType, f"action.{action.status}")
-    webhook = Webhook(id=event_id, type=kind, created_at=from_ms(closing.at_ms), data=data)
+    return _fitted(Webhook(id=event_id, type=kind, created_at=from_ms(closing.at_ms), data=data))
+
+
+def call_body(event_id: str, action: ActionRecord, wish: ControlRequest | ContextRequest) -> bytes:
+    """It never carries a decision, even one made since, so that no receiver acts on that twice."""
+    data = CallData(**asdict(_as_asked(action)), requested_by_name=wish.requested_by_name)
+    kind: WebhookType
+    if isinstance(wish, ControlRequest):
+        kind, data.control_request_id, data.control_key = (
+            "action.control_requested",
+            wish.id,
+            wish.control_key,
+        )
+    else:
+        kind, data.context_request_id, data.question = "action.context_requested", wish.id, wish.question
+        data.requested_fields = wish.requested_fields
+    return _fitted(Webhook(id=event_id, type=kind, created_at=wish.requested_at, data=data))
+
+
+def _as_asked(action: ActionRecord) -> WebhookData:
+    return WebhookData(
+        action_id=action.id,
+        source_id=action.source_id,
+        environment=action.environment,
+        status="open",
+        action_version=action.version,
+        fingerprint=action.fingerprint,
+        content_fingerprint=action.content_fingerprint,
+        title=action.content.title,
+        subject=action.subject,
+        metadata=action.metadata,
+        gate=action.content.gate,
+        dedupe_key=action.dedupe_key,
+    )
+
+
+def _fitted(webhook: Webhook) -> bytes:
+    data = webhook.data
     # The receipt goes first: it holds the subject and the response, so it is the larger.
     body = _encode(webhook)
     for name in ("receipt", "metadata", "subject", "response"):

@@ -32,12 +32,16 @@ def _due(commit: Commit, change: Change) -> Iterator[Queued]:
     if not (event and before and before.status != action.status):
         return
     for index, url in enumerate(action.callback_urls):
-        # By host, not by URL: many receivers hand out a new URL for every question.
-        callback = parse_callback(url)
-        receiver = f"{action.source_id} {action.environment} {callback.scheme} {callback.authority}"
-        tag = commit.vault.sign("receiver", receiver.encode())[:16]
-        lane = f"{CHANNEL.name}_{action.source_id}_{action.environment}/{tag}"
+        lane = lane_of(commit, CHANNEL, action, url)
         yield Queued(lane, event.type, commit.now_ms, action.id, note=f"{event.id} {index}")
+
+
+def lane_of(commit: Commit, channel: Channel, action: ActionRecord, url: str) -> str:
+    """By host, not by URL: many receivers hand out a new URL for every question."""
+    callback = parse_callback(url)
+    receiver = f"{action.source_id} {action.environment} {callback.scheme} {callback.authority}"
+    tag = commit.vault.sign("receiver", receiver.encode())[:16]
+    return f"{channel.name}_{action.source_id}_{action.environment}/{tag}"
 
 
 def _prepare(service: Service, parcels: Sequence[Parcel], client_of: ClientOf) -> list[Send]:

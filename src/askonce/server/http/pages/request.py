@@ -20,7 +20,7 @@ from askonce.server.http.pages.cookies import NOTICE, SESSION, VISITOR, Cookies
 from askonce.server.http.pages.drawing import Refused
 from askonce.server.http.pages.fields import Fields
 from askonce.server.http.pages.numbers import read_number
-from askonce.server.http.pages.route import PageRoute
+from askonce.server.http.pages.route import PageRoute, Panel
 
 CSRF_FIELD = "_csrf"
 KEY_FIELD = "_key"
@@ -41,6 +41,7 @@ def local_path(path: str) -> str:
 class Site(NamedTuple):
     pages: Sequence[PageRoute]
     templates: Environment
+    panels: Sequence[Panel] = ()
 
 
 class PageRequest:
@@ -60,6 +61,10 @@ class PageRequest:
     def person(self) -> Person | None:
         caller = self.context.caller
         return caller.person if isinstance(caller, PersonCaller) else None
+
+    @property
+    def panels(self) -> Sequence[Panel]:
+        return self._site.panels
 
     @property
     def next_path(self) -> str:

@@ -1,12 +1,13 @@
-"""A row of the page table."""
+"""A row of the page table, and a part of the Action page that a later feature adds."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 from starlette.responses import Response
 
-from askonce.server.core.callers import Role
+from askonce.server.core.callers import Person, Role
+from askonce.server.core.lookups import Lookups
 
 
 class Tab(NamedTuple):
@@ -36,3 +37,23 @@ class PageRoute:
     def needs_key(self) -> bool:
         """Signed-out visitors have no scope of their own to keep keys in."""
         return self.method == "POST" and not self.is_public
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Its template sees the page's values, and what `read` gave as `panel`. `data-live` parts stay fresh."""
+
+    #: The id of its outer element.
+    name: str
+    #: Between what is asked and the answer, just under the answer, or above the timeline.
+    place: Literal["before", "side", "after"]
+    template: str
+    #: Given the reader and the Action, which they may see, in the page's own read.
+    read: Callable[[Lookups, Person, Any], object] | None = None
+    #: Like `read`, for what can change with no event of the Action. Each poll calls it, so it must be cheap.
+    watch: Callable[[Lookups, Person, Any], object] | None = None
+    #: A form goes to the Action's address, and its field `do` picks one of these, which is called with the
+    #: `PageRequest` and the Action's id. It returns a notice for the top of the page, or else the page opens
+    #: at the panel.
+    forms: Mapping[str, Callable[..., Awaitable[str | None]]] = field(default_factory=dict)
+    stylesheet: str | None = None

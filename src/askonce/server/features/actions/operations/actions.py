@@ -85,7 +85,7 @@ async def patch(context: Context[SourceCaller], action_id: str, body: PatchActio
     def rule(commit: Commit, action: ActionRecord, caller: SourceCaller) -> list[Change]:
         return [admitted(commit, change) for change in asking.patch(action, body, caller, commit.now_ms)]
 
-    return await _apply(context, action_id, rule)
+    return await apply_rule(context, action_id, rule)
 
 
 @allow(PEOPLE | {Role.TEST_KEY})
@@ -114,13 +114,13 @@ async def decide(context: Context[Caller], action_id: str, body: Decide) -> Repl
         read = replace(body, action_version=action.version, fingerprint=action.fingerprint)
         return deciding.decide(action, read, caller, commit)
 
-    return await _apply(context, action_id, rule)
+    return await apply_rule(context, action_id, rule)
 
 
 @allow(SOURCES | PEOPLE)
 async def revoke(context: Context[Caller], action_id: str, body: Revoke) -> Reply[Action]:
     """Withdraw an approval that no worker has claimed. The decision stays in the history."""
-    return await _apply(
+    return await apply_rule(
         context, action_id, lambda commit, action, caller: approvals.revoke(action, body, caller, commit)
     )
 
@@ -128,7 +128,7 @@ async def revoke(context: Context[Caller], action_id: str, body: Revoke) -> Repl
 @allow(SOURCES)
 async def resolve(context: Context[SourceCaller], action_id: str, body: Resolve) -> Reply[Action]:
     """Close your own Action, because it needs no answer any more."""
-    return await _apply(
+    return await apply_rule(
         context,
         action_id,
         lambda commit, action, caller: [deciding.resolve(action, body, caller, commit.now_ms)],
@@ -138,7 +138,7 @@ async def resolve(context: Context[SourceCaller], action_id: str, body: Resolve)
 @allow(SOURCES)
 async def cancel(context: Context[SourceCaller], action_id: str, body: Cancel) -> Reply[Action]:
     """Withdraw a question."""
-    return await _apply(
+    return await apply_rule(
         context,
         action_id,
         lambda commit, action, caller: deciding.cancel(action, body, caller, commit.now_ms),
@@ -189,7 +189,7 @@ async def report_outcome(context: Context[Caller], action_id: str, body: ReportO
     return await context.change(run, Wanted(ACTIONS, action_id))
 
 
-def _apply(
+def apply_rule(
     context: Context[C], action_id: str, rule: Callable[[Commit, ActionRecord, C], Sequence[Change]]
 ) -> Awaitable[Reply[Action]]:
     def run(commit: Commit, caller: C) -> Reply[Action]:

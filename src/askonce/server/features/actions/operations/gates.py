@@ -17,6 +17,7 @@ from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
 from askonce.server.features.actions import gate_records
 from askonce.server.features.actions.operations.actions import check_request, take_execution
+from askonce.server.features.actions.operations.reading import question_watcher
 from askonce.server.features.actions.records import ACTIONS, latest
 from askonce.server.features.actions.rules import asking, execution, gate_views
 from askonce.server.features.actions.rules import gates as rules
@@ -85,13 +86,19 @@ async def get(context: Context[Caller], query: GateQuery) -> GateStatus:
         action = rules.asks_for(action, gate.id, attempt.number)
         return _status(lookups, caller, service.settings.public_url, scope, query.key, standing, action)
 
+    def awaited(status: GateStatus) -> str | None:
+        if status.action and status.state == "pending":
+            return None if has_new_question(status.action.pending_questions) else status.action.id
+        return status.waiting_behind
+
+    has_new_question = question_watcher(query.questions_seen)
     status = await context.read(read)
-    topic = _awaited(status)
+    topic = awaited(status)
     while (
-        topic and _awaited(status) == topic and time.monotonic() < answer_by and not service.signals.draining
+        topic and awaited(status) == topic and time.monotonic() < answer_by and not service.signals.draining
     ):
         with service.signals.subscribe(topic) as subscription:
-            if _awaited(status := await context.read(read)) == topic:
+            if awaited(status := await context.read(read)) == topic:
                 await subscription.wait(answer_by - time.monotonic())
                 status = await context.read(read)
     return status
@@ -108,10 +115,6 @@ async def note_waiters(service: Service) -> float:
     if awaited:
         await Context(service, OPERATOR).transact(run, lock="waiters")
     return waiters.NOTE_EVERY_SECONDS
-
-
-def _awaited(status: GateStatus) -> str | None:
-    return status.action.id if status.action and status.state == "pending" else status.waiting_behind
 
 
 def _find(db: Connection, caller: Caller, query: GateQuery) -> tuple[tuple[str, Environment], GateRecord]:

@@ -1,13 +1,14 @@
 """Reading Actions. Nothing here changes one."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar, cast
 
 import msgspec
 
 from askonce.db import Connection
+from askonce.protocol.conversation import ContextRequest
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.requests import ActionQuery, AskedQuery, InboxQuery, PageQuery, WaitQuery
 from askonce.protocol.responses import Action, Event, Page
@@ -33,10 +34,11 @@ async def get(context: Context[Caller], action_id: str, query: WaitQuery) -> Act
     """Read an Action, or wait for it.
 
     With `wait_seconds`, the answer is held until the Action closes, its content is no longer
-    `content_fingerprint`, or the time is up.
+    `content_fingerprint`, a reviewer asks the Source something, or the time is up.
     """
     service = context.service
     answer_by = time.monotonic() + query.wait_seconds
+    has_new_question = question_watcher(query.questions_seen)
 
     def read(db: Connection, caller: Caller) -> Action | None:
         action = require_visible(caller, actions.get(db, action_id))
@@ -44,6 +46,7 @@ async def get(context: Context[Caller], action_id: str, query: WaitQuery) -> Act
             None,
             action.content_fingerprint,
         )
+        is_pending = is_pending and not has_new_question(action.conversation.pending)
         if is_pending and time.monotonic() < answer_by and not service.signals.draining:
             return None
         return action_view(action, caller, service.settings.public_url, Lookups(db))
@@ -52,6 +55,21 @@ async def get(context: Context[Caller], action_id: str, query: WaitQuery) -> Act
         while (action := await context.read(read)) is None:
             await subscription.wait(answer_by - time.monotonic())
     return action
+
+
+def question_watcher(seen: int | None) -> Callable[[Sequence[ContextRequest]], bool]:
+    """Unless the waiter says what it has seen, those of the first look count as seen.
+
+    Some clients poll with no pause, and would spin for as long as a question is unanswered.
+    """
+
+    def has_new(pending: Sequence[ContextRequest]) -> bool:
+        nonlocal seen
+        latest = pending[-1].number if pending else 0
+        seen = latest if seen is None else seen
+        return latest > seen
+
+    return has_new
 
 
 @allow(SOURCES)
@@ -69,13 +87,23 @@ async def list_visible(context: Context[Caller], query: InboxQuery) -> Page[Acti
 @allow(SOURCES | PEOPLE)
 async def list_events(context: Context[Caller], action_id: str, query: PageQuery) -> Page[Event]:
     """List an Action's events, oldest first."""
+    return await page_of_events(context, action_id, query, events.after)
+
+
+async def page_of_events(
+    context: Context[Caller],
+    action_id: str,
+    query: PageQuery,
+    find: Callable[[Connection, str, int, int], list[Event]],
+) -> Page[Event]:
+    """`find` is like `events.after`."""
     cursor = query.cursor or "0"
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 16):
         raise invalid("cursor", "must be the `next_cursor` of the page before.")
 
     def read(db: Connection, caller: Caller) -> Page[Event]:
         require_visible(caller, actions.get(db, action_id))
-        found = events.after(db, action_id, int(cursor), query.limit + 1)
+        found = find(db, action_id, int(cursor), query.limit + 1)
         return _page(found[: query.limit], len(found) > query.limit, lambda event: str(event.sequence))
 
     return await context.read(read)

@@ -1,8 +1,9 @@
 """Opening an Action, merging a repeat into it, and editing it. Who decides is settled afterwards."""
 
+import math
 from datetime import datetime
 from operator import attrgetter
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -10,12 +11,14 @@ from msgspec.structs import replace
 from askonce.protocol.approval import REJECT, approving_option, verdict_of
 from askonce.protocol.canonical import canonical_json, content_fingerprint
 from askonce.protocol.content import Content, ResolveOnExpiry
+from askonce.protocol.conversation import Control
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import (
     MAX_DEADLINE_SECONDS,
     MAX_REQUEST_BYTES,
     MAX_REVIEWERS,
     MAX_SUBJECT_BYTES,
+    Priority,
     to_ms,
 )
 from askonce.protocol.interactions import SingleChoice
@@ -46,6 +49,7 @@ if _unplaced := {*CreateAction.__struct_fields__} - {*Content.__struct_fields__,
     raise TypeError(f"Add {_unplaced} to `Content` or, if no decision is about it, to `NOT_CONTENT`.")
 _content_fields_of = attrgetter(*Content.__struct_fields__)
 _PATCHABLE = [name for name in PatchAction.__struct_fields__ if name not in NOT_CONTENT]
+_ANSWERING = ("context", "decision_context")
 _BLANK = Content(title="")
 
 
@@ -71,6 +75,8 @@ def open_action(
         is_raised=is_raised,
         sequence=request.sequence,
         run_id=request.run_id,
+        controls=_controls(request.controls, request.callback_url),
+        context_request_mode=request.context_request_mode,
         reviewers=reviewers,
         created_at_ms=now_ms,
         updated_at_ms=now_ms,
@@ -109,6 +115,8 @@ def merge(
         "metadata": request.metadata,
         "sequence": request.sequence,
         "run_id": request.run_id or action.run_id,
+        "controls": _controls(request.controls, request.callback_url),
+        "context_request_mode": request.context_request_mode,
     }
     revised = replace(
         action,
@@ -155,12 +163,31 @@ def patch(action: ActionRecord, request: PatchAction, caller: SourceCaller, now_
     revised = replace(
         action, content=content, content_fingerprint=content_fingerprint(content), expires_at_ms=expires_at_ms
     )
+    beside: dict[str, Any] = {"metadata": metadata}
+    if request.controls is not UNSET:
+        beside["controls"] = _controls(request.controls or [], action.callback_urls)
     if (revised.content_fingerprint, expires_at_ms) != (action.content_fingerprint, action.expires_at_ms):
-        return [_revise(action, revised, "patch", caller, now_ms, is_raised=False, metadata=metadata)]
-    if canonical_json(metadata) != canonical_json(action.metadata):
-        data = {"via": "patch", "changed": ["metadata"]}
-        return [step(action, "action.updated", caller.actor, now_ms, data, metadata=metadata)]
-    return []
+        # This is how ActionBox's clients answer a reviewer's question.
+        if (talk := action.conversation).pending and not given.keys().isdisjoint(_ANSWERING):
+            beside["conversation"] = talk.answered(talk.pending[0], now_ms, status="provided")
+        return [_revise(action, revised, "patch", caller, now_ms, is_raised=False, **beside)]
+    changed = [
+        name for name in beside if canonical_json(beside[name]) != canonical_json(getattr(action, name))
+    ]
+    data = {"via": "patch", "changed": changed}
+    return [step(action, "action.updated", caller.actor, now_ms, data, **beside)] if changed else []
+
+
+def _controls(controls: list[Control], has_callback: object) -> tuple[Control, ...]:
+    if not has_callback and any(control.kind == "callback" for control in controls):
+        raise invalid("controls", "a control that calls back needs the Action to have a `callback_url`.")
+    return tuple(controls)
+
+
+def _is_more_pressing(revised: ActionRecord, action: ActionRecord) -> bool:
+    rank = get_args(Priority).index
+    is_sooner = (revised.expires_at_ms or math.inf) < (action.expires_at_ms or math.inf)
+    return is_sooner or rank(revised.content.priority) > rank(action.content.priority)
 
 
 def _revise(
@@ -199,6 +226,7 @@ def _revise(
         voting=None,
         amendment=None,
         amended={},
+        snoozes={} if _is_more_pressing(revised, action) else action.snoozes,
         **also,
     )
 

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from askonce.protocol.interactions import Boolean, Interaction, Response, SingleChoice, Text
+from askonce.server.features.actions.rules.conversation import Conversation
 from askonce.server.features.actions.rules.state import ActionRecord
 
 #: How much of a reason or an answer a list shows.
@@ -10,7 +11,7 @@ GLIMPSE_LENGTH = 200
 
 
 def outline_of(action: ActionRecord) -> ActionRecord:
-    closing, voting = action.closing, action.voting
+    closing, voting, talk = action.closing, action.voting, action.conversation
     answer = closing.response if closing else None
     content = replace(
         action.content,
@@ -39,6 +40,11 @@ def outline_of(action: ActionRecord) -> ActionRecord:
         withdrawal=action.withdrawal and replace(action.withdrawal, reason=None),
         metadata={},
         callback_urls=(),
+        controls=(),
+        conversation=Conversation(
+            pending=tuple(replace(one, question="", requested_fields=[]) for one in talk.pending),
+            on_it=talk.on_it,
+        ),
     )
 
 

@@ -49,6 +49,7 @@ def lists_of(action: ActionRecord) -> dict[str, Collection[str]]:
         if content.interaction
         else (),
         "voters": [vote.reviewer_user_id for vote in action.voting.votes] if action.voting else (),
+        "snoozers": () if action.closing else action.snoozes,
     }
 
 
@@ -104,6 +105,7 @@ HIDDEN = Bar("This Action is restricted.", person=lambda person: not person.is_a
 VOTED = Bar("You have already voted on this Action; each person votes once.", among="voters")
 _UNLISTED = Bar("You are not one of this Source's reviewers.", policy=_is_unlisted, without="ruled")
 _UNRULED = Bar("A rule of this Source sends this to other people.", outside="ruled")
+SNOOZED = Bar("You have snoozed this Action.", among="snoozers")
 _FROM_DECIDING = (
     Bar("Your account is deactivated.", person=lambda person: not person.is_active),
     _UNLISTED,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from askonce.protocol.canonical import action_fingerprint
 from askonce.protocol.content import Content
+from askonce.protocol.conversation import ContextRequestMode, Control
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import Environment, ExecutionState, JsonObject, Status, Verdict, from_ms
 from askonce.protocol.interactions import Response
@@ -24,7 +25,8 @@ from askonce.protocol.responses import (
     Vote,
     Withdrawal,
 )
-from askonce.server.features.actions.rules.transitions import TRANSITIONS, Phase
+from askonce.server.features.actions.rules.conversation import SILENCE, Conversation
+from askonce.server.features.actions.rules.transitions import ASIDES, TRANSITIONS, Phase
 
 #: Stands in for the content where that is stored, or read, apart from the rest.
 NO_CONTENT = Content(title="")
@@ -114,6 +116,16 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sequence: int | None = None
     #: Above the place of every Action that was in its line when it joined. At 0 there was none.
     place: int = 0
+    controls: tuple[Control, ...] = ()
+    context_request_mode: ContextRequestMode = "unsupported"
+    conversation: Conversation = SILENCE
+    #: Until when, by a person's id.
+    snoozes: dict[str, int] = {}
+
+    @property
+    def takes_questions(self) -> bool:
+        """Behind what the server raises itself, there is nobody to answer."""
+        return self.context_request_mode != "unsupported" and not self.is_raised
 
     @property
     def subject(self) -> JsonObject | None:
@@ -179,11 +191,11 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def due_at_ms(self) -> int | None:
         """When the passing of time alone next changes this Action."""
         if self.status == "open":
-            if self.routing and self.routing.escalations:
-                return min(
-                    self.routing.escalations[0][0], self.expires_at_ms or self.routing.escalations[0][0]
-                )
-            return self.expires_at_ms
+            escalations = self.routing.escalations if self.routing else ()
+            if not (escalations or self.snoozes):
+                return self.expires_at_ms
+            moments = [self.expires_at_ms, *(at_ms for at_ms, _ in escalations), *self.snoozes.values()]
+            return min(filter(None, moments))
         return self.lease.expires_at_ms if self.lease and self.execution_state == "running" else None
 
     def allows(self, kind: EventType) -> bool:
@@ -210,7 +222,7 @@ def step(
     action: ActionRecord, kind: EventType, actor: Actor, now_ms: int, data: JsonObject, **changed: Any
 ) -> Change:
     after = replace(action, event_count=action.event_count + 1, updated_at_ms=now_ms, **changed)
-    if TRANSITIONS[action.phase].get(kind) != after.phase:
+    if (action.phase if kind in ASIDES else TRANSITIONS[action.phase].get(kind)) != after.phase:
         raise RuntimeError(f"{kind} does not lead from {action.phase} to {after.phase}.")
     event = Event(
         id=after.child_id("evt", after.event_count),

@@ -11,6 +11,14 @@ from askonce.protocol.responses import EventType
 #: An Action's status or, once it is resolved, what has become of its approval.
 Phase = Literal["unasked", "withdrawn"] | Status | ExecutionState
 
+#: Talk about an Action leaves it in its phase, whichever that is.
+ASIDES: frozenset[EventType] = frozenset(
+    {
+        *("action.commented", "action.context_requested", "action.replied"),
+        *("action.picked_up", "action.put_down", "action.control_requested", "action.control_finished"),
+    }
+)
+
 TRANSITIONS: dict[Phase, dict[EventType, Phase]] = {
     "unasked": {"action.created": "open"},
     "open": {

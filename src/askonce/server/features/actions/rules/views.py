@@ -36,7 +36,7 @@ def review_url(public_url: str, action_id: str) -> str:
 
 
 def action_view(action: ActionRecord, caller: Caller, public_url: str, present: Present) -> Action:
-    content, closing = action.content, action.closing
+    content, closing, talk = action.content, action.closing, action.conversation
     resolution = closing if action.status == "resolved" else None
     # A callback URL may hold a secret, so people never see one.
     callback_urls = action.callback_urls if isinstance(caller, SourceCaller) else ()
@@ -101,6 +101,13 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         resolved_at=_at(resolution.at_ms) if resolution else None,
         closed_at=_at(closing.at_ms) if closing else None,
         review_url=review_url(public_url, action.id),
+        controls=list(action.controls),
+        control_requests=list(talk.presses),
+        context_request_mode=action.context_request_mode if action.takes_questions else "unsupported",
+        pending_questions=[] if closing else list(talk.pending),
+        context_request=talk.pending[0] if talk.pending else talk.last_answered,
+        on_it=None if closing else talk.on_it,
+        snoozed_until=None if closing else _moment(action.snoozes.get(caller.actor.id or "")),
     )
 
 

@@ -46,6 +46,19 @@ def after(db: Connection, action_id: str, sequence: int, limit: int) -> list[Eve
     return [decode_event(event) for _, event in rows]
 
 
+def of_types(
+    db: Connection, action_id: str, types: Sequence[str], limit: int, *, after: int | None = None
+) -> list[Event]:
+    """The next ones or, without `after`, the latest. Oldest first."""
+    sql = f"""
+        SELECT event FROM events WHERE action_id = ? AND is_repeat = 0 AND sequence > ?
+        AND type IN ({", ".join("?" * len(types))})
+        ORDER BY sequence {"DESC" if after is None else ""} LIMIT ?
+    """
+    found = [decode_event(event) for (event,) in db.execute(sql, action_id, after or 0, *types, limit)]
+    return sorted(found, key=lambda event: event.sequence)
+
+
 def latest_without_repeats(db: Connection, action_id: str, limit: int) -> list[Event]:
     """Oldest first. A gap between two sequence numbers is that many identical repeats."""
     sql = "SELECT event FROM events WHERE action_id = ? AND is_repeat = 0 ORDER BY sequence DESC LIMIT ?"

@@ -13,11 +13,11 @@ const place = `read ${document.body.dataset.reader} ${location.pathname}`;
 const remember = () => sessionStorage.setItem(place, JSON.stringify(read));
 
 function bindForm() {
-  const fields = document.querySelector(".decision")?.elements;
-  if (!fields) return;
-  fields.action_version.value = read.version;
-  fields.fingerprint.value = read.fingerprint;
-  fields.since.value = read.since;
+  const { version, fingerprint, content, since } = read;
+  const binding = { action_version: version, fingerprint, content_fingerprint: content, since };
+  for (const field of document.querySelectorAll(":is(.decision, .bound) > [type=hidden]")) {
+    if (Object.hasOwn(binding, field.name)) field.value = binding[field.name];
+  }
 }
 
 function showUnsent() {
@@ -47,8 +47,8 @@ const pollAfresh = keepLive({
   apply(fresh) {
     const before = shown().revision;
     swap(fresh, (old, part) => {
-      if (part.id !== "panel") return;
       drafts.restore(part);
+      if (part.id !== "panel") return;
       showUnsent();
       // "Your vote is recorded" may no longer be so.
       if (old.dataset.state.startsWith("voted")) document.querySelector(".ok[data-passing]")?.remove();
@@ -73,7 +73,7 @@ document.addEventListener("click", ({ target }) => {
   target.parentElement.remove();
 });
 
-byId("answer").addEventListener("input", remember);
+document.querySelector(".action").addEventListener("input", remember);
 const earlier = JSON.parse(sessionStorage.getItem(place));
 if (!document.querySelector(".decision")) {
   sessionStorage.removeItem(place);

@@ -26,6 +26,9 @@ _PREFIX: dict[NoticeKind, str] = {
     "reminder": "Reminder: ",
     "outcome_unknown": "Outcome unknown: ",
     "outcome_disputed": "Outcome disputed: ",
+    "commented": "New comment: ",
+    "replied": "The Source replied: ",
+    "control_failed": "A control failed: ",
 }
 _COUNTED: dict[NoticeKind, str] = {
     "outcome_disputed": "with a disputed outcome",
@@ -33,6 +36,9 @@ _COUNTED: dict[NoticeKind, str] = {
     "new": "new",
     "changed": "changed",
     "reminder": "still waiting",
+    "control_failed": "with a failed control",
+    "replied": "with a reply",
+    "commented": "with a new comment",
 }
 # The start of a tag (`<!channel>`, `<at>`), of a mention (`@here`), of a link's hidden target (`](`), or of
 # an encoded word (`=?utf-8?`), which a mail program would decode into any characters at all.
@@ -118,7 +124,7 @@ def _single(notice: Notice, public_url: str, now_ms: int) -> Message:
         lines.append(
             f"A person recorded that the work {recorded}, but its worker now reports that it {reported}."
         )
-    else:
+    elif notice.kind not in ("commented", "control_failed"):  # These may come after it has closed.
         if notice.priority != "normal":
             lines[0] += f" Priority: {notice.priority}."
         if notice.expires_at_ms:

@@ -8,7 +8,7 @@ from askonce.protocol.notifications import NoticeKind
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import Person
 from askonce.server.features.actions.rules.approvals import may_oversee
-from askonce.server.features.actions.rules.reviewers import VOTED, may_see, obstacle
+from askonce.server.features.actions.rules.reviewers import SNOOZED, VOTED, may_see, named_people, obstacle
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 
 _DAY_MS = 24 * 3600 * 1000
@@ -21,6 +21,7 @@ ABOUT_OUTCOMES: dict[str, NoticeKind] = {
     "action.outcome_unknown": "outcome_unknown",
     "action.outcome_disputed": "outcome_disputed",
 }
+ABOUT_TALK: tuple[NoticeKind, ...] = ("commented", "replied", "control_failed")
 
 
 class Audience(Struct, frozen=True):
@@ -43,14 +44,34 @@ def notice_of(change: Change) -> NoticeKind | None:
     return ABOUT_OUTCOMES.get(change.event.type) if change.event else None
 
 
+def addressed_notice(change: Change, now_ms: int) -> tuple[NoticeKind, set[str | None]] | None:
+    """News for certain people only, by their ids. `None` among them stands for the shared destinations."""
+    action, before, event = change.after, change.before, change.event
+    if before is None or action.environment != "live":
+        return None
+    if event is None:
+        woken = {one for one, until_ms in before.snoozes.items() if until_ms <= now_ms}
+        return ("reminder", {*woken}) if woken else None
+    if event.type == "action.control_finished" and event.data["status"] != "succeeded":
+        return "control_failed", {event.data["user_id"]}
+    if event.type not in ("action.commented", "action.replied"):
+        return None
+    voters = [vote.reviewer_user_id for vote in action.voting.votes] if action.voting else []
+    involved: set[str | None] = {*action.conversation.people, *named_people(action), *voters}
+    if event.type == "action.replied":  # The decision was waiting for it.
+        return "replied", involved | {None}
+    return "commented", involved - {event.actor.id}
+
+
 def why_not_tell(
     kind: NoticeKind, action: ActionRecord, policy: SourcePolicy, audience: Audience
 ) -> str | None:
     """Asked when a notice is queued and again when it is sent, since any of this can change between."""
     is_about_outcome = kind in ABOUT_OUTCOMES.values()
+    is_about_talk = kind in ABOUT_TALK
     if kind == "outcome_unknown" and action.execution_state != "outcome_unknown":
         return "The worker has been heard from, or the outcome is recorded."
-    if not is_about_outcome and action.verdict != "pending":
+    if not (is_about_outcome or kind in ("commented", "control_failed")) and action.verdict != "pending":
         return (
             f"The Action was already {action.status if action.verdict == 'not_answered' else action.verdict}."
         )
@@ -61,6 +82,10 @@ def why_not_tell(
         return "The Action is restricted." if action.content.visibility == "restricted" else None
     if not (person.is_active and may_see(person, action)):
         return "This person may not see the Action."
+    if SNOOZED.stops(person, action):
+        return "This person has snoozed the Action."
+    if is_about_talk:
+        return None
     if is_about_outcome:
         return None if may_oversee(person, action, policy) else "This person may not record the outcome."
     if VOTED.stops(person, action):

@@ -22,7 +22,7 @@ _SELECT = """
     FROM deliveries AS d
 """
 _MOST_ATTEMPTS = 200
-_RECEIVERS = {"hook": "Webhook receiver"}
+_RECEIVERS = {"hook": "Webhook receiver", "call": "Webhook receiver"}
 
 
 def get(db: Connection, delivery_id: str) -> Delivery | None:

@@ -1,0 +1,1 @@
+from tests.server.outbox.conftest import admin, mail, receiver, variables  # noqa: F401
