@@ -2,6 +2,10 @@
 
 import json
 
+import msgspec
+
+from askonce.client.audit import verify_export
+from askonce.protocol.receipts import KeySet
 from tests.ops.support import opened
 from tests.support.pages import Visitor
 from tests.support.server import OPTIONS, Caller, data, refusal
@@ -26,6 +30,9 @@ def check(folder, variables, record):
             assert within(now, answer) == answer, path
         assert within(audit(admin), record["audit"]) == record["audit"]
 
+        keys = msgspec.json.decode(admin.get(KEY_SET_PATH).content, type=KeySet)
+        assert verify_export(admin.get("/v1/admin/audit").content.splitlines(), keys).faults == []
+
         replayed = data(source.post("/v1/actions", GATE, headers=GATE_KEY), 201)
         assert within(replayed, record["gate"]) == record["gate"] | {"idempotent_replay": True}
         assert refusal(source.claim(record["gate"], "another-worker")) == (409, "ALREADY_CLAIMED")
@@ -40,7 +47,7 @@ def check(folder, variables, record):
 def audit(admin):
     """The export, less the entries that a restore or the upgrade adds, and the kinds that 0.1.0 left out."""
     entries = map(json.loads, admin.get("/v1/admin/audit").content.splitlines())
-    added = ("database.", WITHDRAWN, "action.created", "action.updated")
+    added = ("database.", "chain.", WITHDRAWN, "action.created", "action.updated")
     return [entry for entry in entries if not entry["type"].startswith(added)]
 
 

@@ -8,6 +8,7 @@ _COMMANDS = {
     "actions": ["cancel", "get", "list", "outcome", "revoke"],
     "admin": ["admin"],
     "ask": ["ask", "wait"],
+    "audit": ["audit"],
     "completion": ["completion"],
     "decide": ["decide"],
     "doctor": ["doctor"],

@@ -26,7 +26,7 @@ _COMMANDS = {
         "revoke-token",
     ],
     "actions": ["list-open", "cancel-actions"],
-    "records": ["audit", "list-receipt-keys", "rotate-receipt-key", "withdraw-receipt-key"],
+    "records": ["audit", "checkpoint", "list-receipt-keys", "rotate-receipt-key", "withdraw-receipt-key"],
     "delivery": [
         "add-destination",
         "list-destinations",

@@ -6,9 +6,11 @@ import click
 
 from askonce.cli.admin.running import build, json_option, operate, show, table
 from askonce.protocol.admin import AuditQuery
+from askonce.protocol.chain import SendCheckpoints
 from askonce.protocol.receipts import KeySet
 from askonce.server.core.callers import Caller
 from askonce.server.core.context import Context
+from askonce.server.features.audit import checkpoints
 from askonce.server.features.audit import operations as audit
 from askonce.server.features.receipts import operations as receipts
 
@@ -51,6 +53,19 @@ def rotate_receipt_key(as_json: bool) -> None:
 def withdraw_receipt_key(kid: str, as_json: bool) -> None:
     """Unpublish an old key, so its receipts stop verifying."""
     _show(as_json, operate(receipts.withdraw_key, kid).read(KeySet))
+
+
+@click.command()
+@click.option(
+    "--send-to", metavar="DESTINATION_ID", help="Send one there every hour from now on; 'none' stops."
+)
+@json_option
+def checkpoint(send_to: str | None, as_json: bool) -> None:
+    """Print a checkpoint of the audit record, to keep elsewhere."""
+    if send_to:
+        operate(checkpoints.send_to, SendCheckpoints(None if send_to.lower() == "none" else send_to))
+    status = operate(checkpoints.status)
+    show(as_json, status, status.checkpoint)
 
 
 def _show(as_json: bool, published: KeySet) -> None:

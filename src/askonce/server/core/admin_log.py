@@ -3,9 +3,12 @@
 import msgspec
 
 from askonce.db import Connection
+from askonce.protocol import chain
 from askonce.protocol.fields import JsonObject
 from askonce.protocol.responses import Actor
+from askonce.server.core import unsealed
 from askonce.server.core.ids import new_id
+from askonce.server.core.vault import Vault
 
 #: The database was filled from a backup, and does not know what was done after that was made.
 RESTORED = "database.restored"
@@ -15,10 +18,12 @@ RELOCATED = "database.relocated"
 HELD, RESUMED = "database.held", "database.resumed"
 
 
-def add(tx: Connection, actor: Actor, kind: str, data: JsonObject, now_ms: int) -> None:
+def add(tx: Connection, vault: Vault, actor: Actor, kind: str, data: JsonObject, now_ms: int) -> None:
+    entry_id = new_id("log", now_ms)
+    unsealed.add(tx, vault, [chain.link(entry_id, now_ms, kind, actor, data, data.get("source_id"))])
     tx.execute(
         "INSERT INTO admin_log (id, created_at_ms, actor, type, data) VALUES (?, ?, ?, ?, ?)",
-        *(new_id("log", now_ms), now_ms, msgspec.json.encode(actor).decode()),
+        *(entry_id, now_ms, msgspec.json.encode(actor).decode()),
         *(kind, msgspec.json.encode(data).decode()),
     )
 

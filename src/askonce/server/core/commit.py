@@ -149,7 +149,7 @@ class Commit(Lookups):
 
     def log(self, caller: Caller, kind: str, data: JsonObject) -> None:
         """Record an admin's change, such as `source.created`, in the same commit."""
-        admin_log.add(self.db, caller.actor, kind, data, self.now_ms)
+        admin_log.add(self.db, self.vault, caller.actor, kind, data, self.now_ms)
 
     def take(
         self, record_type: RecordType[R, C], ids: Iterable[str], names: Iterable[str], found: Iterable[R]

@@ -8,6 +8,8 @@ from typing import Any
 
 from askonce.db import Columns, Connection
 from askonce.server.core import credentials, idempotency_keys, parts, usage
+from askonce.protocol.chain import NONE, RETIRED, Link
+from askonce.server.core import unsealed
 from askonce.server.core.callers import OPERATOR, Caller
 from askonce.server.core.commit import Commit, RecordType
 from askonce.server.core.context import Context
@@ -104,6 +106,9 @@ class _Sweep:
             tx = commit.db
             tx.execute_batch(f"SELECT id {these} ORDER BY id {tx.for_update}", _WANTED, _rows(ids))
             outlived = self._outlived(ids, tx)  # One may have changed since it was found.
+            unsealed.add(
+                tx, commit.vault, [Link(one, commit.now_ms, NONE, NONE, RETIRED) for one in outlived]
+            )
             if not all(_delete_some(tx, one, outlived) < _STEP for one in reversed(self._dependents)):
                 return Reply.of((0, False))
             tx.execute_batch(f"DELETE {these}", _WANTED, _rows(outlived))

@@ -114,12 +114,13 @@ def restore(
                 raise SetupError(f"{path} has been damaged since it was made. Nothing was restored.")
             kind = admin_log.RELOCATED if nothing_ran else admin_log.RESTORED
             at_ms = max(target.now_ms(), to_ms(manifest.made_at))  # This machine's clock may be behind.
-            admin_log.add(target, OPERATOR.actor, kind, {"backup_made_at": manifest.made_at}, at_ms)
             schema.migrate(target)
+            vault = Vault(secret_key)
+            admin_log.add(target, vault, OPERATOR.actor, kind, {"backup_made_at": manifest.made_at}, at_ms)
             if not nothing_ran:
                 credentials.revoke_sessions(target)
                 if not admin_log.is_held(target):
-                    admin_log.add(target, OPERATOR.actor, admin_log.HELD, {}, at_ms)
+                    admin_log.add(target, vault, OPERATOR.actor, admin_log.HELD, {}, at_ms)
             if not in_place:
                 data_folder(environ).mkdir(mode=0o700, parents=True, exist_ok=True)
                 with _new_private_file(data_folder(environ) / SECRET_KEY_FILE) as draft:

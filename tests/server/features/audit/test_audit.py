@@ -25,7 +25,7 @@ def export(admin, source, **query):
     assert answer.status_code == 200, answer.text
     if query.get("format") == "csv":
         return list(csv.DictReader(io.StringIO(answer.content.decode("utf-8-sig"), newline="")))
-    return [json.loads(line) for line in answer.text.splitlines()]
+    return [one for one in map(json.loads, answer.text.splitlines()) if not one["type"].startswith("chain.")]
 
 
 def test_each_vote_carries_the_content_that_was_voted_on(server, admin, person):

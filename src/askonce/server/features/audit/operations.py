@@ -14,7 +14,7 @@ from askonce.protocol.responses import Event
 from askonce.server.core import directory
 from askonce.server.core.callers import ADMINS, Caller
 from askonce.server.core.context import Context, allow
-from askonce.server.features.audit import rules, store
+from askonce.server.features.audit import proof, rules, sealing, store
 from askonce.server.features.sources import operations as sources
 
 _PAGE = 200
@@ -76,6 +76,8 @@ async def _pages(context: Context[Caller], scope: store.Selection, as_csv: bool)
                 return bytes(chunk), next(event for event in found if event.id == step.entry.id)
         return bytes(chunk), found[-1] if len(found) == _PAGE else None
 
+    # All that is sealed by now is in what the export goes on to read.
+    complete_to = (await sealing.seal_all(context.service)).number
     if as_csv:
         yield rules.csv_header()
     last_id: str | None = ""
@@ -87,7 +89,10 @@ async def _pages(context: Context[Caller], scope: store.Selection, as_csv: bool)
         chunk, last = await context.read(partial(steps, last))
         yield chunk
         if last is None:
-            return
+            break
+    if not as_csv:
+        async for chunk in proof.lines(context, scope, complete_to):
+            yield chunk
 
 
 def _to_ms(field: str, text: str) -> int:

@@ -21,6 +21,10 @@ class SigningKey:
         signed = f"{base64url(msgspec.json.encode(header))}.{base64url(msgspec.json.encode(claims))}"
         return f"{signed}.{base64url(self._key.sign(signed.encode()))}"
 
+    def sign_message(self, message: bytes) -> str:
+        """For the audit chain, whose messages begin as no receipt does."""
+        return self._key.sign(message).hex()
+
 
 def add(tx: Connection, vault: Vault, now_ms: int) -> None:
     key = Ed25519PrivateKey.generate()

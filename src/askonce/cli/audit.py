@@ -1,0 +1,68 @@
+"""`askonce audit verify`: check an export offline."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+import msgspec
+from rich.console import Console
+from rich.progress import open as open_with_progress
+
+from askonce.client.audit import verify_export
+from askonce.protocol.chain import Checkpoint
+from askonce.protocol.receipts import KEY_SET_PATH, KeySet
+from askonce.protocol.text import defuse
+from askonce.protocol.tolerant import read_json
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.group()
+def audit() -> None:
+    """Check the record of decisions, with no server."""
+
+
+@audit.command()
+@click.argument("file", type=_FILE)
+@click.option("--keys", required=True, type=_FILE, help=f"A saved copy of the server's {KEY_SET_PATH}.")
+@click.option(
+    "--checkpoints", multiple=True, type=_FILE, help="Any text that holds checkpoints, such as a log."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def verify(file: Path, keys: Path, checkpoints: Sequence[Path], as_json: bool) -> None:
+    """Name each entry of a JSON Lines export that was changed, removed or added.
+
+    The exit code is 0 if there is none, and 1 otherwise.
+    """
+    try:
+        key_set = read_json(keys.read_text(encoding="utf-8-sig"), KeySet)
+    except (ValueError, msgspec.DecodeError):
+        raise click.BadParameter(f"{keys} is no copy of {KEY_SET_PATH}.", param_hint="--keys") from None
+    console = Console(stderr=True)
+    quiet = not console.is_terminal
+    with open_with_progress(
+        file, "rb", description="Checking", console=console, transient=True, disable=quiet
+    ) as lines:
+        findings = verify_export(lines, key_set, _found_in(checkpoints) if checkpoints else None)
+    if as_json:
+        click.echo(msgspec.json.encode(findings))
+    else:
+        more = findings.fault_count - len(findings.faults)
+        verdict = (
+            "The export does not verify."
+            if findings.faults
+            else f"All {findings.entries:,} entries verify, and none is missing."
+        )
+        click.echo(
+            defuse(
+                "\n".join([verdict, *findings.faults, *[f"And {more:,} more."] * bool(more), *findings.notes])
+            )
+        )
+    raise SystemExit(1 if findings.faults else 0)
+
+
+def _found_in(paths: Sequence[Path]) -> Iterator[Checkpoint]:
+    for path in paths:
+        with path.open(encoding="utf-8", errors="replace") as lines:
+            for line in lines:
+                yield from Checkpoint.all_in(line)

@@ -1,0 +1,255 @@
+"""Checking an audit export with no call to the server, in the same memory whatever its size.
+
+Entries come in the order of their Actions and links in the order of their commits, so both go into a scratch
+database on disk, where they are matched by id.
+"""
+
+import sqlite3
+from base64 import urlsafe_b64decode
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from msgspec import Raw
+
+from askonce.protocol import chain
+from askonce.protocol.admin import AuditEntry
+from askonce.protocol.canonical import canonical_json
+from askonce.protocol.chain import Block, Checkpoint, Ending, ExportedBlock, Statement
+from askonce.protocol.fields import from_ms
+from askonce.protocol.receipts import KeySet
+
+#: Beyond this many, faults are only counted.
+MAX_NAMED = 100
+
+_TABLES = """
+    PRAGMA journal_mode = OFF;
+    CREATE TABLE entries (id, digest, line, source_id, source_name);
+    CREATE TABLE links (id, at_ms, source_id, environment, digest, block);
+    CREATE TABLE blocks (number INTEGER PRIMARY KEY, hash);
+    -- The blocks that came without their links.
+    CREATE TABLE bare (block);
+"""
+_INDEXES = "CREATE INDEX by_link ON links (id, digest); CREATE INDEX by_entry ON entries (id)"
+_UNMATCHED = """
+    SELECT id, line, EXISTS (SELECT 1 FROM links WHERE id = e.id) FROM entries AS e
+    WHERE NOT EXISTS (SELECT 1 FROM links WHERE id = e.id AND digest = e.digest)
+"""
+# An event's id is its Action's, with another prefix and its number.
+_ABSENT = f"""
+    SELECT id, at_ms, (
+        SELECT min(at_ms) FROM links WHERE id = 'act' || substr(l.id, 4, 31) AND digest = '{chain.RETIRED}'
+    ) FROM links AS l
+    WHERE digest <> '{chain.RETIRED}' AND block <= ? AND at_ms >= ? AND at_ms < ?
+      AND environment IN (?, '{chain.NONE}') AND ? IN ('', source_id)
+      AND NOT EXISTS (SELECT 1 FROM entries WHERE id = l.id)
+"""
+
+
+class _Line(AuditEntry, forbid_unknown_fields=True):
+    #: As it was written, since a later server's content may have fields that this version would drop.
+    content: Raw = Raw()  # type: ignore[assignment]
+
+
+_decode_line = msgspec.json.Decoder(_Line).decode
+
+
+@dataclass
+class Findings:
+    entries: int = 0
+    fault_count: int = 0
+    faults: list[str] = field(default_factory=list)
+    #: What was checked, and what this export cannot show.
+    notes: list[str] = field(default_factory=list)
+
+    def fault(self, words: str) -> None:
+        self.fault_count += 1
+        if len(self.faults) < MAX_NAMED:
+            self.faults.append(words)
+
+
+def verify_export(
+    lines: Iterable[bytes], keys: KeySet, checkpoints: Iterable[Checkpoint] | None = None
+) -> Findings:
+    """The export is sound if there are no `faults`."""
+    with closing(sqlite3.connect("")) as scratch:
+        scratch.executescript(_TABLES)
+        reading = _Reading(scratch, keys)
+        scratch.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", reading.entries(lines))
+        if statement := reading.signed_statement():
+            scratch.executescript(_INDEXES)
+            reading.check_entries(statement)
+            reading.check_absent(statement)
+            reading.check_checkpoints(statement, checkpoints)
+            reading.findings.notes[:0] = _extent(statement, reading.first)
+        return reading.findings
+
+
+class _Reading:
+    def __init__(self, scratch: sqlite3.Connection, keys: KeySet) -> None:
+        self.findings = Findings()
+        self.first: Block | None = None
+        self._scratch = scratch
+        self._keys = [
+            Ed25519PublicKey.from_public_bytes(urlsafe_b64decode(key.x + "==")) for key in keys.keys
+        ]
+        self._last: Block | None = None
+        self._ending: Ending | None = None
+
+    def entries(self, lines: Iterable[bytes]) -> Iterator[tuple[object, ...]]:
+        known_content, its_fingerprint = Raw(), None
+        for number, text in enumerate(lines, 1):
+            if text.isspace():
+                continue
+            try:
+                line = _decode_line(text.removeprefix(b"\xef\xbb\xbf"))
+                if line.type == "chain.block":
+                    self._take(msgspec.convert(line.data, ExportedBlock))
+                elif line.type == "chain.end":
+                    self._ending = msgspec.convert(line.data, Ending)
+                else:
+                    if line.content != known_content:
+                        known_content, its_fingerprint = line.content, _fingerprint(line.content)
+                    # No link has an empty digest, so content that is not its fingerprint's is a change.
+                    digest = chain.link_of(line).digest if its_fingerprint == line.content_fingerprint else ""
+                    self.findings.entries += 1
+                    yield line.id, digest, number, line.source_id, line.source_name
+            except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
+                self.findings.fault(f"Line {number} is not an entry: {error}")
+
+    def _take(self, exported: ExportedBlock) -> None:
+        block, last, fault = exported.block, self._last, self.findings.fault
+        if last and (block.number, block.previous_hash) != (last.number + 1, last.hash):
+            fault(f"The chain is broken between blocks {last.number} and {block.number}.")
+        if block.follows_break:
+            fault(
+                f"The server found the chain altered, at {_when(block.sealed_at_ms)}."
+            )
+        if exported.links is not None and chain.hash_of_links(exported.links) != block.links_hash:
+            fault(f"Block {block.number} was changed.")
+        links = chain.links_in(exported.links or "")
+        self._scratch.executemany(
+            "INSERT INTO links VALUES (?, ?, ?, ?, ?, ?)", [(*one, block.number) for one in links]
+        )
+        self._scratch.execute("INSERT OR REPLACE INTO blocks VALUES (?, ?)", (block.number, block.hash))
+        if exported.links is None:
+            self._scratch.execute("INSERT INTO bare VALUES (?)", (msgspec.json.encode(block),))
+        self.first, self._last = self.first or block, block
+
+    def signed_statement(self) -> Statement | None:
+        if not (self._ending and self.first and self._last):
+            self.findings.fault(
+                "The file does not end with its proof. It is cut short, or is no JSON Lines export."
+            )
+            return None
+        statement = self._ending.statement
+        if statement.format != 1:
+            self.findings.fault("A later version made this export. Upgrade askonce to check it.")
+            return None
+        if not self._is_signed(statement.message(), self._ending.signature):
+            self.findings.fault("None of these keys signed the export, or its last line was changed.")
+            return None
+        if statement.last_hash != self._last.hash:
+            self.findings.fault("The chain does not end in the block that the server signed.")
+        if self.first.number and self.first.latest_so_far_ms >= statement.since_ms:
+            self.findings.fault(f"The blocks before {self.first.number} were removed.")
+        for (stored,) in self._scratch.execute("SELECT * FROM bare"):
+            if (block := msgspec.json.decode(stored, type=Block)).bears_on(
+                statement.since_ms, statement.until_ms
+            ):
+                self.findings.fault(f"The links of block {block.number} were removed.")
+        return statement
+
+    def check_entries(self, statement: Statement) -> None:
+        run, fault = self._scratch.execute, self.findings.fault
+        for entry_id, line, is_chained in run(_UNMATCHED):
+            fault(f"{entry_id} (line {line}) was {'changed' if is_chained else 'added'}.")
+        for entry_id, line in run("SELECT id, max(line) FROM entries GROUP BY id HAVING count(*) > 1"):
+            fault(f"{entry_id} (line {line}) was added a second time.")
+        for entry_id, line, source_id, name in run(
+            "SELECT id, min(line), source_id, source_name FROM entries GROUP BY 3, 4"
+        ):
+            if statement.source_names.get(source_id) != name:
+                fault(f"{entry_id} (line {line}) was changed: its Source has another name.")
+
+    def check_absent(self, statement: Statement) -> None:
+        scope = (
+            statement.complete_to,
+            statement.since_ms,
+            statement.until_ms,
+            statement.environment,
+            statement.source_id,
+        )
+        retired, youngest_ms = 0, None
+        for entry_id, at_ms, retired_at_ms in self._scratch.execute(_ABSENT, scope):
+            if retired_at_ms is None:
+                self.findings.fault(f"{entry_id}, of {_when(at_ms)}, was removed.")
+            else:
+                retired += 1
+                youngest_ms = min(retired_at_ms - at_ms, youngest_ms or retired_at_ms - at_ms)
+        if youngest_ms is not None:
+            self.findings.notes.append(
+                f"Retention has deleted {retired:,} entries, so what they said cannot be shown. "
+                f"The youngest was {youngest_ms // 86_400_000} days old."
+            )
+
+    def check_checkpoints(self, statement: Statement, checkpoints: Iterable[Checkpoint] | None) -> None:
+        if checkpoints is None:
+            self.findings.notes.append(
+                "No checkpoint was given, so the record may have been cut back, chained afresh, or "
+                "rewritten by someone who has the server's secret key."
+            )
+            return
+        assert self.first
+        latest = None
+        for one in checkpoints:
+            found = self._scratch.execute(
+                "SELECT hash FROM blocks WHERE number = ?", (one.number,)
+            ).fetchone()
+            if found == (one.hash,):
+                latest = max(latest or one, one)
+            elif one.number < self.first.number or (found is None and one.at_ms > statement.made_at_ms):
+                continue
+            # Anyone can get text into a log, but not a signature.
+            elif self._is_signed(one.message(), one.signature):
+                what = "rewritten" if found else "cut back"
+                self.findings.fault(f"The record has been {what} since the checkpoint of {_when(one.at_ms)}.")
+        if latest:
+            self.findings.notes.append(
+                f"A checkpoint shows that nothing sealed by {_when(latest.at_ms)} has been rewritten."
+            )
+        else:
+            self.findings.fault("None of the checkpoints is of a block in this export.")
+
+    def _is_signed(self, message: bytes, signature: str) -> bool:
+        for key in self._keys:
+            with suppress(InvalidSignature, ValueError):
+                key.verify(bytes.fromhex(signature), message)
+                return True
+        return False
+
+
+def _fingerprint(content: Raw) -> str | None:
+    return "sha256:" + sha256(canonical_json(msgspec.json.decode(content))).hexdigest() if content else None
+
+
+def _extent(statement: Statement, first: Block | None) -> list[str]:
+    source = statement.source_names.get(statement.source_id)
+    since = f"from {_when(statement.since_ms)} " if statement.since_ms else ""
+    notes = [
+        f"It covers the {statement.environment} Actions of {source or 'every Source'}, and admins' changes, "
+        f"{since}until {_when(statement.until_ms)}. It shows nothing about the rest."
+    ]
+    if first and first.number == 0:
+        notes.append(
+            f"The chain began at {_when(first.sealed_at_ms)}, and took earlier entries as they then stood."
+        )
+    return notes
+
+
+def _when(ms: int) -> str:
+    return f"{from_ms(ms):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,1 @@
+BODIES = {"PUT /v1/admin/audit/chain": {"destination_id": None}}

@@ -1,0 +1,221 @@
+"""An export proves itself, whether the file or the database was tampered with."""
+
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import strategies as st
+
+from askonce.cli import main
+from askonce.client.audit import verify_export
+from askonce.protocol.chain import Checkpoint
+from askonce.protocol.receipts import KEY_SET_PATH, KeySet
+from askonce.server.core import retention
+from askonce.server.embedded import EmbeddedServer
+from askonce.server.features.audit import checkpoints, sealing
+from tests.support.accounts import write
+from tests.support.cli import cli_runner
+from tests.support.receiver import Receiver
+from tests.support.server import data, new_person, new_source
+
+DAY = 24 * 3600
+
+
+def deploy(source, person, plan):
+    action = source.ask(
+        title="Deploy é", subject={"plan": plan, "cost": 1.0, "big": 10**30}, dedupe_key="prod"
+    )
+    data(person.decide(action, "approve", reason="Fine\u2028"))
+    data(source.claim(action))
+    data(source.report(action, worker_id="worker-1"))
+    return action["id"]
+
+
+def with_record(server):
+    source, admin = new_source(server), new_person(server, is_admin=True)
+    source.ask(title="Replaced", dedupe_key="prod")
+    source.test.ask()
+    ids = [deploy(source, admin, plan) for plan in ("plan-one", "plan-two")]
+
+    def export(**query):
+        return admin.get("/v1/admin/audit", **query).content.splitlines()
+
+    def verify(lines=None, kept=None, **query):
+        keys = msgspec.json.decode(admin.get(KEY_SET_PATH).content, type=KeySet)
+        return verify_export(lines or export(**query), keys, kept and Checkpoint.all_in(kept))
+
+    def tamper(sql, *values):
+        server.service.database.transact(lambda tx: tx.execute(sql, *values))
+
+    def checkpoint():
+        return data(admin.get("/v1/admin/audit/chain"))["checkpoint"]
+
+    checkpoint()
+    return SimpleNamespace(**locals())
+
+
+@pytest.fixture
+def kept(empty_server):
+    return with_record(empty_server)
+
+
+def event(action_id, number):
+    return f"evt_{action_id[4:]}_{number}"
+
+
+def test_an_edited_approver_or_plan_and_a_deleted_deploy_are_named(kept):
+    assert kept.verify().faults == []
+    first, second = kept.ids
+    kept.tamper(
+        "UPDATE events SET event = replace(event, ?, 'mallory@example.com') WHERE action_id = ?",
+        kept.admin.email,
+        first,
+    )
+    [fault] = kept.verify().faults
+    assert fault.startswith(event(first, 3))
+    assert fault.endswith("was changed.")
+    kept.tamper("UPDATE actions SET content = replace(content, 'plan-one', 'plan-evil')")
+    assert len(kept.verify().faults) == 4
+    kept.tamper("DELETE FROM events WHERE action_id = ?", second)
+    kept.tamper("DELETE FROM actions WHERE id = ?", second)
+    removed = [one.split(",")[0] for one in kept.verify().faults if one.endswith("was removed.")]
+    assert sorted(removed) == [event(second, number) for number in range(1, 5)]
+
+
+def test_someone_with_only_the_database_cannot_get_anything_sealed(kept):
+    kept.tamper(
+        "INSERT INTO admin_log SELECT id || 'x', created_at_ms, actor, 'forged', data FROM admin_log LIMIT 1"
+    )
+    kept.tamper(
+        "INSERT INTO unsealed VALUES ('lnk_x', 'forged', 0, 0, 1, ?)", f"{kept.ids[0]} 0 - - retired\n"
+    )
+    kept.tamper("DELETE FROM events WHERE action_id = ? AND sequence = 5", kept.ids[0])
+    assert [one.split()[-1] for one in kept.verify().faults] == ["added.", "removed."]
+
+
+def test_a_chain_that_was_hashed_anew_is_not_vouched_for(kept):
+    last = "(SELECT max(number) FROM chain)"
+    kept.tamper(f"UPDATE chain SET block = replace(block, ?, ?) WHERE number = {last}", 'at_ms":1', 'at_ms":2')
+    assert any("found the chain altered" in one for one in kept.verify().faults)
+
+
+def test_a_checkpoint_shows_a_rewrite_by_the_holder_of_the_secret_key(kept):
+    before = f"2027-01-01 INFO The audit record so far: {kept.checkpoint()}"
+    deploy(kept.source, kept.admin, "plan-three")
+    assert kept.verify(kept=before + " askonce-checkpoint:0:0:" + "0" * 64 + ":" + "0" * 128).faults == []
+    service = kept.server.service
+
+    def rewrite(tx):
+        tx.execute("DELETE FROM events WHERE action_id = ?", kept.ids[0])
+        tx.execute("DELETE FROM chain")
+        sealing.begin(tx, service.vault)
+
+    service.database.transact(rewrite)
+    unaided = kept.verify()
+    assert unaided.faults == []
+    assert any("secret key" in note for note in unaided.notes)
+    assert "since the checkpoint" in kept.verify(kept=before).faults[0]
+
+
+def test_a_range_or_one_source_verifies_and_says_what_it_leaves_out(kept):
+    other = new_source(kept.server)
+    for _ in range(2):
+        kept.server.advance_clock(DAY)
+        middle = other.read({"id": deploy(other, kept.admin, "theirs")})["created_at"]
+        kept.checkpoint()
+    for query in ({"since": middle}, {"until": middle}, {"source_id": other.id}, {"environment": "test"}):
+        lines = kept.export(**query)
+        findings = kept.verify(lines)
+        assert findings.faults == []
+        assert "nothing about the rest" in findings.notes[0]
+        assert kept.verify(lines[1:]).faults[0].endswith("was removed.")
+    assert kept.ids[0][4:].encode() not in b"".join(kept.export(since=middle))
+
+
+def test_it_survives_retention_and_a_new_receipt_key(kept):
+    kept.server.advance_clock(100 * DAY)
+    kept.server.operate(lambda context: retention.apply_retention(context.service, days=30))
+    data(write(kept.admin, "POST", "receipt-keys"))
+    findings = kept.verify()
+    assert findings.faults == []
+    assert any("deleted 9 entries" in note and "100 days" in note for note in findings.notes)
+
+
+def test_several_servers_seal_one_chain_while_exports_are_taken(database_url, tmp_path):
+    variables = {"ASKONCE_DATABASE_URL": database_url}
+    with EmbeddedServer(tmp_path, variables) as one, EmbeddedServer(tmp_path, variables) as other:
+        kept = with_record(one)
+        sealer = kept.admin.at(other.url)
+        jobs = [kept.source.ask, kept.source.at(other.url).ask] * 3
+        jobs += [lambda: sealer.get("/v1/admin/audit/chain"), lambda: kept.verify().faults]
+        with ThreadPoolExecutor(8) as pool:
+            results = list(pool.map(lambda job: job(), jobs * 10))
+        assert results[7::8] == [[]] * 10
+        assert kept.verify().faults == []
+
+
+def test_checkpoints_go_to_the_log_and_a_destination(kept, caplog):
+    with Receiver() as receiver, caplog.at_level(logging.INFO):
+        destination = data(write(kept.admin, "POST", "destinations", {"url": receiver.url}))
+        data(write(kept.admin, "PUT", "audit/chain", {"destination_id": destination["id"]}))
+        kept.server.advance_clock(61)
+        kept.server.operate(lambda context: checkpoints.publish(context.service))
+        [request] = receiver.wait_for()
+    for text in (request.body.decode(), caplog.text):
+        assert kept.verify(kept=text).faults == []
+    assert "checkpoint" in [one["kind"] for one in data(kept.admin.get("/v1/admin/deliveries"))]
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    with EmbeddedServer(tmp_path_factory.mktemp("data")) as server:
+        kept = with_record(server)
+        return kept.export(), kept.admin.get(KEY_SET_PATH).content
+
+
+def leaves(value, path=()):
+    if not (value and isinstance(value, dict | list)):
+        return [path]
+    return [
+        leaf
+        for key in (value if isinstance(value, dict) else range(len(value)))
+        for leaf in leaves(value[key], (*path, key))
+    ]
+
+
+@seed(15)
+@settings(max_examples=300, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(st.data())
+def test_no_value_of_the_file_can_change_and_no_line_go_unnoticed(exported, draw):
+    lines, keys = list(exported[0]), msgspec.json.decode(exported[1], type=KeySet)
+    at = draw.draw(st.integers(0, len(lines) - 1))
+    line = json.loads(lines[at])
+    within = ("data",) if line["type"].startswith("chain.") else ()
+    *path, last = draw.draw(st.sampled_from(leaves(line["data"] if within else line, within)))
+    holder = line
+    for key in path:
+        holder = holder[key]
+    old = holder[last]
+    holder[last] = (not old) if isinstance(old, bool) else old + 1 if isinstance(old, int) else f"x{old}"
+    lines[at : at + 1] = draw.draw(st.sampled_from([[json.dumps(line).encode()], []]))
+    assert verify_export(lines, keys).faults
+
+
+def test_the_command_takes_files_as_people_save_them(exported, tmp_path):
+    def run(*lines):
+        (tmp_path / "export").write_bytes(b"\xef\xbb\xbf" + b"\r\n".join(lines) + b"\r\n\r\n")
+        return cli_runner().invoke(
+            main, ["audit", "verify", str(tmp_path / "export"), "--keys", str(tmp_path / "keys")]
+        )
+
+    lines, keys = exported
+    (tmp_path / "keys").write_bytes(keys)
+    whole, doubled, cut = run(*lines), run(lines[0], *lines), run(*lines[:-1])
+    assert (whole.exit_code, doubled.exit_code, cut.exit_code) == (0, 1, 1)
+    assert (
+        "entries verify" in whole.output and "a second time" in doubled.output and "cut short" in cut.output
+    )
