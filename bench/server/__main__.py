@@ -13,8 +13,10 @@ PARTS = (
     "destinations",
     "interfaces",
     "pages",
+    "lists",
     "scale",
     "watches",
+    "chain",
     "plumbing",
 )
 

@@ -126,9 +126,7 @@ class _Reading:
         if last and (block.number, block.previous_hash) != (last.number + 1, last.hash):
             fault(f"The chain is broken between blocks {last.number} and {block.number}.")
         if block.follows_break:
-            fault(
-                f"The server found the chain altered, at {_when(block.sealed_at_ms)}."
-            )
+            fault(f"The server found the chain altered, at {_when(block.sealed_at_ms)}.")
         if exported.links is not None and chain.hash_of_links(exported.links) != block.links_hash:
             fault(f"Block {block.number} was changed.")
         links = chain.links_in(exported.links or "")

@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any
 
 from askonce.db import Columns, Connection
-from askonce.server.core import credentials, idempotency_keys, parts, usage
 from askonce.protocol.chain import NONE, RETIRED, Link
-from askonce.server.core import unsealed
+from askonce.server.core import credentials, idempotency_keys, parts, unsealed, usage
 from askonce.server.core.callers import OPERATOR, Caller
 from askonce.server.core.commit import Commit, RecordType
 from askonce.server.core.context import Context

@@ -86,6 +86,8 @@ def test_a_sources_policy_and_secrets_are_managed_by_name(server, operator, pers
         "reviewer_user_ids": [person.id, admin.id],
         "required_approvals": 2,
         "requester_may_approve": True,
+        "max_open_actions": 100_000,
+        "max_stored_bytes": 10**10,
         "allow_self_resolve": False,
         "require_idempotency_key": False,
     }
@@ -115,7 +117,7 @@ def test_receipt_keys_rotate_and_are_withdrawn(server, operator):
 
 
 def test_mistakes_are_named_and_change_nothing(operator, source, person):
-    before = operator.says("audit")
+    before = operator.says("audit", "--csv")
     mistakes = {
         ("add-source", source.name.upper()): "already a Source",
         ("add-source", ""): "name",
@@ -131,7 +133,7 @@ def test_mistakes_are_named_and_change_nothing(operator, source, person):
     }
     for arguments, reason in mistakes.items():
         assert reason in operator.fails(*arguments)
-    assert operator.says("audit") == before
+    assert operator.says("audit", "--csv") == before
 
 
 def test_other_names_are_given_replaced_and_cleared(operator):

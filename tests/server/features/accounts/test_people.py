@@ -41,10 +41,16 @@ def test_what_is_not_an_address_is_refused(admin, email):
 
 def test_a_scanner_that_fetches_a_link_changes_nothing(server, admin, person):
     def fetch(url):
-        before = admin.get("/v1/admin/audit").text, data(admin.get(f"/v1/admin/users/{person.id}"))
+        before = (
+            admin.get("/v1/admin/audit", format="csv").text,
+            data(admin.get(f"/v1/admin/users/{person.id}")),
+        )
         for method in ("GET", "HEAD", "GET"):
             assert http().request(method, url).status_code == 200
-        assert before == (admin.get("/v1/admin/audit").text, data(admin.get(f"/v1/admin/users/{person.id}")))
+        assert before == (
+            admin.get("/v1/admin/audit", format="csv").text,
+            data(admin.get(f"/v1/admin/users/{person.id}")),
+        )
         http().cookies.clear()
 
     fetch(person.invite_url)

@@ -1,1 +1,1 @@
-BODIES = {"PUT /v1/admin/audit/chain": {"destination_id": None}}
+BODIES = {"*/audit/chain": {"destination_id": None}, "*/audit/checkpoints": {"destination_id": ""}}

@@ -99,7 +99,9 @@ def test_someone_with_only_the_database_cannot_get_anything_sealed(kept):
 
 def test_a_chain_that_was_hashed_anew_is_not_vouched_for(kept):
     last = "(SELECT max(number) FROM chain)"
-    kept.tamper(f"UPDATE chain SET block = replace(block, ?, ?) WHERE number = {last}", 'at_ms":1', 'at_ms":2')
+    kept.tamper(
+        f"UPDATE chain SET block = replace(block, ?, ?) WHERE number = {last}", 'at_ms":1', 'at_ms":2'
+    )
     assert any("found the chain altered" in one for one in kept.verify().faults)
 
 
@@ -216,6 +218,5 @@ def test_the_command_takes_files_as_people_save_them(exported, tmp_path):
     (tmp_path / "keys").write_bytes(keys)
     whole, doubled, cut = run(*lines), run(lines[0], *lines), run(*lines[:-1])
     assert (whole.exit_code, doubled.exit_code, cut.exit_code) == (0, 1, 1)
-    assert (
-        "entries verify" in whole.output and "a second time" in doubled.output and "cut short" in cut.output
-    )
+    for result, said in ((whole, "entries verify"), (doubled, "a second time"), (cut, "cut short")):
+        assert said in result.output
