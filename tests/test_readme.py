@@ -74,7 +74,8 @@ def test_the_python_gate_runs_once(source):
 
 def test_the_middleware_replays(source):
     exec(example(README, "python", "from fastapi"), names := {"current_user": lambda: SimpleNamespace(id=7)})
-    names["app"].post("/orders")(lambda: uuid.uuid4().hex)
+    names["private"].post("/orders")(lambda: uuid.uuid4().hex)
+    names["app"].include_router(names["private"])
     with TestClient(names["app"], headers={"Idempotency-Key": "1"}) as client:
         first, again = client.post("/orders"), client.post("/orders")
     assert (again.text, again.headers["idempotent-replayed"]) == (first.text, "true")

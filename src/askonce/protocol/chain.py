@@ -153,7 +153,7 @@ class Checkpoint(NamedTuple):
 
 class SendCheckpoints(Input):
     #: Null sends them nowhere.
-    destination_id: Name | None
+    destination_id: Name | None = None
 
 
 class ChainStatus(Struct, kw_only=True):

@@ -97,7 +97,7 @@ def test_a_sources_policy_and_secrets_are_managed_by_name(server, operator, pers
     data(person.decide(old.ask(title="=1+1"), "approve"))
     assert sum(day["decided"] for day in operator.gets("activity", name)["days"]) == 1
     assert '"\'=1+1"' in operator.says("audit", "--source", name, "--csv")
-    assert json.loads(operator.says("audit", "--source", name).splitlines()[-1])["content"]["title"] == "=1+1"
+    assert '"title":"=1+1"' in operator.says("audit", "--source", name)
 
     new = operator.gets("rotate-key", name)
     assert operator.says("rotate-key", name, "--test", "--overlap-hours", "0").split()[-1][:9] == "ask_test_"

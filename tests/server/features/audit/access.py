@@ -1,1 +1,0 @@
-BODIES = {"*/audit/chain": {"destination_id": None}, "*/audit/checkpoints": {"destination_id": ""}}
