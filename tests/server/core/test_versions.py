@@ -52,6 +52,13 @@ def everything(database_url):
         )
 
 
+def test_each_migration_is_named_for_the_version_that_it_makes():
+    numbers = sorted(
+        int(path.name[:4]) for path in Path(schema.__file__).with_name("migrations").glob("[0-9]*")
+    )
+    assert numbers == list(range(1, len(schema.migrations()) + 1))
+
+
 def test_a_server_stops_writing_and_says_why_once_the_schema_is_newer(database_url, tmp_path, monkeypatch):
     variables = {"ASKONCE_DATABASE_URL": database_url}
     with EmbeddedServer(tmp_path, variables) as old:
