@@ -36,6 +36,7 @@ EventType = Literal[
     "action.expired",
     "action.execution_claimed",
     "action.execution_resumed",
+    "action.execution_released",
     "action.outcome_unknown",
     "action.outcome_recorded",
     "action.outcome_disputed",

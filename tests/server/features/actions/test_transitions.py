@@ -28,6 +28,7 @@ def test_callers_can_take_each_transition_and_no_other(server, person):
         "cancel": lambda action: source.act(action, "cancel"),
         "claim": source.claim,
         "report": lambda action: source.report(action, worker_id="worker-1" if action["execution"] else None),
+        "release": lambda action: source.act(action, "release", worker_id="worker-1"),
         "revoke": lambda action: source.act(action, "revocation"),
         "settle": lambda action: person.report(action, "failed"),
         "wait": lambda action: server.advance_clock(3600),

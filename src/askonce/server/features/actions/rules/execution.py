@@ -1,4 +1,4 @@
-"""An approval is spent once: one worker ever holds it, and the first outcome is final."""
+"""An approval is spent once: only its holder can let go of it, and the first outcome is final."""
 
 from collections.abc import Sequence
 
@@ -55,6 +55,17 @@ def claim(
     if action.allows("action.execution_resumed"):
         return [step(action, "action.execution_resumed", caller.actor, now_ms, {}, lease=lease)]
     return [Change(action, replace(action, lease=lease), event=None)]
+
+
+def release(action: ActionRecord, worker_id: str, caller: Caller, now_ms: int) -> Change:
+    """Only the holder can know that starting again is safe, and only while people are not looking into it."""
+    if action.lease is None:
+        raise Refusal(Code.INVALID_STATE, "Nobody holds this Action's execution.")
+    if action.outcome or not _holds(worker_id, action.lease):
+        raise _already_claimed(action)
+    if not action.allows("action.execution_released"):
+        raise Refusal(Code.INVALID_STATE, "The lease has run out; renew it first, or report an outcome.")
+    return step(action, "action.execution_released", caller.actor, now_ms, {}, lease=None)
 
 
 def blocking(ahead: Sequence[ActionRecord]) -> ActionRecord | None:

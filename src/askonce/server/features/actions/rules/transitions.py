@@ -37,7 +37,11 @@ TRANSITIONS: dict[Phase, dict[EventType, Phase]] = {
     },
     "withdrawn": {"action.outcome_recorded": "finished"},  # Such a caller may have acted all the same.
     # Renewing a lease is no event.
-    "running": {"action.outcome_unknown": "outcome_unknown", "action.outcome_recorded": "finished"},
+    "running": {
+        "action.outcome_unknown": "outcome_unknown",
+        "action.outcome_recorded": "finished",
+        "action.execution_released": "resolved",
+    },
     "outcome_unknown": {"action.execution_resumed": "running", "action.outcome_recorded": "finished"},
     "finished": {"action.outcome_disputed": "finished"},
     "cancelled": {},
