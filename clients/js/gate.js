@@ -1,10 +1,11 @@
 // A gate: request, wait and claim before the work, a lease during it, and a report after it.
 import { AlreadyDone, AskonceError, Rejected, Unavailable } from "./errors.js";
-import { call, invalid, now, requireKey, toJson } from "./http.js";
+import { backoff, call, invalid, now, requireKey, sleep, toJson } from "./http.js";
 import { Patience } from "./patience.js";
 import { doNotRun, notUnderstood } from "./verdicts.js";
 
 const MAX_LEASE_SECONDS = 24 * 3600;
+const NEVER_SENT = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNECT_TIMEOUT"];
 
 /** A function that asks. The request is copied here, so it is the same each time that it is sent. */
 export function asking(endpoint, input, key, { attempt = 1, allowTest, signal }) {
@@ -12,9 +13,9 @@ export function asking(endpoint, input, key, { attempt = 1, allowTest, signal })
     throw new AskonceError("This is a test key, which can approve its own questions. If that is meant, pass allowTest.");
   }
   const body = { ...JSON.parse(toJson(input)), gate: { key: requireKey("key", key), attempt } };
-  return async (endpoint) => {
+  return async (endpoint, claim) => {
     try {
-      return await call(endpoint, "POST", "/v1/gates", { body, signal });
+      return await call(endpoint, "POST", "/v1/gates", { body: { ...body, claim }, signal });
     } catch (error) {
       const state = error.code === "ATTEMPT_REFUSED" && error.details.state;
       if (state !== "running" && state !== "outcome_unknown") throw error;
@@ -33,7 +34,9 @@ export async function obtain(endpoint, input, key, options) {
   const patience = new Patience(endpoint, options);
   const ask = asking(endpoint, input, key, options);
   const worker = { worker_id: crypto.randomUUID(), option_id: input.approval_option_id, lease_seconds: leaseSeconds };
-  let gate = await patience.send(ask);
+  // Whoever may abort, or names an option, has something to check between asking and claiming.
+  let gate = await (signal || worker.option_id ? patience.send(ask) : askAndClaim(endpoint, patience, ask, worker));
+  if (gate.is_claimed && gate.state === "running") return { gate, worker };
   for (;;) {
     gate = await waitForTurn(patience, gate, ask, onWait);
     const action = requireCleared(gate, worker.option_id);
@@ -93,6 +96,22 @@ export async function perform(endpoint, { gate, worker }, work, report) {
   return result;
 }
 
+/** One request, where there is an approval already. A claim that may have arrived is seen through. */
+async function askAndClaim(endpoint, patience, ask, worker) {
+  if (patience.left > 0 && patience.left < Infinity) {
+    return patience.send((endpoint) => ask(endpoint, patience.left >= endpoint.retry.maxSeconds ? worker : undefined));
+  }
+  const trying = (attempts) => ({ ...endpoint, retry: { ...endpoint.retry, attempts } });
+  try {
+    return await ask(trying(1), worker);
+  } catch (error) {
+    if (!(error instanceof Unavailable)) throw error;
+    if (NEVER_SENT.includes(error.cause?.code)) return ask(trying(endpoint.retry.attempts - 1));
+    await sleep(Math.min(backoff(endpoint.retry, 0) + error.retryAfter, endpoint.retry.maxSeconds));
+    return ask(persistent(endpoint), worker);
+  }
+}
+
 async function waitForTurn(patience, gate, ask, onWait) {
   while (gate.action && isWaiting(gate)) {
     await onWait?.(gate);
@@ -116,6 +135,7 @@ function requireCleared(gate, optionId) {
 /** Takes the execution, or renews its lease. */
 async function hold(endpoint, action, worker) {
   const body = { ...worker, content_fingerprint: action.content_fingerprint };
+  if (action.amendment) body.fingerprint = action.fingerprint;
   const execution = await call(endpoint, "POST", `/v1/actions/${action.id}/execution`, { body });
   if (execution.state !== "running") throw notUnderstood(execution.state, action);
   return execution;

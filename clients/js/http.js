@@ -64,7 +64,8 @@ export async function call({ url, key, timeout, retry }, method, path, options =
     }
     const pause = backoff(retry, tries - 1) + (result.retryAfter ?? 0);
     if (tries >= retry.attempts || now() + pause > giveUpAt) {
-      throw new Unavailable(`No answer from ${url}: ${result.problem}`, idempotencyKey, result.retryAfter);
+      const failure = new Unavailable(`No answer from ${url}: ${result.problem}`, idempotencyKey, result.retryAfter);
+      throw Object.assign(failure, { cause: result.cause });
     }
     await sleep(pause, signal);
   }
@@ -82,7 +83,7 @@ async function tryOnce(url, request, seconds, { signal, isList }) {
     response = await fetch(url, { ...request, signal: limit.signal });
     text = await response.text();
   } catch (error) {
-    return { problem: error.cause?.message || error.cause?.code || error.message };
+    return { problem: error.cause?.message || error.cause?.code || error.message, cause: error.cause };
   } finally {
     clearTimeout(timer);
     signal?.removeEventListener("abort", abort);

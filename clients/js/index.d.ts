@@ -88,6 +88,8 @@ export interface ActionInput {
   approval_option_id?: string;
   /** Seconds for which an approval may wait to be used. Default: 7 days. */
   valid_for?: number;
+  /** The fields of the subject that a reviewer may change before approving. */
+  editable?: string[];
 }
 
 export interface GateInput extends ActionInput {
@@ -143,7 +145,11 @@ export interface Action {
   priority: Priority;
   options: Option[];
   interaction: Interaction | null;
+  /** With a reviewer's changes, if there is an `amendment`. */
   subject: JsonObject | null;
+  editable: string[];
+  amendment: { by: Actor; original: JsonObject } | null;
+  ruling: { version: number; then: "approve" | "reject" | "ask"; rule: string | null; notes: string[] } | null;
   context: ContextBlock[];
   approval_policy: ApprovalPolicy | null;
   approval_option_id: string | null;
@@ -184,7 +190,7 @@ export interface GateStatus {
 
 export interface Approval<Subject = JsonObject> {
   readonly action: Action;
-  /** What the reviewer saw and approved. */
+  /** What the reviewer approved, with any changes that they made. */
   readonly subject: Subject;
   /** For the idempotency key of the API that does the work: the same for every attempt. */
   readonly downstreamKey: string;

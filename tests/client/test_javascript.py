@@ -32,6 +32,25 @@ def test_the_javascript_client(box, proxy):
     assert box.client.create("Once?", idempotency_key="clé-鍵").idempotent_replay
 
 
+def test_a_gate_gets_the_amended_subject_and_claims_a_standing_approval_in_asking(box, proxy):
+    script = """
+        import { Client } from "askonce";
+        const input = { title: "Refund?", subject: { cents: 2500 }, editable: ["cents"] };
+        for (const key of ["standing", "awaited"]) {
+            await new Client().gate(input, key, ({ subject }) => console.log(subject.cents));
+        }
+    """
+
+    def amend(action):
+        box.reviewer.client.decide(action, "approve", amend={"cents": 900})
+
+    amend(box.client.request("Refund?", key="standing", subject={"cents": 2500}, editable=["cents"]).action)
+    box.reviewer.answers(amend)
+    assert node("--input-type=module", "--eval", script, ASKONCE_URL=proxy.url).split() == ["900", "900"]
+    paths = [request.path.rpartition("/")[2] for request in proxy.requests("POST")]
+    assert paths == ["gates", "outcome", "gates", "execution", "outcome"]
+
+
 @pytest.fixture
 def ask(box, proxy):
     """Runs `ask` behind the proxy. Gives its answer, or the name of its error."""

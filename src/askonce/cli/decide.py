@@ -1,10 +1,13 @@
 """`askonce decide`: a person reads an Action in the terminal, and answers exactly what was shown."""
 
+from typing import Any
+
 import click
 import msgspec
 
-from askonce.cli.common import ClientCommand, action_argument, one_line, output
+from askonce.cli.common import ClientCommand, Duration, action_argument, one_line, output
 from askonce.cli.display import describe, is_whole, state
+from askonce.cli.question import JsonFields
 from askonce.client.clients import Client
 from askonce.client.errors import NotUnderstood, api_error
 from askonce.protocol.errors import Code
@@ -29,11 +32,25 @@ from askonce.protocol.tolerant import Unknown
 @click.option("--reject", is_flag=True, help="Say no, in place of an ANSWER. Any gate allows it.")
 @click.option("--reason", default="", help="Why; it is recorded with the decision.")
 @click.option(
+    "--amend", type=JsonFields(), multiple=True, help="Approve with a new value for an editable field."
+)
+@click.option(
+    "--grant", type=Duration(), help="Approve the same kind of request for so long, if a rule lets you."
+)
+@click.option(
     "--fingerprint", metavar="SHA256", help="From `askonce get`: answer that version with no prompt."
 )
 @click.pass_obj
 def decide(
-    client: Client, /, action_id: str, answer: str | None, reject: bool, reason: str, fingerprint: str | None
+    client: Client,
+    /,
+    action_id: str,
+    answer: str | None,
+    reject: bool,
+    reason: str,
+    amend: tuple[dict[str, Any], ...],
+    grant: float | None,
+    fingerprint: str | None,
 ) -> None:
     """Read an Action and answer it, with a person's token.
 
@@ -42,6 +59,7 @@ def decide(
     """
     if reject and answer is not None:
         raise click.UsageError("Give an ANSWER or --reject, and not both.")
+    amended = {name: value for one in amend for name, value in one.items()}
     action = client.get(action_id)
     question = None if reject else action.interaction
     _require_answerable(action)
@@ -58,13 +76,15 @@ def decide(
 
     if not fingerprint:
         click.echo(describe(action) + "\n", err=True)
+        if amended:
+            click.echo(one_line(f"With your changes: {msgspec.json.encode(amended).decode()}"), err=True)
         if question and answer is None:
             value = _prompt(question, "Your answer")
             reason = reason or click.prompt("Reason (optional)", default="", show_default=False, err=True)
         else:
             step = "Reject it" if reject else f"Answer {one_line(answer)}" if answer else "Mark it done"
             click.confirm(f"{step}?", abort=True, err=True)
-    decided = client.decide(action, value, reject=reject, reason=reason)
+    decided = client.decide(action, value, reject=reject, reason=reason, amend=amended, grant_seconds=grant)
     output(decided, lambda: _summary(decided))
 
 
@@ -128,4 +148,6 @@ def _option_id(options: list[Option], text: str) -> str:
 def _summary(action: Action) -> str:
     if action.status == "open" and (progress := action.approval_progress):
         return f"Your vote is counted: {progress.approval_count} of {progress.required_approvals} approvals."
+    if action.status == "open":
+        return f"Recorded. As changed, {action.id} needs another reviewer."
     return f"Recorded. {action.id} is {state(action)}."

@@ -61,6 +61,8 @@ def describe(action: Action) -> str:
 def is_whole(action: Action) -> bool:
     """Whether nothing of the content was dropped in reading it, as a later version's fields are."""
     content = {name: getattr(action, name) for name in Content.__struct_fields__}
+    if action.amendment:
+        content["subject"] = {**(action.subject or {}), **action.amendment.original}
     if isinstance(action.on_expire, ReturnExpired):
         content["on_expire"] = None
     # The Action gives the option that means yes whether or not the content names it.
@@ -103,6 +105,10 @@ def _facts(action: Action) -> Iterator[tuple[str, str]]:
         "Priority": action.priority,
         "Class": action.decision_class,
         "Gate": action.gate and f"{action.gate.key}, attempt {action.gate.attempt}",
+        "Rule": action.ruling and action.ruling.rule,
+        "Editable": action.status == "open" and ", ".join(action.editable),
+        "Amended": action.amendment
+        and f"by {action.amendment.by.name}, from {_json(action.amendment.original, indent=None)}",
         "Dedupe key": action.dedupe_key,
         "Sequence": action.sequence,
         "Asked": local_time(action.created_at)

@@ -1,5 +1,6 @@
 """`askonce gate`: run a command once, after a person approves it."""
 
+import json
 import os
 import shlex
 from collections.abc import Iterator
@@ -45,6 +46,12 @@ class _GateCommand(WaitingCommand):
 @timeout_option
 @question_options
 @click.option("--sequence", type=click.IntRange(0), help="With --dedupe-key: the higher is the later.")
+@click.option(
+    "--editable",
+    metavar="NAME",
+    multiple=True,
+    help="A reviewer may change this subject, which fills {NAME}.",
+)
 @click.option("--attempt", type=click.IntRange(1), default=1, help="Ask afresh after a failure or a no.")
 @click.option("--ask-only", is_flag=True, help="Ask and exit. The same line without this runs the command.")
 @click.option("--cancel-on-signal", is_flag=True, help="If stopped while waiting, withdraw the question.")
@@ -124,6 +131,13 @@ def _fields(command: tuple[str, ...], shown: Shown, given: dict[str, Any]) -> Ga
     subject = fields.get("subject") or {}
     if "command" in subject:
         raise click.UsageError("--subject cannot be named 'command': that is the command line.")
+    for name in given["editable"]:
+        if name not in subject or _slot(name) not in command[1:]:
+            raise click.UsageError(
+                f"--editable {name} needs a --subject of that name, and {_slot(name)} as one of the "
+                "command's arguments, for its value to fill."
+            )
+    fields["editable"] = given["editable"]
     fields["subject"] = {**subject, "command": shlex.join(command)}
     if os.sep in command[0] and os.access(command[0], os.R_OK):
         fields["metadata"] = {**(fields.get("metadata") or {}), _COMMAND_DIGEST: shown.pin(command[0])[1]}
@@ -161,7 +175,9 @@ def _leaving(client: Client, key: str, given: dict[str, Any]) -> Iterator[None]:
 def _run(command: tuple[str, ...], approval: Approval, shown: Shown) -> None:
     from askonce.cli.child import run_child  # It cannot be imported on Windows, where --help must work.
 
-    tell(f"Approved by {decider(approval.action)}. Running: {approval.subject['command']}")
+    values = {_slot(name): approval.subject[name] for name in approval.action.editable}
+    command = (command[0], *(_as_argument(values.get(word, word)) for word in command[1:]))
+    tell(f"Approved by {decider(approval.action)}. Running: {shlex.join(command)}")
     # The key could ask and cancel in the Source's name, and a command may well print its environment.
     environment = {name: value for name, value in os.environ.items() if name != "ASKONCE_KEY"}
     environment |= {
@@ -180,6 +196,15 @@ def _run(command: tuple[str, ...], approval: Approval, shown: Shown) -> None:
     if exit_code:
         approval.reason_code = f"exit_{exit_code}"
         raise _Failed(exit_code)
+
+
+def _slot(name: str) -> str:
+    """Only a whole argument is filled, so that a value never becomes part of a script."""
+    return f"{{{name}}}"
+
+
+def _as_argument(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _as_ours(exit_code: int) -> int:

@@ -86,6 +86,7 @@ class Client(_BaseClient):
     request = _sync(gate_steps.request)
     status = _sync(gate_steps.status)
     claim = _sync(operations.claim)
+    release = _sync(operations.release)
     report_outcome = _sync(operations.report_outcome)
     show = _sync(attachments.show)
     whoami = _sync(operations.whoami)
@@ -134,9 +135,9 @@ class Client(_BaseClient):
             @wraps(function)
             def gated_function(*args: P.args, **kwargs: P.kwargs) -> T:
                 call_title, call_key, call_fields = calls.question(args, kwargs)
-                with self.gate(call_title, key=call_key, **call_fields):
-                    calls.require_unchanged(call_fields, args, kwargs)
-                    result = function(*args, **kwargs)
+                with self.gate(call_title, key=call_key, **call_fields) as approval:
+                    approved = calls.approved(approval.action, call_fields, args, kwargs)
+                    result = function(*approved.args, **approved.kwargs)
                     if inspect.iscoroutine(result):  # An `async def` behind another decorator.
                         result.close()
                         raise TypeError("The function returned a coroutine; gate it with AsyncClient.")
@@ -176,6 +177,7 @@ class AsyncClient(_BaseClient):
     request = _async(gate_steps.request)
     status = _async(gate_steps.status)
     claim = _async(operations.claim)
+    release = _async(operations.release)
     report_outcome = _async(operations.report_outcome)
     show = _async(attachments.show)
     whoami = _async(operations.whoami)
@@ -224,9 +226,9 @@ class AsyncClient(_BaseClient):
             @wraps(function)
             async def gated_function(*args: P.args, **kwargs: P.kwargs) -> T:
                 call_title, call_key, call_fields = calls.question(args, kwargs)
-                async with self.gate(call_title, key=call_key, **call_fields):
-                    calls.require_unchanged(call_fields, args, kwargs)
-                    return await function(*args, **kwargs)
+                async with self.gate(call_title, key=call_key, **call_fields) as approval:
+                    approved = calls.approved(approval.action, call_fields, args, kwargs)
+                    return await function(*approved.args, **approved.kwargs)
 
             return gated_function
 

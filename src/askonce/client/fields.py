@@ -56,6 +56,8 @@ class ActionFields(_Changeable, total=False):
     option_id: str | None
     #: How long an approval may wait to be used.
     valid_for: Duration | None
+    #: The fields of the subject that a reviewer may change before approving.
+    editable: Sequence[str]
 
 
 class AskFields(ActionFields, total=False):
@@ -71,6 +73,8 @@ class GateFields(AskFields, total=False):
     sequence: int | None
     #: Called just before the approval is spent. If it raises, the approval is not spent.
     before_claim: Callable[[Action], object] | None
+    #: Exceptions that mean "paused, and safe to start again". They hand the approval back.
+    release_on: type[BaseException] | tuple[type[BaseException], ...]
     allow_test: bool
     lease_seconds: int
 

@@ -15,7 +15,7 @@ from askonce.client.endpoint import Endpoint
 from askonce.client.errors import AlreadyDone, ApiError, NotUnderstood, Unavailable
 from askonce.client.fields import GateFields
 from askonce.client.flow import Flow, arun, run
-from askonce.client.gate_steps import Approval, hold, obtain, report
+from askonce.client.gate_steps import Approval, hold, obtain, release, report
 from askonce.client.patience import logger
 
 _current: ContextVar[Approval | None] = ContextVar("askonce.approval", default=None)
@@ -32,20 +32,28 @@ class _BaseBlock:
     def __init__(self, api: Endpoint, title: str, key: str, fields: GateFields) -> None:
         self._api = api
         self._obtain = partial(obtain, api, title, key, **fields)
+        self._release_on = fields.get("release_on", ())
 
     def _begin(self, approval: Approval) -> Approval:
         """Reached once at most, whoever shares this object: the server lets one worker in."""
         self._approval, self._outer = approval, _current.get()
         self._started = time.monotonic()
-        self._finished = threading.Event()
-        _start_deaf(lambda: _keep_lease(self._api, approval, self._finished))
+        self._finished, self._renewing = threading.Event(), threading.Lock()
+        _start_deaf(lambda: _keep_lease(self._api, approval, self._finished, self._renewing))
         _current.set(approval)
         return approval
 
     def _end(self, error: BaseException | None) -> Flow[None]:
         _current.set(self._outer)
+        self._approval.is_released |= isinstance(error, self._release_on)
         try:
-            yield from report(self._api, self._approval, error, time.monotonic() - self._started)
+            if self._approval.is_released:
+                self._finished.set()  # A renewal that came after the release would claim again.
+                while self._renewing.locked():
+                    yield 0.01
+                yield from release(self._api, self._approval)
+            else:
+                yield from report(self._api, self._approval, error, time.monotonic() - self._started)
         finally:
             self._finished.set()
         if isinstance(error, AlreadyDone):  # Our caller would take it to mean that this work is done.
@@ -95,7 +103,9 @@ class AsyncGateBlock(_BaseBlock):
             await arun(ending, self._send)
 
 
-def _keep_lease(api: Endpoint, approval: Approval, finished: threading.Event) -> None:
+def _keep_lease(
+    api: Endpoint, approval: Approval, finished: threading.Event, renewing: threading.Lock
+) -> None:
     """On a thread with its own connection, so that work which blocks an event loop keeps its lease.
 
     Losing the lease never stops the work: nobody else is given it, and a late report still counts.
@@ -107,7 +117,9 @@ def _keep_lease(api: Endpoint, approval: Approval, finished: threading.Event) ->
     with httpx2.Client(verify=api.tls) as http:
         while not finished.is_set():
             try:
-                run(hold(api, approval), http.send)
+                with renewing:
+                    if not finished.is_set():
+                        run(hold(api, approval), http.send)
             except (Unavailable, NotUnderstood) as error:
                 logger.warning(
                     "The lease on %s was not renewed; the work goes on. %s", approval.action.id, error

@@ -1,6 +1,6 @@
 """The steps of a gate: request, wait and take before the work, and report after it.
 
-The server knows how each gate stands, so these only read its `state`. Only `take` spends anything.
+The server knows how each gate stands, so these only read its `state`. Only `obtain` spends anything.
 """
 
 import math
@@ -10,6 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Unpack
+
+from httpx2 import ConnectError, ConnectTimeout
 
 from askonce.client import operations
 from askonce.client.endpoint import Data, Endpoint, require_key
@@ -21,6 +23,7 @@ from askonce.client.errors import (
     LineBusy,
     NotApproved,
     Rejected,
+    Unavailable,
     invalid,
 )
 from askonce.client.fields import GateFields, spell_out
@@ -28,10 +31,11 @@ from askonce.client.flow import Flow
 from askonce.client.patience import Patience, logger
 from askonce.client.verdicts import do_not_run
 from askonce.protocol.fields import Environment, OutcomeStatus
+from askonce.protocol.requests import Worker
 from askonce.protocol.responses import Action, Execution, GateStatus, Outcome
 
 _MAX_LEASE_SECONDS = 24 * 3600
-_NOT_SENT = ("attempt", "allow_test", "lease_seconds", "timeout", "on_wait", "before_claim")
+_NOT_SENT = ("attempt", "allow_test", "lease_seconds", "timeout", "on_wait", "before_claim", "release_on")
 
 
 @dataclass
@@ -43,17 +47,21 @@ class Approval:
     downstream_key: str
     option_id: str | None
     lease_seconds: int
-    worker_id: str = field(default_factory=lambda: secrets.token_urlsafe(24), repr=False)
+    worker_id: str = field(repr=False)
     #: Set in the block, these are recorded with the outcome.
     note: str = ""
     reason_code: str | None = None
     rollback: bool = False
+    #: Set in the block, this records a failure although nothing was raised.
+    has_failed: bool = False
+    #: Set in the block, this records no outcome and hands the approval back, for a later run to claim.
+    is_released: bool = False
     #: After the block: what the server recorded. None if the work was interrupted or the report failed.
     outcome: Outcome | None = None
 
     @property
     def subject(self) -> dict[str, Any]:
-        """What the reviewer saw and approved."""
+        """What the reviewer approved, with any changes that they made."""
         return self.action.subject or {}
 
     @property
@@ -84,16 +92,30 @@ def status(
     return _look(api, 0, key=require_key("key", key), attempt=attempt, source=source, environment=environment)
 
 
+def await_approval(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) -> Flow[Action]:
+    """Asks, waits and raises as `obtain` does, but spends nothing."""
+    patience, asking = Patience(api, fields.get("timeout")), _asking(api, title, key, fields)
+    gate = yield from _wait(patience, (yield from patience.send(asking)), asking, fields.get("on_wait"))
+    return require_cleared(gate, fields.get("option_id"))
+
+
 def obtain(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) -> Flow[Approval]:
     """Ends with this worker holding the execution, or raises."""
     patience, asking = Patience(api, fields.get("timeout")), _asking(api, title, key, fields)
     option_id, lease_seconds = fields.get("option_id"), fields.get("lease_seconds", 60)
     if not (isinstance(lease_seconds, int) and 1 <= lease_seconds <= _MAX_LEASE_SECONDS):
         raise invalid(f"lease_seconds: give a whole number from 1 to {_MAX_LEASE_SECONDS}.")
-    gate = yield from patience.send(asking)
+    worker = Worker(secrets.token_urlsafe(24), lease_seconds)
+    if option_id or fields.get("before_claim"):
+        gate = yield from patience.send(asking)
+    else:
+        gate = yield from _ask_and_claim(api, patience, asking, worker)
+    if gate.is_claimed and gate.state == "running" and gate.action:
+        return Approval(gate.action, gate.downstream_key, option_id, lease_seconds, worker.worker_id)
     while True:
         gate = yield from _wait(patience, gate, asking, fields.get("on_wait"))
-        approval = Approval(require_cleared(gate, option_id), gate.downstream_key, option_id, lease_seconds)
+        action = require_cleared(gate, option_id)
+        approval = Approval(action, gate.downstream_key, option_id, lease_seconds, worker.worker_id)
         try:
             return (yield from take(api, approval, patience, fields.get("before_claim")))
         except (AlreadyClaimed, LineBusy, NotApproved) as refusal:
@@ -142,7 +164,7 @@ def report(api: Endpoint, approval: Approval, error: BaseException | None, secon
     """Never raises: the work's own result matters more, and an unreported outcome goes to people."""
     if error is not None and not isinstance(error, Exception):
         return  # Interrupted, so nobody here knows how far it got.
-    status: OutcomeStatus = "success" if error is None else "failed"
+    status: OutcomeStatus = "success" if error is None and not approval.has_failed else "failed"
     # An exception's text may hold secrets, so only its class is sent.
     reason_code = approval.reason_code or (None if error is None else type(error).__name__)
     try:
@@ -156,16 +178,42 @@ def report(api: Endpoint, approval: Approval, error: BaseException | None, secon
             rollback=bool(approval.rollback),
             worker_id=approval.worker_id,
         )
-        approval.action.state = "done" if error is None else "failed"
+        approval.action.state = "done" if status == "success" else "failed"
     except ApiError as problem:
         logger.warning(
             "The outcome (%s) was not recorded. %s See %s", status, problem, approval.action.review_url
         )
 
 
-def _asking(
-    api: Endpoint, title: str, key: str, fields: GateFields
-) -> Callable[[Endpoint], Flow[GateStatus]]:
+def release(api: Endpoint, approval: Approval) -> Flow[None]:
+    """Never raises, like `report`."""
+    try:
+        approval.action = yield from operations.release(
+            _persistent(api), approval.action, worker_id=approval.worker_id
+        )
+    except ApiError as problem:
+        logger.warning("The approval was not handed back. %s See %s", problem, approval.action.review_url)
+
+
+def _ask_and_claim(
+    api: Endpoint, patience: Patience, asking: Callable[..., Flow[GateStatus]], worker: Worker
+) -> Flow[GateStatus]:
+    """One request, where there is an approval already. A claim that may have arrived is seen through."""
+    claiming = partial(asking, claim=worker)
+    if patience.is_timed:
+        return (yield from patience.send(claiming if patience.left >= api.retry.max_seconds else asking))
+    try:
+        return (yield from claiming(replace(api, retry=replace(api.retry, attempts=1))))
+    except Unavailable as error:
+        if isinstance(error.__cause__, ConnectError | ConnectTimeout):
+            return (
+                yield from asking(replace(api, retry=replace(api.retry, attempts=api.retry.attempts - 1)))
+            )
+        yield min(api.retry.pause(0) + error.retry_after, api.retry.max_seconds)
+        return (yield from claiming(_persistent(api)))
+
+
+def _asking(api: Endpoint, title: str, key: str, fields: GateFields) -> Callable[..., Flow[GateStatus]]:
     """The request is fixed here, so it is the same each time that it is sent."""
     if not fields.get("allow_test") and api.key.startswith("ask_test_"):
         raise ConfigurationError(
@@ -175,9 +223,9 @@ def _asking(
     body = spell_out({name: value for name, value in fields.items() if name not in _NOT_SENT})
     body |= {"title": title, "gate": {"key": require_key("key", key), "attempt": fields.get("attempt", 1)}}
 
-    def ask(api: Endpoint) -> Flow[GateStatus]:
+    def ask(api: Endpoint, **more: object) -> Flow[GateStatus]:
         try:
-            return (yield from api.call("POST", "/v1/gates", Data[GateStatus], body=body)).data
+            return (yield from api.call("POST", "/v1/gates", Data[GateStatus], body=body | more)).data
         except AttemptRefused as refusal:
             if (state := refusal.details.get("state")) not in ("running", "outcome_unknown"):
                 raise

@@ -164,11 +164,14 @@ def decide(
     *,
     reject: bool = False,
     reason: str = "",
+    amend: Json | None = None,
+    grant_seconds: Duration | None = None,
     idempotency_key: str | None = None,
 ) -> Flow[Action]:
     """Answer exactly this content with an option's id, a value or a form's dict. Not for a live key.
 
-    `reject` says no in place of an answer, which any gate allows.
+    `reject` says no in place of an answer, which any gate allows. With an approval, `amend` gives new values
+    for `editable` fields, and `grant_seconds` approves the same kind of request for so long.
     """
     body: dict[str, object] = {
         "action_version": action.action_version,
@@ -178,6 +181,10 @@ def decide(
     }
     if reject:
         body["reject"] = True
+    if amend:
+        body["amend"] = dict(amend)
+    if grant_seconds is not None:
+        body["grant_seconds"] = round(seconds(grant_seconds))
     if (question := action.interaction) and not (reject and answer is None):
         body["response"] = {"type": question.type, "values" if question.type == "form" else "value": answer}
     elif answer is not None:
@@ -265,11 +272,17 @@ def claim(
         "worker_id": worker_id,
         "option_id": option_id,
         "lease_seconds": lease_seconds,
+        "fingerprint": action.fingerprint if action.amendment else None,
     }
     held = (yield from api.call("POST", _path(action) + "/execution", Data[Execution], body=given(body))).data
     if held.state != "running":
         raise not_understood(held.state, action)
     return held
+
+
+def release(api: Endpoint, action: Action, *, worker_id: str) -> Flow[Action]:
+    """Hand a claimed approval back, because the work has not begun, or can safely start again."""
+    return _write(api, "POST", _path(action) + "/release", {"worker_id": worker_id}, None)
 
 
 def report_outcome(

@@ -36,6 +36,10 @@ class Patience:
     def left(self) -> float:
         return max(0, self._give_up_at - time.monotonic())
 
+    @property
+    def is_timed(self) -> bool:
+        return 0 < self._seconds < math.inf
+
     def send(self, call: Callable[[Endpoint], Flow[T]]) -> Flow[T]:
         """With no time-out this has only the usual retries, or a mistyped address would hang for ever."""
         return call(self._api) if self._seconds == math.inf else self._insist(lambda api, _: call(api), 0)
