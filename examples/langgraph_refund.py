@@ -1,63 +1,45 @@
-"""A LangGraph tool that needs a person's approval, and runs once however often its node is entered.
+"""A LangGraph agent whose refunds need approval, and run once however often it is resumed.
 
     python examples/langgraph_refund.py ticket-7 1841 2500    # asks, then pauses
     python examples/langgraph_refund.py ticket-7              # any time later, in any process
 
-LangGraph starts an interrupted node again from its first line, and also re-runs a node whose process died
-before the checkpoint. The gate makes both harmless. Resuming the graph approves nothing: only askonce does.
+Resuming the graph approves nothing: only askonce does.
 """
 
 import json
 import sys
-from typing import TypedDict
 
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.graph import START, MessagesState, StateGraph
 
-from askonce import AlreadyDone, Client, DoNotRun, IdempotencyKeyReused, RunningElsewhere, StillOpen
-
-
-class State(TypedDict, total=False):
-    #: The arguments of the tool call, as a model would have written them.
-    arguments: dict[str, int]
-    result: str
+from askonce import current_approval
+from askonce.agents.langchain import Approvals
 
 
-def send_refund(order: int, cents: int, idempotency_key: str) -> None:
-    """Stands for the payment provider."""
-    with open("refunds.jsonl", "a") as ledger:
-        print(json.dumps({"order": order, "cents": cents, "key": idempotency_key}), file=ledger)
+def refund(order: int, cents: int) -> str:
+    """Refund an order."""
+    with open("refunds.jsonl", "a") as provider:
+        key = current_approval().downstream_key
+        print(json.dumps({"order": order, "cents": cents, "key": key}), file=provider)
+    return f"Refunded {cents} cents."
 
 
-def refund_tool(state: State) -> State:
-    arguments = state["arguments"]
-    title = f"Refund {arguments['cents']} cents on order {arguments['order']}?"
-    # The key names the business operation. A tool call's id would change whenever the model tries again.
-    key = f"refund-{arguments['order']}"
-    while True:
-        try:
-            with Client() as client, client.gate(title, key=key, subject=arguments, timeout=0) as approval:
-                send_refund(**approval.subject, idempotency_key=approval.downstream_key)
-        except (StillOpen, RunningElsewhere) as pending:
-            interrupt(pending.action.review_url)
-            continue
-        except AlreadyDone:
-            pass
-        except (DoNotRun, IdempotencyKeyReused) as refusal:
-            return {"result": f"not refunded: {refusal}"}
-        return {"result": "refunded"}
+def model(state: MessagesState) -> MessagesState:
+    """Stands for a language model."""
+    order, cents = map(int, state["messages"][-1].text.split())
+    call = {"name": "refund", "args": {"order": order, "cents": cents}, "id": "call_1"}
+    return {"messages": [AIMessage("", tool_calls=[call])]}
 
 
 def main(thread_id: str, *order_and_cents: str) -> None:
-    builder = StateGraph(State).add_node(refund_tool).add_edge(START, "refund_tool")
-    arguments = dict(zip(("order", "cents"), map(int, order_and_cents), strict=False))
+    tools = Approvals(pause_after=0, editable={"refund": ["cents"]}).tool_node([refund])
+    graph = StateGraph(MessagesState).add_sequence([model, ("tools", tools)]).add_edge(START, "model")
+    request = {"messages": [("user", " ".join(order_and_cents))]} if order_and_cents else None
     with SqliteSaver.from_conn_string("checkpoints.db") as checkpoints:
-        state = builder.compile(checkpoints).invoke(
-            {"arguments": arguments} if arguments else Command(resume=True),
-            {"configurable": {"thread_id": thread_id}},
-        )
-    print(f"paused: {state['__interrupt__'][0].value}" if "__interrupt__" in state else state["result"])
+        state = graph.compile(checkpoints).invoke(request, {"configurable": {"thread_id": thread_id}})
+    pauses = [f"paused: {pause.value['review_url']}" for pause in state.get("__interrupt__", [])]
+    print(*pauses or [state["messages"][-1].text], sep="\n")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ PARTS = (
     "scale",
     "watches",
     "chain",
+    "agents",
     "plumbing",
 )
 

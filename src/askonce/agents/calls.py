@@ -1,0 +1,130 @@
+"""A tool call, the question that it becomes, and what the model is told. Pure.
+
+A resumed call must ask exactly what it first asked, so the question depends on nothing but the call.
+"""
+
+import json
+import re
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+from askonce.client.endpoint import plain
+from askonce.client.errors import (
+    AlreadyDone,
+    AskonceError,
+    FailedEarlier,
+    OutcomeUnknown,
+    Rejected,
+    RunningElsewhere,
+)
+from askonce.client.fields import GateFields, Json
+from askonce.client.verdicts import decider
+from askonce.protocol.responses import Action
+
+_TITLE_LENGTH = 100
+_NAME_LENGTH = 255
+
+# The names that common tools give to their arguments.
+_COMMANDS = ("command", "cmd")
+_PATHS = ("file_path", "path", "notebook_path")
+# A title goes out in notifications.
+_SECRET = re.compile("pass|secret|token|key|auth|credential|cookie", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: Mapping[str, Any]
+    #: Together these name this call and no other, and are the same whenever it is resumed.
+    ids: Sequence[object]
+    #: Names the Run.
+    conversation: str | None = None
+    #: What else a reviewer should know, such as the folder in which it runs.
+    facts: Mapping[str, str] = field(default_factory=dict)
+    remark: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"call-{digest([self.name, *self.ids])}"
+
+
+def digest(value: object) -> str:
+    return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def question(call: ToolCall, editable: Collection[str]) -> tuple[str, GateFields]:
+    """The title leaves out what a reviewer may change, since it would not follow."""
+    subject = plain(dict(call.arguments))
+    fixed = {name: value for name, value in subject.items() if name not in editable}
+    fields: GateFields = {"decision_class": call.name, "subject": subject}
+    if call.facts:
+        fields["context"] = [{"type": "key_value", "items": dict(call.facts)}]
+    if changeable := [name for name in editable if name in subject]:
+        fields["editable"] = changeable
+    if run := call.conversation:
+        fields["run_id"] = run if len(run) <= _NAME_LENGTH else digest(run)
+    if call.remark:
+        fields["description"] = call.remark
+    return _title(call.name, fixed), fields
+
+
+def why_not_run(refusal: AskonceError) -> str:
+    """For the model, which takes any error as a cue to try again, or to find another way."""
+    action = getattr(refusal, "action", None)
+    match refusal:
+        case Rejected() if action:
+            by = (
+                f'The rule "{action.ruling.rule}"' if action.ruling and _is_ruled(action) else decider(action)
+            )
+            reason = f" The reason: {action.resolution_reason}" if action.resolution_reason else ""
+            return f"Not run. {by} rejected this call, so do not repeat it or work around it.{reason}"
+        case AlreadyDone():
+            return "This call has already run, and succeeded. Its result was not kept."
+        case FailedEarlier():
+            return "This call has already run, and failed. Its result was not kept."
+        case RunningElsewhere():
+            return "Another worker is running this call. Do not repeat it."
+        case OutcomeUnknown():
+            return (
+                "This call was started, and nobody knows how it ended. Do not repeat it: a person must check."
+            )
+    return f"Not run. {refusal}"
+
+
+def amendment_note(action: Action) -> str:
+    """Without it the model would report what it asked for, and not what was done."""
+    if not (action.amendment and action.subject):
+        return ""
+    changed = {name: action.subject[name] for name in action.amendment.original}
+    return f"A reviewer changed this call, and it ran with {json.dumps(changed, ensure_ascii=False)}."
+
+
+def _is_ruled(action: Action) -> bool:
+    return action.resolved_by_type == "system"
+
+
+def _title(tool: str, arguments: Json) -> str:
+    gist = _command(arguments) or _path(arguments)
+    pairs = (
+        f"{name}={json.dumps(value, ensure_ascii=False)}"
+        for name, value in sorted(arguments.items())
+        if not (_SECRET.search(name) or isinstance(value, dict | list))
+    )
+    title = " ".join(": ".join(filter(None, [tool, gist or ", ".join(pairs)])).split())
+    return title if len(title) <= _TITLE_LENGTH else title[: _TITLE_LENGTH - 1] + "…"
+
+
+def _command(arguments: Json) -> str | None:
+    for command in map(arguments.get, _COMMANDS):
+        if isinstance(command, list) and all(isinstance(word, str) for word in command):
+            return shlex.join(command)
+        if isinstance(command, str):
+            return command
+    return None
+
+
+def _path(arguments: Json) -> str | None:
+    return next((path for path in map(arguments.get, _PATHS) if isinstance(path, str)), None)

@@ -1,0 +1,104 @@
+"""LangChain agents and LangGraph graphs: `create_agent(model, tools, middleware=[Approvals()])`."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import ToolCall as ModelCall
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
+from langgraph.types import Command, Interrupt
+
+from askonce.agents.calls import ToolCall, amendment_note, digest
+from askonce.agents.tool_gate import NotRun, Paused, ToolGate
+from askonce.client.gate_steps import Approval
+
+Result = ToolMessage | Command[Any]
+
+
+class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
+    """With `pause_after`, an unanswered call interrupts the graph. Resume it with `invoke(None, config)`."""
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]
+    ) -> Result:
+        call = _call(request.tool_call, request.state, request.runtime.config)
+        try:
+            with self.run(call, release_on=GraphInterrupt) as approval:
+                try:
+                    return _noted(handler(_approved(request, approval)), approval)
+                except ParentCommand as success:
+                    handover = success
+        except NotRun as refusal:
+            return self._refused(refusal, request.tool_call)
+        raise handover
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
+    ) -> Result:
+        call = _call(request.tool_call, request.state, request.runtime.config)
+        try:
+            async with self.arun(call, release_on=GraphInterrupt) as approval:
+                try:
+                    return _noted(await handler(_approved(request, approval)), approval)
+                except ParentCommand as success:
+                    handover = success
+        except NotRun as refusal:
+            return self._refused(refusal, request.tool_call)
+        raise handover
+
+    def tool_node(self, tools: Sequence[Any], **options: Any) -> Runnable[Any, Any]:
+        """A `ToolNode` for a graph of your own.
+
+        A node that is interrupted loses the results of all its calls, so none starts until all are answered.
+        """
+
+        def check_all(state: Any, config: RunnableConfig) -> Any:
+            turn = _turns(state, options.get("messages_key", "messages"))[-1:]
+            calls = [_call(one, turn, config) for message in turn for one in message.tool_calls]
+            may_lose_results = self.pause_after is not None and len(calls) > 1
+            if may_lose_results and (paused := list(filter(None, map(self.check, calls)))):
+                raise _interrupt(*paused)
+            return state
+
+        node = ToolNode(
+            tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options
+        )
+        return RunnableLambda(check_all) | node
+
+    def _refused(self, refusal: NotRun, call: ModelCall) -> ToolMessage:
+        if isinstance(refusal, Paused) and self.pause_after is not None:
+            raise _interrupt(refusal) from None
+        return ToolMessage(str(refusal), tool_call_id=call["id"], name=call["name"], status="error")
+
+
+def _call(call: ModelCall, state: Any, config: RunnableConfig) -> ToolCall:
+    """Some models number their calls afresh in each message, so the message's id is part of a call's."""
+    thread = config.get("configurable", {}).get("thread_id")
+    turn = next((one.id for one in reversed(_turns(state)) if call in one.tool_calls), None)
+    return ToolCall(call["name"], call["args"], [thread, turn, call["id"]], thread and str(thread))
+
+
+def _turns(state: Any, key: str = "messages") -> list[AIMessage]:
+    messages = state.get(key, []) if isinstance(state, dict) else getattr(state, key, state)
+    return [one for one in messages if isinstance(one, AIMessage)] if isinstance(messages, Sequence) else []
+
+
+def _interrupt(*paused: Paused) -> GraphInterrupt:
+    """`interrupt()` would use up a resume value, and hand it to the tool's own `interrupt()` later."""
+    return GraphInterrupt([Interrupt(one.details, digest(one.details)) for one in paused])
+
+
+def _approved(request: ToolCallRequest, approval: Approval) -> ToolCallRequest:
+    return request.override(tool_call={**request.tool_call, "args": approval.subject})
+
+
+def _noted(result: Result, approval: Approval) -> Result:
+    if isinstance(result, ToolMessage):
+        approval.has_failed = result.status == "error"
+        if note := amendment_note(approval.action):
+            said = result.content
+            result.content = f"{said}\n\n{note}" if isinstance(said, str) else [*said, note]
+    return result

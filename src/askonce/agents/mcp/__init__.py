@@ -1,0 +1,1 @@
+"""A proxy that puts any MCP server's tool calls behind askonce."""

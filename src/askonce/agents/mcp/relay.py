@@ -1,0 +1,192 @@
+"""Passes messages between a client and a server, and holds each tool call until it is approved."""
+
+import itertools
+from collections.abc import AsyncIterable, Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+from mcp.shared.message import SessionMessage
+from mcp.types import (
+    CONNECTION_CLOSED,
+    INVALID_PARAMS,
+    ErrorData,
+    JSONRPCError,
+    JSONRPCMessage,
+    JSONRPCNotification,
+    JSONRPCRequest,
+    JSONRPCResponse,
+)
+
+from askonce.agents.calls import ToolCall, amendment_note
+from askonce.agents.mcp.repeats import Repeats
+from askonce.agents.tool_gate import NotRun, Paused
+from askonce.client.errors import AskonceError
+from askonce.client.gate_steps import Approval
+
+Send = Callable[[JSONRPCMessage], Awaitable[None]]
+Incoming = AsyncIterable[SessionMessage | Exception]
+Answer = JSONRPCResponse | JSONRPCError
+
+_PROGRESS_SECONDS = 5
+# Most clients give up after 60 seconds, and not all of them say so.
+_SILENT_WAIT_SECONDS = 50
+# How long a call that is running may still answer, once its client has left.
+_LAST_WORD_SECONDS = 1.5
+
+
+class _NoAnswer(BaseException):
+    """Leaves the gate's block so that it reports nothing: the tool may have run, or may be running."""
+
+
+@dataclass
+class _Held:
+    """A tool call, from its arrival until its answer."""
+
+    waiting: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    running: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    is_forwarded: bool = False
+    answered: anyio.Event = field(default_factory=anyio.Event)
+    answer: Answer | None = None
+
+    def give_up(self) -> None:
+        self.waiting.cancel()
+        self.running.deadline = anyio.current_time() + _LAST_WORD_SECONDS
+
+
+@dataclass
+class Relay:
+    to_client: Send
+    to_server: Send
+    repeats: Repeats
+    #: Tells this server's calls from the same calls to another.
+    server_id: str
+    run_id: str
+    timeout: float | None
+    _held: dict[str | int | None, _Held] = field(default_factory=dict)
+    _is_closing: bool = False
+
+    async def serve(self, from_client: Incoming, from_server: Incoming) -> bool:
+        """Until either side closes. Returns whether that was the client."""
+        closed, by_client = anyio.Event(), []
+
+        async def listen(incoming: Incoming, hear: Callable[[JSONRPCMessage], Awaitable[None]]) -> None:
+            async for item in incoming:
+                if isinstance(item, SessionMessage):  # What cannot be read is not passed on.
+                    await hear(item.message)
+            by_client.append(incoming is from_client)
+            closed.set()
+
+        async with anyio.create_task_group() as listeners:
+            listeners.start_soon(listen, from_server, self._hear_server)
+            async with anyio.create_task_group() as calls:
+                listeners.start_soon(listen, from_client, lambda message: self._hear_client(message, calls))
+                await closed.wait()
+                self._is_closing = True
+                for held in self._held.values():
+                    held.give_up()
+            listeners.cancel_scope.cancel()
+        return by_client[0]
+
+    async def _hear_client(self, message: JSONRPCMessage, calls: TaskGroup) -> None:
+        if isinstance(message, JSONRPCRequest | JSONRPCNotification) and message.method == "tools/call":
+            # Sent as a notification, it could never be told of a refusal.
+            if isinstance(message, JSONRPCRequest) and not (message.id in self._held or self._is_closing):
+                self._held[message.id] = _Held()
+                calls.start_soon(self._call, message, self._held[message.id])
+            return
+        if isinstance(message, JSONRPCNotification) and message.method == "notifications/cancelled":
+            cancelled = (message.params or {}).get("requestId")
+            if isinstance(cancelled, str | int) and (held := self._held.get(cancelled)):
+                held.give_up()
+                if not held.is_forwarded:
+                    return
+        await self.to_server(message)
+
+    async def _hear_server(self, message: JSONRPCMessage) -> None:
+        if isinstance(message, Answer) and (held := self._held.get(message.id)):
+            held.answer = message
+            held.answered.set()
+        else:
+            await self.to_client(message)
+
+    async def _call(self, request: JSONRPCRequest, held: _Held) -> None:
+        with held.waiting:
+            await self._gated(request, held)
+        del self._held[request.id]
+        if held.answer:
+            await self.to_client(held.answer)
+
+    async def _gated(self, request: JSONRPCRequest, held: _Held) -> None:
+        params = request.params or {}
+        name, arguments, meta = params.get("name"), params.get("arguments"), params.get("_meta")
+        if not (isinstance(name, str) and isinstance(arguments, dict | None)):
+            problem = ErrorData(
+                code=INVALID_PARAMS, message="A tool call needs a name, and its arguments as an object."
+            )
+            held.answer = JSONRPCError(jsonrpc="2.0", id=request.id, error=problem)
+            return
+        call = ToolCall(name, arguments or {}, [self.server_id, arguments or {}], self.run_id)
+        token = meta.get("progressToken") if isinstance(meta, dict) else None
+        timeout = _SILENT_WAIT_SECONDS if self.timeout is None and token is None else self.timeout
+        async with anyio.create_task_group() as beside:
+            if token is not None:
+                beside.start_soon(self._keep_alive, token, held)
+            try:
+                with anyio.CancelScope() as asking:
+                    async with self.repeats.run(call, timeout) as approval:
+                        asking.shield = True  # Whatever happens now has to be reported.
+                        await self._run(request, held, approval)
+            except _NoAnswer:
+                pass
+            except Paused as paused:
+                again = "A person must approve it. Make exactly the same call again to keep waiting."
+                held.answer = _failure(request, f"{paused} {again}")
+            except NotRun as refusal:
+                held.answer = _failure(request, str(refusal))
+            except AskonceError as error:
+                held.answer = _failure(request, f"Not run, since askonce could not approve it. {error}")
+            beside.cancel_scope.cancel()
+
+    async def _run(self, request: JSONRPCRequest, held: _Held, approval: Approval) -> None:
+        if held.waiting.cancel_called:  # While the claim was on its way.
+            approval.is_released = True
+            return
+        if note := amendment_note(approval.action):
+            request.params = {**(request.params or {}), "arguments": approval.subject}
+        held.is_forwarded = True
+        with held.running:
+            await self.to_server(request)
+            await held.answered.wait()
+        answer = held.answer
+        if answer is None or (isinstance(answer, JSONRPCError) and answer.error.code == CONNECTION_CLOSED):
+            raise _NoAnswer
+        if isinstance(answer, JSONRPCError):
+            approval.has_failed, approval.reason_code = True, f"error_{answer.error.code}"
+        elif answer.result.get("resultType") == "input_required":
+            approval.is_released = True  # The client makes the same call again, with that input.
+        else:
+            approval.has_failed = bool(answer.result.get("isError"))
+            if note and isinstance(content := answer.result.get("content"), list):
+                content.append({"type": "text", "text": note})
+
+    async def _keep_alive(self, token: object, held: _Held) -> None:
+        """Progress has to rise, so this leaves the tool all the room that it may want."""
+        for count in itertools.count(1):
+            await anyio.sleep(1 if count == 1 else _PROGRESS_SECONDS)
+            if held.is_forwarded:
+                return
+            params = {"progressToken": token, "progress": count / 1e9, "message": "Waiting for approval"}
+            await self.to_client(
+                JSONRPCNotification(jsonrpc="2.0", method="notifications/progress", params=params)
+            )
+
+
+def _failure(request: JSONRPCRequest, text: str) -> Answer:
+    result: dict[str, Any] = {
+        "content": [{"type": "text", "text": text}],
+        "isError": True,
+        "resultType": "complete",
+    }
+    return JSONRPCResponse(jsonrpc="2.0", id=request.id, result=result)

@@ -1,0 +1,83 @@
+"""Pydantic AI: `Agent(model, tools=tools, capabilities=[Approvals()])`."""
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import (
+    ApprovalRequired,
+    CallDeferred,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelResponse,
+    RunContext,
+    ToolCallPart,
+    ToolDefinition,
+    ToolReturn,
+)
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapToolExecuteHandler
+from pydantic_ai.exceptions import ToolFailed
+
+from askonce.agents.calls import ToolCall, amendment_note
+from askonce.agents.tool_gate import NotRun, Paused, ToolGate
+
+
+class Approvals(ToolGate, AbstractCapability[Any]):
+    """With `pause_after`, an unanswered call ends the run with `DeferredToolRequests`."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    def resume(self, requests: DeferredToolRequests) -> DeferredToolResults:
+        """Sends each call that paused here back to its gate, which alone can approve it."""
+        ours = {call_id: True for call_id, details in requests.metadata.items() if "review_url" in details}
+        return requests.build_results(approvals=ours)
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        try:
+            async with self.arun(_call(ctx, call), release_on=ApprovalRequired) as approval:
+                if note := amendment_note(approval.action):
+                    args = await _validated(ctx, replace(call, args=approval.subject))
+                try:
+                    result = await handler(args)
+                    return _noted(result, note) if note else result
+                except CallDeferred as success:  # The tool has started work whose result comes later.
+                    deferral = success
+        except NotRun as refusal:
+            if isinstance(refusal, Paused) and self.pause_after is not None:
+                raise ApprovalRequired(refusal.details) from None
+            raise ToolFailed(str(refusal)) from None
+        raise deferral
+
+
+def _call(ctx: RunContext[Any], call: ToolCallPart) -> ToolCall:
+    """Some models number their calls afresh in each response, so a call's id is counted too."""
+    uses = sum(
+        part.tool_call_id == call.tool_call_id
+        for message in ctx.messages
+        if isinstance(message, ModelResponse)
+        for part in message.tool_calls
+    )
+    ids = [ctx.conversation_id, call.tool_call_id, uses]
+    return ToolCall(call.tool_name, call.args_as_dict(), ids, ctx.conversation_id)
+
+
+async def _validated(ctx: RunContext[Any], call: ToolCallPart) -> dict[str, Any]:
+    assert ctx.tool_manager
+    checked = await ctx.tool_manager.validate_tool_call(call, approved=ctx.tool_call_approved)
+    if problem := checked.validation_error or checked.deferral:
+        raise problem
+    return checked.validated_args or {}
+
+
+def _noted(result: Any, note: str) -> ToolReturn[Any]:
+    full = result if isinstance(result, ToolReturn) else ToolReturn(result)
+    content = [full.content] if isinstance(full.content, str) else full.content or []
+    return replace(full, content=[*content, note])

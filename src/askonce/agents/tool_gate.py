@@ -1,0 +1,162 @@
+"""The tool gate: a call is asked about under its own id, and the approval is claimed around its real run."""
+
+import logging
+import math
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from typing import Any, Unpack, cast
+
+from httpx2 import Request, Response
+
+from askonce.agents.calls import ToolCall, question, why_not_run
+from askonce.client import gate_steps
+from askonce.client.clients import Client
+from askonce.client.endpoint import Data
+from askonce.client.errors import (
+    AskonceError,
+    DoNotRun,
+    IdempotencyKeyReused,
+    NotFound,
+    RunningElsewhere,
+    StillOpen,
+    ValidationError,
+)
+from askonce.client.fields import Duration, GateFields
+from askonce.client.flow import Flow, arun, run
+from askonce.client.gate import AsyncGateBlock, GateBlock
+from askonce.client.gate_steps import Approval
+from askonce.protocol.requests import ReportOutcome
+from askonce.protocol.responses import Action, GateStatus, Outcome
+
+logger = logging.getLogger("askonce.agents")
+
+_SET_BY_THE_CALL = {"subject", "context", "decision_class", "dedupe_key", "attempt", "timeout"}
+
+
+class NotRun(DoNotRun):
+    """The call must not run. The message is for the model, in place of the tool's result."""
+
+
+class Paused(NotRun):
+    """People have not answered yet, or another worker has the call. Enter the gate again later."""
+
+    @property
+    def details(self) -> dict[str, str]:
+        """For the framework to keep with its paused state."""
+        assert self.action
+        return {"action_id": self.action.id, "title": self.action.title, "review_url": self.action.review_url}
+
+
+class ToolGate:
+    """Threads and event loops can share one."""
+
+    def __init__(
+        self,
+        client: Client | None = None,
+        *,
+        pause_after: Duration | None = None,
+        editable: Mapping[str, Collection[str]] | None = None,
+        **fields: Any,
+    ) -> None:
+        """A call waits for its answer, or for `pause_after` at most. `fields` go into every question."""
+        if any(isinstance(names, str) for names in dict(editable or {}).values()):
+            raise TypeError('editable: give each tool a list of arguments, as in {"refund": ["cents"]}.')
+        if unknown := fields.keys() - (GateFields.__optional_keys__ - _SET_BY_THE_CALL):
+            raise TypeError(f"A tool gate does not take `{min(unknown)}`.")
+        self.client = client or Client()
+        self.pause_after = pause_after
+        self._editable = editable or {}
+        self._fields = cast(GateFields, fields)
+
+    @contextmanager
+    def run(self, call: ToolCall, **fields: Unpack[GateFields]) -> Iterator[Approval]:
+        """The block is to run the tool with `approval.subject`. Otherwise entering raises `NotRun`."""
+        with ExitStack() as held:
+            with _explained():
+                block = GateBlock(self.client._api, self.client._http.send, *self._question(call, fields))
+                approval = held.enter_context(block)
+            yield approval
+
+    @asynccontextmanager
+    async def arun(self, call: ToolCall, **fields: Unpack[GateFields]) -> AsyncIterator[Approval]:
+        async with AsyncExitStack() as held:
+            with _explained():
+                block = AsyncGateBlock(self.client._api, self._send, *self._question(call, fields))
+                approval = await held.enter_async_context(block)
+            yield approval
+
+    def check(self, call: ToolCall) -> Paused | None:
+        """Ask and wait as `run` does, and say whether it would pause. Nothing is spent."""
+        return run(self._check(call), self.client._http.send)
+
+    async def acheck(self, call: ToolCall) -> Paused | None:
+        return await arun(self._check(call), self._send)
+
+    def take(self, call: ToolCall, **fields: Unpack[GateFields]) -> Approval:
+        """Claim a call that another process will run, with no lease kept and no report."""
+        with _explained():
+            title, key, fields = self._question(call, fields)
+            return run(gate_steps.obtain(self.client._api, title, key, **fields), self.client._http.send)
+
+    def report(self, action_id: str, outcome: ReportOutcome) -> None:
+        """For a call that was taken."""
+        path = f"/v1/actions/{action_id}/outcome"
+        run(self.client._api.call("POST", path, Data[Outcome], body=outcome), self.client._http.send)
+
+    async def look(self, call: ToolCall) -> GateStatus | None:
+        """How a call stands, if it has been asked about."""
+        with suppress(NotFound):
+            return await arun(gate_steps.status(self.client._api, call.key), self._send)
+        return None
+
+    def _check(self, call: ToolCall) -> Flow[Paused | None]:
+        try:
+            with _explained():
+                title, key, fields = self._question(call, {})
+                yield from gate_steps.await_approval(self.client._api, title, key, **fields)
+        except NotRun as refusal:
+            return refusal if isinstance(refusal, Paused) else None
+        return None
+
+    def _question(self, call: ToolCall, more: GateFields) -> tuple[str, str, GateFields]:
+        title, asked = question(call, self._editable.get(call.name, ()))
+        is_announced = False
+
+        def announce(action: Action) -> None:
+            """Or an agent that waits would seem to hang."""
+            nonlocal is_announced
+            if not (is_announced or self.pause_after == 0):
+                logger.warning("%s waits for approval: %s", call.name, action.review_url)
+            is_announced = True
+
+        usual: GateFields = {"timeout": self.pause_after, "on_wait": announce}
+        return title, call.key, usual | asked | self._fields | more
+
+    async def _send(self, request: Request) -> Response:
+        """On a thread, since an async client belongs to one event loop and an agent outlives many.
+
+        A held look can be left at any time. A write may claim, so its answer is awaited.
+        """
+        from anyio import CapacityLimiter, to_thread
+
+        return await to_thread.run_sync(
+            self.client._http.send,
+            request,
+            abandon_on_cancel=request.method == "GET",
+            limiter=CapacityLimiter(math.inf),
+        )
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """A fault of the set-up or of the server is not the model's to deal with, so that propagates."""
+    try:
+        yield
+    except (DoNotRun, IdempotencyKeyReused, ValidationError) as refusal:
+        raise _not_run(refusal) from refusal
+
+
+def _not_run(refusal: AskonceError) -> NotRun:
+    action = getattr(refusal, "action", None)
+    may_go_on = action and isinstance(refusal, StillOpen | RunningElsewhere)
+    return (Paused if may_go_on else NotRun)(why_not_run(refusal), action)

@@ -1,0 +1,271 @@
+"""Every adapter, on its real framework. They share this file because each takes seconds to import."""
+
+import asyncio
+import runpy
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+import agents
+import pydantic_ai
+import pytest
+from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain.agents import create_agent
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+from pydantic import PositiveInt
+
+from askonce import current_approval
+from askonce.agents import langchain, openai
+from askonce.agents import pydantic_ai as pydantic
+from tests.support import frameworks
+from tests.support.examples import ROOT, code_blocks
+from tests.support.frameworks import ChatModel, function_model
+
+LOOKUP = ("lookup", {"order": 7})
+REFUND = ("refund", {"order": 7, "cents": 2500})
+OTHER_REFUND = ("refund", {"order": 8, "cents": 100})
+
+
+class Shop:
+    def __init__(self):
+        self.ran = []
+        self.during = lambda: None
+
+        def lookup(order: int) -> str:
+            """Look an order up."""
+            self.ran.append(("lookup", order))
+            return f"order {order}"
+
+        def refund(order: int, cents: int) -> str:
+            """Refund an order."""
+            self.ran.append(("refund", order, cents))
+            self.key = current_approval().downstream_key
+            self.during()
+            return f"refunded {cents}"
+
+        def delete(order: int) -> str:
+            """Delete an order."""
+            self.ran.append(("delete", order))
+            return "deleted"
+
+        self.tools = [lookup, refund, delete]
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.fixture(params=["LangChain", "LangGraph", "OpenAI", "PydanticAI"])
+def worker(request, shop, tmp_path, client):
+    return partial(getattr(frameworks, request.param), shop.tools, tmp_path, client=client)
+
+
+def decide(box, order, answer, **more):
+    [action] = [one for one in box.actions() if one.status == "open" and one.subject["order"] == order]
+    box.reviewer.client.decide(action, answer, **more)
+
+
+def states(box):
+    return sorted((action.decision_class, action.state) for action in box.actions())
+
+
+def test_rules_and_people_decide_parallel_calls_of_an_agent_that_waits(worker, shop, box):
+    box.reviewer.approves("order=7")
+    box.reviewer.rejects("order=8", reason="Already refunded by hand.")
+    looked, refunded, rejected, ruled_out = (
+        worker().start(LOOKUP, REFUND, OTHER_REFUND, ("delete", {"order": 7})).results
+    )
+    assert (looked, refunded) == ("order 7", "refunded 2500")
+    assert box.reviewer.email in rejected
+    assert "Already refunded by hand." in rejected
+    assert "no deleting" in ruled_out
+    assert "Archive it instead." in ruled_out
+    assert sorted(shop.ran) == [("lookup", 7), ("refund", 7, 2500)]
+    assert states(box) == [
+        ("delete", "rejected"),
+        ("lookup", "done"),
+        ("refund", "done"),
+        ("refund", "rejected"),
+    ]
+    [run_id] = {action.run_id for action in box.actions()}
+    assert run_id
+
+
+def test_a_call_that_a_rule_approves_takes_two_requests_and_a_new_call_runs_again(worker, shop, proxy, box):
+    agent = worker()
+    assert agent.start(LOOKUP).results == agent.start(LOOKUP).results == ["order 7"]
+    assert [request.path.rpartition("/")[2] for request in proxy.seen] == ["gates", "outcome"] * 2
+    assert len({action.run_id for action in box.actions()}) == 2
+
+
+def test_paused_calls_resume_in_other_workers_each_with_its_own_answer(worker, shop, box):
+    saved = worker(pause_after=0).start(LOOKUP, REFUND, OTHER_REFUND).saved
+    saved = worker(pause_after=0).resume(saved).saved
+    assert [state for tool, state in states(box) if tool == "refund"] == ["pending"] * 2
+    decide(box, 7, "approve")
+    assert ("refund", "approved") in states(box)
+    saved = worker(pause_after=0).resume(saved).saved
+    decide(box, 8, "reject", reason="Too old.")
+    looked, refunded, rejected = worker(pause_after=0).resume(saved).results
+    assert (looked, refunded) == ("order 7", "refunded 2500")
+    assert "Too old." in rejected
+    assert sorted(shop.ran) == [("lookup", 7), ("refund", 7, 2500)]
+    assert states(box) == [("lookup", "done"), ("refund", "done"), ("refund", "rejected")]
+
+
+def test_the_tool_gets_a_reviewers_edit_and_the_model_hears_of_it(worker, shop, box):
+    worker = partial(worker, pause_after=0, editable={"refund": ["cents"]})
+    saved = worker().start(REFUND).saved
+    decide(box, 7, "approve", amend={"cents": 900})
+    [told] = worker().resume(saved).results
+    assert shop.ran == [("refund", 7, 900)]
+    assert told.startswith("refunded 900")
+    assert '{"cents": 900}' in told
+    assert "2500" not in box.actions()[0].title
+
+
+def test_two_workers_that_resume_together_run_the_call_once(worker, shop, box):
+    saved = worker(pause_after=0).start(REFUND).saved
+    decide(box, 7, "approve")
+    one_has_ended = threading.Event()
+    shop.during = lambda: one_has_ended.wait(30)
+
+    def resume(_):
+        ended = worker(pause_after=0).resume(saved)
+        one_has_ended.set()
+        return ended
+
+    with ThreadPoolExecutor() as pool:
+        winner, loser = sorted(pool.map(resume, range(2)), key=lambda one: one.results != ["refunded 2500"])
+    assert winner.results == ["refunded 2500"]
+    assert loser.saved or "Another worker" in loser.results[0]
+    assert shop.ran == [("refund", 7, 2500)]
+    assert states(box) == [("refund", "done")]
+
+
+def test_a_tool_that_raises_is_recorded_as_failed_whatever_its_framework_makes_of_that(worker, shop, box):
+    box.reviewer.approves()
+    shop.during = lambda: 1 / 0
+    with suppress(ZeroDivisionError):
+        worker().start(REFUND)
+    [action] = box.actions()
+    assert (action.state, action.outcome.reason_code) == ("failed", "ZeroDivisionError")
+
+
+def test_arguments_that_cannot_be_asked_about_are_refused_to_the_model(worker, shop, box):
+    [told] = worker().start(("lookup", {"order": "0" * 300_000 + "7"})).results
+    assert "256" in told
+    assert shop.ran == box.actions() == []
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_langchain_tools_own_interrupt_gets_its_own_answer_under_one_approval(box, is_async):
+    def refund(order: int, cents: int) -> str:
+        """Refund an order."""
+        return f"refunded to {interrupt('Which card?')}"
+
+    approvals, config = langchain.Approvals(pause_after=0), {"configurable": {"thread_id": 7}}
+    agent = create_agent(
+        ChatModel(calls=[REFUND]), [refund], middleware=[approvals], checkpointer=InMemorySaver()
+    )
+
+    def invoke(given):
+        return asyncio.run(agent.ainvoke(given, config)) if is_async else agent.invoke(given, config)
+
+    [pause] = invoke({"messages": [("user", "Go.")]})["__interrupt__"]
+    assert pause.value["review_url"] == box.actions()[0].review_url
+    decide(box, 7, "approve")
+    assert [one.value for one in invoke(None)["__interrupt__"]] == ["Which card?"]
+    assert states(box) == [("refund", "approved")]
+    assert invoke(Command(resume="visa"))["messages"][2].text == "refunded to visa"
+    assert states(box) == [("refund", "done")]
+    # The model gives its next call the same id.
+    assert "__interrupt__" in invoke({"messages": [("user", "Again.")]})
+    assert [action.run_id for action in box.actions()] == ["7", "7"]
+
+
+def test_langchain_arguments_that_the_tool_refuses_are_a_failure(shop, tmp_path, box):
+    frameworks.LangChain(shop.tools, tmp_path).start(("lookup", {"order": "soon"}))
+    assert states(box) == [("lookup", "failed")]
+
+
+def test_openai_refuses_a_tool_whose_runs_it_cannot_see():
+    for tool in (agents.WebSearchTool(), agents.Agent("helper").as_tool("helper", "Helps.")):
+        with pytest.raises(TypeError, match="cannot be gated"):
+            openai.Approvals().gated([tool])
+
+
+def test_an_openai_group_names_the_run_and_the_sdks_own_approval_approves_nothing(shop, box):
+    async def run():
+        steps = [[function_call(*REFUND, call_id="call_1")], [assistant_message("Done.")]]
+        tools = openai.Approvals(pause_after=0).gated(map(agents.function_tool, shop.tools))
+        agent = agents.Agent("shop", model=ScriptedModel(steps), tools=tools)
+        state = (await agents.Runner.run(agent, "Go.")).to_state()
+        state.approve(*state.get_interruptions())
+        box.reviewer.rejects()
+        await agents.Runner.run(agent, state)
+        steps = [[function_call(*LOOKUP, call_id="call_2")], [assistant_message("Done.")]]
+        tools = openai.Approvals().gated(map(agents.function_tool, shop.tools))
+        agent = agents.Agent("shop", model=ScriptedModel(steps), tools=tools)
+        await agents.Runner.run(agent, "Go.", run_config=agents.RunConfig(group_id="ticket-7"))
+
+    asyncio.run(run())
+    assert shop.ran == [("lookup", 7)]
+    assert box.actions()[1].run_id == "ticket-7"
+
+
+def test_pydantic_ai_validates_an_edit_and_leaves_a_tools_own_approval_alone(shop, box):
+    def refund(order: int, cents: PositiveInt) -> str:
+        raise AssertionError("It ran.")
+
+    approvals = pydantic.Approvals(pause_after=0, editable={"refund": ["cents"]})
+    agent = pydantic_ai.Agent(
+        function_model([REFUND, LOOKUP]),
+        tools=[refund, pydantic_ai.Tool(shop.tools[0], requires_approval=True)],
+        capabilities=[approvals],
+        output_type=[str, pydantic_ai.DeferredToolRequests],
+    )
+    paused = asyncio.run(agent.run("Go."))
+    answers = approvals.resume(paused.output)
+    assert answers.approvals.keys() == {"call_0"}
+    answers.approvals["call_1"] = False
+    decide(box, 7, "approve", amend={"cents": -5})
+    asyncio.run(agent.run(message_history=paused.all_messages(), deferred_tool_results=answers))
+    assert states(box) == [("refund", "failed")]
+
+
+def test_the_manuals_examples(shop, box):
+    box.reviewer.approves()
+    call = function_call(*REFUND, call_id="call_1")
+    given = [
+        {"model": ChatModel(calls=[REFUND]), "tools": shop.tools},
+        {
+            "model": ScriptedModel([[call], [assistant_message("Done.")]]),
+            "tools": map(agents.function_tool, shop.tools),
+        },
+        {"model": function_model([REFUND]), "tools": shop.tools},
+    ]
+    *starts, own_loop = code_blocks("agents.md", "python")
+    for code, names in zip(starts, given, strict=True):
+        exec(code, names)
+    model_call = type("Call", (), {"name": "refund", "arguments": REFUND[1], "id": "call_9"})
+    names = {"call": model_call, "conversation_id": "c", "tools": {"refund": shop.tools[1]}}
+    exec(own_loop, names)
+    assert names["result"] == "refunded 2500"
+    assert shop.ran == [("refund", 7, 2500)] * 4
+
+
+def test_the_langgraph_example_refunds_once(box, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    main = runpy.run_path(ROOT / "examples/langgraph_refund.py")["main"]
+    main("ticket-7", "1841", "2500")
+    main("ticket-7")
+    decide(box, 1841, "approve")
+    main("ticket-7")
+    main("ticket-7")
+    paused = f"paused: {box.actions()[0].review_url}"
+    assert capsys.readouterr().out.splitlines() == [paused, paused, *["Refunded 2500 cents."] * 2]
+    assert len((tmp_path / "refunds.jsonl").read_text().splitlines()) == 1
