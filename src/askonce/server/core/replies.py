@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 T = TypeVar("T")
-Part = TypeVar("Part")
+Read = TypeVar("Read")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -23,6 +23,6 @@ class Reply(Struct, Generic[T], frozen=True):
     def of(cls, value: T, status: int = 200, *, about: str | None = None) -> Self:
         return cls(status, _encode(value), about)
 
-    def read(self, kind: type[Part]) -> Part:
+    def read(self, kind: type[Read]) -> Read:
         """An earlier version may have stored it, so `kind` should require no more than the reader needs."""
         return msgspec.json.decode(self.data, type=kind)

@@ -85,7 +85,7 @@ class Listing(Struct, frozen=True):
     is_unused: bool
 
 
-class Place(Struct, frozen=True):
+class Position(Struct, frozen=True):
     count: int
     next: ActionRecord | None
     source: Source | None
@@ -121,10 +121,10 @@ async def list_entries(context: Context[PersonCaller], query: ListQuery) -> List
 
 
 @allow(PEOPLE)
-async def place_in(context: Context[PersonCaller], query: ListQuery, action: ActionRecord) -> Place:
+async def place_in(context: Context[PersonCaller], query: ListQuery, action: ActionRecord) -> Position:
     """After a list's last Action comes its first. A folded Source's come once the others are done."""
 
-    def read(db: Connection, caller: PersonCaller) -> Place:
+    def read(db: Connection, caller: PersonCaller) -> Position:
         finder, top = _Finder(db, caller, query.environment), query.from_the_top()
         folds, others = finder.fold(top)
         searches = [
@@ -134,7 +134,7 @@ async def place_in(context: Context[PersonCaller], query: ListQuery, action: Act
         ]
         found = (one for part, among in searches for one in finder.ids(part, 2, among) if one != action.id)
         next_ids = list(islice(found, 1))
-        return Place(
+        return Position(
             finder.count(top), next(outlines(db, next_ids), None), finder.sources.get(query.source or "")
         )
 

@@ -106,14 +106,14 @@ class Take(Pinned):
     lease_seconds: Annotated[int, Meta(ge=1, le=24 * 3600, description="How long the work may take.")] = 900
 
 
-class Report(Input):
+class ToolReport(Input):
     action_id: Name
     worker_id: WorkerId
     status: OutcomeStatus
     note: Prose = ""
 
 
-class Standing(Struct, omit_defaults=True):
+class ToolResult(Struct, omit_defaults=True):
     """Where a question stands, and what the agent should do next."""
 
     state: State
@@ -130,7 +130,7 @@ class Standing(Struct, omit_defaults=True):
     worker_id: str | None = None
 
 
-async def ask(context: Context[SourceCaller], arguments: Ask) -> Standing:
+async def ask(context: Context[SourceCaller], arguments: Ask) -> ToolResult:
     """Ask a person before doing something. Calling it again with the same key and arguments asks nobody
     again and tells you where the question stands; other arguments under that key are refused."""
     fields = asdict(arguments)
@@ -145,27 +145,27 @@ async def ask(context: Context[SourceCaller], arguments: Ask) -> Standing:
     return _said(status.state, context.caller.environment)
 
 
-async def wait(context: Context[SourceCaller], arguments: Wait) -> Standing:
+async def wait(context: Context[SourceCaller], arguments: Wait) -> ToolResult:
     """Wait up to 30 seconds for the answer. People can take hours: while it is pending, call this again."""
     query = WaitQuery(arguments.wait_seconds, arguments.content_fingerprint)
     return _standing(await reading.get(context, arguments.action_id, query), arguments.content_fingerprint)
 
 
-async def cancel(context: Context[SourceCaller], arguments: Withdraw) -> Standing:
+async def cancel(context: Context[SourceCaller], arguments: Withdraw) -> ToolResult:
     """Withdraw a question that you asked and no longer need answered."""
     request = Cancel(arguments.reason, arguments.content_fingerprint)
     cancelled = await actions.cancel(context, arguments.action_id, request)
     return _standing(cancelled.read(Action), arguments.content_fingerprint)
 
 
-async def revoke(context: Context[SourceCaller], arguments: Withdraw) -> Standing:
+async def revoke(context: Context[SourceCaller], arguments: Withdraw) -> ToolResult:
     """Give back an approval that you will not act on, so that nobody can."""
     request = Revoke(arguments.reason, arguments.content_fingerprint)
     revoked = await actions.revoke(context, arguments.action_id, request)
     return _standing(revoked.read(Action), arguments.content_fingerprint)
 
 
-async def take_execution(context: Context[SourceCaller], arguments: Take) -> Standing:
+async def take_execution(context: Context[SourceCaller], arguments: Take) -> ToolResult:
     """Take the right to act on an approval. It succeeds once, ever. Then do exactly what `subject` says and
     call report_outcome. If it fails for any reason, do not act. After LINE_BUSY, earlier work is still
     under way: try again later."""
@@ -186,7 +186,7 @@ async def take_execution(context: Context[SourceCaller], arguments: Take) -> Sta
     return standing
 
 
-async def report_outcome(context: Context[SourceCaller], arguments: Report) -> Standing:
+async def report_outcome(context: Context[SourceCaller], arguments: ToolReport) -> ToolResult:
     """Say whether the work that you took succeeded. If you do not know, do not call this."""
     action = await reading.get(context, arguments.action_id, WaitQuery())
     request = ReportOutcome(
@@ -200,7 +200,7 @@ async def report_outcome(context: Context[SourceCaller], arguments: Report) -> S
     return await wait(context, Wait(action.id, action.content_fingerprint, wait_seconds=0))
 
 
-TOOLS: dict[str, Callable[[Context[SourceCaller], Any], Awaitable[Standing]]] = {
+TOOLS: dict[str, Callable[[Context[SourceCaller], Any], Awaitable[ToolResult]]] = {
     "ask": ask,
     "wait": wait,
     "cancel": cancel,
@@ -210,7 +210,7 @@ TOOLS: dict[str, Callable[[Context[SourceCaller], Any], Awaitable[Standing]]] = 
 }
 
 
-def _standing(action: Action, pinned: str) -> Standing:
+def _standing(action: Action, pinned: str) -> ToolResult:
     if action.content_fingerprint != pinned:
         return _said(
             "superseded",
@@ -232,6 +232,6 @@ def _standing(action: Action, pinned: str) -> Standing:
     )
 
 
-def _said(state: State, environment: Environment, **known: Any) -> Standing:
+def _said(state: State, environment: Environment, **known: Any) -> ToolResult:
     # These tools have always called an approval `answered`, and `verdict` tells the two apart.
-    return Standing("answered" if state == "approved" else state, _NEXT[state], environment, **known)
+    return ToolResult("answered" if state == "approved" else state, _NEXT[state], environment, **known)

@@ -18,10 +18,9 @@ from askonce.server.core.commit import Commit, RecordType
 from askonce.server.core.ids import new_id
 from askonce.server.features.actions import records as actions
 from askonce.server.features.actions.rules import deciding
-from askonce.server.features.actions.rules.state import ActionRecord
-from askonce.server.features.actions.rules.state import Change as ActionChange
+from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.runs import rules, store
-from askonce.server.features.runs.rules import Change, RunRecord
+from askonce.server.features.runs.rules import RunChange, RunRecord
 
 is_run_id = re.compile(r"run_[0-9a-f]{30}").fullmatch
 
@@ -41,11 +40,11 @@ def stage(commit: Commit, before: RunRecord, after: RunRecord) -> RunRecord:
             why = Resolve(reason=f"The Run has {'ended' if after.completed_at_ms else 'moved on'}.")
             actions.stage(commit, deciding.resolve(notice, why, _system(commit, after), commit.now_ms))
     if after is not before:
-        commit.stage(RUNS, Change(after))
+        commit.stage(RUNS, RunChange(after))
     return after
 
 
-def require_own_run(commit: Commit, change: ActionChange) -> None:
+def require_own_run(commit: Commit, change: Change) -> None:
     action, before = change.after, change.before
     if not action.run_id or (before and before.run_id == action.run_id) or not is_run_id(action.run_id):
         return
@@ -53,7 +52,7 @@ def require_own_run(commit: Commit, change: ActionChange) -> None:
         raise invalid("run_id", "is no Run of this Source. Live and test keys share none.")
 
 
-def file_actions(commit: Commit, changes: Sequence[ActionChange]) -> None:
+def file_actions(commit: Commit, changes: Sequence[Change]) -> None:
     """An existing Run is not locked, so its questions never wait for each other or for its progress."""
     asked = {(one.after.id, one.after.run_id): None for one in changes if one.after.run_id and _is_news(one)}
     if not asked:
@@ -64,14 +63,16 @@ def file_actions(commit: Commit, changes: Sequence[ActionChange]) -> None:
     ids = store.ids_by_name(commit.db, by_name)
     for name in sorted(by_name.keys() - ids.keys()):
         given, action = by_name[name]
-        commit.stage(RUNS, Change(run := known_or_new(commit, action.source_id, action.environment, given)))
+        commit.stage(
+            RUNS, RunChange(run := known_or_new(commit, action.source_id, action.environment, given))
+        )
         ids[name] = run.id
     store.file_actions(
         commit.db, [(ids.get(_name(given, action), given), action) for given, action in members]
     )
 
 
-def _is_news(change: ActionChange) -> bool:
+def _is_news(change: Change) -> bool:
     before, after = change.before, change.after
     return before is None or (before.run_id, before.status, before.content.visibility) != (
         after.run_id,
@@ -90,7 +91,7 @@ def _stall(commit: Commit, run: RunRecord) -> None:
     stalled = replace(
         run, stalled_at_ms=commit.now_ms, stall_action_id=opened.after.id, updated_at_ms=commit.now_ms
     )
-    commit.stage(RUNS, Change(stalled))
+    commit.stage(RUNS, RunChange(stalled))
 
 
 def _system(commit: Commit, run: RunRecord) -> SourceCaller:
@@ -99,7 +100,7 @@ def _system(commit: Commit, run: RunRecord) -> SourceCaller:
     )
 
 
-RUNS: RecordType[RunRecord, Change] = RecordType(
+RUNS: RecordType[RunRecord, RunChange] = RecordType(
     table="runs",
     id_prefix="run",
     lock_and_load=store.lock_and_load,

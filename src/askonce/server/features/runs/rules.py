@@ -79,7 +79,7 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.changed_at_ms + self.stall_after_seconds * 1000
 
 
-class Change(Struct, frozen=True):
+class RunChange(Struct, frozen=True):
     after: RunRecord
 
 

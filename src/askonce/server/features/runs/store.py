@@ -7,7 +7,7 @@ import msgspec
 from askonce.db import Columns, Connection, Later
 from askonce.protocol.fields import Environment
 from askonce.server.features.actions.rules.state import ActionRecord
-from askonce.server.features.runs.rules import Change, RunRecord, Tally
+from askonce.server.features.runs.rules import RunChange, RunRecord, Tally
 
 _WANTED = Columns(wanted=str)
 _ID_OR_NAME = Columns(wanted=str, name=str)
@@ -32,7 +32,7 @@ def lock_and_load(tx: Connection, ids: Collection[str], names: Collection[str]) 
     return lambda: map(_decode, dict(rows()).values())
 
 
-def save(tx: Connection, changes: Sequence[Change]) -> None:
+def save(tx: Connection, changes: Sequence[RunChange]) -> None:
     latest = {change.after.id: change.after for change in changes}.values()
     rows = [
         (run.id, run.source_id, run.environment, run.held_name, run.due_at_ms, _encode(run).decode())

@@ -9,7 +9,7 @@ from askonce.server.http.pages.templating import duration
 _LEAST_SHARE = 0.03  # So that a day with one question still shows beside a day with thousands.
 
 
-class Bar(NamedTuple):
+class DayBar(NamedTuple):
     #: Of the tallest bar, from 0 to 1.
     share: float
     label: str
@@ -19,7 +19,7 @@ class Chart(NamedTuple):
     title: str
     figure: str
     peak: str | None
-    bars: list[Bar]
+    bars: list[DayBar]
 
 
 def charts(activity: Activity) -> list[Chart]:
@@ -45,7 +45,7 @@ def _chart(
 ) -> Chart:
     peak = max(map(value, days))
     bars = [
-        Bar(
+        DayBar(
             max(value(day) / peak, _LEAST_SHARE) if value(day) else 0,
             f"{day.date.day} {day.date:%b}: {spell(value(day))}",
         )

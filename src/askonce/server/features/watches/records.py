@@ -10,13 +10,13 @@ from askonce.server.core.callers import as_source
 from askonce.server.core.commit import Commit, RecordType
 from askonce.server.features.actions import records as actions
 from askonce.server.features.actions.rules import deciding
-from askonce.server.features.actions.rules.state import Change as ActionChange
+from askonce.server.features.actions.rules.state import Change
 from askonce.server.features.watches import store, uptime
 from askonce.server.features.watches.rules import incidents, steps
-from askonce.server.features.watches.rules.state import Change, WatchRecord
+from askonce.server.features.watches.rules.state import WatchChange, WatchRecord
 
 
-def stage(commit: Commit, before: WatchRecord, change: Change) -> WatchRecord:
+def stage(commit: Commit, before: WatchRecord, change: WatchChange) -> WatchRecord:
     """Accept a rule's result, and open, update or close the incident to match."""
     if change.after.trouble != before.trouble:
         change = replace(change, after=replace(change.after, incident_id=_follow(commit, change)))
@@ -24,7 +24,7 @@ def stage(commit: Commit, before: WatchRecord, change: Change) -> WatchRecord:
     return change.after
 
 
-def _follow(commit: Commit, change: Change) -> str | None:
+def _follow(commit: Commit, change: WatchChange) -> str | None:
     watch, source = change.after, commit.source(change.after.source_id)
     system = replace(as_source(source, watch.environment, None), actor=Actor("system", name="askonce"))
     if watch.trouble and change.entry:
@@ -40,7 +40,7 @@ def _follow(commit: Commit, change: Change) -> str | None:
     return None
 
 
-def heed_answers(commit: Commit, changes: Sequence[ActionChange]) -> None:
+def heed_answers(commit: Commit, changes: Sequence[Change]) -> None:
     """An incident that is closed in any other way than by pausing is skipped."""
     for change in changes:
         action, closing = change.after, change.after.closing
@@ -63,7 +63,7 @@ def _fall_due(commit: Commit, watch: WatchRecord) -> None:
     )
 
 
-WATCHES: RecordType[WatchRecord, Change] = RecordType(
+WATCHES: RecordType[WatchRecord, WatchChange] = RecordType(
     table="watches",
     id_prefix="wat",
     lock_and_load=store.lock_and_load,

@@ -10,7 +10,7 @@ from askonce.db import Columns, Connection, Later
 from askonce.protocol.fields import Environment
 from askonce.protocol.watches import HISTORY_LENGTH, RunResult, WatchStatus
 from askonce.server.features.watches import uptime
-from askonce.server.features.watches.rules.state import Change, Entry, WatchRecord, scoped_name
+from askonce.server.features.watches.rules.state import Entry, WatchChange, WatchRecord, scoped_name
 
 _WANTED = Columns(wanted=str)
 _ID_OR_NAME = Columns(wanted=str, name=str)
@@ -51,7 +51,7 @@ def lock_and_load(
     return lambda: map(_decode, dict(rows()).values())
 
 
-def with_entry(change: Change) -> Change:
+def with_entry(change: WatchChange) -> WatchChange:
     """Entries with no output gather in the Watch's own row, so that most heartbeats write only that page."""
     if not (entry := change.entry):
         return change
@@ -61,7 +61,7 @@ def with_entry(change: Change) -> Change:
     return replace(change, after=replace(change.after, unfiled=entries))
 
 
-def save(tx: Connection, changes: Sequence[Change]) -> None:
+def save(tx: Connection, changes: Sequence[WatchChange]) -> None:
     latest: dict[str, WatchRecord] = {}
     entries: dict[tuple[str, int], Entry] = {}
     for change in changes:

@@ -38,7 +38,7 @@ _MEANINGS = {
 }
 
 
-class Tally(Struct):
+class Durations(Struct):
     #: Requests in each bucket, and then those that took longer than the last.
     counts: list[int] = msgspec.field(default_factory=lambda: [0] * (len(_BUCKETS) + 1))
     seconds: float = 0.0
@@ -46,7 +46,7 @@ class Tally(Struct):
 
 class Snapshot(Struct):
     pid: int
-    requests: list[tuple[Labels, Tally]]
+    requests: list[tuple[Labels, Durations]]
     #: Those whose names end in `_total` still count after the process has gone.
     readings: dict[str, float]
 
@@ -55,7 +55,7 @@ class Metrics:
     def __init__(self, read: Callable[[], Mapping[str, float]], shared_folder: Path | None) -> None:
         self._read = read
         self._file = shared_folder and shared_folder / f"{os.getpid()}-{time.time_ns()}.json"
-        self._requests: defaultdict[Labels, Tally] = defaultdict(Tally)
+        self._requests: defaultdict[Labels, Durations] = defaultdict(Durations)
 
     def count(self, labels: Labels, seconds: float) -> None:
         tally = self._requests[labels]
@@ -93,7 +93,7 @@ class _Collector:
         self._meanings = _MEANINGS | {gauge.name: gauge.meaning for gauge in gauges}
         self._readings = defaultdict(float, of_database)
         self._totals: Counter[tuple[str, str, str]] = Counter()
-        self._times: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
+        self._times: defaultdict[tuple[str, str], Durations] = defaultdict(Durations)
         for snapshot in snapshots:
             self._add(snapshot)
 

@@ -34,7 +34,7 @@ from askonce.server.core.vault import Vault
 from askonce.server.features.accounts import passwords
 from askonce.server.features.accounts.operations.people import create, log, require
 from askonce.server.features.accounts.rules import guessing, single_sign_on
-from askonce.server.features.accounts.rules.guessing import Allowance
+from askonce.server.features.accounts.rules.guessing import GuessLimit
 from askonce.server.features.accounts.rules.people import (
     Account,
     an_admin_can_sign_in,
@@ -224,7 +224,7 @@ async def _use_link(
 
 
 async def _guess(
-    context: Context[Caller], allowances: Sequence[Allowance], password: str, hashed: str | None
+    context: Context[Caller], allowances: Sequence[GuessLimit], password: str, hashed: str | None
 ) -> bool:
     """A guess is counted before it is checked, or many sent at once would all get in under the limit."""
     context, sign = replace(context, key=None), context.service.vault.sign

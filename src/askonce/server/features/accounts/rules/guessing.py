@@ -18,7 +18,7 @@ from askonce.protocol.errors import Code, Refusal
 _MINUTE_MS = 60_000
 
 
-class Allowance(NamedTuple):
+class GuessLimit(NamedTuple):
     name: str
     guesses: int
     window_ms: int
@@ -29,20 +29,20 @@ class Spent(NamedTuple):
     until_ms: int
 
 
-def for_a_stranger(email: str, password_hash: str | None, address: str) -> list[Allowance]:
+def for_a_stranger(email: str, password_hash: str | None, address: str) -> list[GuessLimit]:
     network = _network(address)
     return [
-        Allowance(f"pair {network} {email} {password_hash}", 10, 15 * _MINUTE_MS),
-        Allowance(f"network {network}", 100, 15 * _MINUTE_MS),
-        Allowance(f"account {email} {password_hash}", 100, 60 * _MINUTE_MS),
+        GuessLimit(f"pair {network} {email} {password_hash}", 10, 15 * _MINUTE_MS),
+        GuessLimit(f"network {network}", 100, 15 * _MINUTE_MS),
+        GuessLimit(f"account {email} {password_hash}", 100, 60 * _MINUTE_MS),
     ]
 
 
-def for_a_known_browser(browser_id: str) -> list[Allowance]:
-    return [Allowance(f"browser {browser_id}", 10, 15 * _MINUTE_MS)]
+def for_a_known_browser(browser_id: str) -> list[GuessLimit]:
+    return [GuessLimit(f"browser {browser_id}", 10, 15 * _MINUTE_MS)]
 
 
-def require_a_guess_left(allowances: Sequence[Allowance], spent: Mapping[str, Spent], now_ms: int) -> None:
+def require_a_guess_left(allowances: Sequence[GuessLimit], spent: Mapping[str, Spent], now_ms: int) -> None:
     waits_ms = [
         used.until_ms - now_ms
         for allowance in allowances

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from askonce.db import Columns, Connection
-from askonce.server.features.accounts.rules.guessing import Allowance, Spent
+from askonce.server.features.accounts.rules.guessing import GuessLimit, Spent
 
 _NAME = Columns(wanted=str)
 _FIRST = Columns(name=str, expires_at_ms=int)
@@ -13,20 +13,20 @@ _SPEND = """
 """
 
 
-def spent(db: Connection, allowances: Sequence[Allowance]) -> dict[str, Spent]:
+def spent(db: Connection, allowances: Sequence[GuessLimit]) -> dict[str, Spent]:
     sql = "SELECT name, spent, expires_at_ms FROM batch CROSS JOIN guesses WHERE name = wanted"
     return {name: Spent(*used) for name, *used in db.execute_batch(sql, _NAME, _names(allowances))}
 
 
-def spend(tx: Connection, allowances: Sequence[Allowance], now_ms: int) -> None:
+def spend(tx: Connection, allowances: Sequence[GuessLimit], now_ms: int) -> None:
     tx.execute("DELETE FROM guesses WHERE expires_at_ms <= ?", now_ms)
     tx.execute_batch(_SPEND, _FIRST, [(one.name, now_ms + one.window_ms) for one in allowances])
 
 
-def refund(tx: Connection, allowances: Sequence[Allowance]) -> None:
+def refund(tx: Connection, allowances: Sequence[GuessLimit]) -> None:
     sql = "UPDATE guesses SET spent = spent - 1 WHERE spent > 0 AND name IN (SELECT wanted FROM batch)"
     tx.execute_batch(sql, _NAME, _names(allowances))
 
 
-def _names(allowances: Sequence[Allowance]) -> list[tuple[str]]:
+def _names(allowances: Sequence[GuessLimit]) -> list[tuple[str]]:
     return [(allowance.name,) for allowance in allowances]

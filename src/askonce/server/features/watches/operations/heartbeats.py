@@ -13,7 +13,7 @@ from askonce.server.core.replies import Reply
 from askonce.server.features.watches import tokens
 from askonce.server.features.watches.records import WATCHES, stage
 from askonce.server.features.watches.rules import plans, steps
-from askonce.server.features.watches.rules.state import Change, scoped_name
+from askonce.server.features.watches.rules.state import WatchChange, scoped_name
 from askonce.server.features.watches.rules.steps import Report
 from askonce.server.features.watches.rules.views import watch_view
 
@@ -43,7 +43,7 @@ async def report(context: Context[SourceCaller], body: Heartbeat) -> Reply[Watch
             watch = steps.replan(known, plan, now_ms).after
         else:
             watch = steps.create(new_id("wat", now_ms), caller.source.id, caller.environment, plan, now_ms)
-            commit.stage(WATCHES, Change(watch, is_new=True))
+            commit.stage(WATCHES, WatchChange(watch, is_new=True))
         watch = stage(commit, watch, steps.hear(watch, heard, now_ms))
         view = watch_view(watch, commit.settings.public_url, now_ms)
         return Reply.of(view, 200 if known else 201, about=watch.id)

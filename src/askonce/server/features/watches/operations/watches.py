@@ -18,10 +18,10 @@ from askonce.server.core.replies import Reply
 from askonce.server.features.watches import store, tokens
 from askonce.server.features.watches.records import WATCHES, stage
 from askonce.server.features.watches.rules import plans, steps
-from askonce.server.features.watches.rules.state import Change, WatchRecord, may_silence, require_visible
+from askonce.server.features.watches.rules.state import WatchChange, WatchRecord, may_silence, require_visible
 from askonce.server.features.watches.rules.views import run_view, watch_view
 
-_Step = Callable[[WatchRecord, str, int], Change]
+_Step = Callable[[WatchRecord, str, int], WatchChange]
 
 
 @allow(SOURCES | ADMINS)
@@ -40,7 +40,7 @@ async def create(context: Context[Caller], body: CreateWatch) -> Reply[Watch]:
         watch = steps.create(new_id("wat", commit.now_ms), source_id, environment, plan, commit.now_ms)
         _require_free_name(commit, watch)
         _log(commit, caller, "watch.created", watch)
-        return _with_new_token(commit, Change(watch, is_new=True), 201)
+        return _with_new_token(commit, WatchChange(watch, is_new=True), 201)
 
     return await context.transact(run, lock="watches")
 
@@ -52,7 +52,7 @@ async def rotate_token(context: Context[Caller], watch_id: str) -> Reply[Watch]:
     def run(commit: Commit, caller: Caller) -> Reply[Watch]:
         watch = _changeable(commit, watch_id, caller)
         _log(commit, caller, "watch.token_rotated", watch)
-        return _with_new_token(commit, Change(watch), 200)
+        return _with_new_token(commit, WatchChange(watch), 200)
 
     return await context.transact(run, lock="watches")
 
@@ -170,7 +170,7 @@ def _require_free_name(commit: Commit, watch: WatchRecord) -> None:
         raise Refusal(Code.ALREADY_EXISTS, message, field="name", watch_id=holder.id)
 
 
-def _with_new_token(commit: Commit, change: Change, status: int) -> Reply[Watch]:
+def _with_new_token(commit: Commit, change: WatchChange, status: int) -> Reply[Watch]:
     """Only within `transact`, which seals the reply that an idempotency key stores."""
     secret, token = tokens.issue(change.after.id, commit.now_ms)
     watch = replace(change.after, token=token, updated_at_ms=commit.now_ms)

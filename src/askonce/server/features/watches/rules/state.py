@@ -111,7 +111,7 @@ class WatchRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.plan.schedule.minutes_off(self.arrivals_ms, self.grace_ms)
 
 
-class Change(Struct, frozen=True):
+class WatchChange(Struct, frozen=True):
     after: WatchRecord
     entry: Entry | None = None
     #: If it ends an incident, the reason that the incident gives.

@@ -9,7 +9,7 @@ from askonce.protocol.fields import Environment
 from askonce.protocol.watches import RunResult, Signal
 from askonce.server.features.watches.rules.plans import Plan
 from askonce.server.features.watches.rules.schedules import TELLING_ARRIVALS
-from askonce.server.features.watches.rules.state import Change, Entry, OpenRun, Outage, WatchRecord
+from askonce.server.features.watches.rules.state import Entry, OpenRun, Outage, WatchChange, WatchRecord
 
 #: A Watch is often made before its job is deployed. One whose job never comes must not stay silent for good.
 _SETTING_UP_MS = 24 * 3600 * 1000
@@ -35,7 +35,7 @@ def create(watch_id: str, source_id: str, environment: Environment, plan: Plan, 
     return replace(watch, expected_at_ms=_first_expected(watch, now_ms))
 
 
-def replan(watch: WatchRecord, plan: Plan, now_ms: int) -> Change:
+def replan(watch: WatchRecord, plan: Plan, now_ms: int) -> WatchChange:
     after = replace(watch, plan=plan, updated_at_ms=now_ms)
     if plan.schedule != watch.plan.schedule:
         after = replace(after, expected_at_ms=_first_expected(after, now_ms), arrivals_ms=())
@@ -45,25 +45,25 @@ def replan(watch: WatchRecord, plan: Plan, now_ms: int) -> Change:
             for run in after.open_runs
         )
         after = replace(after, open_runs=tuple(runs))
-    return Change(after, is_renamed=plan.name != watch.plan.name)
+    return WatchChange(after, is_renamed=plan.name != watch.plan.name)
 
 
-def hear(watch: WatchRecord, report: Report, now_ms: int) -> Change:
+def hear(watch: WatchRecord, report: Report, now_ms: int) -> WatchChange:
     key = report.run_key
     if key and key == watch.last_ended_key:
-        return Change(watch)  # A repeat of the end, or a start that the end has overtaken.
+        return WatchChange(watch)  # A repeat of the end, or a start that the end has overtaken.
     if report.signal != "start":
         return _end(watch, report, now_ms)
     if key and any(run.key == key for run in watch.open_runs):
-        return Change(watch)
+        return WatchChange(watch)
     after = _arrive(watch, now_ms, last_started_at_ms=now_ms)
     runs = (*after.open_runs, OpenRun(after.run_count, now_ms, _deadline(after, now_ms), key))
     if len(runs) > _MOST_OPEN_RUNS:
         runs = (runs[0], *runs[2:])  # The oldest has the nearest deadline.
-    return Change(replace(after, open_runs=runs), Entry(after.run_count, "started", now_ms))
+    return WatchChange(replace(after, open_runs=runs), Entry(after.run_count, "started", now_ms))
 
 
-def _end(watch: WatchRecord, report: Report, now_ms: int) -> Change:
+def _end(watch: WatchRecord, report: Report, now_ms: int) -> WatchChange:
     own = next((run for run in reversed(watch.open_runs) if run.key == report.run_key), None)
     has_failed = report.signal == "fail"
     changed: dict[str, Any] = {
@@ -83,7 +83,7 @@ def _end(watch: WatchRecord, report: Report, now_ms: int) -> Change:
         number, at_ms, duration_ms = after.run_count, now_ms, None
     result: RunResult = "failed" if has_failed else "success"
     entry = Entry(number, result, at_ms, duration_ms, report.exit_status, report.output)
-    return Change(after, entry, "The job has run well again.")
+    return WatchChange(after, entry, "The job has run well again.")
 
 
 def _still_running(
@@ -115,18 +115,18 @@ def _deadline(watch: WatchRecord, started_at_ms: int) -> int | None:
     return watch.expected_at_ms and watch.expected_at_ms + watch.grace_ms
 
 
-def fall_due(watch: WatchRecord, outage: Outage, now_ms: int) -> Change:
+def fall_due(watch: WatchRecord, outage: Outage, now_ms: int) -> WatchChange:
     """Nobody can report to a server that is away, so a job's grace counts from the server's return."""
     if (excused_until_ms := outage.until_ms + watch.grace_ms) > now_ms and outage.until_ms > _awaited_since(
         watch
     ):
-        return Change(replace(watch, excused_until_ms=excused_until_ms))
+        return WatchChange(replace(watch, excused_until_ms=excused_until_ms))
     if deadline_ms := watch.run_deadline_ms:
         run = next(run for run in watch.open_runs if run.deadline_ms == deadline_ms)
         after = replace(watch, trouble="timeout", updated_at_ms=now_ms)
-        return Change(after, Entry(run.number, "timeout", run.started_at_ms))
+        return WatchChange(after, Entry(run.number, "timeout", run.started_at_ms))
     after = replace(watch, trouble="missed", run_count=watch.run_count + 1, updated_at_ms=now_ms)
-    return Change(after, Entry(after.run_count, "missed", _awaited_since(watch)))
+    return WatchChange(after, Entry(after.run_count, "missed", _awaited_since(watch)))
 
 
 def _awaited_since(watch: WatchRecord) -> int:
@@ -134,25 +134,25 @@ def _awaited_since(watch: WatchRecord) -> int:
     return next(starts_ms, watch.expected_at_ms or 0)
 
 
-def skip(watch: WatchRecord, by: str, now_ms: int) -> Change:
+def skip(watch: WatchRecord, by: str, now_ms: int) -> WatchChange:
     """Let the run that is missing, failed or overlong go, and expect the next."""
     if not watch.trouble:
-        return Change(watch)
-    return Change(_afresh(watch, now_ms, skipped=watch.trouble), reason=f"{by} skipped this run.")
+        return WatchChange(watch)
+    return WatchChange(_afresh(watch, now_ms, skipped=watch.trouble), reason=f"{by} skipped this run.")
 
 
-def pause(watch: WatchRecord, by: str, now_ms: int) -> Change:
+def pause(watch: WatchRecord, by: str, now_ms: int) -> WatchChange:
     after = replace(watch, is_paused=True, trouble=None, updated_at_ms=now_ms)
-    return Change(after, reason=f"{by} paused the Watch.")
+    return WatchChange(after, reason=f"{by} paused the Watch.")
 
 
-def resume(watch: WatchRecord, by: str, now_ms: int) -> Change:
-    return Change(_afresh(watch, now_ms, is_paused=False) if watch.is_paused else watch)
+def resume(watch: WatchRecord, by: str, now_ms: int) -> WatchChange:
+    return WatchChange(_afresh(watch, now_ms, is_paused=False) if watch.is_paused else watch)
 
 
-def archive(watch: WatchRecord, by: str, now_ms: int) -> Change:
+def archive(watch: WatchRecord, by: str, now_ms: int) -> WatchChange:
     after = replace(pause(watch, by, now_ms).after, archived_at_ms=now_ms, token=None)
-    return Change(after, reason=f"{by} archived the Watch.", is_renamed=True)
+    return WatchChange(after, reason=f"{by} archived the Watch.", is_renamed=True)
 
 
 def _afresh(watch: WatchRecord, now_ms: int, **changed: Any) -> WatchRecord:
