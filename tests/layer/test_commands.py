@@ -16,6 +16,7 @@ from fastapi import FastAPI, Response
 from starlette.testclient import TestClient
 
 from askonce.cli import main
+from askonce.cli.proxy import worker_app
 from askonce.idempotency import IdempotencyMiddleware, NotReplayableError, by_header, current, idempotent
 from tests.layer.rig import SHARED_STORES
 from tests.support.programs import eventually, free_port, is_listening
@@ -158,8 +159,70 @@ class Upstream(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(echo)
 
+    do_GET = do_POST
+
     def log_message(self, *_):
         pass
+
+
+@pytest.fixture
+def start_proxy(monkeypatch):
+    """Runs the command up to where it would listen, and gives a client of it and its warnings."""
+
+    def start(*arguments):
+        result = askonce("proxy", "--upstream", url, "--store", "memory://", *arguments)
+        assert result.exit_code == 0
+        return TestClient(apps.pop()), result.stderr
+
+    apps = []
+    monkeypatch.setattr("uvicorn.run", lambda *_, **__: apps.append(worker_app()))
+    monkeypatch.setattr("logging.basicConfig", lambda **_: None)
+    # The collector is the test run's.
+    monkeypatch.setattr(
+        "askonce.cli.proxy.IdempotencyMiddleware",
+        lambda app, **options: IdempotencyMiddleware(app, **options | {"tune_gc": False}),
+    )
+    with ThreadingHTTPServer(("127.0.0.1", 0), Upstream) as upstream:
+        upstream.hits = start.hits = Counter()
+        url = start.url = f"http://127.0.0.1:{upstream.server_port}"
+        threading.Thread(target=upstream.serve_forever, args=[0.01]).start()
+        yield start
+        upstream.shutdown()
+
+
+def test_the_proxy_can_refuse_as_stripe_would(start_proxy):
+    client, _ = start_proxy("--scope-header", "x-user", "--stripe-errors")
+    first, other = (
+        client.post(path, headers={"x-user": "a", "idempotency-key": "k"}) for path in ("/a", "/b")
+    )
+    error = other.json()["error"]
+    assert (first.status_code, other.status_code) == (201, 422)
+    assert (error["type"], error["code"]) == ("idempotency_error", "idempotency_key_reused")
+    assert "key" in error["message"]
+
+
+def test_the_proxy_ignores_only_the_named_parts_of_a_webhooks_query(start_proxy):
+    client, _ = start_proxy("--scope-header", "a", "--key-from", "/hook=body:id", "--ignore-query", "sig,at")
+    for query in ("shop=a&sig=1&at=1", "at=2&sig=2&shop=a", "shop=b&sig=1&at=1"):
+        assert client.post(f"/hook?{query}", json={"id": "event"}).status_code == 201
+    assert start_proxy.hits == {"/hook?shop=a&sig=1&at=1": 1, "/hook?shop=b&sig=1&at=1": 1}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "warns"),
+    [(["Authorization"], True), (["a,cookie"], True), (["a"], False), (["cookie", "--auth-url"], False)],
+)
+def test_the_proxy_warns_of_a_scope_that_may_change_between_tries(start_proxy, arguments, warns):
+    _, said = start_proxy("--scope-header", *arguments, *[start_proxy.url for _ in arguments[1:]])
+    assert ("refreshed token" in said) == warns
+
+
+def test_an_authentication_service_that_names_nobody_is_blamed(start_proxy, caplog):
+    client, _ = start_proxy("--scope-header", "x-user", "--auth-url", f"{start_proxy.url}/whoami")
+    answer = client.post("/orders", headers={"x-user": "a", "idempotency-key": "k"})
+    assert (answer.status_code, start_proxy.hits) == (401, {"/whoami": 1})
+    assert "service did not name the caller" in answer.text
+    assert "without the scope headers" in caplog.text
 
 
 class TestProxy:

@@ -346,6 +346,52 @@ def test_irreversible_returns_only_once_no_rerun_is_possible(name, store_works):
     assert reruns == [False] * store_works
 
 
+@pytest.mark.parametrize("before", ["a try that failed", "a try in flight"])
+def test_irreversible_takes_no_earlier_try_for_stored(before):
+    store = open_store("memory://")
+
+    @idempotent(store=store, key="key", name="job", rerun_if_abandoned=True)
+    async def job(key):
+        store.apply = lambda commands: 1 / 0
+        tries = [current().airreversible() for _ in "12"]
+        groups = [tries] if before == "a try in flight" else [tries[:1], tries[1:]]
+        errors = [error for group in groups for error in await asyncio.gather(*group, return_exceptions=True)]
+        del store.apply
+        return [type(error).__name__ for error in errors]
+
+    assert asyncio.run(job(1)) == ["IdempotencyError"] * 2
+
+
+def test_a_thread_that_outlives_its_cancelled_run_is_refused_an_irreversible_step():
+    attempts = []
+
+    @idempotent(store="memory://", key="key", name="job", rerun_if_abandoned=True)
+    def job(key):
+        attempts.append(current())
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        job(1)
+    with pytest.raises(IdempotencyError, match="may run again"):
+        attempts[0].irreversible()
+
+
+def test_a_reservation_whose_commit_is_refused_runs_nothing(postgres, caplog):
+    url, runs = postgres.new_database(), []
+    job = idempotent(store=url, key="key", name="job")(lambda key: runs.append(key))
+    job("first")
+    with psycopg.connect(url) as connection:
+        connection.execute("""
+            CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no commit'; END $$;
+            CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON askonce_keys INITIALLY DEFERRED
+            FOR EACH ROW WHEN (NEW.key = 'refused') EXECUTE FUNCTION refuse()
+        """)
+    with pytest.raises(StoreUnavailableError):
+        job("refused")
+    job("last")
+    assert (runs, "PostgreSQL: no commit" in caplog.text) == (["first", "last"], True)
+
+
 @pytest.mark.parametrize("rerun", [False, True])
 def test_a_run_that_cannot_renew_its_lease_is_still_known_to_be_alive(rerun):
     store = open_store("memory://")

@@ -2,6 +2,7 @@
 
 import gc
 import io
+from contextlib import nullcontext
 
 import pytest
 from flask import Blueprint, Flask, abort, g, request
@@ -9,6 +10,7 @@ from flask.views import MethodView
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.middleware.proxy_fix import ProxyFix
 from werkzeug.test import Client, create_environ
+from werkzeug.wsgi import ClosingIterator
 
 from askonce.idempotency import WSGIIdempotencyMiddleware, by_header, current, data_write, read_only
 from tests.support.programs import eventually
@@ -121,6 +123,57 @@ def test_a_plain_application_may_start_late_and_use_write():
     ] * 2
     assert closed == [True]
     assert client.post("/", headers={"idempotency-key": "k"}).json["code"] == "idempotency_scope_required"
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("where", ["close", "after the last chunk", "inside Flask", "Flask's stream"])
+def test_a_success_is_not_replayed_before_a_late_commit_is_over(where, fails):
+    meanwhile = []
+
+    def commit():
+        if meanwhile:  # Middleware inside the layer sees the retries too.
+            return
+        meanwhile.append("committing")
+        meanwhile.append(client.post("/", headers=KEYED).status_code)
+        if fails:
+            raise ConnectionError
+
+    def chunks():
+        yield b"made"
+        commit()
+
+    def plain(environ, start_response):
+        start_response("201 Created", [("Content-Length", "4")])
+        return ClosingIterator([b"made"], commit) if where == "close" else chunks()
+
+    app = Flask(__name__)
+    app.post("/")(lambda: (chunks() if "stream" in where else "made", 201, {"Content-Length": "4"}))
+    if where == "inside Flask":
+        inner = app.wsgi_app
+        app.wsgi_app = lambda *arguments: ClosingIterator(inner(*arguments), commit)
+    client = Client(WSGIIdempotencyMiddleware(app if "Flask" in where else plain, **LAYER))
+    with pytest.raises(ConnectionError) if fails else nullcontext():
+        assert client.post("/", headers=KEYED, buffered=True).data == b"made"
+    retry = client.post("/", headers=KEYED)
+    assert (meanwhile[1], retry.status_code) == (409, 409 if fails else 201)
+    assert not fails or retry.json["code"] == "idempotency_outcome_unknown"
+
+
+def test_flasks_call_on_close_follows_the_response_and_cannot_undo_it():
+    app = Flask(__name__)
+    app.wsgi_app = WSGIIdempotencyMiddleware(app.wsgi_app, **LAYER)
+
+    @app.post("/")
+    def write():
+        response = app.make_response("made")
+        response.call_on_close(lambda: 1 / 0)
+        return response
+
+    first = app.test_client().post("/", headers=KEYED)
+    assert first.data == b"made"
+    with pytest.raises(ZeroDivisionError):
+        first.close()
+    assert app.test_client().post("/", headers=KEYED).data == b"made"
 
 
 def streaming(environ, start_response):

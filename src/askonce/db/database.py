@@ -65,10 +65,11 @@ class Database:
         return self._run(query, writes=False)
 
     def autocommit(self, work: Callable[[Connection], R]) -> R:
-        """Run `work` on the writing connection, each statement committing by itself.
+        """Run `work` on the writing connection, without the wait for a separate COMMIT.
 
-        It spares a lone statement the wait for a COMMIT. After a lost connection `work` runs again, though
-        the statement may have committed, so it must be safe to repeat.
+        On SQLite each statement commits by itself; on PostgreSQL, those that are sent together commit
+        together. After a lost connection `work` runs again, though it may have committed, so it must be safe
+        to repeat.
         """
         return self._run(work, writes=True)
 

@@ -61,8 +61,9 @@ class Pipeline:
         except BaseException:
             self._driver.close()  # Answers are still on their way, and would be taken for later ones.
             raise
-        for (_, _, rows), result in zip(queued, results, strict=True):
+        for result in results:  # If the commit at the end is refused, there is one more than was queued.
             _raise_if_failed(result)
+        for (_, _, rows), result in zip(queued, results, strict=True):
             if result.ntuples:
                 self._adapter.set_pgresult(result)
                 rows += self._adapter.load_rows(0, result.ntuples, tuple)

@@ -181,6 +181,7 @@ def _record(exchange: Exchange | None, response: Any) -> bool:
         return exchange.running and exchange.add(response.content, last=True)
     if not exchange.running:
         return False
+    exchange.may_commit_late = True
     content, close = response.streaming_content, response.close
     if response.is_async:
         response.streaming_content = AsyncRecordedChunks(exchange, content)

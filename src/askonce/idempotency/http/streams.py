@@ -8,7 +8,10 @@ from askonce.idempotency.http.exchange import Exchange
 
 
 class _Recorded:
-    """A class, because a generator that is closed or dropped before its first step runs none of its code."""
+    """Where a commit may follow the last chunk, the application is run to its end before that chunk goes on.
+
+    A class, because a generator that is closed or dropped before its first step runs none of its code.
+    """
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
@@ -40,10 +43,15 @@ class RecordedChunks(_Recorded):
         exchange = self._exchange
         try:
             chunk = next(self._chunks, None)
+            ended = exchange.running and exchange.add(chunk or b"", last=chunk is None)
+            if ended and exchange.pending is not None:
+                any(self._chunks)  # Only empty chunks may follow.
+                self._close_application()
+                exchange.stop(None)
         except BaseException as error:
             exchange.raised(error)
             raise
-        if exchange.running and exchange.add(chunk or b"", last=chunk is None):
+        if ended:
             exchange.finish()
             exchange.raise_mistake()
         if chunk is None:
@@ -59,8 +67,14 @@ class RecordedChunks(_Recorded):
                 while exchange.running and not exchange.overflowed and time.monotonic() < give_up_at:
                     next(self)
         finally:
-            super().close()
-            self._then()
+            try:
+                self._close_application()
+            finally:
+                super().close()
+
+    def _close_application(self) -> None:
+        then, self._then, self._chunks = self._then, lambda: None, iter(())
+        then()
 
 
 class AsyncRecordedChunks(_Recorded):
@@ -75,10 +89,16 @@ class AsyncRecordedChunks(_Recorded):
         exchange = self._exchange
         try:
             chunk = await anext(self._chunks, None)
+            ended = exchange.running and exchange.add(chunk or b"", last=chunk is None)
+            if ended and exchange.pending is not None:
+                async for more in self._chunks:
+                    if more:
+                        break
+                exchange.stop(None)
         except BaseException as error:
             await exchange.araised(error)
             raise
-        if exchange.running and exchange.add(chunk or b"", last=chunk is None):
+        if ended:
             await exchange.afinish()
             exchange.raise_mistake()
         if chunk is None:

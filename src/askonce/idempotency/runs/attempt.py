@@ -7,7 +7,7 @@ from uuid import UUID, uuid4
 
 from askonce.idempotency.errors import IdempotencyError, TransactionError
 from askonce.idempotency.rules.keys import digest
-from askonce.idempotency.rules.records import KeyOutcome, concealed, downstream_seed
+from askonce.idempotency.rules.records import ENDINGS, KeyOutcome, State, concealed, downstream_seed
 from askonce.idempotency.runs import transactions
 from askonce.idempotency.runs.hold import Hold
 from askonce.idempotency.runs.run import Run, active
@@ -89,7 +89,11 @@ class Attempt:
         """The renewal to wait for, if there is one."""
         run, hold = self._run, self._run.hold
         run.irreversible = True
-        if hold is None or not hold.reservation.rerun or not run.running:
+        if hold is None or not run.may_rerun:
+            return None
+        if hold.ending is not None:  # The caller is a thread or a task that has outlived its run.
+            if hold.ending.state is not State.DONE and run.recorded is None:
+                self._forbidden(ENDINGS[hold.ending.state])
             return None
         hold.reservation.rerun, hold.renew_at = False, 0
         if not run.transactional:
@@ -104,6 +108,7 @@ class Attempt:
                 f"irreversible() was not stored ({answer.replace('_', ' ')}), so {self._run.operation} "
                 "may run again and must not go on."
             )
+        self._run.may_rerun = False
 
     @contextmanager
     def _recording(self) -> Iterator[None]:

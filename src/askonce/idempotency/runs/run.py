@@ -44,8 +44,6 @@ class Run:
     returned = False
     #: What the handler wrote in its own transaction, if it did: a list of the one result, which may be None.
     recorded: list[bytes | None] | None = None
-    #: Its success is stored. Under WSGI, an error in closing the response would still put that in doubt.
-    _may_yet_fail = False
     #: For the interface to raise, once the result is safe.
     _mistake: TransactionError | None = None
     #: What the handler gave in the end, if that differs from what it recorded.
@@ -57,11 +55,13 @@ class Run:
     ) -> None:
         self.settings = settings
         self.client = settings.client()
+        self.client.notice_fork()
         if transactional:
             self.client.require_transactions()
         self.operation = operation
         self.transactional = transactional
-        self._rerun = rerun or transactional
+        #: Whether the store may still let it run again once it is abandoned.
+        self.may_rerun = rerun or transactional
         self._release_on = release_on
         self._started_at = time.monotonic()
 
@@ -96,7 +96,7 @@ class Run:
         self._identity, self._request = digest(settings.namespace, *identity, key), request
         reservation = Reserve(
             self._identity[:32], self.client.new_owner(variant), request.hexdigest(), key, self.operation, 1,
-            self._rerun, self.transactional, settings.lease_ms, ABANDONED_KEEP_MS, settings.ttl_ms,
+            self.may_rerun, self.transactional, settings.lease_ms, ABANDONED_KEEP_MS, settings.ttl_ms,
         )  # fmt: skip
         self.hold = Hold(reservation, reservation)
 
@@ -104,7 +104,6 @@ class Run:
         hold = self._held()
         if self.recorded is None:
             hold.end(State.DONE, self.seal(result))
-            self._may_yet_fail = True
             if self.transactional and not self.nothing_happened:
                 self._mistake = TransactionError(
                     f"{self.operation} is transactional, and succeeded without calling current().record(). "
@@ -159,8 +158,7 @@ class Run:
             self.hold.reservation.rerun = False
 
     def seal(self, result: bytes | None) -> bytes | None:
-        key = self._sealing_key(self.settings.secrets[0])
-        return result and sealing.seal(key, next(self.client.nonces), result)
+        return result and sealing.seal(self._sealing_key(self.settings.secrets[0]), result)
 
     # Taking a step to the store.
 
@@ -199,12 +197,14 @@ class Run:
             await self.asend()
 
     def raised(self, error: BaseException) -> None:
-        """The work raised `error`, before its result or after it."""
-        if self._end_for(error):
+        """The work raised `error`. A run that has ended stays as it is."""
+        if self.running:
+            self.stop(error)
             self.finish()
 
     async def araised(self, error: BaseException) -> None:
-        if self._end_for(error):
+        if self.running:
+            self.stop(error)
             await self.afinish() if isinstance(error, Exception) else self.post()
 
     def raise_mistake(self) -> None:
@@ -274,16 +274,6 @@ class Run:
                 hook(Event(outcome, self.operation, self.key, record_id, self.attempt, seconds))
             except Exception:
                 log.exception("on_outcome failed.")
-
-    def _end_for(self, error: BaseException) -> bool:
-        if self.running:
-            self.stop(error)
-            return True
-        if not (self._may_yet_fail and isinstance(error, Exception)):
-            return False
-        self._may_yet_fail = False
-        self._held().end(State.RUNNING, Failure(0, type(error).__name__).encode(), was=State.DONE)
-        return True
 
     def _held(self) -> Hold:
         assert self.hold is not None

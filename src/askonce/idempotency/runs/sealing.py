@@ -5,6 +5,7 @@ A record holds none of those, and none of its own hashes leads to this one.
 """
 
 from collections.abc import Iterable, Sequence
+from hashlib import sha256
 from typing import Protocol, Self
 
 from cryptography.exceptions import InvalidTag
@@ -39,9 +40,12 @@ def derive_key(request: Hasher, identity: str, secret: bytes) -> bytes:
     return hasher.digest()
 
 
-def seal(key: bytes, serial: int, result: bytes) -> bytes:
-    """`serial` has 96 bits, and must never be used twice with one key."""
-    nonce = serial.to_bytes(12)
+def seal(key: bytes, result: bytes) -> bytes:
+    # The nonce is a keyed hash of the result, so two results never share one, whichever process seals them.
+    # A counter is copied with its process, and asking the system gives up the GIL.
+    hasher = sha256(b"nonce\0" + key)
+    hasher.update(result)
+    nonce = hasher.digest()[:12]
     return b"".join((_SEALED, nonce, AESGCM(key).encrypt(nonce, result, None)))
 
 

@@ -5,6 +5,7 @@ Holds are taken up and put down here, as the store replies, whether or not their
 
 import asyncio
 import logging
+import os
 import secrets
 import time
 from collections.abc import Sequence
@@ -45,6 +46,7 @@ class StoreClient:
         #: Why the store can never work as it is, if that is why it last failed.
         self.unsuitable: UnsuitableError | None = None
         self._complained_at = -60.0
+        self._restarting = threads.new_lock()
         self.start()
 
     def start(self) -> None:
@@ -56,11 +58,18 @@ class StoreClient:
         #: Held while the writer is inside the store.
         self.working = threads.new_lock()
         self._process, self._serial = secrets.token_hex(8), count()
-        #: For seals. Asking the system for each one would give up the GIL, at a tenth of a request's cost.
-        self.nonces = count(secrets.randbits(95))
+        self._pid = os.getpid()
+
+    def notice_fork(self) -> None:
+        """A server that forks from C, as uWSGI does, need not run Python's hooks."""
+        if self._pid != os.getpid():
+            with self._restarting:
+                if self._pid != os.getpid():
+                    self.start()
 
     def close(self) -> None:
         """Finish what is queued and disconnect. Using the client again reconnects."""
+        self.notice_fork()
         self.writer.close()
         self.housekeeper.close()
         self.store.close()
@@ -82,7 +91,8 @@ class StoreClient:
             )
 
     def new_owner(self, variant: str) -> str:
-        return f"{self._process}{next(self._serial):x}.{variant}"
+        # The clock tells apart processes that were restored from one snapshot.
+        return f"{self._process}{time.time_ns() & 0xFFFFFFFF:08x}{next(self._serial):x}.{variant}"
 
     def call(self, hold: Hold) -> KeyOutcome | None:
         """Send the hold's command, and wait for the answer."""

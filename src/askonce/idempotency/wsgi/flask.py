@@ -23,7 +23,10 @@ def routes_of(outermost: Any) -> Routes:
         flask = getattr(app, "__self__", app)  # `app.wsgi_app` is a method.
         if isinstance(flask, Flask | DispatcherMiddleware):
             _require_pass_through(between)
-            return _FlaskRoutes(flask, direct=not between) if isinstance(flask, Flask) else _Mounts(flask)
+            if isinstance(flask, DispatcherMiddleware):
+                return _Mounts(flask)
+            _reserve_before_views(flask, entered_whole=app is flask)
+            return _FlaskRoutes(flask, direct=not between)
         between.append(app)
         app = getattr(app, "app", None)
     return Routes(outermost)
@@ -43,7 +46,6 @@ class _FlaskRoutes(Routes):
     def __init__(self, flask: Flask, *, direct: bool) -> None:
         super().__init__(flask)
         self._direct = direct
-        _reserve_before_views(flask)
 
     def marker(self, environ: WSGIEnvironment) -> Marker:
         flask = self.app
@@ -82,7 +84,8 @@ class _Mounts(Routes):
         return [app for routes in self._mounts.values() for app in routes.unreadable_apps()]
 
 
-def _reserve_before_views(flask: Flask) -> None:
+def _reserve_before_views(flask: Flask, *, entered_whole: bool) -> None:
+    """`entered_whole`: the layer calls `flask` itself, so what has replaced its `wsgi_app` is inside."""
     dispatch = flask.dispatch_request
 
     def reserve_then_dispatch(*arguments: Any) -> Any:
@@ -100,6 +103,7 @@ def _reserve_before_views(flask: Flask) -> None:
             returned = dispatch(*arguments)
         with werkzeug.making_response(exchange):
             response = flask.make_response(returned)
+        exchange.may_commit_late = response.is_streamed or (entered_whole and "wsgi_app" in vars(flask))
         return werkzeug.made(exchange, response)
 
     flask.dispatch_request = reserve_then_dispatch  # type: ignore[method-assign]

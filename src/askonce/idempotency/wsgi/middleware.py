@@ -99,6 +99,7 @@ class WSGIIdempotencyMiddleware:
         if of_flask and (exchange.answer is None or exchange.body is None):
             environ[EXCHANGE], exchange.withheld, exchange.answer = exchange, exchange.answer, None
         if exchange.answer is None:
+            exchange.may_commit_late = True  # Unless Flask knows better.
             call = _Call(exchange, start_response)
             chunks = RecordedChunks(exchange, call.start(self.app, environ), then=call.close)
             if exchange.answer is None:
