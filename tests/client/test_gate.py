@@ -189,7 +189,7 @@ def test_an_approval_of_one_option_does_not_run_anothers_work(box):
     options = ["ship", "hold", "reject"]
     asked = stopped(askonce.StillOpen, box.client, options=options, option_id="hold", timeout=0).action
     box.reviewer.client.decide(asked, "hold")
-    stopped(askonce.Rejected, box.client, options=options, option_id="ship")
+    stopped(askonce.IdempotencyKeyReused, box.client, options=options, option_id="ship")
 
 
 def test_asking_and_looking_spend_nothing(box, client):

@@ -1,43 +1,22 @@
 """Batches are bounded in bytes, and callers take turns. With the writer held still, nothing is timed."""
 
-import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from askonce.db.lines import Lines
 from askonce.server.app import FEATURES
-from askonce.server.core.callers import OPERATOR
 from askonce.server.core.hooks import Reaction
-from askonce.server.core.replies import Reply
-from askonce.server.core.writes import Write
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.feature import Feature
 from askonce.server.features.actions.records import ACTIONS
+from tests.support.batches import held_still
 from tests.support.programs import eventually
 from tests.support.server import data, new_source
 
 LARGE = {"description": "x" * 100_000, "metadata": {"report": "y" * 300_000}}
-
-
-@contextmanager
-def held_still(server):
-    began, go_on = threading.Event(), threading.Event()
-
-    def run(commit, caller):
-        began.set()
-        go_on.wait(4)  # Less than PostgreSQL lets a transaction stand idle.
-        return Reply.of(None)
-
-    holder = threading.Thread(target=server.service.writer.call, args=[Write(run, OPERATOR, {OPERATOR.role})])
-    holder.start()
-    began.wait()
-    yield
-    go_on.set()
-    holder.join()
 
 
 def test_edits_of_large_actions_go_a_few_at_a_time_and_let_another_source_pass(database_url, tmp_path):

@@ -24,6 +24,7 @@ def then(tmp_path_factory):
         for name in ("unwanted", "spent", "running"):
             data(person.decide(actions[name], "approve"))
         data(source.claim(actions["running"], lease_seconds=3600))
+        data(person.decide(source.gate("deploy")["action"], "approve"))
         succeeds(admin("backup", folder / "backup", ASKONCE_DATA=folder))
         data(source.claim(actions["spent"]), 201)
     return SimpleNamespace(backup=folder / "backup", source=source, person=person, **actions)
@@ -60,6 +61,15 @@ def test_an_approval_from_a_backup_goes_to_people_when_a_worker_wants_it(then, d
         data(source.claim(then.running), 200)
         data(person.decide(then.open, "approve"))
         data(source.claim(then.open), 201)
+
+
+@pytest.mark.parametrize("attempt", [1, 2])
+def test_the_doubt_does_not_lapse_with_the_approval(then, tmp_path, attempt):
+    with restored(then.backup, tmp_path) as server:
+        server.advance_clock(8 * 24 * 3600)
+        source = then.source.at(server.url)
+        assert source.ask_gate("deploy", attempt).status_code == (200 if attempt == 1 else 409)
+        assert source.look("deploy")["state"] == "outcome_unknown"
 
 
 def test_an_operator_can_say_that_nothing_ran_after_the_backup(then, tmp_path):

@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 class Subscription:
     """Open it before reading, so that a commit between the read and the wait is not missed."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_onlooker: bool) -> None:
+        #: It only shows what happens, and will not act on it.
+        self.is_onlooker = is_onlooker
         self._woken = asyncio.Event()
 
     def wake(self) -> None:
@@ -56,12 +58,16 @@ class Signals:
     def subscribers(self) -> int:
         return sum(map(len, self._subscriptions.values()))
 
-    def topics(self) -> list[str]:
-        return list(self._subscriptions)
+    def topics(self, *, onlookers: bool = True) -> list[str]:
+        return [
+            topic
+            for topic, subscriptions in self._subscriptions.items()
+            if onlookers or not all(one.is_onlooker for one in subscriptions)
+        ]
 
     @contextmanager
-    def subscribe(self, topic: str) -> Iterator[Subscription]:
-        subscription = Subscription()
+    def subscribe(self, topic: str, *, is_onlooker: bool = False) -> Iterator[Subscription]:
+        subscription = Subscription(is_onlooker=is_onlooker)
         subscriptions = self._subscriptions.setdefault(topic, set())
         subscriptions.add(subscription)
         try:

@@ -76,6 +76,23 @@ def test_it_goes_with_its_approver_and_does_not_come_back_after_a_claim(source, 
     assert_over(source, action, "lapsed")
 
 
+def test_nor_does_it_come_back_once_its_asker_has_been_told(source, person, admin):
+    action = approved(source, person)
+    change(admin, f"users/{person.id}", is_active=False)
+    assert source.gate("a")["state"] == "lapsed"
+    change(admin, f"users/{person.id}", is_active=True)
+    assert_over(source, action, "lapsed")
+
+
+def test_an_answer_that_is_no_approval_can_be_read_for_good_but_not_claimed(server, source, person):
+    action = source.ask(options=[{"id": "eu", "label": "Europe"}, {"id": "us", "label": "America"}])
+    data(person.decide(action, "eu"))
+    server.advance_clock(8 * DAY)
+    now = source.read(action)
+    assert (now["state"], now["withdrawal"], now["valid_until"]) == ("answered", None, None)
+    assert "lapsed" in message(source.claim(action, option_id="eu"))
+
+
 def test_it_does_not_outlast_a_stricter_policy(source, person, admin):
     action = approved(source, person)
     set_approvals(admin, source, 2)

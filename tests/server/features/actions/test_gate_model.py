@@ -56,6 +56,8 @@ class Model:
 
     def ask(self, new):
         own, line = self.of(new.key), self.in_line(new.line)
+        for one in own:
+            one.state = self.state(one)
         done = [one for one in own if one.state == "done"]
         same = [one for one in own if one.number == new.number]
         if found := [one for one in done if one.number <= new.number][-1:] or same or done:
@@ -68,8 +70,6 @@ class Model:
                 return "VALIDATION_ERROR"
         if new.number != len(own) + 1 or any(self.state(one) in UNDER_WAY for one in own):
             return "ATTEMPT_REFUSED"
-        for one in own:
-            one.state = self.state(one)
         for one in line:
             if one.state == "pending":
                 one.state, one.is_replaced = "superseded", True

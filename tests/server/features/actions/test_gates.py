@@ -67,6 +67,19 @@ def test_other_reviewers_requesters_or_lines_are_other_work(source, person, admi
         assert source.ask_gate("a", **fields).json()["error"]["details"]["fields"] == [name]
 
 
+@pytest.mark.parametrize(("first", "second"), [("canary", None), (None, "canary"), ("canary", "approve")])
+def test_a_yes_to_one_option_is_no_yes_to_another(source, person, first, second):
+    options = [*OPTIONS, {"id": "canary", "label": "Canary"}]
+    data(
+        person.decide(
+            source.gate("a", options=options, approval_option_id=first)["action"], first or "approve"
+        )
+    )
+    other = source.ask_gate("a", options=options, approval_option_id=second, claim={"worker_id": "worker-1"})
+    assert other.json()["error"]["details"]["fields"] == ["approval_option_id"]
+    assert source.gate("a", options=options, approval_option_id=first or "approve")["state"] == "approved"
+
+
 def test_a_gates_content_cannot_be_edited(source):
     action = source.gate("a")["action"]
     assert refusal(source.patch(action, title="Drop?")) == (409, "INVALID_STATE")
@@ -143,9 +156,11 @@ def test_retention_keeps_each_key_and_how_it_ended(empty_server):
     run(source, person, "outcome_unknown", status=None)
     data(person.decide(source.gate("rejected")["action"], "reject"))
     data(person.decide(source.gate("lapsed")["action"], "approve"))
+    data(person.decide(source.gate("still good", valid_for=100 * DAY)["action"], "approve"))
     empty_server.advance_clock(91 * DAY)
     empty_server.operate(lambda context: retention.apply_retention(context.service, days=30))
-    assert len(data(source.get("/v1/source/actions"))) == 1
+    assert len(data(source.get("/v1/source/actions"))) == 2
+    data(source.claim(source.look("still good")["action"]), 201)
     for state in ("done", "failed", "outcome_unknown", "rejected", "lapsed"):
         assert source.gate(state)["state"] == source.look(state)["state"] == state
     assert refusal(source.ask_gate("done", title="Other?")) == (409, "IDEMPOTENCY_KEY_REUSED")
@@ -153,7 +168,7 @@ def test_retention_keeps_each_key_and_how_it_ended(empty_server):
     assert source.gate("failed", 2)["state"] == "pending"
 
 
-def test_a_waiter_is_woken_by_the_answer_and_missed_once_it_has_gone(server, source, person):
+def test_a_waiter_is_woken_by_the_answer_and_missed_once_it_has_gone(server, source, person, visitor):
     def is_unattended():
         return server.service.database.read(
             lambda db: waiters.is_unattended(db, actions.get(db, action["id"]), db.now_ms())
@@ -164,8 +179,13 @@ def test_a_waiter_is_woken_by_the_answer_and_missed_once_it_has_gone(server, sou
     server.advance_clock(120)
     assert is_unattended()
     with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(source.look, "a", wait_seconds=30)
+        pool.submit(visitor.get, f"/actions/{action['id']}/live?seen=1&hold=1")
         eventually(lambda: action["id"] in server.service.signals.topics())
+        server.operate(lambda context: note_waiters(context.service))
+        assert is_unattended(), "whoever has its page open does not wait for it"
+
+        waiting = pool.submit(source.look, "a", wait_seconds=30)
+        eventually(lambda: action["id"] in server.service.signals.topics(onlookers=False))
         server.operate(lambda context: note_waiters(context.service))
         assert not is_unattended()
         data(person.decide(action, "approve"))

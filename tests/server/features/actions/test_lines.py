@@ -1,8 +1,13 @@
 """Gates that share a dedupe key run one at a time, and never an earlier one after a later."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import pytest
+
+from tests.support.batches import in_one_batch
 from tests.support.programs import eventually
+from tests.support.rules import rule, set_rules
 from tests.support.server import data, message, refusal
 
 
@@ -66,6 +71,40 @@ def test_of_claims_that_race_one_wins(source, person):
     actions = [approved(source, person, f"build-{n}") for n in range(6)]
     with ThreadPoolExecutor(6) as pool:
         assert sum(answer.is_success for answer in pool.map(source.claim, actions)) == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "states"),
+    [({"worker_id": "worker-1"}, ["running", "approved"]), (None, ["superseded", "running"])],
+)
+def test_gates_that_are_asked_and_claimed_in_one_commit_keep_their_order(
+    server, source, admin, first, states
+):
+    data(set_rules(admin, source, rule("all", "true", "approve")))
+    one, two = in_one_batch(
+        server,
+        partial(source.gate, "build-1", dedupe_key="prod", claim=first),
+        partial(source.gate, "build-2", dedupe_key="prod", claim={"worker_id": "worker-2"}),
+    )
+    assert [source.look(key)["state"] for key in ("build-1", "build-2")] == states
+    assert two["waiting_behind"] == (first and one["action"]["id"])
+
+
+def test_a_gate_that_replaces_a_question_can_run_in_that_commit(source, admin):
+    data(set_rules(admin, source, rule("small", 'title == "Small?"', "approve")))
+    first = source.gate("build-1", dedupe_key="prod")["action"]
+    second = source.gate("build-2", title="Small?", dedupe_key="prod", claim={"worker_id": "worker-1"})
+    assert (second["action"]["id"], second["is_claimed"]) == (first["id"], True)
+    assert "action.approval_withdrawn" not in [event["type"] for event in source.events(first)]
+
+
+def test_an_abandoned_gate_asks_again_only_if_nothing_has_come_after_it(source):
+    for _ in range(2):
+        asked = data(source.ask_gate("build-1", dedupe_key="prod"), 201)["action"]
+        data(source.act(asked, "cancel", abandon=True))
+    later = source.gate("build-2", dedupe_key="prod")["action"]
+    assert source.gate("build-1", dedupe_key="prod")["state"] == "superseded"
+    assert source.read(later) == later
 
 
 def test_two_legs_of_one_run_cannot_share_a_line_while_both_wait(source, person):

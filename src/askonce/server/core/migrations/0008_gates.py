@@ -31,7 +31,7 @@ _ADD = """
         attempt $int NOT NULL,
         action_id $key NOT NULL,
         work_fingerprint TEXT NOT NULL,
-        -- The dedupe name, if it was asked with a sequence.
+        -- The dedupe name.
         line $key,
         sequence $int,
         -- Set once it has run, or never can.

@@ -1,16 +1,18 @@
 """Gates on the write path: asking under a key, joining a line, and keeping each attempt's ending."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from askonce.protocol.canonical import work_fingerprint
 from askonce.protocol.requests import Cancel, CreateAction
+from askonce.server.core import admin_log
 from askonce.server.core.callers import OPERATOR, SourceCaller
 from askonce.server.core.commit import Commit, RecordType, Wanted
 from askonce.server.features.actions.records import ACTIONS, latest, open_or_merge, stage
-from askonce.server.features.actions.rules import approvals, asking, deciding, gates
+from askonce.server.features.actions.rules import approvals, asking, deciding, execution, gates
 from askonce.server.features.actions.rules.gates import (
     GateAttempt,
     GateChange,
@@ -44,7 +46,9 @@ def ask(commit: Commit, request: CreateAction, caller: SourceCaller) -> Asked:
     assert request.gate
     name, number = gate_name(caller.source.id, caller.environment, request.gate.key), request.gate.attempt
     gate = commit.holder(GATES, name) or GateRecord(name, ())
-    standings = _standings(commit, gate)
+    for earlier in _unfinished(commit, gate):
+        _settle_lapse(commit, earlier)
+    standings = gates.standings(gate, partial(commit.get, ACTIONS), commit)
     content, _ = asking.asked(request, caller, commit.people)
     fingerprint = work_fingerprint(content, content.reviewer_user_ids, request.dedupe_key)
     if found := gates.joined(standings, number):
@@ -55,9 +59,9 @@ def ask(commit: Commit, request: CreateAction, caller: SourceCaller) -> Asked:
 
     place = 0
     if line := dedupe_name(caller.source.id, caller.environment, request.dedupe_key):
-        in_line, (highest, its_id) = _line(commit, line)
-        if request.sequence is not None and request.sequence < highest:
-            return Asked(Standing(GateAttempt(number, its_id, fingerprint), "superseded"), None)
+        if later_id := _overtaken_by(commit, line, request.sequence, found):
+            return Asked(Standing(GateAttempt(number, later_id, fingerprint), "superseded"), None)
+        in_line = [*store.in_line(commit.db, line), *_unsaved(commit, line)]
         for other in in_line:
             if request.sequence is not None and other.sequence == request.sequence:
                 gates.require_apart(request, commit.get(ACTIONS, other.id) or other, commit)
@@ -68,15 +72,20 @@ def ask(commit: Commit, request: CreateAction, caller: SourceCaller) -> Asked:
     change = replace(change, after=replace(change.after, place=place))
     action, attempt = change.after, GateAttempt(number, change.after.id, fingerprint)
     for earlier in _unfinished(commit, gate):
-        stage(
-            commit,
-            *approvals.record_lapse(earlier, commit)
-            or approvals.supersede(earlier, action.id, f"Attempt {number} was asked.", commit.now_ms),
-        )
+        stage(commit, *approvals.supersede(earlier, action.id, f"Attempt {number} was asked.", commit.now_ms))
     stage(commit, change)
     action = latest(commit, action)
     commit.stage(GATES, GateChange(GateRecord(name, (*gate.attempts, attempt)), action))
     return Asked(Standing(attempt, approvals.state_of(action, commit)), action, change)
+
+
+def ahead_of(commit: Commit, action: ActionRecord) -> list[ActionRecord]:
+    """The earlier Actions of its line, locked, and as this batch has left them."""
+    if not (line := gates.line_to_wait_in(action)):
+        return []
+    seen = gates.ahead(action, [*store.in_line(commit.db, line), *_unsaved(commit, line)])
+    locked = (commit.get(ACTIONS, one.id) for one in seen)
+    return gates.ahead(action, (one for one in locked if one and one.line == line))
 
 
 def follow(commit: Commit, changes: Sequence[Change]) -> None:
@@ -93,11 +102,11 @@ def follow(commit: Commit, changes: Sequence[Change]) -> None:
                 stage(commit, *approvals.supersede(later, done.id, reason, commit.now_ms))
 
 
-def _standings(commit: Commit, gate: GateRecord) -> list[Standing]:
-    return [
-        Standing(one, one.result or gates.state_of(one, gate.id, commit.get(ACTIONS, one.action_id), commit))
-        for one in gate.attempts
-    ]
+def _settle_lapse(commit: Commit, action: ActionRecord) -> None:
+    """The asker is about to be told no, which is final. But one from a backup may have been used."""
+    if lapse := approvals.record_lapse(action, commit):
+        restored_at_ms = commit.once(admin_log.restored_at_ms)
+        stage(commit, *execution.doubt(action, None, restored_at_ms, commit.now_ms) or lapse)
 
 
 def _unfinished(commit: Commit, gate: GateRecord) -> list[ActionRecord]:
@@ -109,12 +118,22 @@ def _unfinished(commit: Commit, gate: GateRecord) -> list[ActionRecord]:
     return [action for action in found if action]
 
 
-def _line(commit: Commit, line: str) -> tuple[list[ActionRecord], tuple[int, str]]:
-    """Its Actions, and its highest sequence. What this batch has asked is not in the database yet."""
-    stored, highest = store.in_line(commit.db, line), store.highest(commit.db, line)
-    unsaved = [change.action for change in commit.changes(GATES) if change.action.dedupe_name == line]
-    sequences = [(one.sequence, one.id) for one in unsaved if one.sequence is not None]
-    return [*stored(), *unsaved], max([*highest(), *sequences], default=(0, ""))
+def _overtaken_by(commit: Commit, line: str, sequence: int | None, abandoned: Standing | None) -> str | None:
+    """The Action of later work, if there is any. With no sequence, a gate is as late as it first came."""
+    unsaved = _unsaved(commit, line)
+    if sequence is not None:
+        higher = (one.id for one in unsaved if (one.sequence or 0) > sequence)
+        return next(higher, None) or store.asked_above(commit.db, line, sequence)
+    if abandoned is None:
+        return None
+    own_id = abandoned.attempt.action_id
+    newer = (one.id for one in unsaved if one.id > own_id)
+    return next(newer, None) or store.asked_after(commit.db, line, own_id)
+
+
+def _unsaved(commit: Commit, line: str) -> list[ActionRecord]:
+    """What this batch has asked in the line is not in the database yet."""
+    return [change.action for change in commit.changes(GATES) if change.action.dedupe_name == line]
 
 
 def _calling_back(commit: Commit, action: ActionRecord, request: CreateAction) -> ActionRecord:

@@ -64,11 +64,7 @@ class ActionView:
 
     @property
     def good_until_ms(self) -> int | None:
-        """Any answer can be claimed, but only that of a gate, or a yes, is spoken of as an approval."""
-        action = self.reading.action
-        return (
-            approvals.valid_until_ms(action) if action.content.gate or action.verdict == "approved" else None
-        )
+        return approvals.valid_until_ms(self.reading.action)
 
     def choices(self, question: Boolean | SingleChoice | MultiChoice) -> list[answers.Choice]:
         return answers.choices(question, self.reading.action.content)

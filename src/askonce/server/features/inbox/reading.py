@@ -121,7 +121,7 @@ async def has_moved_on(
             return True
         return bool(digest) and _circumstances(Lookups(db), caller.person, action, panels).digest != digest
 
-    with signals.subscribe(action_id) as subscription:
+    with signals.subscribe(action_id, is_onlooker=True) as subscription:
         while not await context.read(read):
             if (left := answer_by - time.monotonic()) <= 0 or signals.draining:
                 return False

@@ -37,7 +37,6 @@ from askonce.server.features.actions.rules import amending, approvals, asking, d
 from askonce.server.features.actions.rules.reviewers import obstacle
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.rules.views import action_view, execution_view
-from askonce.server.features.actions.store.gates import ahead_of
 from askonce.server.outbox.addresses import require_deliverable
 
 C = TypeVar("C", bound=Caller)
@@ -165,7 +164,7 @@ def take_execution(commit: Commit, action: ActionRecord, request: Claim, caller:
     stage(commit, *execution.doubt(action, request, commit.once(admin_log.restored_at_ms), commit.now_ms))
     stage(commit, *approvals.record_lapse(under_present_rules(commit, latest(commit, action)), commit))
     action = latest(commit, action)
-    ahead = [locked for one in ahead_of(commit.db, action) if (locked := commit.get(ACTIONS, one.id))]
+    ahead = gate_records.ahead_of(commit, action)
     stage(commit, *execution.claim(action, ahead, request, caller, commit.now_ms))
     return latest(commit, action)
 

@@ -1,7 +1,9 @@
 """Asking for a piece of work under its key, and looking at how it stands."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
 
 from askonce.db import Connection
 from askonce.protocol.errors import Code, Refusal, invalid
@@ -54,7 +56,8 @@ async def ask(context: Context[SourceCaller], body: AskGate) -> Reply[GateStatus
             with suppress(Refusal):  # The gate's state says why.
                 is_claimed = bool(take_execution(commit, action, claim, caller))
             action = latest(commit, action)
-        status = _status(commit, caller, settings.public_url, scope, gate.key, standing, action)
+        ahead = gate_records.ahead_of(commit, action) if action else []
+        status = _status(commit, caller, settings.public_url, scope, gate.key, standing, action, ahead)
         status.is_claimed = is_claimed
         return Reply.of(status, 201 if change else 200)
 
@@ -73,18 +76,15 @@ async def get(context: Context[Caller], query: GateQuery) -> GateStatus:
     def read(db: Connection, caller: Caller) -> GateStatus:
         lookups = Lookups(db)
         scope, gate = _find(db, caller, query)
-        attempts = {one: actions.get(db, one.action_id) for one in gate.attempts if one.result is None}
-        standings = [
-            Standing(one, one.result or rules.state_of(one, gate.id, attempts[one], lookups))
-            for one in gate.attempts
-        ]
-        if (standing := rules.furthest(standings, query.attempt)) is None:
+        find = cache(partial(actions.get, db))
+        if (standing := rules.furthest(rules.standings(gate, find, lookups), query.attempt)) is None:
             raise Refusal(Code.NOT_FOUND, f"The key {query.key!r} has no attempt {query.attempt}.")
         attempt = standing.attempt
-        if action := attempts.get(attempt) or actions.get(db, attempt.action_id):
+        if action := find(attempt.action_id):
             require_visible(caller, action)
         action = rules.asks_for(action, gate.id, attempt.number)
-        return _status(lookups, caller, service.settings.public_url, scope, query.key, standing, action)
+        ahead, public_url = store.ahead_of(db, action) if action else [], service.settings.public_url
+        return _status(lookups, caller, public_url, scope, query.key, standing, action, ahead)
 
     def awaited(status: GateStatus) -> str | None:
         if status.action and status.state == "pending":
@@ -106,7 +106,8 @@ async def get(context: Context[Caller], query: GateQuery) -> GateStatus:
 
 async def note_waiters(service: Service) -> float:
     """So that any server's page can say when nobody waits for an answer any more."""
-    awaited = [topic for topic in service.signals.topics() if topic.startswith(f"{ACTIONS.id_prefix}_")]
+    topics = service.signals.topics(onlookers=False)
+    awaited = [topic for topic in topics if topic.startswith(f"{ACTIONS.id_prefix}_")]
 
     def run(commit: Commit, caller: Caller) -> Reply[None]:
         waiters.note(commit.db, awaited, commit.now_ms)
@@ -141,6 +142,7 @@ def _status(
     key: str,
     standing: Standing,
     action: ActionRecord | None,
+    ahead: Sequence[ActionRecord],
 ) -> GateStatus:
     view = action_view(action, caller, public_url, lookups) if action else None
     standing = Standing(standing.attempt, view.state) if view else standing
@@ -152,11 +154,7 @@ def _status(
         downstream_key=gate_views.downstream_key(*scope, key),
         action=view,
     )
-    if (
-        action
-        and standing.state == "approved"
-        and (blocker := execution.blocking(store.ahead_of(lookups.db, action)))
-    ):
+    if standing.state == "approved" and (blocker := execution.blocking(ahead)):
         status.waiting_behind = blocker.id
         status.message = f"{execution.describe_wait(blocker)} See {review_url(public_url, blocker.id)}"
     return status

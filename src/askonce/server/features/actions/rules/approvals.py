@@ -38,26 +38,18 @@ def recorded_state(action: ActionRecord) -> State:
 
 
 def valid_until_ms(action: ActionRecord) -> int | None:
-    if not (action.closing and action.is_unspent):
-        return None
-    return action.closing.at_ms + (action.content.valid_for or DEFAULT_VALID_SECONDS) * 1000
+    """An answer that is no approval, such as a region, can be read for good. Only a claim can be late."""
+    return _claimable_until_ms(action) if action.content.gate or action.verdict == "approved" else None
 
 
 def withdrawal_of(action: ActionRecord, present: Present) -> Withdrawal | None:
     """The one that is recorded, or that a claim would meet now."""
-    if (until_ms := valid_until_ms(action)) is None:
-        return action.withdrawal
-    if present.now_ms >= until_ms:
-        return _withdrawal("lapsed", SYSTEM, "It was not used in time.", until_ms)
-    if reason := _why_it_no_longer_stands(action, present):
-        return _withdrawal("lapsed", SYSTEM, reason, present.now_ms)
-    return None
+    return _lapse(action, present) if valid_until_ms(action) else action.withdrawal
 
 
 def record_lapse(action: ActionRecord, present: Present) -> list[Change]:
     """Once a worker has been told no, nothing brings the approval back."""
-    withdrawal = withdrawal_of(action, present)
-    return [_withdraw(action, withdrawal, present.now_ms)] if withdrawal and action.is_unspent else []
+    return [_withdraw(action, lapse, present.now_ms)] if (lapse := _lapse(action, present)) else []
 
 
 def supersede(action: ActionRecord, later_id: str, reason: str, now_ms: int) -> list[Change]:
@@ -99,6 +91,22 @@ def describe(withdrawal: Withdrawal) -> str:
 def because(reason: str | None) -> str:
     """Ends a sentence."""
     return f": {reason.strip().removesuffix('.')}." if reason else "."
+
+
+def _claimable_until_ms(action: ActionRecord) -> int | None:
+    if not (action.closing and action.is_unspent):
+        return None
+    return action.closing.at_ms + (action.content.valid_for or DEFAULT_VALID_SECONDS) * 1000
+
+
+def _lapse(action: ActionRecord, present: Present) -> Withdrawal | None:
+    if (until_ms := _claimable_until_ms(action)) is None:
+        return None
+    if present.now_ms >= until_ms:
+        return _withdrawal("lapsed", SYSTEM, "It was not used in time.", until_ms)
+    if reason := _why_it_no_longer_stands(action, present):
+        return _withdrawal("lapsed", SYSTEM, reason, present.now_ms)
+    return None
 
 
 def _why_it_no_longer_stands(action: ActionRecord, present: Present) -> str | None:

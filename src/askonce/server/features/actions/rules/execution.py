@@ -82,13 +82,13 @@ def lapse(action: ActionRecord, lease: ExecutionLease, now_ms: int) -> Change:
     return step(action, "action.outcome_unknown", SYSTEM, now_ms, {}, lease=replace(lease, lapsed=True))
 
 
-def doubt(action: ActionRecord, request: Claim, restored_at_ms: int, now_ms: int) -> list[Change]:
+def doubt(action: ActionRecord, request: Claim | None, restored_at_ms: int, now_ms: int) -> list[Change]:
     """An approval that came from a backup unspent may have been spent after that backup was made.
 
     It goes to people only once a worker wants it, so a restore does not raise every old approval at once.
     """
     is_from_backup = action.closing is not None and action.closing.at_ms <= restored_at_ms
-    if not is_from_backup or action.phase != "resolved" or _why_not_approved(action, request):
+    if not is_from_backup or not action.is_unspent or (request and _why_not_approved(action, request)):
         return []
     lease = ExecutionLease(_NO_WORKER, now_ms, now_ms, lapsed=True)
     return [step(action, "action.outcome_unknown", SYSTEM, now_ms, {"cause": "restore"}, lease=lease)]

@@ -4,7 +4,7 @@ Each attempt asks through an Action, which says where it stands. The attempt its
 outlive that Action, or the Action's replacement by a later question: what was asked, and how it ended.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -18,6 +18,7 @@ from askonce.protocol.fields import Environment, State
 from askonce.protocol.interactions import Option
 from askonce.protocol.requests import CreateAction
 from askonce.server.features.actions.rules import approvals
+from askonce.server.features.actions.rules.deciding import chosen_option
 from askonce.server.features.actions.rules.present import Present
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 
@@ -89,11 +90,29 @@ def asks_for(action: ActionRecord | None, name: str, number: int) -> ActionRecor
     return None
 
 
-def state_of(attempt: GateAttempt, name: str, action: ActionRecord | None, present: Present) -> State:
-    if asking := asks_for(action, name, attempt.number):
-        return approvals.state_of(asking, present)
-    # Retention deletes nothing that is open, running or unknown.
-    return attempt.result or ("superseded" if action else "lapsed")
+def standings(
+    gate: GateRecord, find: Callable[[str], ActionRecord | None], present: Present
+) -> list[Standing]:
+    """`find` gives an Action by its id, and is asked only for those of attempts that have not ended."""
+
+    def state_of(attempt: GateAttempt) -> State:
+        if asking := asks_for(action := find(attempt.action_id), gate.id, attempt.number):
+            return approvals.state_of(asking, present)
+        # Retention deletes nothing that is open, running, unknown or still good.
+        return "superseded" if action else "lapsed"
+
+    return [Standing(one, one.result or state_of(one)) for one in gate.attempts]
+
+
+def line_to_wait_in(action: ActionRecord) -> str | None:
+    """Its line, if it could run and did not find that empty. Nothing ever joins ahead of it."""
+    return action.line if action.place and action.is_unspent else None
+
+
+def ahead(action: ActionRecord, others: Iterable[ActionRecord]) -> list[ActionRecord]:
+    """Those of its line that are before it, each once, in the order in which they are locked."""
+    before = {one.id: one for one in others if one.place < action.place}
+    return [before[action_id] for action_id in sorted(before)]
 
 
 def endings(change: Change) -> list[tuple[Gate, State]]:
@@ -132,9 +151,10 @@ def require_same_work(
         and found.state in ("pending", "approved", "answered")
         and not set(content.requested_by) <= set(action.content.requested_by)
     )
-    if fingerprint == found.attempt.work_fingerprint and not newcomers:
-        return
     fields = ["requested_by"] * bool(newcomers)
+    fields += ["approval_option_id"] * bool(action and _means_another_yes(content, action))
+    if fingerprint == found.attempt.work_fingerprint and not fields:
+        return
     if action:
         then, now = work_content(action.content), work_content(content)
         # A choice takes its label from the title.
@@ -191,6 +211,13 @@ def require_apart(request: CreateAction, rival: ActionRecord, present: Present) 
             f"the gate {other.key!r} has the same dedupe key and sequence, so one would supersede the other. "
             "Give each target, such as each leg of a matrix, a dedupe key of its own.",
         )
+
+
+def _means_another_yes(content: Content, action: ActionRecord) -> bool:
+    """0.1.0 did not say which option clears the work, so one that people have chosen will do too."""
+    now, then = approving_option(content), approving_option(action.content)
+    chosen = chosen_option(action.closing.response) if action.closing else None
+    return bool(now and then) and now not in (then, chosen)
 
 
 def _how_far(standing: Standing) -> int:

@@ -9,6 +9,7 @@ from askonce.db import Columns, Connection, Later, Row
 from askonce.protocol.content import Content
 from askonce.server.core import parts
 from askonce.server.core.search import searchable
+from askonce.server.features.actions.rules.approvals import valid_until_ms
 from askonce.server.features.actions.rules.reviewers import lists_of
 from askonce.server.features.actions.rules.state import NO_CONTENT, ActionRecord, Change
 from askonce.server.features.actions.store import events
@@ -147,7 +148,7 @@ def voted_on(db: Connection, source_id: str | None) -> list[str]:
 
 
 def outlived(db: Connection, action_ids: Collection[str], cutoff_ms: int) -> list[str]:
-    """Those that are closed, have no execution under way or in doubt, and are unchanged since the cutoff."""
+    """Those that are closed and unchanged since the cutoff, and cannot run or be running."""
     sql = """
         SELECT state FROM batch CROSS JOIN actions
         WHERE id = name AND status <> 'open' AND coalesce(execution_state, 'finished') = 'finished'
@@ -155,7 +156,11 @@ def outlived(db: Connection, action_ids: Collection[str], cutoff_ms: int) -> lis
     settled = (
         decode_state(state) for (state,) in db.execute_batch(sql, _NAME, [(one,) for one in action_ids])
     )
-    return [action.id for action in settled if action.updated_at_ms < cutoff_ms]
+    old, now_ms = [action for action in settled if action.updated_at_ms < cutoff_ms], db.now_ms()
+    # How long an approval is good is in its content, which is read only for these.
+    unspent = get_many(db, [action.id for action in old if action.is_unspent])
+    still_good = {action.id for action in unspent if (valid_until_ms(action) or 0) > now_ms}
+    return [action.id for action in old if action.id not in still_good]
 
 
 def _packed(tx: Connection, action: ActionRecord) -> str:

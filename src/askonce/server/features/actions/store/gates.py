@@ -8,8 +8,10 @@ from askonce.server.features.actions.rules.gates import (
     GateAttempt,
     GateChange,
     GateRecord,
+    ahead,
     endings,
     gate_name,
+    line_to_wait_in,
 )
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.store.actions import decode_state
@@ -40,8 +42,8 @@ def save(tx: Connection, changes: Sequence[GateChange]) -> None:
     rows = []
     for change in changes:
         new, action = change.after.attempts[-1], change.action
-        line = None if action.sequence is None else action.dedupe_name
-        rows.append((change.after.id, new.number, new.action_id, new.work_fingerprint, line, action.sequence))
+        place = action.dedupe_name, action.sequence
+        rows.append((change.after.id, new.number, new.action_id, new.work_fingerprint, *place))
     tx.send_batch(f"INSERT INTO gates ({_ROW.names}) SELECT * FROM batch", _ROW, rows)
 
 
@@ -55,23 +57,23 @@ def end(tx: Connection, changes: Iterable[Change]) -> None:
     tx.send_batch(_END, _ENDED, [(*which, state) for which, state in ended.items()])
 
 
-def in_line(db: Connection, line: str) -> Later[list[ActionRecord]]:
+def in_line(db: Connection, line: str) -> list[ActionRecord]:
     """The Actions that may yet run or may be running, without their content and not locked."""
-    rows = db.send("SELECT state FROM actions WHERE line = ?", line)
-    return lambda: [decode_state(state) for (state,) in rows()]
+    return [decode_state(state) for (state,) in db.execute("SELECT state FROM actions WHERE line = ?", line)]
 
 
 def ahead_of(db: Connection, action: ActionRecord) -> list[ActionRecord]:
-    """Nothing ever joins a line ahead of an Action, so this can only be out of date by saying too much."""
-    if not (action.place and action.is_unspent and action.line):
-        return []
-    return sorted(
-        (one for one in in_line(db, action.line)() if one.place < action.place), key=lambda one: one.id
-    )
+    """For a read. A write must also see what its batch has asked."""
+    return ahead(action, in_line(db, line)) if (line := line_to_wait_in(action)) else []
 
 
-def highest(db: Connection, line: str) -> Later[list[tuple[int, str]]]:
-    """The highest sequence that was ever asked in the line, if any, and its Action."""
-    return db.send(
-        "SELECT sequence, action_id FROM gates WHERE line = ? ORDER BY sequence DESC LIMIT 1", line
-    )
+def asked_above(db: Connection, line: str, sequence: int) -> str | None:
+    """The Action of the highest sequence that the line has ever seen, if that is above this one."""
+    sql = "SELECT action_id FROM gates WHERE line = ? AND sequence > ? ORDER BY sequence DESC LIMIT 1"
+    return next((found for (found,) in db.execute(sql, line, sequence)), None)
+
+
+def asked_after(db: Connection, line: str, action_id: str) -> str | None:
+    """The line's newest Action, if that is newer than this one. Ids sort by age."""
+    sql = "SELECT action_id FROM gates WHERE line = ? AND action_id > ? ORDER BY action_id DESC LIMIT 1"
+    return next((found for (found,) in db.execute(sql, line, action_id)), None)
