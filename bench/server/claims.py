@@ -6,10 +6,11 @@ import time
 from collections import defaultdict
 from contextlib import closing
 from http.client import HTTPConnection
+from types import SimpleNamespace
 
 from askonce.db import Database
 from askonce.server.maintenance import catalog
-from bench.server.rig import Deployment, Rig
+from bench.server.rig import Rig
 from tests.support import released
 from tests.support.server import OPTIONS, ServerProcess, binding, data
 
@@ -32,7 +33,9 @@ def main(options):
 def start(rig, engine):
     url = rig.database_url(engine)
     old = ServerProcess(rig.folder / "old", program=released.askonce(), ASKONCE_DATABASE_URL=url)
-    return Deployment(rig.enter_context(old), url), rig.askonce(rig.database_url(engine))
+    rig.enter_context(old)
+    new = rig.askonce(rig.database_url(engine))
+    return SimpleNamespace(port=old.port, source=old.source(), person=old.person()), new
 
 
 def fill(askonce):
