@@ -15,7 +15,7 @@ inputs:
     description: The bash script to run once it is approved. Reviewers see it, so keep secrets in `env`.
     required: true
   name:
-    description: Tells this gate from others in the same job. A reusable workflow needs one that differs for each call.
+    description: Tells this gate from others in the same job. A reusable workflow needs one that differs for each call, and on GitHub Enterprise Server every gate needs one.
   key:
     description: Names the piece of work. By default the repository, run, job, matrix leg and name, never the attempt.
   subject:

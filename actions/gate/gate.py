@@ -7,12 +7,14 @@ import sys
 from contextlib import redirect_stdout
 from hashlib import sha256
 from pathlib import Path
+from typing import NoReturn
 
 from askonce.cli import main as askonce
 
 AS_GIVEN = ["description", "approvals", "requested-by", "attempt", "callback-url"]
 AS_GIVEN += ["timeout", "expires-in", "valid-for"]
 ONE_A_LINE = {"subject": "subject", "files": "file", "pins": "pin", "reviewers": "reviewer"}
+NAME_IT = "Give the gate a `name` that tells it from all others of this run, such as `${{ toJSON(inputs) }}`."
 
 
 def gate_arguments(inputs: dict[str, str], matrix: object) -> list[str]:
@@ -55,11 +57,10 @@ def mistake(inputs: dict[str, str], workflow_of_job: str) -> str | None:
         return "`ask-only` needs a `key`, by which the job that runs the script finds the approval."
     if "key" in inputs or "name" in inputs:
         return None
-    if workflow_of_job.partition("@")[0] not in ("", os.environ["GITHUB_WORKFLOW_REF"].partition("@")[0]):
-        return (
-            "This job is in a reusable workflow, whose calls all look alike from here. "
-            "Tell them apart with `name: ${{ toJSON(inputs) }}`."
-        )
+    if not workflow_of_job:  # As on GitHub Enterprise Server.
+        return f"This runner does not say whether the job is in a reusable workflow. {NAME_IT}"
+    if workflow_of_job.partition("@")[0] != os.environ["GITHUB_WORKFLOW_REF"].partition("@")[0]:
+        return f"This job is in a reusable workflow, whose calls all look alike from here. {NAME_IT}"
     try:  # The runner empties this folder for each job.
         Path(os.environ["RUNNER_TEMP"], "askonce-unnamed-gate").touch(exist_ok=False)
     except FileExistsError:
@@ -76,18 +77,27 @@ def main() -> None:
     given = json.loads(os.environ.pop("ASKONCE_GATE_INPUTS"))
     inputs = {name: value.strip() for name, value in given.items() if value.strip()}
     if problem := mistake(inputs, os.environ.pop("ASKONCE_GATE_WORKFLOW")):
-        print(f"::error::{problem}")
-        _append("GITHUB_OUTPUT", "result=error\n")
-        sys.exit(125)
+        _fail(problem)
     os.environ |= {"ASKONCE_URL": inputs["url"], "ASKONCE_KEY": inputs["token"]}
     arguments = gate_arguments(inputs, json.loads(os.environ.pop("ASKONCE_GATE_MATRIX")))
     printed = io.BytesIO()
     # In this process, since the runner cancels a job by signalling only this one.
-    with redirect_stdout(io.TextIOWrapper(printed)):
-        try:
+    try:
+        with redirect_stdout(text := io.TextIOWrapper(printed)):
             askonce(["gate", "--json", *arguments], prog_name="askonce")
-        finally:
-            _set_outputs(json.loads(printed.getvalue() or "{}"))
+    finally:
+        text.flush()
+        report = json.loads(printed.getvalue() or "{}")
+        is_first_try = "key" not in inputs and os.environ["GITHUB_RUN_ATTEMPT"] == "1"
+        if is_first_try and report.get("result") == "already_done":
+            _fail(f"Another gate of this run has the same key, so this script has not run. {NAME_IT}")
+        _set_outputs(report)
+
+
+def _fail(problem: str) -> NoReturn:
+    print(f"::error::{problem}")
+    _set_outputs({})
+    sys.exit(125)
 
 
 def _set_outputs(report: dict) -> None:

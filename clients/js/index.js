@@ -5,7 +5,7 @@ import { asking, obtain, perform } from "./gate.js";
 import { DEFAULT_RETRY, call, invalid, now, requireKey } from "./http.js";
 import { Patience } from "./patience.js";
 import { Runs } from "./runs.js";
-import { requireYes } from "./verdicts.js";
+import { requireOneAsker, requireYes } from "./verdicts.js";
 import { Watches } from "./watches.js";
 
 export * from "./errors.js";
@@ -40,6 +40,7 @@ export class Client {
   }
 
   async cancel(action, { reason, key, signal } = {}) {
+    if (!action?.content_fingerprint) action = requireOneAsker(await this.get(action, { signal }));
     const body = { reason, content_fingerprint: action.content_fingerprint };
     return call(this.#endpoint, "POST", `/v1/actions/${idOf(action)}/cancel`, { body, key, signal });
   }

@@ -29,6 +29,13 @@ export function notUnderstood(state, action) {
   return new errors.NotUnderstood(`${message} Upgrade the older of the two.`, action);
 }
 
+/** A bare id does not say whose question is meant, once a merge may have replaced its content. */
+export function requireOneAsker(action) {
+  if (action.occurrence_count === 1 || action.content_version === 1) return action;
+  const message = `Several requests have asked through ${action.id}, and it no longer asks what it first asked.`;
+  throw new errors.ApiError(`${message} Pass the Action that you mean.`, "ACTION_CHANGED");
+}
+
 /** A person answered the closed Action, not with a no, and that stands. It may have been acted on. */
 export function requireYes(action) {
   const state = (SPENT.includes(action.state) ? action.verdict : action.state) ?? "pending";

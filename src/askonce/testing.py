@@ -77,10 +77,8 @@ class Reviewer:
                 self.client.decide(action, rule.answer(action), reject=rule.rejects, reason=rule.reason)
         except Exception as error:
             self._failure = self._failure or error
-            with suppress(ActionNotOpen):  # Or the test would wait for ever.
-                self._source.cancel(
-                    action.id, reason=f"The scripted reviewer could not answer: {error}"[:1000]
-                )
+            with suppress(ActionChanged, ActionNotOpen):  # Or the test would wait for ever.
+                self._source.cancel(action, reason=f"The scripted reviewer could not answer: {error}"[:1000])
 
 
 class Sandbox:

@@ -172,6 +172,15 @@ def test_an_empty_or_stale_pin_touches_nothing(box, cli, pin):
     )
 
 
+def test_a_bare_id_neither_cancels_nor_spends_a_later_requests_question(box, cli):
+    for build in (41, 42):
+        action = box.client.create("Ship?", options=["approve"], dedupe_key="prod", subject={"build": build})
+    assert cli("cancel", action.id).exit_code == 1
+    box.reviewer.client.decide(action, "approve")
+    refused = cli("outcome", action.id, "success")
+    assert (refused.exit_code, action.content_fingerprint in refused.stderr) == (1, True)
+
+
 def test_a_decision_is_bound_to_what_was_shown(box, cli, spawn, monkeypatch):
     action = box.client.create("Ship?", options=["approve", "reject"], subject={"digest": 1})
     monkeypatch.setenv("ASKONCE_KEY", box.token)

@@ -126,7 +126,7 @@ def step(box, tmp_path):
         github |= {"STEP_SUMMARY": "summary", "ACTION_PATH": str(ROOT / "actions/gate")}
         github |= {"WORKFLOW_REF": "shop/api/.github/workflows/ci.yml@refs/heads/main"}
         ours = {"INPUTS": json.dumps(inputs), "MATRIX": json.dumps(matrix), "PYTHON": "/__t/3.12/bin/python"}
-        ours |= {"WORKFLOW": f"shop/api/.github/workflows/{file}.yml@refs/heads/main"}
+        ours |= {"WORKFLOW": file and f"shop/api/.github/workflows/{file}.yml@refs/heads/main"}
         variables = {f"ASKONCE_GATE_{name}": value for name, value in ours.items()}
         assert set(ACTION["runs"]["steps"][-1]["env"]) == set(variables)
         variables |= {f"GITHUB_{name}": value for name, value in github.items()}
@@ -177,12 +177,15 @@ def test_matrix_legs_that_share_a_dedupe_key_are_refused_with_the_fix(box, step,
 
 def test_calls_of_a_reusable_workflow_must_be_told_apart(box, step, deploys, capfd):
     box.reviewer.approves()
-    assert (step(file="deploy").wait(), "toJSON(inputs)" in capfd.readouterr().out) == (125, True)
+    for file in ("deploy", ""):  # Enterprise Server does not say which.
+        assert (step(file=file).wait(), "toJSON(inputs)" in capfd.readouterr().out) == (125, True)
     for region in ("eu", "us"):
         assert (
             step(file="deploy", name=json.dumps({"notes": "x" * 300, "region": region}, indent=2)).wait() == 0
         )
     assert deploys() == 2
+    assert [step(file="", name="fixed").wait() for _ in ("eu", "us")] == [0, 125]
+    assert (outputs()["result"], "same key" in capfd.readouterr().out, deploys()) == ("error", True, 3)
 
 
 def test_github_applies_the_approved_plan_in_a_second_job(box, step, terraform):

@@ -2,6 +2,7 @@ import math
 import subprocess
 import sys
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -91,6 +92,21 @@ def test_a_wait_on_a_bare_id_is_not_given_a_later_requests_answer(box):
     with pytest.raises(askonce.Superseded):
         box.client.wait(first.id)
     assert box.client.wait(first.id, content_fingerprint=second.content_fingerprint).verdict == "approved"
+
+
+@pytest.mark.parametrize("method", ["cancel", "resolve", "update"])
+def test_a_bare_id_does_not_touch_a_later_requests_question(box, method):
+    def ask(dedupe_key, *builds):
+        return [box.client.create("Deploy?", dedupe_key=dedupe_key, subject={"build": n}) for n in builds][-1]
+
+    change = partial(getattr(box.client, method), **{"title": "Ship?"} if method == "update" else {})
+    later = ask("prod", 41, 42)
+    with pytest.raises(askonce.ActionChanged, match=later.content_fingerprint):
+        change(later.id)
+    change(later.id, content_fingerprint=later.content_fingerprint)
+    change(ask("repeated", 41, 41).id)
+    edited = box.client.update(ask("edited", 41), priority="high")
+    assert change(edited.id, idempotency_key="k").id == change(edited.id, idempotency_key="k").id
 
 
 def test_each_refusal_has_its_exception(box, client):

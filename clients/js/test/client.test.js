@@ -55,7 +55,7 @@ test("nobody waits on, or cancels, another caller's question", async () => {
   const theirs = await client.create({ title: "Deploy?", dedupe_key: "prod", subject: { digest: 2 } });
   await superseded;
   await assert.rejects(client.wait(mine.id), Superseded);
-  await assert.rejects(client.cancel(mine), { code: "ACTION_CHANGED" });
+  for (const named of [mine, mine.id]) await assert.rejects(client.cancel(named), { code: "ACTION_CHANGED" });
   assert.equal((await client.cancel(theirs, { reason: "Done" })).status, "cancelled");
 });
 

@@ -9,6 +9,7 @@ from askonce.cli.common import ClientCommand, F, action_argument, choice, one_li
 from askonce.cli.display import describe, history, state, table
 from askonce.client.clients import Client
 from askonce.client.errors import api_error
+from askonce.client.verdicts import require_one_asker
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import Environment, ExecutionState, OutcomeStatus, Priority, Status
 from askonce.protocol.responses import Action, GateStatus
@@ -125,6 +126,8 @@ def outcome(
     With a person's token, this settles a run whose outcome is unknown.
     """
     action = client.get(action_id)
+    if content_fingerprint is None and not action.execution:  # A worker's claim has said what was run.
+        require_one_asker(action)
     if content_fingerprint not in (None, action.content_fingerprint):
         raise api_error(Code.ACTION_CHANGED, f"{action.id} does not have that content; nothing is recorded.")
     recorded = client.report_outcome(action, status, **details)

@@ -20,7 +20,7 @@ from askonce.client.fields import (
 )
 from askonce.client.flow import Flow
 from askonce.client.patience import Patience
-from askonce.client.verdicts import not_understood, require_yes
+from askonce.client.verdicts import not_understood, require_one_asker, require_yes
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import Environment, ExecutionState, OutcomeStatus, Priority, Status
 from askonce.protocol.receipts import KEY_SET_PATH, KeySet
@@ -109,8 +109,11 @@ def update(
     **fields: Unpack[UpdateFields],
 ) -> Flow[Action]:
     """Replace the given fields; None clears one. Given an Action, only if its content is still the same."""
-    body = spell_out(fields) | given({"content_fingerprint": _pin(action, content_fingerprint)})
-    return _write(api, "PATCH", _path(action), body, idempotency_key)
+    pin = _pin(action, content_fingerprint)
+    body = spell_out(fields) | given({"content_fingerprint": pin})
+    if not pin:  # What is read stays out of the body, which must be the same when it is repeated.
+        yield from _own_pin(api, action)
+    return (yield from _write(api, "PATCH", _path(action), body, idempotency_key))
 
 
 def cancel(
@@ -126,9 +129,9 @@ def cancel(
 
     With `abandon`, only if nobody has answered or voted, and the same attempt of its gate may ask again.
     """
-    pin = _pin(action, content_fingerprint)
+    pin = _pin(action, content_fingerprint) or (yield from _own_pin(api, action))
     body = given({"reason": reason, "abandon": abandon or None, "content_fingerprint": pin})
-    return _write(api, "POST", _path(action) + "/cancel", body, idempotency_key)
+    return (yield from _write(api, "POST", _path(action) + "/cancel", body, idempotency_key))
 
 
 def revoke(
@@ -153,8 +156,9 @@ def resolve(
     idempotency_key: str | None = None,
 ) -> Flow[Action]:
     """Close the Action with no answer, as when an alert clears. It approves nothing."""
-    body = given({"reason": reason, "content_fingerprint": _pin(action, content_fingerprint)})
-    return _write(api, "POST", _path(action) + "/resolve", body, idempotency_key)
+    pin = _pin(action, content_fingerprint) or (yield from _own_pin(api, action))
+    body = {"reason": reason, "content_fingerprint": pin}
+    return (yield from _write(api, "POST", _path(action) + "/resolve", body, idempotency_key))
 
 
 def decide(
@@ -343,6 +347,10 @@ def _pin(action: Action | str, content_fingerprint: str | None) -> str | None:
     if content_fingerprint == "":  # An unset variable must not take the pin away.
         raise invalid("content_fingerprint: is empty; give the Action's, or leave it out.")
     return content_fingerprint or (action.content_fingerprint if isinstance(action, Action) else None)
+
+
+def _own_pin(api: Endpoint, action: Action | str) -> Flow[str]:
+    return require_one_asker((yield from get(api, action))).content_fingerprint
 
 
 def _path(action: Action | str, under: str = "/v1/actions") -> str:

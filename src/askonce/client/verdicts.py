@@ -13,7 +13,9 @@ from askonce.client.errors import (
     RunningElsewhere,
     StillOpen,
     Superseded,
+    api_error,
 )
+from askonce.protocol.errors import Code
 from askonce.protocol.responses import Action
 
 _STOPS: dict[str, type[DoNotRun]] = {
@@ -65,6 +67,17 @@ def require_yes(action: Action) -> None:
         "superseded": f"{action.id} was superseded",
     }.get(state, f"{action.id} is {action.status}, with no person's answer")
     raise do_not_run(state, what + (f": {reason}" if reason else "."), action)
+
+
+def require_one_asker(action: Action) -> Action:
+    """A bare id does not say whose question is meant, once a merge may have replaced its content."""
+    if action.occurrence_count > 1 and action.content_version > 1:
+        raise api_error(
+            Code.ACTION_CHANGED,
+            f"Several requests have asked through {action.id}, and it no longer asks what it first asked. "
+            f"If you mean {action.title!r}, give its content fingerprint, {action.content_fingerprint}.",
+        )
+    return action
 
 
 def decider(action: Action) -> str:
