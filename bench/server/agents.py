@@ -16,7 +16,7 @@ from bench.server.timing import elapsed_ms
 from tests.support.rules import rule
 
 RULES = 50
-CALLS, COMMANDS = 300, 15
+CALLS, COMMANDS = 300, 11
 REFUND = {"decision_class": "refund", "subject": {"order": 1841, "cents": 2500}}
 # The worst place for the rule that matches is the last.
 OTHERS = [

@@ -1,5 +1,7 @@
 """`askonce hook`. Its host runs the tool on any exit code but 2, and when the hook takes too long."""
 
+import atexit
+import gc
 import json
 import math
 import os
@@ -43,6 +45,7 @@ def hook(print_config: bool, timeout: float | None, **given: Any) -> None:
     if print_config:
         click.echo(json.dumps(_settings(math.ceil(timeout or _CONFIGURED_SECONDS), given), indent=2))
         return
+    atexit.register(gc.freeze)  # Every tool call waits for this exit, which is mostly a last collection.
     seconds = timeout or _UNCONFIGURED_SECONDS
     wait_until = time.monotonic() + max(seconds - _WITHDRAWING_SECONDS, seconds / 2)
     # Whatever hangs: a name server, a proxy, or standard input itself.

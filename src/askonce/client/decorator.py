@@ -104,7 +104,7 @@ def _require_one_of_a_kind(function: Callable[..., object], key: Template) -> No
             f"{name} is a method, and all objects of its class would share approvals. "
             'Pass scope="{self.account_id}", or scope="" if they are all alike or the key tells them apart.'
         )
-    if has_a_namesake(function, "gated"):
+    if has_a_namesake(function, ("gated", getattr(key, "__code__", key))):
         raise TypeError(
             f"Two different wrappers of {name} would share approvals. "
             'Pass a scope= that tells them apart, or scope="" if the key does.'

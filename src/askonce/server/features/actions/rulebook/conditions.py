@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from itertools import islice
 from typing import Any, NamedTuple
 
 from askonce.extras import needs_extra
@@ -18,7 +17,7 @@ with needs_extra("rules", "A Source's rules"):
 _MAX_NESTED_BYTES = 8192
 _BUDGET_SECONDS = 0.05
 # A call into CEL costs as much as ten conditions within it.
-_AT_ONCE = 10
+_FEW, _MANY = 10, 50
 
 _QUOTES = "(\"{3}|'{3}|\"|')"
 _STRING_OR_COMMENT = re.compile(
@@ -97,9 +96,11 @@ def compile_condition(text: str) -> Condition:
 class Conditions:
     def __init__(self, conditions: Sequence[Condition]) -> None:
         self._conditions = conditions
+        #: By its first condition and its size.
         self._shortcuts = {
-            start: _shortcut(conditions[start : start + _AT_ONCE])
-            for start in range(0, len(conditions), _AT_ONCE)
+            (start, size): _shortcut(conditions[start : start + size])
+            for size in (_MANY, _FEW)
+            for start in range(0, len(conditions), size)
         }
         read = [one.fields for one in conditions]
         self._fields = None if None in read else {name for fields in read for name in fields or ()}
@@ -109,30 +110,32 @@ class Conditions:
         subject = _only(facts["subject"], self._fields)
         activation = _environment().Activation({**facts, "subject": subject})
         stop_at = time.thread_time() + _BUDGET_SECONDS
-        for start, shortcut in self._shortcuts.items():
-            first = _evaluate(shortcut, activation) if shortcut and time.thread_time() < stop_at else 0
-            numbers = range(start, min(start + _AT_ONCE, len(self._conditions)))
-            for number in islice(numbers, first if isinstance(first, int) else 0, None):
-                condition = self._conditions[number]
-                if time.thread_time() > stop_at:
-                    yield number, "the rules before it took too long"
-                elif (
-                    condition.is_nested
-                    and len(canonical_json(_only(subject, condition.fields))) > _MAX_NESTED_BYTES
-                ):
-                    yield (
-                        number,
-                        f"it is a nested search of over {_MAX_NESTED_BYTES // 1024} KiB",
-                    )
-                elif (result := _evaluate(condition.program, activation)) is not False:
-                    yield (
-                        number,
-                        None
-                        if result is True
-                        else result
-                        if isinstance(result, str)
-                        else "it is neither true nor false",
-                    )
+        # The budget is looked at only between calls.
+        sizes = (_MANY, _FEW) if len(canonical_json(subject)) <= _MAX_NESTED_BYTES else (_FEW,)
+        number = 0
+        while number < len(self._conditions):
+            if time.thread_time() > stop_at:
+                yield number, "the rules before it took too long"
+                number += 1
+                continue
+            for size in sizes:
+                shortcut = self._shortcuts.get((number, size))
+                if shortcut and isinstance(first := _evaluate(shortcut, activation), int):
+                    if first >= 0:
+                        yield number + first, None
+                    number += first + 1 if first >= 0 else size
+                    break
+            else:
+                if (result := _judge(self._conditions[number], subject, activation)) is not False:
+                    yield number, None if result is True else result
+                number += 1
+
+
+def _judge(condition: Condition, subject: Mapping[str, Any], activation: cel.Activation) -> bool | str:
+    if condition.is_nested and len(canonical_json(_only(subject, condition.fields))) > _MAX_NESTED_BYTES:
+        return f"it is a nested search of over {_MAX_NESTED_BYTES // 1024} KiB"
+    result = _evaluate(condition.program, activation)
+    return result if isinstance(result, bool | str) else "it is neither true nor false"
 
 
 def _type_checked(found: re.Match[str]) -> str:
@@ -143,13 +146,19 @@ def _type_checked(found: re.Match[str]) -> str:
 
 
 def _shortcut(conditions: Sequence[Condition]) -> cel.Expression | None:
-    """Gives how many of them, from the first, are false."""
+    """Gives the place of the first that is true, or -1. It fails if one before that cannot be evaluated.
+
+    A chain of choices may be only so deep, so it first finds the group.
+    """
     if any(one.searches for one in conditions):
         return None
+    text = ""
+    for start in range(0, len(conditions), _FEW):
+        group = [f"({one.text})" for one in conditions[start : start + _FEW]]
+        chain = "".join(f"{one} ? {start + n} : " for n, one in enumerate(group))
+        text += chain if len(conditions) <= _FEW else f"({' || '.join(group)}) ? ({chain}-1) : "
     try:
-        return _compile(
-            "".join(f"({one.text}) ? {n} : " for n, one in enumerate(conditions)) + str(len(conditions))
-        )
+        return _compile(text + "-1")
     except BadCondition:  # Together they are too deep.
         return None
 
