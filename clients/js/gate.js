@@ -1,4 +1,5 @@
 // A gate: request, wait and claim before the work, a lease during it, and a report after it.
+import { Listener } from "./conversation.js";
 import { AlreadyDone, AskonceError, Rejected, Unavailable } from "./errors.js";
 import { backoff, call, invalid, now, requireKey, sleep, toJson } from "./http.js";
 import { Patience } from "./patience.js";
@@ -37,8 +38,9 @@ export async function obtain(endpoint, input, key, options) {
   // Whoever may abort, or names an option, has something to check between asking and claiming.
   let gate = await (signal || worker.option_id ? patience.send(ask) : askAndClaim(endpoint, patience, ask, worker));
   if (gate.is_claimed && gate.state === "running") return { gate, worker };
+  const listener = new Listener(options);
   for (;;) {
-    gate = await waitForTurn(patience, gate, ask, onWait);
+    gate = await waitForTurn(patience, gate, ask, onWait, listener);
     const action = requireCleared(gate, worker.option_id);
     signal?.throwIfAborted(); // For the last time: a claim that has been sent is seen through.
     try {
@@ -112,12 +114,13 @@ async function askAndClaim(endpoint, patience, ask, worker) {
   }
 }
 
-async function waitForTurn(patience, gate, ask, onWait) {
+async function waitForTurn(patience, gate, ask, onWait, listener) {
   while (gate.action && isWaiting(gate)) {
     await onWait?.(gate);
+    await listener.hear(patience, gate.action);
     if (!patience.left) break;
     const [asked, started] = [gate.action, now()];
-    gate = await look(patience, gate, { hold: true });
+    gate = await look(patience, gate, { hold: true, seen: listener.seen });
     // Another waiter has left. If a third has asked again, only the server can say that it asked the same.
     if (gate.state === "abandoned" || (gate.action && gate.action.id !== asked.id)) gate = await patience.send(ask);
     else if (isWaiting(gate)) await patience.pace(started);
@@ -143,7 +146,8 @@ async function hold(endpoint, action, worker) {
 
 const isWaiting = (gate) => gate.state === "pending" || Boolean(gate.waiting_behind);
 
-const look = (patience, { key, attempt }, how) => patience.poll("/v1/gates", { key, attempt }, how);
+const look = (patience, { key, attempt }, { hold, seen }) =>
+  patience.poll("/v1/gates", { key, attempt, questions_seen: seen }, { hold });
 
 /** Giving up on a claim or a report leaves a mystery for people, so these use all the time allowed. */
 const persistent = (endpoint) => ({ ...endpoint, retry: { ...endpoint.retry, attempts: Infinity } });

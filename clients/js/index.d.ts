@@ -1,9 +1,11 @@
+import type { ContextRequest, Control, ControlRequest, UnavailableCode } from "./conversation.js";
 import type { Runs } from "./runs.js";
 import type { Watches } from "./watches.js";
 
 export type * from "./runs.js";
 export type * from "./watches.js";
 
+export type { ContextRequest, Control, ControlRequest, UnavailableCode };
 export type Json = string | number | boolean | null | Json[] | { [name: string]: Json };
 export type JsonObject = { [name: string]: Json };
 export type Priority = "low" | "normal" | "high" | "urgent";
@@ -73,6 +75,9 @@ export interface ActionInput {
   /** A Run's id, or your own id for it. Under the latter, it is started if need be. */
   run_id?: string;
   callback_url?: string;
+  controls?: Control[];
+  /** How reviewers' questions arrive. Default: "poll". */
+  context_request_mode?: "poll" | "callback" | "unsupported";
   expires_at?: string | Date;
   /** Seconds. Unlike a computed `expires_at`, it is the same when the program runs again. */
   expires_in?: number;
@@ -167,6 +172,11 @@ export interface Action {
   withdrawal: Withdrawal | null;
   outcome: Outcome | null;
   disputing_outcome: Outcome | null;
+  controls: Control[];
+  control_requests: ControlRequest[];
+  /** What reviewers have asked and the Source has not answered. */
+  pending_questions: ContextRequest[];
+  on_it: Actor | null;
   created_at: string;
   updated_at: string;
   expires_at: string | null;
@@ -222,6 +232,8 @@ export interface CreateOptions extends CallOptions {
 export interface WaitOptions extends CallOptions {
   /** Seconds. By default, until the Action closes. */
   timeout?: number;
+  /** Called once with each question that a reviewer asks. Text that it returns is sent as the reply. */
+  onQuestion?: (question: ContextRequest) => string | void | Promise<string | void>;
 }
 export interface AskOptions extends CreateOptions, WaitOptions {
   /** Called before the wait: the place to show `review_url`. */
@@ -276,6 +288,18 @@ export class Client {
   ask(input: ActionInput, key?: string, options?: AskOptions): Promise<Action & { response: Answer }>;
   /** Given an Action, cancels only if its content is still the same. */
   cancel(action: Action | string, options?: CallOptions & { reason?: string; key?: string }): Promise<Action>;
+  /** Answers a reviewer's question or, given an Action, its oldest. With `unavailable`, the text says why not. */
+  reply(
+    to: ContextRequest | Action | string,
+    text: string,
+    options?: CallOptions & { unavailable?: UnavailableCode; key?: string },
+  ): Promise<Action>;
+  /** Says how a press of a control is going, or how it ended. The first ending is final. */
+  reportControl(
+    controlRequestId: string,
+    status: "running" | "succeeded" | "failed",
+    options?: CallOptions & { message?: string; reasonCode?: string },
+  ): Promise<ControlRequest>;
   /** Records what came of a resolved Action. The first outcome is final. */
   outcome(action: Action, status: OutcomeStatus, details?: OutcomeDetails, options?: CallOptions): Promise<Outcome>;
 }

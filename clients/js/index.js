@@ -1,5 +1,6 @@
 // The methods are described in index.d.ts.
 import { show } from "./attachments.js";
+import { Listener, reply } from "./conversation.js";
 import { ApiError, AskonceError, StillOpen, Superseded } from "./errors.js";
 import { asking, obtain, perform } from "./gate.js";
 import { DEFAULT_RETRY, call, invalid, now, requireKey } from "./http.js";
@@ -50,12 +51,22 @@ export class Client {
     return call(this.#endpoint, "POST", `/v1/actions/${idOf(action)}/revocation`, { body, key, signal });
   }
 
+  async reply(to, text, options = {}) {
+    const questionId = to.action_id && to.id;
+    return reply(this.#endpoint, idOf(to.action_id ?? to), text, { ...options, questionId });
+  }
+
+  async reportControl(controlRequestId, status, { message, reasonCode, signal } = {}) {
+    const path = `/v1/source/control-requests/${encodeURIComponent(controlRequestId)}/result`;
+    return call(this.#endpoint, "POST", path, { body: { status, message, reason_code: reasonCode }, signal });
+  }
+
   async outcome(action, status, details = {}, { signal } = {}) {
     return report(this.#endpoint, action, status, details, signal);
   }
 
   async wait(action, options = {}) {
-    return wait(new Patience(this.#endpoint, options), action);
+    return wait(new Patience(this.#endpoint, options), action, new Listener(options));
   }
 
   async ask(input, key, { onAsked, ...options } = {}) {
@@ -64,7 +75,7 @@ export class Client {
     const sent = { body, key: key ?? crypto.randomUUID(), keyTtl: options.keyTtl, signal: options.signal };
     const asked = await patience.send((endpoint) => call(endpoint, "POST", "/v1/actions", sent));
     await onAsked?.(asked);
-    const action = await wait(patience, asked);
+    const action = await wait(patience, asked, new Listener(options));
     requireYes(action);
     return action;
   }
@@ -90,17 +101,18 @@ export class Client {
   }
 }
 
-async function wait(patience, action) {
+async function wait(patience, action, listener) {
   const path = `/v1/source/actions/${idOf(action)}`;
   let pin = action.content_fingerprint;
   for (;;) {
     const [started, hold] = [now(), Boolean(pin)];
-    const current = await patience.poll(path, { content_fingerprint: pin }, { hold });
+    const current = await patience.poll(path, { content_fingerprint: pin, questions_seen: listener.seen }, { hold });
     if (pin ? current.content_fingerprint !== pin : current.content_version > 1) {
       throw new Superseded(`Superseded: ${current.id} now asks something else.`, current);
     }
     pin = current.content_fingerprint;
     if (current.status !== "open") return current;
+    await listener.hear(patience, current);
     if (!patience.left) throw new StillOpen(`No answer yet. It stays open at ${current.review_url}`, current);
     if (hold) await patience.pace(started);
   }

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from askonce.client.receipts import verify_receipt as verify_receipt
     from askonce.client.retry import Retry as Retry
     from askonce.client.webhooks import verify_webhook as verify_webhook
+    from askonce.protocol.conversation import ContextRequest as ContextRequest
     from askonce.protocol.responses import Action as Action
     from askonce.protocol.responses import GateStatus as GateStatus
     from askonce.protocol.runs import Run as Run
@@ -62,6 +63,7 @@ else:
         "client.receipts": ["verify_receipt"],
         "client.retry": ["Retry"],
         "client.webhooks": ["verify_webhook"],
+        "protocol.conversation": ["ContextRequest"],
         "protocol.responses": ["Action", "GateStatus"],
         "protocol.runs": ["Run"],
         "protocol.watches": ["Watch"],

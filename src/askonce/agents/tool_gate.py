@@ -130,6 +130,8 @@ class ToolGate:
             is_announced = True
 
         usual: GateFields = {"timeout": self.pause_after, "on_wait": announce}
+        if not self._fields.get("on_question"):  # The model is paused, so nobody would answer.
+            usual["context_request_mode"] = "unsupported"
         return title, call.key, usual | asked | self._fields | more
 
     async def _send(self, request: Request) -> Response:

@@ -10,6 +10,7 @@ _COMMANDS = {
     "ask": ["ask", "wait"],
     "audit": ["audit"],
     "completion": ["completion"],
+    "conversation": ["comment", "control-result", "on-it", "press", "reply", "snooze"],
     "decide": ["decide"],
     "doctor": ["doctor"],
     "gate": ["gate"],

@@ -56,7 +56,7 @@ def get(client: Client, /, with_events: bool, **name: Any) -> None:
     events = client.events(action) if action and with_events else []
 
     def text() -> str:
-        parts = [describe(action)] if action else []
+        parts = [describe(action, client)] if action else []
         parts += [history(events)] if events else []
         return "\n\n".join(parts if isinstance(found, Action) else [*parts, one_line(found.message)])
 

@@ -92,7 +92,7 @@ def wait(client: Client, /, action_id: str, content_fingerprint: str | None, tim
 def _await_answer(waiting: Callable[..., Action]) -> NoReturn:
     try:
         with WaitingLine() as line:
-            action = waiting(on_wait=line)
+            action = waiting(on_wait=line, on_question=line.question)
         require_yes(action)
     except DoNotRun as verdict:
         stop(verdict)

@@ -75,7 +75,7 @@ def decide(
     value = answer if question is None or answer is None else _parse(question, answer)
 
     if not fingerprint:
-        click.echo(describe(action) + "\n", err=True)
+        click.echo(describe(action, client) + "\n", err=True)
         if amended:
             click.echo(one_line(f"With your changes: {msgspec.json.encode(amended).decode()}"), err=True)
         if question and answer is None:

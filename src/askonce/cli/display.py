@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from askonce.cli.common import inert, one_line
+from askonce.client.clients import Client
 from askonce.client.gate_steps import answer_of
 from askonce.protocol.canonical import content_fingerprint
 from askonce.protocol.content import Content, ReturnExpired
@@ -22,6 +23,7 @@ from askonce.protocol.context import (
     MetricsBlock,
     TextBlock,
 )
+from askonce.protocol.conversation import Message
 from askonce.protocol.interactions import Form, Interaction, MultiChoice, SingleChoice
 from askonce.protocol.responses import Action, Event, Outcome
 from askonce.protocol.text import defuse, reveal
@@ -35,8 +37,8 @@ _DIFF_STYLES = {
 }
 
 
-def describe(action: Action) -> str:
-    """Everything that a decision is about."""
+def describe(action: Action, client: Client) -> str:
+    """Everything that a decision is about, and what has been said of it."""
     lines = [_heading(action.title), *rows(_facts(action))]
     sections: list[tuple[str, Iterable[str]]] = [
         ("Description", defuse(action.description).splitlines()),
@@ -46,6 +48,11 @@ def describe(action: Action) -> str:
             for block in action.context
         ),
         ("Metadata (not part of the decision)", _pairs(action.metadata)),
+        ("Controls", _controls(action)),
+        (
+            "Conversation (not part of the decision)",
+            _conversation(client.messages(action) if action.message_count else []),
+        ),
         # Last, so that a long diff cannot push them off the screen.
         ("Subject", reveal(_json(action.subject)).splitlines() if action.subject else []),
         ("Question", _question(action.interaction)),
@@ -118,6 +125,8 @@ def _facts(action: Action) -> Iterator[tuple[str, str]]:
         "At expiry": fallback and _json(msgspec.to_builtins(fallback), indent=None),
         "Reviewers": ", ".join(reviewer.email for reviewer in action.reviewers),
         "Approvals": progress and f"{progress.approval_count} of {progress.required_approvals}",
+        "On it": action.on_it and action.on_it.name,
+        "Snoozed until": action.snoozed_until and local_time(action.snoozed_until),
         "Answer": answer is not None and _json(answer, indent=None),
         "Closed by": action.closed_by and (action.closed_by.name or action.closed_by.type),
         "Reason": action.resolution_reason,
@@ -132,6 +141,23 @@ def _facts(action: Action) -> Iterator[tuple[str, str]]:
         "Fingerprint": action.fingerprint,
     }
     return ((name, one_line(str(value))) for name, value in facts.items() if value)
+
+
+def _controls(action: Action) -> Iterator[str]:
+    yield from rows(
+        (one_line(one.key), one_line(one.label), one_line(one.url or "")) for one in action.controls
+    )
+    for press in action.control_requests:
+        pressed = f"{local_time(press.requested_at)}, {press.requested_by_name} pressed {press.control_label}"
+        yield one_line(f"{pressed}: {press.status}. {press.result_message or ''}")
+
+
+def _conversation(messages: Sequence[Message]) -> Iterator[str]:
+    """The words are indented, so that they cannot pass for another's message."""
+    for message in messages:
+        author = f"{message.author_name}{' (the Source)' * (message.author_type == 'source')}"
+        yield one_line(f"{local_time(message.created_at)}, {message.kind} from {author}:")
+        yield from (f"    {line}" for line in defuse(message.text).splitlines())
 
 
 def _outcome(outcome: Outcome | None) -> str | None:

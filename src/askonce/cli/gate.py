@@ -100,7 +100,7 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
             _tell_how_it_stands(client.request(title, key=key, **fields))
         with ExitStack() as held:
             with _leaving(client, key, given), WaitingLine() as line:
-                fields |= {"on_wait": on_wait, "before_claim": before_claim}
+                fields |= {"on_wait": on_wait, "on_question": line.question, "before_claim": before_claim}
                 approval = held.enter_context(client.gate(title, key=key, **fields))
             _run(command, approval, shown)
     except DoNotRun as verdict:

@@ -73,6 +73,14 @@ def question_options(command: F) -> F:
         ),
         click.option("--open-url", metavar="URL", help="The page of the job or change that asks."),
         click.option("--callback-url", metavar="URL", help="Where to send a webhook when it closes."),
+        click.option(
+            "--control",
+            "controls",
+            type=Pair(),
+            multiple=True,
+            metavar="KEY=LABEL",
+            help="A button that calls --callback-url, and leaves the question open.",
+        ),
         click.option("--metadata", type=Pair(), multiple=True, help="Shown apart; not part of the decision."),
     ]
     for option in reversed(options):
@@ -111,6 +119,7 @@ def question_fields(given: dict[str, Any], shown: Shown) -> ActionFields:
         "subject": _subject(given, shown),
         "metadata": _unique("--metadata", given["metadata"]),
         "context": context,
+        "controls": [{"key": key, "label": label} for key, label in given["controls"]],
         "reviewer_emails": given["reviewers"],
         "approval_policy": policy,
         "visibility": given["restricted"] and "restricted",

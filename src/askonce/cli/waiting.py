@@ -28,6 +28,7 @@ from askonce.client.errors import (
     Superseded,
 )
 from askonce.client.gate_steps import answer_of
+from askonce.protocol.conversation import ContextRequest
 from askonce.protocol.responses import Action
 
 COULD_NOT_ASK = 125
@@ -101,6 +102,11 @@ class WaitingLine:
             tell(f"Waiting for a decision: {action.review_url}")
             if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
                 self._ticker.start()
+
+    def question(self, asked: ContextRequest) -> None:
+        """An `on_question` hook."""
+        tell(f"{asked.requested_by_name} asks: {asked.question}")
+        tell(f"To answer: askonce reply {asked.action_id} --question {asked.number} TEXT")
 
     def __enter__(self) -> Self:
         return self

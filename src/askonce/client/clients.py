@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 import httpx2
 
-from askonce.client import attachments, gate_steps, operations, runs, watches
+from askonce.client import attachments, conversation, gate_steps, operations, runs, watches
 from askonce.client.decorator import GatedCalls, Template
 from askonce.client.endpoint import Endpoint
 from askonce.client.fields import GateFields
@@ -89,6 +89,14 @@ class Client(_BaseClient):
     release = _sync(operations.release)
     report_outcome = _sync(operations.report_outcome)
     show = _sync(attachments.show)
+    messages = _sync(conversation.messages)
+    reply = _sync(conversation.reply)
+    report_control = _sync(conversation.report_control)
+    comment = _sync(conversation.comment)
+    ask_source = _sync(conversation.ask_source)
+    on_it = _sync(conversation.on_it)
+    snooze = _sync(conversation.snooze)
+    press = _sync(conversation.press)
     whoami = _sync(operations.whoami)
     health = _sync(operations.health)
     receipt_keys = _sync(operations.receipt_keys)
@@ -180,6 +188,14 @@ class AsyncClient(_BaseClient):
     release = _async(operations.release)
     report_outcome = _async(operations.report_outcome)
     show = _async(attachments.show)
+    messages = _async(conversation.messages)
+    reply = _async(conversation.reply)
+    report_control = _async(conversation.report_control)
+    comment = _async(conversation.comment)
+    ask_source = _async(conversation.ask_source)
+    on_it = _async(conversation.on_it)
+    snooze = _async(conversation.snooze)
+    press = _async(conversation.press)
     whoami = _async(operations.whoami)
     health = _async(operations.health)
     receipt_keys = _async(operations.receipt_keys)

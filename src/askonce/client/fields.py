@@ -1,6 +1,6 @@
 """The keyword arguments that describe an Action. Nested values are dicts, or `askonce.protocol` structs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
@@ -9,12 +9,14 @@ from askonce.client.errors import invalid
 from askonce.protocol.approval import APPROVE, REJECT
 from askonce.protocol.content import ApprovalPolicy, OnExpire
 from askonce.protocol.context import ContextBlock, DecisionContext
+from askonce.protocol.conversation import ContextRequest, ContextRequestMode, Control
 from askonce.protocol.fields import Priority, Visibility
 from askonce.protocol.interactions import Interaction, Option
 from askonce.protocol.responses import Action
 
 Json = Mapping[str, Any]
 Duration = float | timedelta
+OnQuestion = Callable[[ContextRequest], str | Awaitable[str | None] | None]
 
 _STYLES = {APPROVE: "primary", REJECT: "destructive"}
 
@@ -31,6 +33,7 @@ class _Changeable(TypedDict, total=False):
     expires_at: datetime | None
     expires_in: Duration | None
     on_expire: OnExpire | Json | None
+    controls: Sequence[Control | Json] | None
 
 
 class UpdateFields(_Changeable, total=False):
@@ -43,6 +46,7 @@ class ActionFields(_Changeable, total=False):
     interaction: Interaction | Json | None
     dedupe_key: str | None
     callback_url: str | None
+    context_request_mode: ContextRequestMode
     #: A Run's id, or your own id for it. Under the latter, it is started if need be.
     run_id: str | None
     visibility: Visibility
@@ -65,6 +69,8 @@ class AskFields(ActionFields, total=False):
     timeout: Duration | None
     #: Called with the Action whenever it is found still open: the place to show `review_url`.
     on_wait: Callable[[Action], object] | None
+    #: Called once with each question that a reviewer asks. Text that it returns is sent as the reply.
+    on_question: OnQuestion | None
 
 
 class GateFields(AskFields, total=False):

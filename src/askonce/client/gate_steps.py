@@ -14,6 +14,7 @@ from typing import Any, Unpack
 from httpx2 import ConnectError, ConnectTimeout
 
 from askonce.client import operations
+from askonce.client.conversation import Listener
 from askonce.client.endpoint import Data, Endpoint, require_key
 from askonce.client.errors import (
     AlreadyClaimed,
@@ -35,7 +36,16 @@ from askonce.protocol.requests import Worker
 from askonce.protocol.responses import Action, Execution, GateStatus, Outcome
 
 _MAX_LEASE_SECONDS = 24 * 3600
-_NOT_SENT = ("attempt", "allow_test", "lease_seconds", "timeout", "on_wait", "before_claim", "release_on")
+_NOT_SENT = (
+    "attempt",
+    "allow_test",
+    "lease_seconds",
+    "timeout",
+    "on_wait",
+    "on_question",
+    "before_claim",
+    "release_on",
+)
 
 
 @dataclass
@@ -95,7 +105,8 @@ def status(
 def await_approval(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) -> Flow[Action]:
     """Asks, waits and raises as `obtain` does, but spends nothing."""
     patience, asking = Patience(api, fields.get("timeout")), _asking(api, title, key, fields)
-    gate = yield from _wait(patience, (yield from patience.send(asking)), asking, fields.get("on_wait"))
+    gate, listener = (yield from patience.send(asking)), Listener(fields.get("on_question"))
+    gate = yield from _wait(patience, gate, asking, fields.get("on_wait"), listener)
     return require_cleared(gate, fields.get("option_id"))
 
 
@@ -112,8 +123,9 @@ def obtain(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) ->
         gate = yield from _ask_and_claim(api, patience, asking, worker)
     if gate.is_claimed and gate.state == "running" and gate.action:
         return Approval(gate.action, gate.downstream_key, option_id, lease_seconds, worker.worker_id)
+    listener = Listener(fields.get("on_question"))
     while True:
-        gate = yield from _wait(patience, gate, asking, fields.get("on_wait"))
+        gate = yield from _wait(patience, gate, asking, fields.get("on_wait"), listener)
         action = require_cleared(gate, option_id)
         approval = Approval(action, gate.downstream_key, option_id, lease_seconds, worker.worker_id)
         try:
@@ -240,18 +252,21 @@ def _wait(
     gate: GateStatus,
     asking: Callable[[Endpoint], Flow[GateStatus]],
     on_wait: Callable[[Action], object] | None,
+    listener: Listener,
 ) -> Flow[GateStatus]:
     """Until people have answered and the gate's turn has come, or the time is up."""
     behind = None
     while (asked := gate.action) and (gate.state == "pending" or gate.waiting_behind):
         if gate.state == "pending" and on_wait:
             on_wait(asked)
+        yield from listener.hear(patience, asked)
         if not patience.left:
             break
         if gate.waiting_behind not in (None, behind):
             logger.warning("%s", gate.message)
         behind, started = gate.waiting_behind, time.monotonic()
-        gate = yield from patience.poll(partial(_look, key=gate.key, attempt=gate.attempt), hold=True)
+        look = partial(_look, key=gate.key, attempt=gate.attempt, questions_seen=listener.seen)
+        gate = yield from patience.poll(look, hold=True)
         # Another waiter has left. If a third has asked again, only the server can say that it asked the same.
         if gate.state == "abandoned" or (gate.action and gate.action.id != asked.id):
             gate = yield from patience.poll(lambda api, _: asking(api), hold=False)

@@ -1,11 +1,12 @@
 """What a caller can do, each written once as a flow. `Client` and `AsyncClient` drive them."""
 
-import re
 import time
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Unpack
 from uuid import uuid4
 
+from askonce.client.addresses import all_pages, path_of, read_path
+from askonce.client.conversation import Listener
 from askonce.client.endpoint import Data, Endpoint, given
 from askonce.client.errors import IdempotencyKeyReused, StillOpen, Superseded, api_error, invalid
 from askonce.client.fields import (
@@ -13,6 +14,7 @@ from askonce.client.fields import (
     AskFields,
     Duration,
     Json,
+    OnQuestion,
     UpdateFields,
     as_question,
     seconds,
@@ -57,7 +59,7 @@ def submit(
 
 def get(api: Endpoint, action: Action | str) -> Flow[Action]:
     """The Action as it is now."""
-    return (yield from api.call("GET", _read_path(api, action), Data[Action])).data
+    return (yield from api.call("GET", read_path(api, action), Data[Action])).data
 
 
 def list_actions(
@@ -90,14 +92,7 @@ def list_actions(
 
 def events(api: Endpoint, action: Action | str) -> Flow[list[Event]]:
     """The Action's whole history."""
-    history: list[Event] = []
-    query: dict[str, Any] = {"limit": 100}
-    while True:
-        page = yield from api.call("GET", _read_path(api, action) + "/events", Page[Event], query=query)
-        history += page.data
-        if not page.next_cursor:
-            return history
-        query["cursor"] = page.next_cursor
+    return all_pages(api, read_path(api, action) + "/events", Page[Event])
 
 
 def update(
@@ -113,7 +108,7 @@ def update(
     body = spell_out(fields) | given({"content_fingerprint": pin})
     if not pin:  # What is read stays out of the body, which must be the same when it is repeated.
         yield from _own_pin(api, action)
-    return (yield from _write(api, "PATCH", _path(action), body, idempotency_key))
+    return (yield from _write(api, "PATCH", path_of(action), body, idempotency_key))
 
 
 def cancel(
@@ -131,7 +126,7 @@ def cancel(
     """
     pin = _pin(action, content_fingerprint) or (yield from _own_pin(api, action))
     body = given({"reason": reason, "abandon": abandon or None, "content_fingerprint": pin})
-    return (yield from _write(api, "POST", _path(action) + "/cancel", body, idempotency_key))
+    return (yield from _write(api, "POST", path_of(action) + "/cancel", body, idempotency_key))
 
 
 def revoke(
@@ -144,7 +139,7 @@ def revoke(
 ) -> Flow[Action]:
     """Take back an approval that no worker has claimed."""
     body = given({"reason": reason, "content_fingerprint": _pin(action, content_fingerprint)})
-    return _write(api, "POST", _path(action) + "/revocation", body, idempotency_key)
+    return _write(api, "POST", path_of(action) + "/revocation", body, idempotency_key)
 
 
 def resolve(
@@ -158,7 +153,7 @@ def resolve(
     """Close the Action with no answer, as when an alert clears. It approves nothing."""
     pin = _pin(action, content_fingerprint) or (yield from _own_pin(api, action))
     body = {"reason": reason, "content_fingerprint": pin}
-    return (yield from _write(api, "POST", _path(action) + "/resolve", body, idempotency_key))
+    return (yield from _write(api, "POST", path_of(action) + "/resolve", body, idempotency_key))
 
 
 def decide(
@@ -193,7 +188,7 @@ def decide(
         body["response"] = {"type": question.type, "values" if question.type == "form" else "value": answer}
     elif answer is not None:
         raise invalid(f"{action.id} is a notice, which takes no answer.")
-    return _write(api, "POST", _path(action) + "/decision", body, idempotency_key)
+    return _write(api, "POST", path_of(action) + "/decision", body, idempotency_key)
 
 
 def wait(
@@ -203,6 +198,7 @@ def wait(
     timeout: Duration | None = None,
     content_fingerprint: str | None = None,
     on_wait: Callable[[Action], object] | None = None,
+    on_question: OnQuestion | None = None,
 ) -> Flow[Action]:
     """The Action once it is closed, however it closed. Raises `Superseded`, or `StillOpen` at the timeout.
 
@@ -210,16 +206,23 @@ def wait(
 
     The wait is pinned to the content of the Action given; for a bare id, to the content first asked.
     """
-    return _wait(Patience(api, timeout), action, _pin(action, content_fingerprint), on_wait)
+    return _wait(
+        Patience(api, timeout), action, _pin(action, content_fingerprint), on_wait, Listener(on_question)
+    )
 
 
 def _wait(
-    patience: Patience, action: Action | str, pin: str | None, on_wait: Callable[[Action], object] | None
+    patience: Patience,
+    action: Action | str,
+    pin: str | None,
+    on_wait: Callable[[Action], object] | None,
+    listener: Listener,
 ) -> Flow[Action]:
-    path = _path(action, "/v1/source/actions")
+    path = path_of(action, "/v1/source/actions")
 
     def look(api: Endpoint, held: int) -> Flow[Data[Action]]:
-        return api.call("GET", path, Data[Action], query={"wait_seconds": held, "content_fingerprint": pin})
+        query = {"wait_seconds": held, "content_fingerprint": pin, "questions_seen": listener.seen}
+        return api.call("GET", path, Data[Action], query=query)
 
     hold = bool(pin) and not on_wait  # Otherwise the first look is a quick one.
     while True:
@@ -238,6 +241,7 @@ def _wait(
             return current
         if on_wait:
             on_wait(current)
+        yield from listener.hear(patience, current)
         if not patience.left:
             raise StillOpen(f"No answer yet. It stays open at {current.review_url}", current)
         if hold:
@@ -259,10 +263,11 @@ def ask(
     A `notice` has no options, and waits for somebody to mark it done.
     """
     patience, on_wait = Patience(api, fields.pop("timeout", None)), fields.pop("on_wait", None)
+    listener = Listener(fields.pop("on_question", None))
     body = {"title": title, **(spell_out if notice else as_question)(fields)}
     key = str(uuid4()) if idempotency_key is None else idempotency_key
     asked = yield from patience.send(lambda api: submit(api, body, key, key_ttl))
-    answered = yield from _wait(patience, asked, asked.content_fingerprint, on_wait)
+    answered = yield from _wait(patience, asked, asked.content_fingerprint, on_wait, listener)
     require_yes(answered)
     return answered
 
@@ -278,7 +283,9 @@ def claim(
         "lease_seconds": lease_seconds,
         "fingerprint": action.fingerprint if action.amendment else None,
     }
-    held = (yield from api.call("POST", _path(action) + "/execution", Data[Execution], body=given(body))).data
+    held = (
+        yield from api.call("POST", path_of(action) + "/execution", Data[Execution], body=given(body))
+    ).data
     if held.state != "running":
         raise not_understood(held.state, action)
     return held
@@ -286,7 +293,7 @@ def claim(
 
 def release(api: Endpoint, action: Action, *, worker_id: str) -> Flow[Action]:
     """Hand a claimed approval back, because the work has not begun, or can safely start again."""
-    return _write(api, "POST", _path(action) + "/release", {"worker_id": worker_id}, None)
+    return _write(api, "POST", path_of(action) + "/release", {"worker_id": worker_id}, None)
 
 
 def report_outcome(
@@ -314,7 +321,7 @@ def report_outcome(
     try:
         recorded = yield from api.call(
             "POST",
-            _path(action) + "/outcome",
+            path_of(action) + "/outcome",
             Data[Outcome],
             body=given(body),
             idempotency_key=f"outcome-{action.id}",
@@ -351,14 +358,3 @@ def _pin(action: Action | str, content_fingerprint: str | None) -> str | None:
 
 def _own_pin(api: Endpoint, action: Action | str) -> Flow[str]:
     return require_one_asker((yield from get(api, action))).content_fingerprint
-
-
-def _path(action: Action | str, under: str = "/v1/actions") -> str:
-    action_id = action.id if isinstance(action, Action) else action.strip()
-    if not re.fullmatch(r"[\w-]{1,64}", action_id, re.ASCII):
-        raise invalid(f"{action_id[:80]!r} is not an Action's id, which looks like act_….")
-    return f"{under}/{action_id}"
-
-
-def _read_path(api: Endpoint, action: Action | str) -> str:
-    return _path(action) if api.is_person else _path(action, "/v1/source/actions")

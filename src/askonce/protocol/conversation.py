@@ -27,6 +27,8 @@ Word = Annotated[str, Meta(min_length=1, max_length=80, pattern=r"\S")]
 #: `poll` lets reviewers ask the Source, and `callback` also sends each question as a webhook.
 ContextRequestMode = Literal["poll", "callback", "unsupported"]
 UnavailableCode = Literal["not_available", "cannot_access", "not_applicable", "sensitive", "unknown"]
+#: A `question` is a reviewer's, and a `reply` or a `refusal` is the Source's answer to one.
+MessageKind = Literal["comment", "question", "reply", "refusal"]
 ControlStatus = Literal["requested", "delivered", "running", "succeeded", "failed", "expired", "cancelled"]
 ControlResultStatus = Literal["running", "succeeded", "failed"]
 
@@ -140,8 +142,7 @@ class Message(Struct, kw_only=True):
     """`id` is that of its event."""
 
     id: str
-    #: A `question` is a reviewer's, and a `reply` or a `refusal` is the Source's answer to one.
-    kind: Literal["comment", "question", "reply", "refusal"]
+    kind: MessageKind
     author_type: ActorType
     author_name: str | None
     text: str

@@ -217,6 +217,8 @@ class Action(Struct, kw_only=True):
     #: The latest presses, oldest first.
     control_requests: list[ControlRequest] = []
     context_request_mode: ContextRequestMode = "unsupported"
+    #: How many comments, questions and replies it has.
+    message_count: int = 0
     #: What reviewers have asked and the Source has not answered, oldest first. A closed Action has none.
     pending_questions: list[ContextRequest] = []
     #: The first of those or, with none, the question that was last answered.

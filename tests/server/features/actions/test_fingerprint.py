@@ -11,6 +11,7 @@ from tests.support.server import OPTIONS, data, new_person
 BLANK = {"title": "Ship?", "interaction": {"type": "boolean", "label": "Ship?"}}
 #: What the server works out, or what happens after the question is asked.
 NOT_ASKED = {
+    "message_count",
     *("conversation", "context_request", "pending_questions", "on_it", "snoozes", "snoozed_until"),
     *("id", "status", "source_id", "environment", "version", "action_version", "fingerprint", "content"),
     *("content_fingerprint", "content_version", "unchanged_since_version", "occurrence_count", "event_count"),

@@ -10,6 +10,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from tests.support.conversation import question, said
 from tests.support.server import data, http, refusal
 
 REFUND = {"key": "refund-1841", "title": "Refund order 1841?", "subject": {"order": 1841, "cents": 2500}}
@@ -56,7 +57,7 @@ def decide(person, standing, option_id):
 def test_an_approval_is_asked_for_taken_and_spent_once(agent, person, via):
     async def script(call, client):
         tools = [tool.name for tool in (await client.list_tools()).tools]
-        assert tools == ["ask", "wait", "cancel", "revoke", "take_execution", "report_outcome"]
+        assert tools == ["ask", "wait", "reply", "cancel", "revoke", "take_execution", "report_outcome"]
         asked = await call("ask", **REFUND)
         assert (await call("wait", **pin(asked), wait_seconds=0))["state"] == "pending"
         assert (await call("take_execution", **pin(asked)))["code"] == "NOT_APPROVED"
@@ -138,3 +139,16 @@ def test_a_page_of_another_origin_is_refused(server, source):
     assert ping(server.url).status_code == 200
     for origin in ("https://elsewhere.example", "null", f"{server.url}.elsewhere.example"):
         assert refusal(ping(origin)) == (403, "FORBIDDEN")
+
+
+def test_an_agent_is_handed_a_reviewers_question_and_answers_it(agent, person):
+    async def script(call, client):
+        asked = await call("ask", **REFUND)
+        put = question(person, action := {"id": asked["action_id"]})
+        waited = await call("wait", **pin(asked), wait_seconds=0)
+        assert waited["questions"] == [{"id": put["id"], "question": "Why?", "asked_by": person.email}]
+        assert (waited["state"], "reply" in waited["next"]) == ("pending", True)
+        assert await call("reply", **pin(asked), text="It broke", question_id=put["id"]) == asked
+        assert said(person, action) == [("question", "Why?"), ("reply", "It broke")]
+
+    agent(script)

@@ -47,6 +47,8 @@ class _Button(Struct):
 
 
 def _thread(present: Lookups, reader: Person, action: ActionRecord) -> _Thread:
+    if not action.conversation.message_count:
+        return _Thread([], False)
     found = events.of_types(present.db, action.id, talk.MESSAGE_EVENTS, _MESSAGES_SHOWN + 1)
     return _Thread([talk.message_of(one) for one in found[-_MESSAGES_SHOWN:]], len(found) > _MESSAGES_SHOWN)
 
@@ -111,7 +113,7 @@ async def _press(request: PageRequest, action_id: str) -> None:
 PANELS = [
     # On a phone too, a colleague's "wait" comes before the answer.
     Panel("conversation", "before", "conversation/thread.html", _thread, stylesheet="conversation.css"),
-    Panel("say", "after", "conversation/say.html", forms={"comment": _comment, "ask": _ask}),
+    Panel("last-message", "after", "conversation/say.html", forms={"comment": _comment, "ask": _ask}),
     Panel("controls", "side", "conversation/controls.html", _buttons, _buttons, forms={"press": _press}),
     Panel(
         "attention",

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from askonce.protocol.content import Gate
 from askonce.protocol.context import ContextBlocks, DecisionContext
+from askonce.protocol.conversation import SendReply, Text
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import (
     MAX_WAIT_SECONDS,
@@ -43,6 +44,7 @@ from askonce.protocol.responses import Action, GateStatus
 from askonce.server.core.callers import SourceCaller
 from askonce.server.core.context import Context
 from askonce.server.features.actions.operations import actions, gates, reading
+from askonce.server.features.conversation import operations as conversation
 
 _NEXT: dict[State, str] = {
     "pending": "Nobody has answered yet. Call wait again. Do not act.",
@@ -101,6 +103,11 @@ class Withdraw(Pinned):
     reason: Prose = ""
 
 
+class Answer(Pinned):
+    text: Text
+    question_id: Annotated[Name, Meta(description="One of `questions`. By default, the first.")] | None = None
+
+
 class Take(Pinned):
     option_id: Annotated[Name, Meta(description="The option that you are about to act on.")] | None = None
     lease_seconds: Annotated[int, Meta(ge=1, le=24 * 3600, description="How long the work may take.")] = 900
@@ -111,6 +118,12 @@ class ToolReport(Input):
     worker_id: WorkerId
     status: OutcomeStatus
     note: Prose = ""
+
+
+class Question(Struct):
+    id: str
+    question: str
+    asked_by: str | None
 
 
 class ToolResult(Struct, omit_defaults=True):
@@ -128,6 +141,8 @@ class ToolResult(Struct, omit_defaults=True):
     reason: str | None = None
     subject: JsonObject | None = None
     worker_id: str | None = None
+    #: What reviewers want to know before they decide.
+    questions: list[Question] = []
 
 
 async def ask(context: Context[SourceCaller], arguments: Ask) -> ToolResult:
@@ -149,6 +164,14 @@ async def wait(context: Context[SourceCaller], arguments: Wait) -> ToolResult:
     """Wait up to 30 seconds for the answer. People can take hours: while it is pending, call this again."""
     query = WaitQuery(arguments.wait_seconds, arguments.content_fingerprint)
     return _standing(await reading.get(context, arguments.action_id, query), arguments.content_fingerprint)
+
+
+async def reply(context: Context[SourceCaller], arguments: Answer) -> ToolResult:
+    """Answer one of a reviewer's `questions`, truthfully; say so if you do not know. It approves nothing and
+    changes nothing of what you asked."""
+    request = SendReply(arguments.text, arguments.question_id)
+    replied = await conversation.reply(context, arguments.action_id, request)
+    return _standing(replied.read(Action), arguments.content_fingerprint)
 
 
 async def cancel(context: Context[SourceCaller], arguments: Withdraw) -> ToolResult:
@@ -203,6 +226,7 @@ async def report_outcome(context: Context[SourceCaller], arguments: ToolReport) 
 TOOLS: dict[str, Callable[[Context[SourceCaller], Any], Awaitable[ToolResult]]] = {
     "ask": ask,
     "wait": wait,
+    "reply": reply,
     "cancel": cancel,
     "revoke": revoke,
     "take_execution": take_execution,
@@ -220,7 +244,7 @@ def _standing(action: Action, pinned: str) -> ToolResult:
             review_url=action.review_url,
         )
     is_answered = action.verdict not in ("pending", "not_answered")
-    return _said(
+    standing = _said(
         action.state,
         action.environment,
         verdict=action.verdict,
@@ -230,6 +254,12 @@ def _standing(action: Action, pinned: str) -> ToolResult:
         response=action.response if is_answered else None,
         reason=action.resolution_reason if is_answered else None,
     )
+    if pending := action.pending_questions:
+        standing.questions = [Question(one.id, one.question, one.requested_by_name) for one in pending]
+        standing.next = (
+            "A reviewer has `questions`. Answer each with reply, then call wait again. Do not act."
+        )
+    return standing
 
 
 def _said(state: State, environment: Environment, **known: Any) -> ToolResult:

@@ -43,7 +43,7 @@ class PageRoute:
 class Panel:
     """Its template sees the page's values, and what `read` gave as `panel`. `data-live` parts stay fresh."""
 
-    #: The id of its outer element.
+    #: The id of the element at which the page opens after one of its forms.
     name: str
     #: Between what is asked and the answer, just under the answer, or above the timeline.
     place: Literal["before", "side", "after"]
@@ -53,7 +53,6 @@ class Panel:
     #: Like `read`, for what can change with no event of the Action. Each poll calls it, so it must be cheap.
     watch: Callable[[Lookups, Person, Any], object] | None = None
     #: A form goes to the Action's address, and its field `do` picks one of these, which is called with the
-    #: `PageRequest` and the Action's id. It returns a notice for the top of the page, or else the page opens
-    #: at the panel.
+    #: `PageRequest` and the Action's id. It may return a notice, and then the page opens at the top.
     forms: Mapping[str, Callable[..., Awaitable[str | None]]] = field(default_factory=dict)
     stylesheet: str | None = None

@@ -15,6 +15,7 @@ class Conversation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pending: tuple[ContextRequest, ...] = ()
     last_answered: ContextRequest | None = None
     question_count: int = 0
+    message_count: int = 0
     on_it: Actor | None = None
     #: The latest, oldest first.
     presses: tuple[ControlRequest, ...] = ()

@@ -104,6 +104,7 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         controls=list(action.controls),
         control_requests=list(talk.presses),
         context_request_mode=action.context_request_mode if action.takes_questions else "unsupported",
+        message_count=talk.message_count,
         pending_questions=[] if closing else list(talk.pending),
         context_request=talk.pending[0] if talk.pending else talk.last_answered,
         on_it=None if closing else talk.on_it,

@@ -1,6 +1,6 @@
 """Each Action's history. Rows are only ever added."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 
@@ -47,7 +47,7 @@ def after(db: Connection, action_id: str, sequence: int, limit: int) -> list[Eve
 
 
 def of_types(
-    db: Connection, action_id: str, types: Sequence[str], limit: int, *, after: int | None = None
+    db: Connection, action_id: str, types: Collection[str], limit: int, *, after: int | None = None
 ) -> list[Event]:
     """The next ones or, without `after`, the latest. Oldest first."""
     sql = f"""

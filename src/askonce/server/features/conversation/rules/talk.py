@@ -9,6 +9,7 @@ from askonce.protocol.conversation import (
     ContextRequest,
     DeclineContext,
     Message,
+    MessageKind,
     RequestContext,
     SendReply,
 )
@@ -17,6 +18,7 @@ from askonce.protocol.fields import JsonObject, from_ms
 from askonce.protocol.responses import Actor, Event, EventType
 from askonce.server.core.callers import Caller, PersonCaller
 from askonce.server.features.actions.rules.approvals import may_oversee
+from askonce.server.features.actions.rules.conversation import Conversation
 from askonce.server.features.actions.rules.present import Present
 from askonce.server.features.actions.rules.reviewers import TEST_REVIEWER, obstacle
 from askonce.server.features.actions.rules.state import ActionRecord, Change, require_open, step
@@ -24,7 +26,11 @@ from askonce.server.features.actions.rules.state import ActionRecord, Change, re
 MAX_STEPS_BY_PEOPLE = 200
 MAX_NOTES_BY_SOURCE = 100
 MAX_PENDING = 5
-MESSAGE_EVENTS: tuple[EventType, ...] = ("action.commented", "action.context_requested", "action.replied")
+MESSAGE_EVENTS: dict[EventType, MessageKind] = {
+    "action.commented": "comment",
+    "action.context_requested": "question",
+    "action.replied": "reply",
+}
 _LONGEST_WARNING_MS = 3600 * 1000
 
 
@@ -62,12 +68,12 @@ def reply(action: ActionRecord, request: SendReply, caller: Caller, present: Pre
     if question := _pending(action, request.context_request_id):
         talk = talk.answered(question, present.now_ms, status="provided")
         data = {"text": request.text, "context_request_id": question.id}
-        return [step(action, "action.replied", caller.actor, present.now_ms, data, conversation=talk)]
+        return [_step(action, "action.replied", caller.actor, present, data, talk)]
     if talk.notes_by_source >= MAX_NOTES_BY_SOURCE:
         message = f"A Source may add {MAX_NOTES_BY_SOURCE} comments to an Action, besides its answers."
         raise Refusal(Code.INVALID_STATE, message)
     talk, data = replace(talk, notes_by_source=talk.notes_by_source + 1), {"text": request.text}
-    return [step(action, "action.commented", caller.actor, present.now_ms, data, conversation=talk)]
+    return [_step(action, "action.commented", caller.actor, present, data, talk)]
 
 
 def decline(action: ActionRecord, request: DeclineContext, caller: Caller, present: Present) -> list[Change]:
@@ -79,7 +85,7 @@ def decline(action: ActionRecord, request: DeclineContext, caller: Caller, prese
     why = {"reason": request.reason, "reason_code": request.reason_code}
     talk = talk.answered(question, present.now_ms, status="unavailable", **why)
     data = {"text": request.reason, "context_request_id": question.id, "reason_code": request.reason_code}
-    return [step(action, "action.replied", caller.actor, present.now_ms, data, conversation=talk)]
+    return [_step(action, "action.replied", caller.actor, present, data, talk)]
 
 
 def pick_up(action: ActionRecord, _: None, caller: Caller, present: Present) -> list[Change]:
@@ -120,6 +126,13 @@ def persons_step(
         raise Refusal(Code.INVALID_STATE, message)
     people = tuple(dict.fromkeys(filter(None, [*talk.people, by.id])))
     talk = replace(talk, people=people, steps_by_people=talk.steps_by_people + 1, **changed)
+    return _step(action, kind, by, present, data, talk)
+
+
+def _step(
+    action: ActionRecord, kind: EventType, by: Actor, present: Present, data: JsonObject, talk: Conversation
+) -> Change:
+    talk = replace(talk, message_count=talk.message_count + (kind in MESSAGE_EVENTS))
     return step(action, kind, by, present.now_ms, data, conversation=talk)
 
 
@@ -133,13 +146,7 @@ def message_of(event: Event) -> Message:
     data = event.data
     return Message(
         id=event.id,
-        kind="comment"
-        if event.type == "action.commented"
-        else "question"
-        if event.type == "action.context_requested"
-        else "refusal"
-        if "reason_code" in data
-        else "reply",
+        kind="refusal" if "reason_code" in data else MESSAGE_EVENTS[event.type],
         author_type=event.actor.type,
         author_name=event.actor.name,
         text=data["text"],
