@@ -45,7 +45,7 @@ class Html(HTMLParser):
             self._sent.setdefault(name, []).append(given.get("value", ""))
         elif tag == "input" and name and (kind not in ("checkbox", "radio") or "checked" in given):
             self._enter(name, [*self._entries.get(name, []), given.get("value", "")])
-        elif tag == "option":
+        elif tag == "option" and "select" in self._open:
             name = self._open["select"][0]["name"]
             if "selected" in given or name not in self._entries:
                 self._enter(name, [given["value"]])

@@ -121,9 +121,9 @@ def new_source(server, **policy):
     return Caller(server.url, added.live_key, test=Caller(server.url, added.test_key, **known), **known)
 
 
-def new_person(server, *, is_admin=False):
+def new_person(server, *, is_admin=False, is_auditor=False):
     email = unique("admin" if is_admin else "reviewer") + "@example.com"
-    added = server.add_user(email, is_admin=is_admin)
+    added = server.add_user(email, is_admin=is_admin, is_auditor=is_auditor)
     return Caller(server.url, added.token, id=added.id, email=email, invite_url=added.invite_url)
 
 

@@ -22,6 +22,7 @@ class AddUser(Input):
     with_token: bool = False
     display_name: OptionalName = ""
     other_names: OtherNames = []
+    is_auditor: bool = False
 
 
 class NewUser(Struct, omit_defaults=True):
@@ -37,6 +38,7 @@ class UpdateUser(Input):
     other_names: OtherNames | UnsetType = UNSET
     is_admin: bool | UnsetType = UNSET
     is_active: bool | UnsetType = UNSET
+    is_auditor: bool | UnsetType = UNSET
 
 
 class AddOtherNames(Input):
@@ -48,7 +50,10 @@ class User(Struct, kw_only=True):
     email: str
     display_name: str | None
     other_names: list[str] = []
+    #: Without `group:`.
+    groups: list[str] = []
     is_admin: bool
+    is_auditor: bool = False
     is_active: bool
     has_password: bool
     has_single_sign_on: bool
@@ -59,7 +64,7 @@ class User(Struct, kw_only=True):
 
     @property
     def role(self) -> str:
-        return "admin" if self.is_admin else "reviewer"
+        return "admin" if self.is_admin else "auditor" if self.is_auditor else "reviewer"
 
     @property
     def state(self) -> str:

@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 from askonce.protocol.content import ApprovalPolicy, Gate
 from askonce.protocol.fields import ActorType, Environment, JsonObject, Verdict
 from askonce.protocol.interactions import Response
-from askonce.protocol.responses import Amendment, ApprovalProgress, Ruling
+from askonce.protocol.responses import Actor, Amendment, ApprovalProgress, Ruling
 
 KEY_SET_PATH = "/.well-known/actionbox-receipt-keys.json"
 
@@ -50,6 +50,8 @@ class Receipt(Struct, kw_only=True):
     resolved_by_type: ActorType
     resolved_by: str | None
     resolved_by_name: str | None
+    stand_in_for: Actor | UnsetType = UNSET
+    is_escalated: bool | UnsetType = UNSET
     ruling: Ruling | UnsetType = UNSET
     amendment: Amendment | UnsetType = UNSET
     approval_policy: ApprovalPolicy | UnsetType = UNSET

@@ -193,6 +193,14 @@ class Cancel(Input):
     ] = False
 
 
+class Reassign(Input):
+    to: Annotated[
+        list[Name],
+        Meta(min_length=1, max_length=MAX_REVIEWERS, description="Email addresses, ids and groups."),
+    ]
+    reason: ShortText = ""
+
+
 class Revoke(Input):
     reason: Prose = ""
     content_fingerprint: Fingerprint | None = None

@@ -61,6 +61,8 @@ class Actor(Struct, frozen=True):
 
 
 class Reviewer(Struct, frozen=True):
+    """A person, or a group, whose `user_id` and `email` are both `group:NAME`."""
+
     user_id: str
     email: str
     display_name: str | None = None
@@ -78,6 +80,8 @@ class Vote(Struct, kw_only=True):
     created_at: datetime
     #: The voter could decide only because the question had been escalated.
     is_escalated: bool = False
+    #: The person who was away, and whose vote this is in place of.
+    stand_in_for: Actor | None = None
 
 
 class ApprovalProgress(Struct, kw_only=True):
@@ -189,6 +193,8 @@ class Action(Struct, kw_only=True):
     callback_url: str | None
     metadata: JsonObject
     reviewers: list[Reviewer]
+    #: If there are any, they decide in place of the assignee and the reviewers.
+    reassigned_to: list[Reviewer] = []
     approval_progress: ApprovalProgress | None
 
     response: Response | None
@@ -197,6 +203,9 @@ class Action(Struct, kw_only=True):
     resolved_by_type: ActorType | None
     resolved_by: str | None
     closed_by: Actor | None
+    #: How `closed_by` came to decide, as on a vote.
+    stand_in_for: Actor | None = None
+    is_escalated: bool = False
     reviewed_version: int | None
     receipt: str | None
     valid_until: datetime | None = None
@@ -275,6 +284,7 @@ class Identity(Struct, kw_only=True):
     name: str
     environment: Environment | None = None
     is_admin: bool = False
+    is_auditor: bool = False
 
 
 class Health(Struct):

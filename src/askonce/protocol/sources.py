@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, UnsetType
 from askonce.protocol.fields import MAX_EXACT_INTEGER, MAX_REVIEWERS, Input, Name
 
 Reviewers = Annotated[
-    list[Name], Meta(max_length=MAX_REVIEWERS, description="Send user ids or email addresses.")
+    list[Name], Meta(max_length=MAX_REVIEWERS, description="Send user ids, email addresses or `group:NAME`.")
 ]
 Approvals = Annotated[int, Meta(ge=1, le=MAX_REVIEWERS)]
 Cap = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]
@@ -26,6 +26,8 @@ class SourcePolicy(Input, omit_defaults=False):
     #: Whether the live key may answer its own questions. Such an answer is never recorded as a person's.
     allow_self_resolve: bool = False
     require_idempotency_key: bool = False
+    #: Whether only its reviewers, admins and auditors see what it asks.
+    is_private: bool = False
     #: Each cap holds for live and for test apart, so that a test cannot stop a deploy.
     max_open_actions: Cap = 100_000
     max_stored_bytes: Cap = 10_000 * MEGABYTE
@@ -39,6 +41,7 @@ class PolicyChange(Input):
     requester_may_approve: bool | UnsetType = UNSET
     allow_self_resolve: bool | UnsetType = UNSET
     require_idempotency_key: bool | UnsetType = UNSET
+    is_private: bool | UnsetType = UNSET
     max_open_actions: Cap | UnsetType = UNSET
     max_stored_bytes: Cap | UnsetType = UNSET
 

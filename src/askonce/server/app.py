@@ -15,12 +15,14 @@ from askonce.server.core.settings import Settings, SetupError
 from askonce.server.core.workers import Step, keep_running
 from askonce.server.feature import Feature
 from askonce.server.features import (
+    absences,
     accounts,
     actions,
     alerts,
     attachments,
     audit,
     conversation,
+    groups,
     inbox,
     mcp,
     notifications,
@@ -51,6 +53,8 @@ FEATURES = (
     receipts.FEATURE,
     actions.FEATURE,
     sources.FEATURE,
+    groups.FEATURE,
+    absences.FEATURE,
     rulebooks.FEATURE,
     inbox.FEATURE,
     attachments.FEATURE,

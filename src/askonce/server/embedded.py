@@ -65,8 +65,9 @@ class EmbeddedServer:
     def add_source(self, name: str, **policy: Any) -> NewSource:
         return self.operate(sources.add, AddSource(name, FirstPolicy(**policy))).read(NewSource)
 
-    def add_user(self, email: str, *, is_admin: bool = False) -> NewUser:
-        return self.operate(people.add, AddUser(email, is_admin=is_admin, with_token=True)).read(NewUser)
+    def add_user(self, email: str, *, is_admin: bool = False, is_auditor: bool = False) -> NewUser:
+        body = AddUser(email, is_admin=is_admin, is_auditor=is_auditor, with_token=True)
+        return self.operate(people.add, body).read(NewUser)
 
     def advance_clock(self, seconds: float, *, run_timers: bool = True) -> None:
         """Jump ahead in time, and let the deadlines and leases that have run out take effect."""

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from askonce.db import UnavailableError
-from askonce.server.core.callers import ADMINS, EVERYONE, PEOPLE
+from askonce.server.core.callers import ADMINS, AUDITORS
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.http.pages.request import local_path
 from tests.server.features.inbox.samples import path_of
@@ -31,8 +31,8 @@ def tokens_of(client):
 def test_only_the_ways_in_are_public_and_everything_under_admin_is_for_admins():
     for page in PAGES:
         section = page.path.split("/")[1]
-        expected = EVERYONE if section in ("sign-in", "invite", "setup") else PEOPLE
-        assert page.roles == ADMINS or (section != "admin" and page.roles == expected), page
+        assert page.is_public == (section in ("sign-in", "invite", "setup")), page
+        assert section != "admin" or page.roles <= AUDITORS, page
 
 
 def test_every_page_sends_whoever_has_no_live_session_to_sign_in(server, source, admin):

@@ -46,6 +46,14 @@ PAGES_ARE_FOR = {
     "* /setup/*": ANYONE,
     "* *": PEOPLE,
 }
+# Besides reading whatever a reviewer can. Every other write must turn an auditor away.
+AUDITORS_MAY = [
+    *("* /sign-out", "* /account", "* /account/other-names", "* /account/sign-out-elsewhere"),
+    *("* /account/tokens*", "* /account/notifications*", "* /v1/me/tokens*", "* /v1/me/destinations*"),
+    *("* /v1/me/other-names", "GET /admin", "GET /admin/audit*", "GET /v1/admin/audit*"),
+    *(f"GET /v1/admin/{what}" for what in ("users", "groups", "sources", "sources/*/rules")),
+    *(f"GET /v1/admin/{what}" for what in ("users/{user_id}", "groups/{name}", "sources/{source_id}")),
+]
 OUTSIDE_THE_TABLE = ["POST /mcp", "GET /metrics", "GET /openapi.json"]
 TAKE_NO_KEY = {
     "POST /v1/actions/{action_id}/execution",
@@ -87,6 +95,13 @@ def look_up(table, name):
     return next(value for pattern, value in table.items() if fnmatch(name, pattern))
 
 
+def whom_it_is_for(table, name):
+    if (meant := look_up(table, name)) is ANYONE:
+        return meant
+    only_reads = name.startswith("GET") and "reviewer" in meant and name != "GET /account/away"
+    return meant | {"auditor"} if only_reads or any(fnmatch(name, one) for one in AUDITORS_MAY) else meant
+
+
 def names(routes):
     return [f"{route.method} {route.path}" for route in routes]
 
@@ -108,6 +123,7 @@ def secrets(server, admin, person, source):
     """Every kind of secret, by name."""
     gone, demoted = new_person(server, is_admin=True), new_person(server, is_admin=True)
     expired, revoked = new_source(server), new_source(server)
+    auditor = new_person(server, is_auditor=True)
     found = {
         "live": source.secret,
         "test": source.test.secret,
@@ -115,6 +131,8 @@ def secrets(server, admin, person, source):
         "admin": admin.secret,
         "reviewer session": new_session(server, person)[1],
         "admin session": new_session(server, admin)[1],
+        "auditor": auditor.secret,
+        "auditor session": new_session(server, auditor)[1],
         "none": "",
         "made up": "ask_usr_" + "0" * 48,
         "admin's invite": admin.invite_url.rpartition("/")[2],
@@ -137,14 +155,20 @@ def secrets(server, admin, person, source):
 def test_each_api_route_admits_exactly_the_callers_that_it_is_for(server, secrets):
     wrong = []
     for name in names(ROUTES) + OUTSIDE_THE_TABLE:
-        (method, path), meant = filled(name), look_up(API_IS_FOR, name)
+        (method, path), meant = filled(name), whom_it_is_for(API_IS_FOR, name)
         for kind, secret in secrets.items():
             # An admin's cookie rides along, and must count for nothing. With this query no operation runs.
             headers = {"Cookie": f"askonce_session={secrets['admin session']}"}
             headers |= {"Authorization": f"Bearer {secret}"} if secret else {}
             answer = http().request(method, f"{server.url}{path}?no_such_field=1", headers=headers)
             role = "reviewer" if kind == "demoted admin" else kind
-            refused_with = None if meant is ANYONE or role in meant else 403 if role in KEYS | PEOPLE else 401
+            refused_with = (
+                None
+                if meant is ANYONE or role in meant
+                else 403
+                if role in {*KEYS, *PEOPLE, "auditor"}
+                else 401
+            )
             if answer.is_server_error or refused_with != {401: 401, 403: 403}.get(answer.status_code):
                 wrong.append((name, kind, answer.status_code))
     assert wrong == []
@@ -152,6 +176,7 @@ def test_each_api_route_admits_exactly_the_callers_that_it_is_for(server, secret
 
 def test_each_page_admits_exactly_the_callers_that_it_is_for(server, secrets):
     roles = {"reviewer session": "reviewer", "demoted admin session": "reviewer", "admin session": "admin"}
+    roles["auditor session"] = "auditor"
     wrong = []
     for kind, secret in secrets.items():
         browser = Visitor(server)
@@ -160,7 +185,7 @@ def test_each_page_admits_exactly_the_callers_that_it_is_for(server, secrets):
         # A good CSRF token, so that only who calls is at issue. With no key, no signed-in form is acted on.
         form = {"_csrf": hidden_fields(browser.get("/account"))["_csrf"]}
         for name in names(PAGES):
-            (method, path), meant = filled(name), look_up(PAGES_ARE_FOR, name)
+            (method, path), meant = filled(name), whom_it_is_for(PAGES_ARE_FOR, name)
             answer = browser.request(method, path, data=form, follow_redirects=False)
             is_sent_away = answer.headers.get("location", "").startswith("/sign-in")
             got = "sign in" if is_sent_away else "forbidden" if answer.status_code == 403 else "admitted"

@@ -25,7 +25,16 @@ _COMMANDS = {
         "list-tokens",
         "revoke-token",
     ],
-    "actions": ["list-open", "cancel-actions"],
+    "groups": [
+        "add-group",
+        "list-groups",
+        "update-group",
+        "remove-group",
+        "set-stand-in",
+        "list-stand-ins",
+        "end-stand-in",
+    ],
+    "actions": ["list-open", "reassign", "cancel-actions"],
     "records": ["audit", "checkpoint", "list-receipt-keys", "rotate-receipt-key", "withdraw-receipt-key"],
     "delivery": [
         "add-destination",

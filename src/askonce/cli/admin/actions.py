@@ -7,7 +7,11 @@ import click
 
 from askonce.cli.admin.running import build, json_option, operate, show, table
 from askonce.protocol.backlog import Backlog, Cancellation, CancelMany, Selection
+from askonce.protocol.requests import Reassign
+from askonce.protocol.responses import Action
 from askonce.protocol.text import defuse
+from askonce.server.features.accounts.rules.people import split_names
+from askonce.server.features.actions.operations import actions
 from askonce.server.features.inbox.backlog import operations as backlog
 
 _OPTIONS = (
@@ -50,6 +54,18 @@ def cancel_actions(yes: bool, as_json: bool, **given: Any) -> None:
         body.asked_before = found.asked_before
     done = operate(backlog.cancel_many, body).read(Cancellation)
     show(as_json, done, f"Cancelled {done.count:,}.")
+
+
+@click.command()
+@click.argument("action_id")
+@click.argument("to", nargs=-1, required=True, metavar="EMAIL_OR_GROUP...")
+@click.option("--reason", help="For the Action's history.")
+@json_option
+def reassign(action_id: str, to: tuple[str, ...], reason: str | None, as_json: bool) -> None:
+    """Pass an open Action to other people, within its Source's policy or its rule."""
+    body = build(Reassign, to=split_names(",".join(to)), reason=reason)
+    action = operate(actions.reassign, action_id, body).read(Action)
+    show(as_json, action, f"It is now for {', '.join(body.to)}.")
 
 
 def _described(found: Backlog) -> str:

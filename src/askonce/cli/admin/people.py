@@ -1,16 +1,12 @@
 """The admin commands for people and their tokens."""
 
-import sys
-
 import click
 
-from askonce.cli.admin.running import build, json_option, operate, show, table
+from askonce.cli.admin.running import build, json_option, operate, show, table, warn
 from askonce.protocol.admin import DAY_SECONDS, Credential, NewSecret
 from askonce.protocol.people import AddToken, AddUser, Link, NewUser, UpdateUser, User
-from askonce.protocol.text import defuse
 from askonce.server.features.accounts.operations import people, tokens
-from askonce.server.features.accounts.rules.people import split_names
-from askonce.server.features.inbox.backlog.operations import foresee_departure
+from askonce.server.features.accounts.rules.people import role_flags, split_names
 
 _email_argument = click.argument("email")
 _name_option = click.option("--name", help="The name shown beside the address.")
@@ -27,6 +23,9 @@ _other_names_option = click.option(
 @click.command()
 @_email_argument
 @click.option("--admin", "is_admin", is_flag=True, help="An admin, not only a reviewer.")
+@click.option(
+    "--auditor", "is_auditor", is_flag=True, help="Someone who reads everything and decides nothing."
+)
 @click.option("--token", "with_token", is_flag=True, help="Also make a token for the API and the CLI.")
 @_name_option
 @_other_names_option
@@ -34,6 +33,7 @@ _other_names_option = click.option(
 def add_user(
     email: str,
     is_admin: bool,
+    is_auditor: bool,
     with_token: bool,
     name: str | None,
     other_names: list[str] | None,
@@ -44,12 +44,13 @@ def add_user(
         AddUser,
         email=email,
         is_admin=is_admin,
+        is_auditor=is_auditor,
         with_token=with_token,
         display_name=name,
         other_names=other_names,
     )
     added = operate(people.add, body).read(NewUser)
-    role = "admin" if is_admin else "reviewer"
+    role = "admin" if is_admin else "auditor" if is_auditor else "reviewer"
     lines = [f"Added the {role} {added.id}. Send them this link; it works once, within 7 days:\n"]
     lines.append(added.invite_url)
     if added.token:
@@ -69,14 +70,16 @@ def list_users(as_json: bool) -> None:
 @_email_argument
 @_name_option
 @_other_names_option
-@click.option("--admin/--reviewer", "is_admin", default=None, help="The person's role.")
+@click.option("--admin", "role", flag_value="admin", help="Make them an admin.")
+@click.option("--reviewer", "role", flag_value="reviewer", help="Make them a reviewer.")
+@click.option("--auditor", "role", flag_value="auditor", help="Make them an auditor, who only reads.")
 @click.option("--activate/--deactivate", "is_active", default=None, help="Whether they can get in.")
 @json_option
 def update_user(
     email: str,
     name: str | None,
     other_names: list[str] | None,
-    is_admin: bool | None,
+    role: str | None,
     is_active: bool | None,
     as_json: bool,
 ) -> None:
@@ -86,12 +89,14 @@ def update_user(
     and links at once.
     """
     body = build(
-        UpdateUser, display_name=name, is_admin=is_admin, is_active=is_active, other_names=other_names
+        UpdateUser,
+        display_name=name,
+        is_active=is_active,
+        other_names=other_names,
+        **role_flags(role) if role else {},
     )
-    if is_active is False:
-        _warn(operate(foresee_departure, email).warnings)
-    elif is_admin is False:
-        _warn(operate(people.made_for_others, email))
+    if False in (body.is_active, body.is_admin):
+        warn(operate(people.foresee_update, email, body))
     user = operate(people.update, email, body).read(User)
     show(as_json, user, _table([user]))
 
@@ -138,14 +143,6 @@ def revoke_token(email: str, token_id: str, as_json: bool) -> None:
     """Stop one of a person's tokens at once."""
     token = operate(tokens.revoke_for, email, token_id).read(Credential)
     show(as_json, token, f"Revoked the token that ends in {token.last_four}.")
-
-
-def _warn(warnings: list[str]) -> None:
-    """Only a person at a terminal is asked: a script that shuts someone out must never be held up."""
-    for warning in warnings:
-        click.echo(defuse(f"Warning: {warning}"), err=True)
-    if warnings and sys.stdin.isatty():
-        click.confirm("Go ahead?", abort=True, err=True)
 
 
 def _table(users: list[User]) -> str:

@@ -1,6 +1,7 @@
 """What every admin command shares: running an operation, checking its input, and printing its result."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import closing
 from datetime import datetime
@@ -53,6 +54,14 @@ def build(kind: type[T], **fields: object) -> T:
 
 def show(as_json: bool, result: object, *lines: str) -> None:
     click.echo(msgspec.json.encode(result).decode() if as_json else defuse("\n".join(lines)))
+
+
+def warn(warnings: list[str]) -> None:
+    """Only a person at a terminal is asked: a script that shuts someone out must never be held up."""
+    for warning in warnings:
+        click.echo(defuse(f"Warning: {warning}"), err=True)
+    if warnings and sys.stdin.isatty():
+        click.confirm("Go ahead?", abort=True, err=True)
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:

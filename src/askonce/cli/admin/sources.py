@@ -41,13 +41,15 @@ def _policy_options(command: Callable[..., None]) -> Callable[..., None]:
         "allow-self-resolve": "Let the live key answer its own questions.",
         "requester-may-approve": "Let the people in a request's requested_by approve it.",
     }
+    text = "Show what it asks only to its reviewers, admins and auditors."
+    command = click.option("--private/--no-private", "is_private", default=None, help=text)(command)
     for name, text in switches.items():
         command = click.option(f"--{name}/--no-{name}", default=None, help=text)(command)
     text = "The cap on what it stores, in megabytes."
     command = click.option("--max-stored-mb", type=click.IntRange(1), help=text)(command)
     command = click.option("--max-open-actions", type=int, help="The cap on its open Actions.")(command)
     command = click.option("--required-approvals", type=int, help="How many people must approve.")(command)
-    text = "Only these people decide. Repeat it, or separate addresses with commas."
+    text = "Only these people, or group:NAME, decide. Repeat it, or separate addresses with commas."
     return click.option("--reviewer", "reviewers", metavar="EMAIL", multiple=True, help=text)(command)
 
 
@@ -175,6 +177,7 @@ def _show(as_json: bool, source: SourceDetails) -> None:
     facts = [
         ("Source", f"{source.name} ({source.id})"),
         ("Reviewers", f"{_reviewers(source)} ({eligible} active)"),
+        ("Private", policy.is_private),
         ("Required approvals", policy.required_approvals),
         ("Requester may approve", policy.requester_may_approve),
         ("Allow self-resolve", policy.allow_self_resolve),

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import Environment
-from askonce.protocol.responses import Actor
+from askonce.protocol.responses import Actor, Reviewer
 from askonce.protocol.sources import SourcePolicy
 
 
@@ -15,13 +15,20 @@ class Role(StrEnum):
     TEST_KEY = "a Source's test key"
     REVIEWER = "a reviewer's token"
     ADMIN = "an admin's token"
+    AUDITOR = "an auditor's token"
     NOBODY = "no credential"
 
 
 SOURCES = frozenset({Role.LIVE_KEY, Role.TEST_KEY})
-PEOPLE = frozenset({Role.REVIEWER, Role.ADMIN})
+PEOPLE = frozenset({Role.REVIEWER, Role.ADMIN, Role.AUDITOR})
+#: The people who may change anything beyond their own account.
+REVIEWERS = frozenset({Role.REVIEWER, Role.ADMIN})
+#: The people who may read the whole record.
+AUDITORS = frozenset({Role.AUDITOR, Role.ADMIN})
 ADMINS = frozenset({Role.ADMIN})
 EVERYONE = frozenset(Role)
+#: Begins a group's name, wherever reviewers are named.
+GROUP = "group:"
 
 
 class Source(Struct, frozen=True):
@@ -41,6 +48,27 @@ class Person(Struct, frozen=True):
     is_active: bool
     #: What else a request's `requested_by` may call them, such as a CI login. Each is a `normal_name`.
     other_names: tuple[str, ...] = ()
+    is_auditor: bool = False
+    #: Each begins with `GROUP`.
+    groups: tuple[str, ...] = ()
+    #: Those who are away now. Whom they stand in for themselves is left out, since it is not passed on.
+    stands_in_for: tuple["Person", ...] = ()
+
+    @property
+    def can_decide(self) -> bool:
+        return self.is_active and not self.is_auditor
+
+    @property
+    def sees_everything(self) -> bool:
+        return self.is_admin or self.is_auditor
+
+    @property
+    def actor(self) -> Actor:
+        return Actor("user", self.id, self.email)
+
+    @property
+    def as_reviewer(self) -> Reviewer:
+        return Reviewer(self.id, self.email, self.display_name)
 
 
 class Caller(Struct, frozen=True):
@@ -84,8 +112,8 @@ def as_source(source: Source, environment: Environment, credential: str | None) 
 
 
 def as_person(person: Person, credential: str | None) -> PersonCaller:
-    role = Role.ADMIN if person.is_admin else Role.REVIEWER
-    return PersonCaller(role, Actor("user", person.id, person.email), credential, person)
+    role = Role.ADMIN if person.is_admin else Role.AUDITOR if person.is_auditor else Role.REVIEWER
+    return PersonCaller(role, person.actor, credential, person)
 
 
 def require_role(caller: Caller | None, roles: frozenset[Role]) -> Caller:
@@ -94,7 +122,7 @@ def require_role(caller: Caller | None, roles: frozenset[Role]) -> Caller:
         raise Refusal(Code.UNAUTHORIZED, "This key, token or session is unknown, expired or revoked.")
     if caller.role in roles:
         return caller
-    wanted = " or ".join(role for role in Role if role in roles)
+    wanted = " or ".join(role for role in Role if role in roles - {Role.AUDITOR})
     if caller.role is Role.NOBODY:
         raise Refusal(Code.UNAUTHORIZED, f"Send {wanted} in the header `Authorization: Bearer …`.")
     raise Refusal(Code.FORBIDDEN, f"This needs {wanted}, not {caller.role}.")

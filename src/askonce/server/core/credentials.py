@@ -24,9 +24,9 @@ PREFIXES: dict[Kind, str] = {
 }
 
 _HASH = Columns(wanted=str)
-_CALLERS = """
+_CALLERS = f"""
     SELECT c.secret_hash, c.kind, c.expires_at_ms, s.id, s.name, s.policy, s.rules_version, s.rules_digest,
-           p.id, p.email, p.display_name, p.is_admin, p.is_active, p.other_names
+           EXISTS (SELECT 1 FROM absences WHERE stand_in_id = p.id), {directory.PERSON_COLUMNS}
     FROM batch CROSS JOIN credentials AS c
     LEFT JOIN sources AS s ON s.id = c.source_id
     LEFT JOIN people AS p ON p.id = c.person_id
@@ -79,7 +79,8 @@ def callers(db: Connection, hashes: Collection[str]) -> dict[str, Caller]:
         if kind in ("live", "test"):
             found[hashed] = as_source(directory.source_from_row(*owner[:5]), kind, hashed)
         else:
-            found[hashed] = as_person(directory.person_from_row(*owner[5:]), hashed)
+            is_stand_in, person = owner[5], directory.person_from_row(*owner[6:])
+            found[hashed] = as_person((is_stand_in and directory.person(db, person.id)) or person, hashed)
     return found
 
 

@@ -1,13 +1,23 @@
 """Reading the Sources and the people, on whom every feature depends. Their own features write them."""
 
-import msgspec
+from collections import defaultdict
 
-from askonce.db import Connection
+import msgspec
+from msgspec.structs import replace
+
+from askonce.db import Connection, Row
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import Person, Source
 
+#: What `person_from_row` takes, of `people AS p`.
+PERSON_COLUMNS = (
+    "p.id, p.email, p.display_name, p.is_admin, p.is_active, p.other_names, p.is_auditor, p.group_names"
+)
 _SOURCES = "SELECT id, name, policy, rules_version, rules_digest FROM sources"
-_PEOPLE = "SELECT id, email, display_name, is_admin, is_active, other_names FROM people"
+_PEOPLE = f"""
+    SELECT stand_in_id, from_ms, until_ms, {PERSON_COLUMNS}
+    FROM people AS p LEFT JOIN absences ON person_id = p.id
+"""
 _decode_policy = msgspec.json.Decoder(SourcePolicy).decode
 
 
@@ -21,12 +31,17 @@ def sources(db: Connection) -> list[Source]:
 
 
 def person(db: Connection, person_id: str) -> Person | None:
-    rows = db.execute(f"{_PEOPLE} WHERE id = ?", person_id)
-    return person_from_row(*rows[0]) if rows else None
+    away = "SELECT person_id FROM absences WHERE stand_in_id = ?"
+    rows = db.execute(f"{_PEOPLE} WHERE p.id IN (SELECT ? UNION {away}) ORDER BY email", person_id, person_id)
+    return next((one for one in _with_stand_ins(db, rows) if one.id == person_id), None)
 
 
 def people(db: Connection) -> list[Person]:
-    return [person_from_row(*row) for row in db.execute(f"{_PEOPLE} ORDER BY email")]
+    return _with_stand_ins(db, db.execute(f"{_PEOPLE} ORDER BY email"))
+
+
+def groups(db: Connection) -> list[str]:
+    return [name for (name,) in db.execute("SELECT name FROM reviewer_groups ORDER BY name")]
 
 
 def source_from_row(source_id: str, name: str, policy: str, rules_version: int, rules_digest: str) -> Source:
@@ -34,6 +49,34 @@ def source_from_row(source_id: str, name: str, policy: str, rules_version: int, 
 
 
 def person_from_row(
-    person_id: str, email: str, name: str | None, is_admin: int, is_active: int, other_names: str = ""
+    person_id: str,
+    email: str,
+    name: str | None,
+    is_admin: int,
+    is_active: int,
+    other_names: str,
+    is_auditor: int,
+    groups: str,
 ) -> Person:
-    return Person(person_id, email, name, bool(is_admin), bool(is_active), tuple(other_names.splitlines()))
+    """Without those whom they stand in for."""
+    return Person(
+        person_id,
+        email,
+        name,
+        bool(is_admin),
+        bool(is_active),
+        tuple(other_names.splitlines()),
+        bool(is_auditor),
+        tuple(groups.splitlines()),
+    )
+
+
+def _with_stand_ins(db: Connection, rows: list[Row]) -> list[Person]:
+    found = [person_from_row(*row[3:]) for row in rows]
+    if not any(row[0] for row in rows):
+        return found
+    now_ms, away = db.now_ms(), defaultdict(list)
+    for one, (stand_in_id, from_ms, until_ms, *_) in zip(found, rows, strict=True):
+        if stand_in_id and from_ms <= now_ms < until_ms:
+            away[stand_in_id].append(one)
+    return [replace(one, stands_in_for=tuple(away[one.id])) if one.id in away else one for one in found]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from askonce.db import Connection
+from askonce.server.core.callers import Person
 from askonce.server.core.commit import Commit, RecordType
 from askonce.server.core.vault import Vault
 
@@ -52,5 +53,7 @@ class Hooks:
     purges: Sequence[Callable[[Connection, int, int], int]] = ()
     dependents: Sequence[Dependents] = ()
     gauges: Sequence[Gauge] = ()
-    #: Runs in the commit that has changed a person's names, role or standing.
+    #: Runs in the commit that has changed a person's names, role, groups or standing.
     after_person_changes: Callable[[Commit], None] | None = None
+    #: Given everyone as a change would leave them, it says what an admin should know first.
+    before_person_changes: Callable[[Connection, Sequence[Person]], list[str]] | None = None

@@ -56,7 +56,11 @@ async def whoami(context: Context[SourceCaller | PersonCaller]) -> Identity:
             source = caller.source
             return Identity(type="source", id=source.id, name=source.name, environment=caller.environment)
         return Identity(
-            type="user", id=caller.person.id, name=caller.person.email, is_admin=caller.person.is_admin
+            type="user",
+            id=caller.person.id,
+            name=caller.person.email,
+            is_admin=caller.person.is_admin,
+            is_auditor=caller.person.is_auditor,
         )
 
     return await context.read(read)

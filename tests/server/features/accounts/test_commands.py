@@ -90,6 +90,7 @@ def test_a_sources_policy_and_secrets_are_managed_by_name(server, operator, pers
         "max_stored_bytes": 10**10,
         "allow_self_resolve": False,
         "require_idempotency_key": False,
+        "is_private": False,
     }
     assert person.email in operator.says("list-sources")
     assert "everyone" in operator.says("update-source", name, "--any-reviewer", "--required-approvals", "1")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from askonce.cli.admin import people, records, sources
+from askonce.cli.admin import groups, people, records, sources
 from askonce.server import features
 from tests.support.server import data
 
@@ -13,9 +13,14 @@ DOCS = Path(__file__).parents[4] / "docs"
 
 def test_the_manual_names_every_command_and_route():
     manual = re.sub(r"{\w+}", "{}", (DOCS / "admin.md").read_text() + (DOCS / "people.md").read_text())
-    defined = [one for module in (people, records, sources) for one in vars(module).values()]
+    defined = [one for module in (groups, people, records, sources) for one in vars(module).values()]
     names = [f"`{one.name}" for one in defined if isinstance(one, click.Command)]
-    for route in (*features.accounts.FEATURE.routes, *features.sources.FEATURE.routes):
+    for route in (
+        *features.accounts.FEATURE.routes,
+        *features.sources.FEATURE.routes,
+        *features.groups.FEATURE.routes,
+        *features.absences.FEATURE.routes,
+    ):
         names.append(f"`{route.method} {re.sub(r'{.*?}', '{}', route.path).removeprefix('/v1/admin')}`")
     assert [name for name in names if name not in manual] == []
 

@@ -145,10 +145,10 @@ def test_saving_a_name_on_a_stale_page_does_not_undo_a_demotion(server, admin):
     leaving, browser = new_person(server, is_admin=True), Visitor(server, admin)
     page = browser.get(path := f"/admin/people/{leaving.id}")
     data(update_user(admin, leaving, is_admin=False))
-    browser.submit(page, path, display_name="On call", is_admin="true")
+    browser.submit(page, path, display_name="On call", role="admin")
     user = data(admin.get(f"/v1/admin/users/{leaving.id}"))
     assert (user["display_name"], user["is_admin"]) == ("On call", False)
-    browser.submit(path, path, display_name="On call", is_admin="true")
+    browser.submit(path, path, display_name="On call", role="admin")
     assert data(admin.get(f"/v1/admin/users/{leaving.id}"))["is_admin"]
 
 
@@ -203,7 +203,7 @@ def test_an_invite_that_has_ended_says_so_and_a_new_link_mends_it(server, admin)
         assert told == (data(admin.get(f"/v1/admin/users/{user_id}"))["link_expires_at"] is None)
         return told
 
-    warning = browser.fill(path := f"/admin/people/{leaving.id}", path, is_admin="false")
+    warning = browser.fill(path := f"/admin/people/{leaving.id}", path, role="reviewer")
     assert f"will stop working for: {email}" in text_of(warning)
     assert not has_ended(orphan)
     browser.submit(warning, path)

@@ -120,3 +120,14 @@ def test_open_questions_follow_the_number_of_approvals_both_ways(server, person,
 def test_a_requester_is_known_however_the_address_is_written(source, person, written):
     action = source.ask(requested_by=written.format(person.email.upper()))
     assert refusal(person.decide(action, "approve")) == (403, "FORBIDDEN")
+
+
+def test_a_named_reviewer_who_has_left_holds_up_only_a_new_question(server, source, person, admin):
+    leaver = new_person(server)
+    named = {"reviewer_emails": [person.email, leaver.email]}
+    action = approved(source, person, **named)
+    change(admin, f"users/{leaver.id}", is_active=False)
+    assert source.gate("a", **named, claim={"worker_id": "worker-1"})["is_claimed"]
+    data(source.report(action, worker_id="worker-1"))
+    assert source.gate("a", **named)["state"] == "done"
+    assert "not an active person" in message(source.ask_gate("b", **named))

@@ -20,6 +20,7 @@ FEATURE = Feature(
         Route("POST", "/v1/admin/users", people.add, statuses=(201,)),
         Route("GET", _USER, people.get),
         Route("PATCH", _USER, people.update),
+        Route("GET", f"{_USER}/departure", people.foresee_departure),
         Route("POST", f"{_USER}/links", people.make_link, statuses=(201,)),
         Route("GET", f"{_USER}/tokens", tokens.list_for),
         Route("DELETE", f"{_USER}/tokens/{{token_id}}", tokens.revoke_for),

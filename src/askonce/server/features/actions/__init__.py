@@ -4,7 +4,7 @@ from askonce.idempotency.rules import KeyPolicy
 from askonce.server.core.callers import PEOPLE, SOURCES
 from askonce.server.core.hooks import Dependents, Gauge, Reaction
 from askonce.server.feature import Feature
-from askonce.server.features.actions import routing
+from askonce.server.features.actions import foresight, routing
 from askonce.server.features.actions.gate_records import GATES, follow
 from askonce.server.features.actions.operations import actions, gates, reading, releasing
 from askonce.server.features.actions.records import ACTIONS, recount
@@ -18,6 +18,7 @@ _LIVE = "actions WHERE environment = 'live' AND"
 FEATURE = Feature(
     prepare=outlines.fill_in,
     after_person_changes=recount,
+    before_person_changes=foresight.warnings,
     record_types=[ACTIONS, GATES],
     reactions=[
         Reaction(ACTIONS, follow),
@@ -40,6 +41,7 @@ FEATURE = Feature(
         Route("POST", f"{_ONE}/execution", actions.claim, statuses=(201, 200), keys=KeyPolicy.IGNORED),
         Route("POST", f"{_ONE}/outcome", actions.report_outcome, statuses=(201, 200)),
         Route("POST", f"{_ONE}/release", releasing.release),
+        Route("POST", f"{_ONE}/reassignment", actions.reassign),
         Route("POST", f"{_ONE}/revocation", actions.revoke),
         Route("POST", f"{_ONE}/resolve", actions.resolve),
         Route("POST", f"{_ONE}/cancel", actions.cancel),

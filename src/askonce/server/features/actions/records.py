@@ -18,7 +18,7 @@ from askonce.server.features.receipts import store as receipt_keys
 
 
 def visible(commit: Commit, action_id: str, caller: Caller) -> ActionRecord:
-    return require_visible(caller, commit.get(ACTIONS, action_id))
+    return require_visible(caller, commit.get(ACTIONS, action_id), commit)
 
 
 def open_or_merge(

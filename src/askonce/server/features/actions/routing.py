@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from askonce.protocol.errors import Refusal
 from askonce.server.core.callers import SYSTEM
 from askonce.server.core.commit import Commit
 from askonce.server.features.actions.rulebook.store import rulebook_of
 from askonce.server.features.actions.rules import rulings
-from askonce.server.features.actions.rules.reviewers import plan_voting
 from askonce.server.features.actions.rules.state import ActionRecord, Change, Routing, step
+from askonce.server.features.actions.rules.voting import plan_voting
 from askonce.server.features.actions.store import allowances
 
 
@@ -20,11 +21,8 @@ def routed(commit: Commit, change: Change, staged: Sequence[Change]) -> Change:
         return change
     if (routing := _routing(commit, action, staged)) or action.routing:
         action = replace(action, routing=routing)
-    is_for_people = routing is None or routing.ruling.then == "ask"
-    if is_for_people and (
-        voting := plan_voting(action, commit.source(action.source_id).policy, commit.people)
-    ):
-        action = replace(action, voting=voting)
+    if routing is None or routing.ruling.then == "ask":
+        action = _counted(commit, action)
     if change.event and routing:
         change.event.data["ruling"] = routing.ruling
     return change if action is change.after else replace(change, after=action)
@@ -59,6 +57,17 @@ def keep_allowances(commit: Commit, changes: Sequence[Change]) -> None:
     ]
     if resolved:
         allowances.keep(commit.db, resolved)
+
+
+def _counted(commit: Commit, action: ActionRecord) -> ActionRecord:
+    """A reassignment holds through a change, unless it does not fit what is asked now."""
+    try:
+        voting = plan_voting(action, commit.source(action.source_id).policy, commit.people)
+    except Refusal:
+        if not action.reassigned_to:
+            raise
+        return _counted(commit, replace(action, reassigned_to=()))
+    return replace(action, voting=voting) if voting else action
 
 
 def _routing(commit: Commit, action: ActionRecord, staged: Sequence[Change]) -> Routing | None:

@@ -13,6 +13,7 @@ from askonce.protocol.context import AttachmentBlock
 from askonce.protocol.errors import Code, Refusal
 from askonce.server.core.callers import PEOPLE, SOURCES, Caller, Role
 from askonce.server.core.context import Context, allow
+from askonce.server.core.lookups import Lookups
 from askonce.server.features.actions.rules.reviewers import require_visible
 from askonce.server.features.actions.store import actions
 from askonce.server.features.attachments import store
@@ -50,7 +51,7 @@ class Found(Struct, frozen=True):
 @allow(SOURCES | PEOPLE)
 async def find(context: Context[Caller], action_id: str, digest: str) -> Shown:
     def read(db: Connection, caller: Caller) -> Shown:
-        action = require_visible(caller, actions.get(db, action_id))
+        action = require_visible(caller, actions.get(db, action_id), Lookups(db))
         blocks = (one for one in action.content.context if isinstance(one, AttachmentBlock))
         block = next((one for one in blocks if one.digest == digest), None)
         # An earlier version may have been restricted to other reviewers.

@@ -8,7 +8,7 @@ from askonce.db import Connection
 from askonce.protocol.chain import Block, ChainStatus, Checkpoint, SendCheckpoints
 from askonce.protocol.errors import invalid
 from askonce.protocol.fields import from_ms
-from askonce.server.core.callers import ADMINS, OPERATOR, Caller
+from askonce.server.core.callers import ADMINS, AUDITORS, OPERATOR, Caller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
@@ -35,7 +35,7 @@ _DUE = f"""
 log = logging.getLogger(__name__)
 
 
-@allow(ADMINS)
+@allow(AUDITORS)
 async def status(context: Context[Caller]) -> ChainStatus:
     """Read a checkpoint of everything so far, and where checkpoints are sent."""
     last = await seal_all(context.service)

@@ -1,4 +1,4 @@
-"""The audit export. It is for admins, who may see every Action, and each page checks the caller again."""
+"""The audit export, for admins and auditors, who may see every Action. Each page checks the caller again."""
 
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, date, datetime
@@ -12,7 +12,7 @@ from askonce.protocol.errors import invalid
 from askonce.protocol.fields import to_ms
 from askonce.protocol.responses import Event
 from askonce.server.core import directory
-from askonce.server.core.callers import ADMINS, Caller
+from askonce.server.core.callers import AUDITORS, Caller
 from askonce.server.core.context import Context, allow
 from askonce.server.features.audit import proof, rules, sealing, store
 from askonce.server.features.sources import operations as sources
@@ -23,7 +23,7 @@ _CHUNK_BYTES = 1024 * 1024
 _MEDIA_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv"}
 
 
-@allow(ADMINS)
+@allow(AUDITORS)
 async def export(context: Context[Caller], query: AuditQuery) -> StreamingResponse:
     """Download admins' changes, then every step of every Action with its content.
 
@@ -37,7 +37,7 @@ async def export(context: Context[Caller], query: AuditQuery) -> StreamingRespon
     return StreamingResponse(await chunks(context, query), 200, headers, _MEDIA_TYPES[query.format])
 
 
-@allow(ADMINS)
+@allow(AUDITORS)
 async def chunks(context: Context[Caller], query: AuditQuery) -> AsyncIterator[bytes]:
     """Refuses a bad query at once, before the first byte."""
 

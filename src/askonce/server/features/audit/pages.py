@@ -6,7 +6,7 @@ from askonce.protocol.admin import AuditQuery
 from askonce.protocol.chain import SendCheckpoints
 from askonce.protocol.decoding import convert
 from askonce.protocol.receipts import KEY_SET_PATH
-from askonce.server.core.callers import ADMINS
+from askonce.server.core.callers import ADMINS, AUDITORS
 from askonce.server.features.audit import checkpoints, operations
 from askonce.server.features.notifications.operations import destinations
 from askonce.server.features.receipts import operations as receipts
@@ -25,7 +25,9 @@ async def audit_page(request: PageRequest) -> Response:
         receipt_keys=(await receipts.public_keys(request.context)).keys,
         key_set_path=KEY_SET_PATH,
         chain=await checkpoints.status(request.context),
-        destinations=(await destinations.list_all(request.context)).data,
+        destinations=(await destinations.list_all(request.context)).data
+        if request.context.caller.role in ADMINS
+        else [],
     )
 
 
@@ -56,8 +58,8 @@ async def withdraw_receipt_key(request: PageRequest) -> Response:
 
 
 PAGES = [
-    PageRoute("GET", _PATH, audit_page, ADMINS, tabs=[Tab("admin", 50, "Audit")]),
-    PageRoute("GET", f"{_PATH}/export", download, ADMINS),
+    PageRoute("GET", _PATH, audit_page, AUDITORS, tabs=[Tab("admin", 50, "Audit")]),
+    PageRoute("GET", f"{_PATH}/export", download, AUDITORS),
     PageRoute("POST", f"{_PATH}/checkpoints", send_checkpoints, ADMINS),
     PageRoute("POST", "/admin/receipt-keys/rotate", rotate_receipt_key, ADMINS),
     PageRoute("POST", "/admin/receipt-keys/withdraw", withdraw_receipt_key, ADMINS),

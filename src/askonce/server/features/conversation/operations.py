@@ -18,7 +18,7 @@ from askonce.protocol.conversation import (
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.requests import PageQuery
 from askonce.protocol.responses import Action, Event, Page
-from askonce.server.core.callers import PEOPLE, SOURCES, Caller, PersonCaller, Role
+from askonce.server.core.callers import PEOPLE, REVIEWERS, SOURCES, Caller, PersonCaller, Role
 from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
@@ -30,16 +30,16 @@ from askonce.server.features.actions.store import events
 from askonce.server.features.conversation.rules import controls, talk
 
 C = TypeVar("C", bound=Caller)
-_REVIEWERS = PEOPLE | {Role.TEST_KEY}
+_REVIEWERS_OR_TEST = REVIEWERS | {Role.TEST_KEY}
 
 
-@allow(PEOPLE)
+@allow(REVIEWERS)
 async def comment(context: Context[Caller], action_id: str, body: AddComment) -> Reply[Action]:
     """Comment on an Action. Everyone who may see it can read that, and so can its Source."""
     return await _apply(context, action_id, talk.comment, body)
 
 
-@allow(_REVIEWERS)
+@allow(_REVIEWERS_OR_TEST)
 async def request_context(context: Context[Caller], action_id: str, body: RequestContext) -> Reply[Action]:
     """Ask the Source for more before you decide."""
     return await _apply(context, action_id, talk.ask, body)
@@ -57,25 +57,25 @@ async def decline_context(context: Context[Caller], action_id: str, body: Declin
     return await _apply(context, action_id, talk.decline, body)
 
 
-@allow(PEOPLE)
+@allow(REVIEWERS)
 async def pick_up(context: Context[Caller], action_id: str) -> Reply[Action]:
     """Say "I'm on it". Others may still decide, or take over."""
     return await _apply(context, action_id, talk.pick_up, None)
 
 
-@allow(PEOPLE)
+@allow(REVIEWERS)
 async def put_down(context: Context[Caller], action_id: str) -> Reply[Action]:
     """Say that you are no longer on it."""
     return await _apply(context, action_id, talk.put_down, None)
 
 
-@allow(PEOPLE)
+@allow(REVIEWERS)
 async def snooze(context: Context[PersonCaller], action_id: str, body: Snooze) -> Reply[Action]:
     """Take an Action off your own list and notifications for a while. It comes back before its deadline."""
     return await _apply(context, action_id, talk.snooze, body.seconds)
 
 
-@allow(PEOPLE)
+@allow(REVIEWERS)
 async def end_snooze(context: Context[PersonCaller], action_id: str) -> Reply[Action]:
     """Put a snoozed Action back on your list."""
     return await _apply(context, action_id, talk.snooze, 0)
@@ -92,7 +92,7 @@ async def list_messages(context: Context[Caller], action_id: str, query: PageQue
     return Page([talk.message_of(event) for event in page.data], page.next_cursor)
 
 
-@allow(_REVIEWERS)
+@allow(_REVIEWERS_OR_TEST)
 async def press(
     context: Context[Caller], action_id: str, control_key: str, body: PressControl
 ) -> Reply[ControlRequest]:

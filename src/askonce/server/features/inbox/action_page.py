@@ -9,7 +9,7 @@ from starlette.responses import HTMLResponse, Response
 from askonce.protocol.approval import verdict_of
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.requests import Decide, GrantSeconds, ReportOutcome, Revoke
-from askonce.server.core.callers import PEOPLE
+from askonce.server.core.callers import PEOPLE, REVIEWERS
 from askonce.server.features.actions.operations import actions
 from askonce.server.features.actions.rules.views import Gist
 from askonce.server.features.inbox import answer_form, edit_form, list_page
@@ -175,5 +175,5 @@ def _whole_number(fields: Fields, name: str) -> int | None:
 PAGES = [
     PageRoute("GET", "/actions/{action_id}", show, PEOPLE),
     PageRoute("GET", "/actions/{action_id}/live", refresh, PEOPLE),
-    PageRoute("POST", "/actions/{action_id}", submit, PEOPLE),
+    PageRoute("POST", "/actions/{action_id}", submit, REVIEWERS),
 ]

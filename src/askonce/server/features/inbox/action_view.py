@@ -11,8 +11,15 @@ from askonce.protocol.approval import rejection
 from askonce.protocol.fields import State
 from askonce.protocol.interactions import Boolean, MultiChoice, Rating, SingleChoice
 from askonce.protocol.responses import Event
+from askonce.server.core.callers import as_person
 from askonce.server.features.actions.rules import approvals
-from askonce.server.features.actions.rules.reviewers import obstacle
+from askonce.server.features.actions.rules.reviewers import (
+    free_seat,
+    is_escalated,
+    may_see_source,
+    obstacle,
+    why_voted,
+)
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.inbox import answer_form, answers, edit_form
 from askonce.server.features.inbox.reading import Reading
@@ -42,7 +49,13 @@ class ActionView:
         self.buttons = answers.button_styles(action.content)
         self.obstacle = obstacle(now.reader, action, policy)
         self.may_reject = obstacle(now.reader, action, policy, approving=False) is None
+        counted = replace(action, voting=now.voting)
+        #: The owner of the seat in which the reader would decide.
+        self.seat = free_seat(now.reader, counted, policy, approving=self.obstacle is None)
+        self.is_escalated = bool(self.seat and is_escalated(self.seat, action))
+        self.why_voted = why_voted(now.reader, counted)
         self.may_oversee = approvals.may_oversee(now.reader, action, policy)
+        self.may_see_source = may_see_source(as_person(now.reader, None), policy)
         self.is_alert = (action.dedupe_key or "").startswith("alertmanager:")
 
     @property
@@ -53,6 +66,8 @@ class ActionView:
             return action.phase
         if any(vote.reviewer_user_id == self.now.reader.id for vote in self.votes):
             return "voted"
+        if self.may_reject and self.seat is None:
+            return "voted for"
         has_a_no = self.has_reject_button or rejection(action.content)
         return "asking" if self.obstacle is None or (self.may_reject and has_a_no) else "watching"
 

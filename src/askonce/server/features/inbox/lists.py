@@ -14,8 +14,9 @@ from askonce.server.core.callers import PEOPLE, PersonCaller, Source
 from askonce.server.core.context import Context, allow
 from askonce.server.core.lookups import Lookups
 from askonce.server.features.actions.rules.approvals import withdrawal_of
-from askonce.server.features.actions.rules.reviewers import FROM_APPROVING, SNOOZED, VOTED, present_voting
+from askonce.server.features.actions.rules.reviewers import FROM_VOTING, SNOOZED, may_see_source
 from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.actions.rules.voting import present_voting
 from askonce.server.features.actions.store import stranded
 from askonce.server.features.actions.store.listing import DECIDED_BY_PEOPLE, Filter
 from askonce.server.features.actions.store.outlines import outlines
@@ -81,6 +82,8 @@ class Listing(Struct, frozen=True):
     #: How many pass the filter.
     count: int
     sources: dict[str, Source]
+    #: The ids and names of those to filter by, which leaves out other people's private ones.
+    choices: list[tuple[str, str]]
     #: Whether the person can see no Action at all in this environment.
     is_unused: bool
 
@@ -102,7 +105,7 @@ async def list_entries(context: Context[PersonCaller], query: ListQuery) -> List
         is_empty = not (ids or folds or query.after)
         counts = {view: finder.count(ListQuery(view, query.environment)) for view in _COUNTED}
         entries = as_listed(db, ids[:PAGE_SIZE])
-        anywhere = Filter(caller, query.environment)
+        anywhere = Filter(finder.lookups, caller, query.environment)
         is_unused = is_empty and not anywhere.count(db, 1)
         anywhere.narrow(db, ActionQuery(search=query.search))
         return Listing(
@@ -114,6 +117,9 @@ async def list_entries(context: Context[PersonCaller], query: ListQuery) -> List
             counts=counts,
             count=finder.count(query) if query.is_filtered and not is_empty else 0,
             sources=finder.sources,
+            choices=[
+                (one.id, one.name) for one in finder.sources.values() if may_see_source(caller, one.policy)
+            ],
             is_unused=is_unused,
         )
 
@@ -159,7 +165,8 @@ class _Finder:
 
     def __init__(self, db: Connection, caller: PersonCaller, environment: Environment) -> None:
         self._db, self._caller = db, caller
-        self.sources = {source.id: source for source in directory.sources(db)}
+        self.lookups = Lookups(db)
+        self.sources = {source.id: source for source in self.lookups.once(directory.sources)}
         open_counts = store.open_counts(db, environment, PAGE_SIZE + 1)
         self._busy = [one for one in self.sources if open_counts.get(one, 0) > PAGE_SIZE]
         self._quiet = [one for one, count in open_counts.items() if count <= PAGE_SIZE]
@@ -207,7 +214,7 @@ class _Finder:
         return bool(self._busy) and query.view in ("mine", "open") and not query.source
 
     def _filter(self, query: ListQuery) -> Filter:
-        matching = Filter(self._caller, query.environment, query.source)
+        matching = Filter(self.lookups, self._caller, query.environment, query.source)
         narrowed = ActionQuery(search=query.search, priority=query.priority, cursor=query.after)
         if query.view == "history":
             narrowed.cursor = None
@@ -225,8 +232,8 @@ class _Finder:
             narrowed.status = "open"
         matching.narrow(self._db, narrowed)
         if query.view == "mine":
-            for bar in (*FROM_APPROVING, VOTED, SNOOZED):
-                matching.leave_out(bar, self._caller.person, list(self.sources.values()))
+            matching.past(FROM_VOTING, self._caller.person)
+            matching.leave_out([SNOOZED], self._caller.person)
         return matching
 
 

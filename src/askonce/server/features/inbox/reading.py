@@ -21,6 +21,7 @@ from askonce.server.features.actions.rules.execution import blocking
 from askonce.server.features.actions.rules.gates import GateAttempt, gate_name
 from askonce.server.features.actions.rules.state import ActionRecord, Voting
 from askonce.server.features.actions.rules.stranding import why_stranded
+from askonce.server.features.actions.rules.voting import present_voting
 from askonce.server.features.actions.store import actions, events, gates, waiters
 from askonce.server.http.pages.route import Panel
 
@@ -79,7 +80,7 @@ async def read_action(
     """`since` is the version that the person was reading."""
 
     def read(db: Connection, caller: PersonCaller) -> Reading:
-        action, present = _visible(db, caller, action_id), Lookups(db)
+        action = _visible(present := Lookups(db), caller, action_id)
         circumstances = _circumstances(present, caller.person, action, panels)
         named = reviewers.named_people(action)
         steps = events.latest_without_repeats(db, action_id, _TIMELINE_STEPS)
@@ -116,10 +117,10 @@ async def has_moved_on(
     signals, answer_by = context.service.signals, time.monotonic() + wait
 
     def read(db: Connection, caller: PersonCaller) -> bool:
-        action = _visible(db, caller, action_id)
+        action = _visible(present := Lookups(db), caller, action_id)
         if action.event_count != event_count:
             return True
-        return bool(digest) and _circumstances(Lookups(db), caller.person, action, panels).digest != digest
+        return bool(digest) and _circumstances(present, caller.person, action, panels).digest != digest
 
     with signals.subscribe(action_id, is_onlooker=True) as subscription:
         while not await context.read(read):
@@ -129,8 +130,9 @@ async def has_moved_on(
     return True
 
 
-def _visible(db: Connection, caller: PersonCaller, action_id: str) -> ActionRecord:
-    if (action := actions.get(db, action_id)) and reviewers.may_see(caller.person, action):
+def _visible(present: Lookups, caller: PersonCaller, action_id: str) -> ActionRecord:
+    action = actions.get(present.db, action_id)
+    if action and reviewers.may_see(caller.person, action, present.source(action.source_id).policy):
         return action
     raise Refusal(Code.NOT_FOUND, "There is no such Action, or it is restricted to other people.")
 
@@ -146,10 +148,10 @@ def _circumstances(
     return Circumstances(
         reader=reader,
         source=source,
-        voting=reviewers.present_voting(action, present),
+        voting=present_voting(action, present),
         why_stranded=why_stranded(action, source.policy, people),
         unknown_requesters=reviewers.unknown_requesters(action, people) if bars_requesters else [],
-        may_grant=is_open and not action.amended and rulings.may_grant(action, present),
+        may_grant=is_open and rulings.may_give_grant(reader, action, present),
         is_unattended=waiters.is_unattended(present.db, action, present.now_ms),
         withdrawal=approvals.withdrawal_of(action, present),
         waiting_behind=(blocker.id, blocker.phase) if blocker else None,
@@ -175,7 +177,7 @@ def _related(present: Lookups, circumstances: Circumstances) -> dict[str, tuple[
     return {
         one.id: (one, approvals.state_of(one, present))
         for one in actions.get_many(present.db, ids)
-        if reviewers.may_see(circumstances.reader, one)
+        if reviewers.may_see(circumstances.reader, one, circumstances.source.policy)
     }
 
 
@@ -193,5 +195,6 @@ def _earlier(
     is_same_list = len(later) < len(steps) and not any(
         "reviewers" in step.data.get("changed", ()) for step in later
     )
-    was_reviewer = is_same_list and any(one.user_id == person.id for one in action.reviewers)
-    return content if person.is_admin or person.id == content.assignee_user_id or was_reviewer else None
+    readers = [content.assignee_user_id or "", *(one.user_id for one in action.reviewers if is_same_list)]
+    was_reader = any(reviewers.is_among(one, readers) for one in (person, *person.stands_in_for))
+    return content if person.sees_everything or was_reader else None

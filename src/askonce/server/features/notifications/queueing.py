@@ -10,12 +10,15 @@ from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context
 from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
+from askonce.server.features.actions.rules.reviewers import is_among
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.store import actions
 from askonce.server.features.notifications.rules.recipients import (
     Audience,
     addressed_notice,
+    is_newly_asked,
     notice_of,
+    passing_notice,
     remind_at_ms,
     tell_at_ms,
     why_not_tell,
@@ -48,16 +51,25 @@ def enqueue(commit: Commit, changes: Sequence[Change]) -> None:
     """This runs in most batches, so it reads only if there is news."""
     news = [(kind, change) for change in changes if (kind := notice_of(change))]
     if news and (audiences := destinations.audiences(commit.db)):
-        notices = (
-            _notices(commit, kind, change.after, audiences, tell_at_ms(change)) for kind, change in news
-        )
-        outbox.add(commit, list(chain.from_iterable(notices)))
+        queued = (notices(commit, kind, change.after, audiences, tell_at_ms(change)) for kind, change in news)
+        outbox.add(commit, list(chain.from_iterable(queued)))
         _plan_reminders(commit.db, [change for kind, change in news if kind in ("new", "changed")])
     for change in changes:
         if addressed := addressed_notice(change, commit.now_ms):
             (kind, ids), everyone = addressed, commit.once(destinations.audiences)
-            chosen = [one for one in everyone if (one.person.id if one.person else None) in ids]
-            outbox.add(commit, _notices(commit, kind, change.after, chosen, commit.now_ms))
+            chosen = [
+                one
+                for one in everyone
+                if (is_among(one.person, filter(None, ids)) if one.person else None in ids)
+            ]
+            outbox.add(commit, notices(commit, kind, change.after, chosen, commit.now_ms))
+        elif passed := passing_notice(change):
+            policy, everyone = (
+                commit.source(change.after.source_id).policy,
+                commit.once(destinations.audiences),
+            )
+            chosen = [one for one in everyone if is_newly_asked(passed, change, policy, one)]
+            outbox.add(commit, notices(commit, passed, change.after, chosen, commit.now_ms))
 
 
 def enqueue_test(commit: Commit, destination_id: str) -> str:
@@ -107,7 +119,7 @@ def remind_newcomer(commit: Commit, destination_id: str) -> None:
     )
 
 
-def _notices(
+def notices(
     commit: Commit, kind: NoticeKind, action: ActionRecord, audiences: Sequence[Audience], due_at_ms: int
 ) -> list[Queued]:
     policy = commit.source(action.source_id).policy
@@ -119,7 +131,7 @@ def _remind(commit: Commit, action_ids: Sequence[str], audiences: Sequence[Audie
     found = actions.get_many(commit.db, action_ids)
     outbox.add(
         commit,
-        [one for action in found for one in _notices(commit, "reminder", action, audiences, commit.now_ms)],
+        [one for action in found for one in notices(commit, "reminder", action, audiences, commit.now_ms)],
     )
 
 

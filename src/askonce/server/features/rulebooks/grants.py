@@ -7,7 +7,7 @@ from askonce.protocol.requests import Revoke
 from askonce.protocol.responses import Page
 from askonce.protocol.rules import Grant
 from askonce.server.core import directory
-from askonce.server.core.callers import OPERATOR, PEOPLE, Caller, PersonCaller
+from askonce.server.core.callers import OPERATOR, PEOPLE, REVIEWERS, Caller, PersonCaller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.lookups import Lookups
@@ -20,7 +20,7 @@ from askonce.server.features.actions.store import actions, allowances
 
 @allow(PEOPLE)
 async def list_visible(context: Context[Caller]) -> Page[Grant]:
-    """List the grants in force that you gave or could have given; for an admin, all."""
+    """List the grants in force that you gave or could have given; for an admin or an auditor, all."""
 
     def read(db: Connection, caller: Caller) -> Page[Grant]:
         lookups = Lookups(db)
@@ -37,7 +37,7 @@ async def list_visible(context: Context[Caller]) -> Page[Grant]:
     return await context.read(read)
 
 
-@allow(PEOPLE)
+@allow(REVIEWERS)
 async def end(context: Context[Caller], grant_id: str) -> Reply[Grant]:
     """End a grant now, and revoke what it has approved that has not begun."""
 
@@ -56,7 +56,11 @@ async def end(context: Context[Caller], grant_id: str) -> Reply[Grant]:
 
 
 def _may_end(caller: Caller, grant: GrantRecord, lookups: Lookups) -> bool:
-    if not isinstance(caller, PersonCaller) or caller.person.is_admin or caller.person.id == grant.by.id:
+    if (
+        not isinstance(caller, PersonCaller)
+        or caller.person.sees_everything
+        or caller.person.id == grant.by.id
+    ):
         return True
     action = actions.get(lookups.db, grant.action_id)
     return bool(

@@ -10,7 +10,7 @@ from askonce.extras import MissingExtraError
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.rules import Rules, RulesQuery, SetRules, Trial, TriedAction, TryRules
 from askonce.server.core import directory
-from askonce.server.core.callers import ADMINS, OPERATOR, Caller
+from askonce.server.core.callers import ADMINS, AUDITORS, GROUP, OPERATOR, Caller
 from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.lookups import Lookups
@@ -20,7 +20,6 @@ from askonce.server.features.actions.records import ACTIONS, stage, under_presen
 from askonce.server.features.actions.rulebook import store
 from askonce.server.features.actions.rulebook.parsing import Rulebook, as_stored
 from askonce.server.features.actions.rules import deciding, rulings
-from askonce.server.features.actions.rules.reviewers import GROUP, names_of
 from askonce.server.features.actions.store import actions
 from askonce.server.features.sources.operations import require
 
@@ -36,7 +35,7 @@ _LATEST = " UNION ALL ".join(
 )
 
 
-@allow(ADMINS)
+@allow(AUDITORS)
 async def get(context: Context[Caller], source_id: str, query: RulesQuery) -> Rules:
     """Read a Source's rules, now or at an earlier version."""
 
@@ -140,10 +139,10 @@ async def _compiled(text: str) -> Rulebook:
 
 
 def _require_known_people(rulebook: Rulebook, lookups: Lookups) -> None:
-    active = [person for person in lookups.people() if person.is_active]
+    active = [person for person in lookups.people() if person.can_decide]
     known: defaultdict[str, set[str]] = defaultdict(set)
     for person in active:
-        for name in (person.email, *(one for one in names_of(person) if one.startswith(GROUP))):
+        for name in (person.email, *person.groups):
             known[name].add(person.id)
     for number, rule in enumerate(rulebook.rules):
         named = [("reviewers", name) for name in rule.reviewers]

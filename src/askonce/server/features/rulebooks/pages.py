@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from askonce.protocol.decoding import convert
 from askonce.protocol.rules import Rules, RulesQuery, SetRules, TryRules
-from askonce.server.core.callers import ADMINS, PEOPLE
+from askonce.server.core.callers import ADMINS, PEOPLE, REVIEWERS
 from askonce.server.features.rulebooks import grants, operations
 from askonce.server.http.pages.forms import refused_on
 from askonce.server.http.pages.request import PageRequest
@@ -61,5 +61,5 @@ PAGES = [
     PageRoute("GET", _RULES, rules_page, ADMINS),
     PageRoute("POST", _RULES, try_or_save, ADMINS),
     PageRoute("GET", _GRANTS, grants_page, PEOPLE, tabs=[Tab("account", 40, "Grants")]),
-    PageRoute("POST", _GRANTS, end_grant, PEOPLE),
+    PageRoute("POST", _GRANTS, end_grant, REVIEWERS),
 ]

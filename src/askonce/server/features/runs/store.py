@@ -64,12 +64,18 @@ def ids_by_name(db: Connection, names: Collection[str]) -> dict[str, str]:
 
 
 def newest(
-    db: Connection, environment: Environment, source_id: str | None, before: str | None, limit: int
+    db: Connection,
+    environment: Environment,
+    source_id: str | None,
+    before: str | None,
+    limit: int,
+    hidden: Sequence[str] = (),
 ) -> list[RunRecord]:
     given = {"environment = ?": environment, "source_id = ?": source_id, "id < ?": before}
     terms = {condition: value for condition, value in given.items() if value}
-    sql = f"SELECT state FROM runs WHERE {' AND '.join(terms)} ORDER BY id DESC LIMIT ?"
-    return [_decode(state) for (state,) in db.execute(sql, *terms.values(), limit)]
+    where = " AND ".join([*terms, *["source_id <> ?"] * len(hidden)])
+    sql = f"SELECT state FROM runs WHERE {where} ORDER BY id DESC LIMIT ?"
+    return [_decode(state) for (state,) in db.execute(sql, *terms.values(), *hidden, limit)]
 
 
 def file_actions(tx: Connection, members: Collection[tuple[str, ActionRecord]]) -> None:

@@ -25,13 +25,14 @@ from askonce.protocol.responses import Page, Reviewer
 from askonce.protocol.sources import SourcePolicy
 from askonce.protocol.text import reveal
 from askonce.server.core import credentials, directory, usage
-from askonce.server.core.callers import ADMINS, Caller, Person, Source
+from askonce.server.core.callers import ADMINS, AUDITORS, GROUP, Caller, Person, Source
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import new_id
 from askonce.server.core.replies import Reply
 from askonce.server.features.accounts.rules.people import clean_name, differences, patched
 from askonce.server.features.actions.records import recount
+from askonce.server.features.actions.rules.reviewers import is_listed
 from askonce.server.features.actions.store.activity import asked_between
 from askonce.server.features.actions.store.stranded import stranded_by
 from askonce.server.features.sources import store
@@ -52,7 +53,9 @@ async def add(context: Context[Caller], body: AddSource) -> Reply[NewSource]:
 
 
 def create(commit: Commit, caller: Caller, body: AddSource) -> NewSource:
-    policy = checked_policy(patched(SourcePolicy(), body.policy), commit.people())
+    policy = checked_policy(
+        patched(SourcePolicy(), body.policy), commit.people(), directory.groups(commit.db)
+    )
     source = Source(new_id("src", commit.now_ms), clean_name("name", body.name), policy)
     _save(commit, source)
     commit.log(caller, "source.created", {"source_id": source.id, "name": source.name, "policy": policy})
@@ -64,7 +67,7 @@ def create(commit: Commit, caller: Caller, body: AddSource) -> NewSource:
     )
 
 
-@allow(ADMINS)
+@allow(AUDITORS)
 async def list_all(context: Context[Caller]) -> Page[SourceDetails]:
     """List the Sources, by name."""
 
@@ -75,7 +78,7 @@ async def list_all(context: Context[Caller]) -> Page[SourceDetails]:
     return await context.read(read)
 
 
-@allow(ADMINS)
+@allow(AUDITORS)
 async def get(context: Context[Caller], source_id: str) -> SourceDetails:
     """Read a Source's policy, its usage, and which of its keys and webhook secrets work."""
     return await context.read(lambda db, _: _describe(db, require(db, source_id)))
@@ -89,7 +92,10 @@ async def update(context: Context[Caller], source_id: str, body: UpdateSource) -
         old = require(commit.db, source_id)
         name = old.name if body.name is UNSET else clean_name("name", body.name)
         policy = checked_policy(
-            patched(old.policy, body.policy), commit.people(), already_listed=old.policy.reviewer_user_ids
+            patched(old.policy, body.policy),
+            commit.people(),
+            directory.groups(commit.db),
+            already_listed=old.policy.reviewer_user_ids,
         )
         if (new := replace(old, name=name, policy=policy)) != old:
             _save(commit, new)
@@ -110,6 +116,7 @@ async def warnings_for(context: Context[Caller], source_id: str, body: UpdateSou
         policy = checked_policy(
             patched(old.policy, body.policy),
             directory.people(db),
+            directory.groups(db),
             already_listed=old.policy.reviewer_user_ids,
         )
         if policy == old.policy or not (found := stranded_by(db, policies={old.id: policy})).total:
@@ -230,15 +237,18 @@ def _describe(db: Connection, source: Source) -> SourceDetails:
 
 
 def _details(db: Connection, source: Source, everyone: list[Person], now_ms: int) -> SourceDetails:
-    listed = [person for person in everyone if person.id in source.policy.reviewer_user_ids]
+    listed = source.policy.reviewer_user_ids
+    groups = [Reviewer(name, name) for name in listed if name.startswith(GROUP)]
     accounts: dict[Environment, str] = {"live": f"{source.id}/live", "test": f"{source.id}/test"}
     used = usage.load(db, accounts.values())()
     return SourceDetails(
         id=source.id,
         name=source.name,
         policy=source.policy,
-        reviewers=[Reviewer(person.id, person.email, person.display_name) for person in listed],
-        eligible_reviewer_count=sum(person.is_active for person in listed or everyone),
+        reviewers=[*groups, *(person.as_reviewer for person in everyone if person.id in listed)],
+        eligible_reviewer_count=sum(
+            person.can_decide and is_listed(person, source.policy) for person in everyone
+        ),
         keys=credentials.held_by(db, source.id, now_ms),
         webhook_secrets=store.describe_webhook_secrets(db, source.id, now_ms),
         usage={environment: used[account] for environment, account in accounts.items()},

@@ -17,8 +17,8 @@ from askonce.protocol.admin import (
 )
 from askonce.protocol.errors import invalid
 from askonce.protocol.sources import MEGABYTE, SourcePolicy
-from askonce.server.core import admin_log
-from askonce.server.core.callers import ADMINS
+from askonce.server.core import admin_log, directory
+from askonce.server.core.callers import ADMINS, AUDITORS
 from askonce.server.features.accounts.operations import people
 from askonce.server.features.accounts.rules.people import clean_name
 from askonce.server.features.sources import operations
@@ -32,7 +32,7 @@ from askonce.server.http.pages.route import PageRoute, Tab
 
 _LIST = "/admin/sources"
 _ONE = "/admin/sources/{source_id}"
-_SWITCHES = ("requester_may_approve", "allow_self_resolve", "require_idempotency_key")
+_SWITCHES = ("is_private", "requester_may_approve", "allow_self_resolve", "require_idempotency_key")
 
 
 class _Storage(Struct):
@@ -40,7 +40,7 @@ class _Storage(Struct):
 
 
 async def admin_page(request: PageRequest) -> Response:
-    return request.redirect(_LIST)
+    return request.redirect(request.tabs("admin")[0][0])
 
 
 async def sources_page(request: PageRequest) -> Response:
@@ -76,6 +76,7 @@ async def source_page(
         source=source,
         path=f"{_LIST}/{source.id}",
         people=(await people.list_all(request.context)).data,
+        groups=await request.context.read(lambda db, _: directory.groups(db)),
         days=activity.days,
         charts=charts(activity),
         secrets=secrets,
@@ -149,7 +150,7 @@ def _max_stored_mb(policy: SourcePolicy) -> int:
 
 
 PAGES = [
-    PageRoute("GET", "/admin", admin_page, ADMINS, tabs=[Tab("main", 80, "Admin")]),
+    PageRoute("GET", "/admin", admin_page, AUDITORS, tabs=[Tab("main", 80, "Admin")]),
     PageRoute("GET", _LIST, sources_page, ADMINS, tabs=[Tab("admin", 10, "Sources")]),
     PageRoute("POST", _LIST, add_source, ADMINS),
     PageRoute("GET", _ONE, source_page, ADMINS),

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from askonce.protocol.durations import read_duration, spell_duration
 from askonce.protocol.errors import Refusal, invalid
 from askonce.protocol.watches import CreateWatch, UpdateWatch
+from askonce.server.core.zones import zone_named
 from askonce.server.features.watches.rules.plans import SCHEDULE_FIELDS, Plan
-from askonce.server.features.watches.rules.schedules import Schedule, zone_named
+from askonce.server.features.watches.rules.schedules import Schedule
 from askonce.server.http.pages.forms import edited, parse
 from askonce.server.http.pages.problems import Problems, each_of
 from askonce.server.http.pages.request import PageRequest

@@ -15,8 +15,9 @@ from askonce.protocol.errors import invalid
 from askonce.protocol.fields import Environment, ShortText
 from askonce.protocol.watches import CreateWatch, UpdateWatch, Watch, WatchStatus
 from askonce.server.core import directory
-from askonce.server.core.callers import ADMINS, PEOPLE, Caller
+from askonce.server.core.callers import ADMINS, PEOPLE, REVIEWERS, Caller
 from askonce.server.core.lookups import Lookups
+from askonce.server.features.actions.rules.reviewers import may_see_source
 from askonce.server.features.watches import form, store, tokens
 from askonce.server.features.watches.operations import watches
 from askonce.server.features.watches.rules.incidents import readable, zone_hint
@@ -51,13 +52,15 @@ async def list_page(request: PageRequest) -> Response:
 
     def read(db: Connection, caller: Caller) -> dict[str, Any]:
         skip, now_ms = (query.page - 1) * _PAGE_SIZE, db.now_ms()
-        found = store.find(db, query.environment, query.status, query.search, skip, _PAGE_SIZE + 1)
+        sources = directory.sources(db)
+        hidden = [source.id for source in sources if not may_see_source(caller, source.policy)]
+        found = store.find(db, query.environment, hidden, query.status, query.search, skip, _PAGE_SIZE + 1)
         return {
             "watches": [(watch, derived_status(watch, now_ms)) for watch in found[:_PAGE_SIZE]],
             "has_more": len(found) > _PAGE_SIZE,
             "results": store.latest_results(db, found, _RESULTS_AT_A_GLANCE),
-            "counts": store.counts(db, query.environment),
-            "sources": {source.id: source.name for source in directory.sources(db)},
+            "counts": store.counts(db, query.environment, hidden),
+            "sources": {source.id: source.name for source in sources},
         }
 
     def link(**changed: object) -> str:
@@ -71,6 +74,7 @@ async def watch_page(request: PageRequest, watch_id: str, heartbeat_url: str | N
     def read(db: Connection, caller: Caller) -> dict[str, Any]:
         watch, now_ms = require_visible(caller, store.get(db, watch_id)), db.now_ms()
         source, schedule = Lookups(db).source(watch.source_id), watch.plan.schedule
+        require_visible(caller, watch if may_see_source(caller, source.policy) else None)
         history = store.history(db, watch)
         timed = [entry for entry in history if entry.duration_ms is not None][:_BARS]
         durations_ms = [entry.duration_ms or 0 for entry in timed]
@@ -142,7 +146,7 @@ PAGES = [
     PageRoute("GET", "/watches/new", new_page, ADMINS),
     PageRoute("POST", "/watches/new", create, ADMINS),
     PageRoute("GET", _ONE, watch_page, PEOPLE),
-    PageRoute("POST", f"{_ONE}/step", take_step, PEOPLE),
+    PageRoute("POST", f"{_ONE}/step", take_step, REVIEWERS),
     PageRoute("POST", _ONE, update, ADMINS),
     PageRoute("GET", f"{_ONE}/rotate", watch_page, ADMINS),  # The form's answer leaves the browser here.
     PageRoute("POST", f"{_ONE}/rotate", rotate, ADMINS),

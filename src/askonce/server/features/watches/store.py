@@ -106,22 +106,35 @@ def of_source(
     return [_decode(state) for (state,) in db.execute(sql, *bounds, limit)]
 
 
-def counts(db: Connection, environment: Environment) -> dict[WatchStatus, int]:
-    """Most are healthy, and those are counted without being read."""
+def _seen(environment: Environment, hidden: Sequence[str]) -> tuple[str, list[str]]:
+    """The condition for an environment's Watches, less those of the `hidden` Sources, and its values."""
     scope = _scope(environment)
-    [(total,)] = db.execute(f"SELECT count(*) FROM watches WHERE {_IN_SCOPE}", *scope)
-    sql = f"SELECT status, count(*) FROM watches WHERE status <> 'healthy' AND {_IN_SCOPE} GROUP BY status"
+    but = " AND substr(scoped_name, 1, length(?)) <> ?" * len(hidden)
+    return _IN_SCOPE + but, [*scope, *(f"{scope[0]}{one}/" for one in hidden for _ in range(2))]
+
+
+def counts(db: Connection, environment: Environment, hidden: Sequence[str]) -> dict[WatchStatus, int]:
+    """Most are healthy, and those are counted without being read."""
+    where, scope = _seen(environment, hidden)
+    [(total,)] = db.execute(f"SELECT count(*) FROM watches WHERE {where}", *scope)
+    sql = f"SELECT status, count(*) FROM watches WHERE status <> 'healthy' AND {where} GROUP BY status"
     others: dict[WatchStatus, int] = dict(db.execute(sql, *scope))
     return {"down": 0, "new": 0, "paused": 0, **others, "healthy": total - sum(others.values())}
 
 
 def find(
-    db: Connection, environment: Environment, status: WatchStatus | None, search: str, skip: int, limit: int
+    db: Connection,
+    environment: Environment,
+    hidden: Sequence[str],
+    status: WatchStatus | None,
+    search: str,
+    skip: int,
+    limit: int,
 ) -> list[WatchRecord]:
     """Those that are down first, then by Source and name."""
-    scope = _scope(environment)
+    where, scope = _seen(environment, hidden)
     words = [re.sub(r"[!%_]", r"!\g<0>", word) for word in search.casefold().split()[:8]]
-    where = _IN_SCOPE + " AND scoped_name LIKE ? ESCAPE '!'" * len(words)
+    where += " AND scoped_name LIKE ? ESCAPE '!'" * len(words)
     values = [*scope, *(f"{scope[0]}%/%{word}%" for word in words)]
     ids: list[str] = []
     for condition in [f"status = '{status}'"] if status else ["status = 'down'", "status || '' <> 'down'"]:

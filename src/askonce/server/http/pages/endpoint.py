@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 from askonce.protocol.decoding import require_storable
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import MAX_REQUEST_BYTES
-from askonce.server.core.callers import EVERYONE, NOBODY, PEOPLE, Caller
+from askonce.server.core.callers import EVERYONE, NOBODY, PEOPLE, Caller, Role
 from askonce.server.core.context import Context
 from askonce.server.core.credentials import PREFIXES
 from askonce.server.core.service import Service
@@ -82,7 +82,11 @@ class PageEndpoint:
         request.context = Context(self._service, await self._caller(request.cookies.get(SESSION)))
         if request.context.caller.role not in page.roles:
             if request.person:
-                raise Refusal(Code.FORBIDDEN, "This page is for admins.")
+                is_for_reviewers = Role.REVIEWER in page.roles
+                raise Refusal(
+                    Code.FORBIDDEN,
+                    "An auditor only reads." if is_for_reviewers else "This page is for admins.",
+                )
             raise Refusal(Code.UNAUTHORIZED, "Sign in first.")
         for name, value in http.path_params.items():
             require_storable(name, value)

@@ -115,7 +115,7 @@ def require_current(form: Fields, **saved: object) -> None:
 
 def ask_first(request: PageRequest, heading: str, warnings: list[str], button: str) -> Response | None:
     """A page that warns, and sends the same form again if the person agrees. `None` means go ahead."""
-    if not warnings or _CONFIRMED_FIELD in request.form:
+    if not warnings or is_confirmed(request):
         return None
     sent = [(name, value) for name, values in request.form.values.items() for value in values]
     return request.render(
@@ -125,6 +125,10 @@ def ask_first(request: PageRequest, heading: str, warnings: list[str], button: s
         button=button,
         sent=[*sent, (_CONFIRMED_FIELD, "yes")],
     )
+
+
+def is_confirmed(request: PageRequest) -> bool:
+    return _CONFIRMED_FIELD in request.form
 
 
 class Secret(NamedTuple):

@@ -45,8 +45,8 @@ class Panel:
 
     #: The id of the element at which the page opens after one of its forms.
     name: str
-    #: Between what is asked and the answer, just under the answer, or above the timeline.
-    place: Literal["before", "side", "after"]
+    #: Between what is asked and the answer, just under the answer, under the details, or above the timeline.
+    place: Literal["before", "side", "foot", "after"]
     template: str
     #: Given the reader and the Action, which they may see, in the page's own read.
     read: Callable[[Lookups, Person, Any], object] | None = None

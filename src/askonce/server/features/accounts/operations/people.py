@@ -4,13 +4,23 @@ from msgspec.structs import replace
 
 from askonce.db import Connection
 from askonce.protocol.admin import DAY_SECONDS
+from askonce.protocol.backlog import Departure
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import JsonObject, from_ms
 from askonce.protocol.people import AddOtherNames, AddUser, Link, NewUser, UpdateUser, User
 from askonce.protocol.responses import Page
 from askonce.protocol.text import reveal
-from askonce.server.core import credentials
-from askonce.server.core.callers import ADMINS, PEOPLE, Caller, Person, PersonCaller, normal_name
+from askonce.server.core import credentials, directory
+from askonce.server.core.callers import (
+    ADMINS,
+    AUDITORS,
+    GROUP,
+    PEOPLE,
+    Caller,
+    Person,
+    PersonCaller,
+    normal_name,
+)
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import new_id
@@ -24,6 +34,7 @@ from askonce.server.features.accounts.rules.people import (
     differences,
     patched,
     require_an_admin_left,
+    with_one_role,
 )
 from askonce.server.features.accounts.store import links, people
 
@@ -54,14 +65,17 @@ def create(commit: Commit, caller: Caller, body: AddUser) -> Account:
             Code.ALREADY_EXISTS, f"{email} already has an account; you can {advice}.", field="email"
         )
     name, other_names = _display_name(body.display_name), clean_other_names(body.other_names)
-    person = Person(new_id("usr", commit.now_ms), email, name, body.is_admin, True, other_names)
+    person = Person(
+        new_id("usr", commit.now_ms), email, name, body.is_admin, True, other_names, body.is_auditor
+    )
+    person = with_one_role(person, body)
     people.add(commit.db, person, commit.now_ms)
-    named = {"other_names": other_names} if other_names else {}
+    named = {name: value for name in ("other_names", "is_auditor") if (value := getattr(person, name))}
     log(commit, caller, "user.created", person, is_admin=person.is_admin, with_token=body.with_token, **named)
     return require(commit.db, person.id)
 
 
-@allow(ADMINS)
+@allow(AUDITORS)
 async def list_all(context: Context[Caller]) -> Page[User]:
     """List everyone, by email address."""
 
@@ -72,7 +86,7 @@ async def list_all(context: Context[Caller]) -> Page[User]:
     return await context.read(read)
 
 
-@allow(ADMINS)
+@allow(AUDITORS)
 async def get(context: Context[Caller], user_id: str) -> User:
     """Read a person's role, and how they sign in."""
     return await context.read(lambda db, _: _read_view(db, user_id, context.service.settings))
@@ -118,6 +132,26 @@ async def made_for_others(context: Context[Caller], user_id: str) -> list[str]:
 
 
 @allow(ADMINS)
+async def foresee_update(context: Context[Caller], user_id: str, body: UpdateUser) -> list[str]:
+    """What an admin should know before taking a role away from someone, or deactivating them."""
+
+    def read(db: Connection, caller: Caller) -> list[str]:
+        old = require(db, user_id).person
+        new = with_one_role(patched(old, body), body)
+        then = [new if one.id == new.id else one for one in directory.people(db)]
+        hooks = [one.before_person_changes for one in context.service.hooks if one.before_person_changes]
+        return [warning for hook in hooks for warning in hook(db, then)] if not new.can_decide else []
+
+    return [*await context.read(read), *await made_for_others(context, user_id)]
+
+
+@allow(ADMINS)
+async def foresee_departure(context: Context[Caller], user_id: str) -> Departure:
+    """Say what deactivating a person would strand or end. It changes nothing."""
+    return Departure(await foresee_update(context, user_id, UpdateUser(is_active=False)))
+
+
+@allow(ADMINS)
 async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Reply[User]:
     """Change a person's names or role, or deactivate or reactivate them.
 
@@ -127,7 +161,7 @@ async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Re
 
     def run(commit: Commit, caller: Caller) -> Reply[User]:
         old = require(commit.db, user_id)
-        person = patched(old.person, body)
+        person = with_one_role(patched(old.person, body), body)
         name, other_names = _display_name(person.display_name or ""), clean_other_names(person.other_names)
         person = replace(person, display_name=name, other_names=other_names)
         new = replace(old, person=person)
@@ -178,6 +212,11 @@ def _announce(
     context: Context[Caller], commit: Commit, caller: Caller, person: Person, changed: JsonObject
 ) -> None:
     log(commit, caller, "user.updated", person, changed=changed)
+    follow_up(context, commit)
+
+
+def follow_up(context: Context[Caller], commit: Commit) -> None:
+    """Call it once any change to people is saved, so that votes are counted again."""
     for feature in context.service.hooks:
         if feature.after_person_changes:
             feature.after_person_changes(commit)
@@ -212,7 +251,9 @@ def _view(account: Account, settings: Settings, link_expiries: dict[str, int]) -
         email=person.email,
         display_name=person.display_name,
         other_names=list(person.other_names),
+        groups=[name.removeprefix(GROUP) for name in person.groups],
         is_admin=person.is_admin,
+        is_auditor=person.is_auditor,
         is_active=person.is_active,
         has_password=account.password_hash is not None,
         has_single_sign_on=account.uses(settings.issuer),

@@ -169,7 +169,7 @@ async def set_up(context: Context[Caller], secret: str, email: str, password: st
 
     def make_admin(commit: Commit, email: str) -> Account:
         account = people.account(commit.db, email) or create(commit, OPERATOR, AddUser(email, is_admin=True))
-        person = replace(account.person, is_admin=True, is_active=True)
+        person = replace(account.person, is_admin=True, is_auditor=False, is_active=True)
         log(commit, OPERATOR, "user.made_first_admin", person)
         return replace(account, person=person)
 

@@ -8,7 +8,12 @@ from starlette.responses import Response
 from askonce.protocol.people import AddUser, Link, NewUser, UpdateUser, User
 from askonce.server.core.callers import ADMINS
 from askonce.server.features.accounts.operations import people, tokens
-from askonce.server.features.accounts.rules.people import clean_email, clean_other_names, split_names
+from askonce.server.features.accounts.rules.people import (
+    clean_email,
+    clean_other_names,
+    role_flags,
+    split_names,
+)
 from askonce.server.http.pages import forms
 from askonce.server.http.pages.forms import Secret, refused_on
 from askonce.server.http.pages.request import PageRequest
@@ -25,7 +30,9 @@ async def people_page(request: PageRequest, link: Secret | None = None) -> Respo
 
 @refused_on(people_page)
 async def invite(request: PageRequest) -> Response:
-    added = await people.add(request.context, forms.parse(request, AddUser, email=clean_email))
+    given = {name: request.form.text(name) for name in ("email", "display_name")}
+    role = role_flags(request.form.text("role") or "reviewer")
+    added = await people.add(request.context, forms.parse(request, AddUser, given | role, email=clean_email))
     return await people_page(request, await forms.secret(request, added.read(NewUser).invite_url))
 
 
@@ -43,12 +50,14 @@ async def update_person(request: PageRequest, user_id: str) -> Response:
     given: dict[str, Any] = {name: form.text(name) for name in UpdateUser.__struct_fields__ if name in form}
     if "other_names" in given:
         given["other_names"] = split_names(given["other_names"])
-    body = forms.parse(request, UpdateUser, forms.edited(form, given), other_names=clean_other_names)
+    role = role_flags(form.text("role")) if "role" in form and form.is_edited("role") else {}
+    body = forms.parse(request, UpdateUser, forms.edited(form, given) | role, other_names=clean_other_names)
     if body.other_names is not UNSET and set(user.other_names) != set(clean_other_names(body.other_names)):
         forms.require_current(form, other_names=", ".join(user.other_names))
     if body.is_admin is False:
-        warnings = await people.made_for_others(request.context, user.id)
-        if asking := forms.ask_first(request, f"Make {user.email} a reviewer?", warnings, "Make a reviewer"):
+        what = "an auditor" if body.is_auditor else "a reviewer"
+        foreseen = await people.foresee_update(request.context, user.id, body)
+        if asking := forms.ask_first(request, f"Make {user.email} {what}?", foreseen, f"Make {what}"):
             return asking
     user = (await people.update(request.context, user.id, body)).read(User)
     has_stepped_down = user.id == request.context.caller.actor.id and not user.is_admin

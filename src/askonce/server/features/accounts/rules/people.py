@@ -9,9 +9,9 @@ from msgspec.structs import asdict, replace
 
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import JsonObject
-from askonce.protocol.people import MAX_OTHER_NAMES
+from askonce.protocol.people import MAX_OTHER_NAMES, AddUser, UpdateUser
 from askonce.protocol.text import defuse, reveal
-from askonce.server.core.callers import Person, normal_name
+from askonce.server.core.callers import GROUP, Person, normal_name
 
 S = TypeVar("S", bound=Struct)
 
@@ -73,6 +73,8 @@ def clean_other_names(names: Iterable[str]) -> tuple[str, ...]:
         # An Action lists its readers, reviewers and voters by id, and nobody may pass for one of those.
         if name.startswith(_ID_PREFIXES):
             raise invalid("other_names", f"holds `{name}`, which looks like an id; give a login or address.")
+        if name.startswith(GROUP):
+            raise invalid("other_names", f"holds `{name}`; only an admin puts people in a group.")
         if split_names(name) != [name]:
             raise invalid("other_names", f"holds `{name}`; give each name by itself.")
         if reveal(name) != name:
@@ -80,6 +82,23 @@ def clean_other_names(names: Iterable[str]) -> tuple[str, ...]:
     if len(cleaned) > MAX_OTHER_NAMES:
         raise invalid("other_names", f"cannot be more than {MAX_OTHER_NAMES}.")
     return tuple(sorted(cleaned))
+
+
+def role_flags(role: str) -> dict[str, bool]:
+    if role not in ("reviewer", "auditor", "admin"):
+        raise invalid("role", "must be reviewer, auditor or admin.")
+    return {"is_admin": role == "admin", "is_auditor": role == "auditor"}
+
+
+def with_one_role(person: Person, asked: AddUser | UpdateUser) -> Person:
+    """A role that is given takes the place of the other."""
+    if asked.is_admin is True and asked.is_auditor is True:
+        raise invalid("is_auditor", "an auditor only reads, and so cannot be an admin too.")
+    return replace(
+        person,
+        is_admin=person.is_admin and asked.is_auditor is not True,
+        is_auditor=person.is_auditor and asked.is_admin is not True,
+    )
 
 
 def check_password(password: str, email: str) -> None:

@@ -5,18 +5,18 @@ from askonce.server.core import directory
 from askonce.server.core.callers import Person
 from askonce.server.features.accounts.rules.people import Account
 
-_SELECT_ACCOUNT = """
-    SELECT id, email, display_name, is_admin, is_active, other_names,
-        password_hash, oidc_issuer, oidc_subject, created_at_ms, signed_in_at_ms FROM people
+_SELECT_ACCOUNT = f"""
+    SELECT password_hash, oidc_issuer, oidc_subject, created_at_ms, signed_in_at_ms,
+        {directory.PERSON_COLUMNS} FROM people AS p
 """
 
 
 def add(tx: Connection, person: Person, now_ms: int) -> None:
     tx.execute(
-        "INSERT INTO people (id, email, display_name, is_admin, is_active, created_at_ms, other_names)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO people (id, email, display_name, is_admin, is_active, created_at_ms, other_names,"
+        " is_auditor) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         *(person.id, person.email, person.display_name, int(person.is_admin), int(person.is_active), now_ms),
-        "\n".join(person.other_names),
+        *("\n".join(person.other_names), int(person.is_auditor)),
     )
 
 
@@ -24,11 +24,16 @@ def save(tx: Connection, account: Account) -> None:
     person = account.person
     tx.execute(
         "UPDATE people SET display_name = ?, is_admin = ?, is_active = ?, password_hash = ?,"
-        " oidc_issuer = ?, oidc_subject = ?, signed_in_at_ms = ?, other_names = ? WHERE id = ?",
+        " oidc_issuer = ?, oidc_subject = ?, signed_in_at_ms = ?, other_names = ?, is_auditor = ?"
+        " WHERE id = ?",
         *(person.display_name, int(person.is_admin), int(person.is_active), account.password_hash),
         *(account.oidc_issuer, account.oidc_subject, account.signed_in_at_ms),
-        *("\n".join(person.other_names), person.id),
+        *("\n".join(person.other_names), int(person.is_auditor), person.id),
     )
+
+
+def save_groups(tx: Connection, person: Person) -> None:
+    tx.execute("UPDATE people SET group_names = ? WHERE id = ?", "\n".join(person.groups), person.id)
 
 
 def account(db: Connection, id_or_email: str) -> Account | None:
@@ -46,4 +51,4 @@ def accounts(db: Connection) -> list[Account]:
 
 
 def _account(row: Row) -> Account:
-    return Account(directory.person_from_row(*row[:6]), *row[6:])
+    return Account(directory.person_from_row(*row[5:]), *row[:5])

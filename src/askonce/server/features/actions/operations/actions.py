@@ -12,13 +12,14 @@ from askonce.protocol.requests import (
     CreateAction,
     Decide,
     PatchAction,
+    Reassign,
     ReportOutcome,
     Resolve,
     Revoke,
 )
 from askonce.protocol.responses import Action, Execution, Outcome
 from askonce.server.core import admin_log
-from askonce.server.core.callers import PEOPLE, SOURCES, Caller, PersonCaller, Role, SourceCaller
+from askonce.server.core.callers import REVIEWERS, SOURCES, Caller, PersonCaller, Role, SourceCaller
 from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
@@ -33,7 +34,15 @@ from askonce.server.features.actions.records import (
     under_present_rules,
     visible,
 )
-from askonce.server.features.actions.rules import amending, approvals, asking, deciding, execution, gate_views
+from askonce.server.features.actions.rules import (
+    amending,
+    approvals,
+    asking,
+    deciding,
+    execution,
+    gate_views,
+    reassigning,
+)
 from askonce.server.features.actions.rules.reviewers import obstacle
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.rules.views import action_view, execution_view
@@ -87,7 +96,7 @@ async def patch(context: Context[SourceCaller], action_id: str, body: PatchActio
     return await apply_rule(context, action_id, rule)
 
 
-@allow(PEOPLE | {Role.TEST_KEY})
+@allow(REVIEWERS | {Role.TEST_KEY})
 async def decide(context: Context[Caller], action_id: str, body: Decide) -> Reply[Action]:
     """Answer the version that you read, or vote on it.
 
@@ -116,7 +125,17 @@ async def decide(context: Context[Caller], action_id: str, body: Decide) -> Repl
     return await apply_rule(context, action_id, rule)
 
 
-@allow(SOURCES | PEOPLE)
+@allow(REVIEWERS)
+async def reassign(context: Context[Caller], action_id: str, body: Reassign) -> Reply[Action]:
+    """Pass an open Action to other people, within its Source's policy or its rule. Its votes are kept."""
+
+    def rule(commit: Commit, action: ActionRecord, caller: Caller) -> list[Change]:
+        return reassigning.reassign(under_present_rules(commit, action), body, caller, commit)
+
+    return await apply_rule(context, action_id, rule)
+
+
+@allow(SOURCES | REVIEWERS)
 async def revoke(context: Context[Caller], action_id: str, body: Revoke) -> Reply[Action]:
     """Withdraw an approval that no worker has claimed. The decision stays in the history."""
     return await apply_rule(
@@ -169,7 +188,7 @@ def take_execution(commit: Commit, action: ActionRecord, request: Claim, caller:
     return latest(commit, action)
 
 
-@allow(SOURCES | PEOPLE)
+@allow(SOURCES | REVIEWERS)
 async def report_outcome(context: Context[Caller], action_id: str, body: ReportOutcome) -> Reply[Outcome]:
     """Record what came of a resolved Action.
 
@@ -192,10 +211,8 @@ def apply_rule(
     context: Context[C], action_id: str, rule: Callable[[Commit, ActionRecord, C], Sequence[Change]]
 ) -> Awaitable[Reply[Action]]:
     def run(commit: Commit, caller: C) -> Reply[Action]:
-        stage(commit, *rule(commit, visible(commit, action_id, caller), caller))
-        view = action_view(
-            visible(commit, action_id, caller), caller, context.service.settings.public_url, commit
-        )
+        stage(commit, *rule(commit, action := visible(commit, action_id, caller), caller))
+        view = action_view(latest(commit, action), caller, context.service.settings.public_url, commit)
         return Reply.of(view, about=action_id)
 
     return context.change(run, Wanted(ACTIONS, action_id))

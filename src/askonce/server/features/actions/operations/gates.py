@@ -24,7 +24,7 @@ from askonce.server.features.actions.records import ACTIONS, latest
 from askonce.server.features.actions.rules import asking, execution, gate_views
 from askonce.server.features.actions.rules import gates as rules
 from askonce.server.features.actions.rules.gates import GateRecord, Standing, gate_name
-from askonce.server.features.actions.rules.reviewers import require_visible
+from askonce.server.features.actions.rules.reviewers import may_see_source, require_visible
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.rules.views import action_view, review_url
 from askonce.server.features.actions.store import actions, waiters
@@ -81,7 +81,7 @@ async def get(context: Context[Caller], query: GateQuery) -> GateStatus:
             raise Refusal(Code.NOT_FOUND, f"The key {query.key!r} has no attempt {query.attempt}.")
         attempt = standing.attempt
         if action := find(attempt.action_id):
-            require_visible(caller, action)
+            require_visible(caller, action, lookups)
         action = rules.asks_for(action, gate.id, attempt.number)
         ahead, public_url = store.ahead_of(db, action) if action else [], service.settings.public_url
         return _status(lookups, caller, public_url, scope, query.key, standing, action, ahead)
@@ -124,7 +124,9 @@ def _find(db: Connection, caller: Caller, query: GateQuery) -> tuple[tuple[str, 
     else:
         named = query.source and query.source.casefold()
         sources = [one for one in directory.sources(db) if named in (None, one.id, one.name.casefold())]
-        scopes = [(source.id, query.environment) for source in sources]
+        scopes = [
+            (source.id, query.environment) for source in sources if may_see_source(caller, source.policy)
+        ]
     by_name = {gate_name(*scope, query.key): scope for scope in scopes}
     found = list(store.load(db, by_name, ())())
     if len(found) > 1:

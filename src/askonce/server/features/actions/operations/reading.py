@@ -41,7 +41,7 @@ async def get(context: Context[Caller], action_id: str, query: WaitQuery) -> Act
     has_new_question = question_watcher(query.questions_seen)
 
     def read(db: Connection, caller: Caller) -> Action | None:
-        action = require_visible(caller, actions.get(db, action_id))
+        action = require_visible(caller, actions.get(db, action_id), lookups := Lookups(db))
         is_pending = action.status == "open" and query.content_fingerprint in (
             None,
             action.content_fingerprint,
@@ -49,7 +49,7 @@ async def get(context: Context[Caller], action_id: str, query: WaitQuery) -> Act
         is_pending = is_pending and not has_new_question(action.conversation.pending)
         if is_pending and time.monotonic() < answer_by and not service.signals.draining:
             return None
-        return action_view(action, caller, service.settings.public_url, Lookups(db))
+        return action_view(action, caller, service.settings.public_url, lookups)
 
     with service.signals.subscribe(action_id) as subscription:
         while (action := await context.read(read)) is None:
@@ -102,7 +102,7 @@ async def page_of_events(
         raise invalid("cursor", "must be the `next_cursor` of the page before.")
 
     def read(db: Connection, caller: Caller) -> Page[Event]:
-        require_visible(caller, actions.get(db, action_id))
+        require_visible(caller, actions.get(db, action_id), Lookups(db))
         found = find(db, action_id, int(cursor), query.limit + 1)
         return _page(found[: query.limit], len(found) > query.limit, lambda event: str(event.sequence))
 
@@ -139,9 +139,9 @@ async def _list(context: Context[Caller], query: InboxQuery) -> Page[Action]:
     public_url = context.service.settings.public_url
 
     def read(db: Connection, caller: Caller) -> Page[Action]:
-        matching = Filter(caller, query.environment, query.source_id)
+        matching = Filter(lookups := Lookups(db), caller, query.environment, query.source_id)
         matching.narrow(db, query)
-        ids, lookups = matching.ids(db, query.limit + 1), Lookups(db)
+        ids = matching.ids(db, query.limit + 1)
         found = outlines.whole(db, ids[: query.limit])
         views = (action_view(action, caller, public_url, lookups) for action in found)
         return _page(views, len(ids) > query.limit, lambda action: action.id)

@@ -11,8 +11,9 @@ from askonce.protocol.responses import Actor, Withdrawal
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import SYSTEM, Caller, Person, PersonCaller
 from askonce.server.features.actions.rules.present import Present
-from askonce.server.features.actions.rules.reviewers import approvals_needed, obstacle, still_counts
+from askonce.server.features.actions.rules.reviewers import obstacle
 from askonce.server.features.actions.rules.state import ActionRecord, Change, require_unchanged, step
+from askonce.server.features.actions.rules.voting import approvals_needed, still_counts
 
 
 def state_of(action: ActionRecord, present: Present) -> State:
@@ -122,11 +123,18 @@ def _why_it_no_longer_stands(action: ActionRecord, present: Present) -> str | No
         )
     if action.routing and action.routing.ruling.then == "reject":
         return f'The rule "{action.routing.ruling.rule}" now rejects it.'
+    closing = action.closing
     if action.voting:
-        approvers = {vote.reviewer_user_id: vote.reviewer_email for vote in action.voting.votes}
+        approvers = [
+            (one.reviewer_user_id, one.reviewer_email, one.stand_in_for) for one in action.voting.votes
+        ]
     else:
-        approvers = {action.closing.by.id or "": action.closing.by.name}
-    lost = [name for one, name in approvers.items() if not still_counts(one, action, present)]
+        approvers = [(closing.by.id or "", closing.by.name, closing.stand_in_for)]
+    lost = [
+        f"{name}, standing in for {away.name}," if away else name
+        for one, name, away in approvers
+        if not still_counts(one, action, present, away)
+    ]
     needed = approvals_needed(action, present.source(action.source_id).policy)
     if len(approvers) - len(lost) >= needed:
         return None

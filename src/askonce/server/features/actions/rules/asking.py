@@ -26,7 +26,7 @@ from askonce.protocol.requests import CreateAction, PatchAction
 from askonce.protocol.responses import Reviewer
 from askonce.server.core.callers import SourceCaller, normal_name
 from askonce.server.features.actions.rules.answers import check_response
-from askonce.server.features.actions.rules.reviewers import Directory, find_people, named_people
+from askonce.server.features.actions.rules.reviewers import Directory, asked_people, find_people, require_able
 from askonce.server.features.actions.rules.state import (
     ActionRecord,
     Change,
@@ -82,6 +82,7 @@ def open_action(
         updated_at_ms=now_ms,
         expires_at_ms=_deadline_ms(request.expires_at, request.expires_in, now_ms),
     )
+    _require_able(action, people)
     return step(action, "action.created", caller.actor, now_ms, {})
 
 
@@ -125,14 +126,21 @@ def merge(
         reviewers=reviewers,
         expires_at_ms=expires_at_ms,
     )
-    if revised.content_fingerprint == action.content_fingerprint and named_people(revised) == named_people(
-        action
-    ):
+    if asked_people(revised) != asked_people(action):
+        _require_able(revised, people)
+        counted["reassigned_to"] = ()
+    elif revised.content_fingerprint == action.content_fingerprint:
         data = {"via": "merge", "identical_repeat": True}
         return step(
             action, "action.updated", caller.actor, now_ms, data, version=action.version + 1, **counted
         )
     return _revise(action, revised, "merge", caller, now_ms, is_raised=is_raised, **counted)
+
+
+def _require_able(action: ActionRecord, people: Directory) -> None:
+    for name in sorted(asked_people(action)):
+        field = "assignee_email" if name == action.content.assignee_user_id else "reviewer_emails"
+        require_able(name, field, people())
 
 
 def callback_urls(action: ActionRecord, request: CreateAction) -> tuple[str, ...]:

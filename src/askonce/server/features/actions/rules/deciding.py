@@ -10,19 +10,17 @@ from askonce.protocol.interactions import Response
 from askonce.protocol.requests import Cancel, Decide, Resolve
 from askonce.protocol.responses import Actor, EventType, Vote
 from askonce.protocol.sources import SourcePolicy
-from askonce.server.core.callers import SYSTEM, Caller, PersonCaller, SourceCaller
+from askonce.server.core.callers import SYSTEM, Caller, Person, PersonCaller, SourceCaller
 from askonce.server.features.actions.rules.answers import answer_to, require_substance
 from askonce.server.features.actions.rules.asking import asker_may_not
 from askonce.server.features.actions.rules.present import Present
 from askonce.server.features.actions.rules.reviewers import (
-    TEST_REVIEWER,
-    VOTED,
-    can_be_voted_on,
+    free_seat,
     is_escalated,
     obstacle,
-    present_voting,
+    why_voted,
 )
-from askonce.server.features.actions.rules.rulings import may_grant
+from askonce.server.features.actions.rules.rulings import may_give_grant, may_grant
 from askonce.server.features.actions.rules.state import (
     ActionRecord,
     Change,
@@ -33,18 +31,27 @@ from askonce.server.features.actions.rules.state import (
     step,
 )
 from askonce.server.features.actions.rules.transitions import TRANSITIONS
+from askonce.server.features.actions.rules.voting import TEST_REVIEWER, can_be_voted_on, present_voting
 
 
 def decide(action: ActionRecord, request: Decide, caller: Caller, present: Present) -> list[Change]:
     closing = what_is_said(action, request, caller, present)
-    data = (
-        {"is_escalated": True}
-        if isinstance(caller, PersonCaller) and is_escalated(caller.person, action)
-        else {}
-    )
-    if voting := present_voting(action, present):
-        return _vote(action, closing, voting, data)
-    return [_close(action, "action.resolved", closing, data)]
+    voting = present_voting(action, present)
+    if isinstance(caller, PersonCaller):
+        closing = _seated(replace(action, voting=voting), closing, caller.person, present)
+    return _vote(action, closing, voting) if voting else [_close(action, "action.resolved", closing)]
+
+
+def _seated(action: ActionRecord, closing: Closing, person: Person, present: Present) -> Closing:
+    policy = present.source(action.source_id).policy
+    if (owner := free_seat(person, action, policy, approving=closing.verdict != "rejected")) is None:
+        raise Refusal(Code.ALREADY_VOTED, why_voted(person, action))
+    if closing.grant_until_ms and not may_give_grant(person, action, present):
+        raise invalid(
+            "grant_seconds", "is for the rule's own reviewers, not for a stand-in or after an escalation."
+        )
+    stand_in_for = None if owner is person else owner.actor
+    return replace(closing, stand_in_for=stand_in_for, is_escalated=is_escalated(owner, action))
 
 
 def what_is_said(action: ActionRecord, request: Decide, caller: Caller, present: Present) -> Closing:
@@ -106,7 +113,7 @@ def _only_repeats_followed(action: ActionRecord, request: Decide) -> bool:
     )
 
 
-def _vote(action: ActionRecord, closing: Closing, voting: Voting, how: JsonObject) -> list[Change]:
+def _vote(action: ActionRecord, closing: Closing, voting: Voting) -> list[Change]:
     rejects = closing.verdict == "rejected"
     if not (rejects or can_be_voted_on(action.content)):
         raise Refusal(
@@ -114,8 +121,6 @@ def _vote(action: ActionRecord, closing: Closing, voting: Voting, how: JsonObjec
             f"This Source now needs {voting.required} approvals, and this question cannot be voted on. "
             "Its Source must ask again, with a yes-or-no question.",
         )
-    if any(vote.reviewer_user_id == closing.by.id for vote in voting.votes):
-        raise Refusal(Code.ALREADY_VOTED, VOTED.reason)
     vote = Vote(
         id=action.child_id("avt", action.event_count + 1),
         reviewer_user_id=closing.by.id or "",
@@ -126,10 +131,11 @@ def _vote(action: ActionRecord, closing: Closing, voting: Voting, how: JsonObjec
         reason=closing.reason,
         action_version=closing.reviewed_version or action.version,
         created_at=from_ms(closing.at_ms),
-        **how,
+        is_escalated=closing.is_escalated,
+        stand_in_for=closing.stand_in_for,
     )
     voting = replace(voting, votes=(*voting.votes, vote))
-    data = {"outcome": vote.outcome, **_event_data(action, closing), **how}
+    data = {"outcome": vote.outcome, **_event_data(action, closing)}
     voted = step(action, "action.approval_recorded", closing.by, closing.at_ms, data, voting=voting)
     if rejects or len(voting.votes) >= voting.required:
         return [voted, _close(voted.after, "action.resolved", closing)]
@@ -137,13 +143,19 @@ def _vote(action: ActionRecord, closing: Closing, voting: Voting, how: JsonObjec
 
 
 def recount(action: ActionRecord, present: Present) -> list[Change]:
-    """Once fewer approvals are needed, those already given may be enough."""
-    voting = None if action.closing else present_voting(action, present)
-    if voting is None or len(voting.votes) < voting.required:
+    """Once fewer approvals are needed, those already given may be enough.
+
+    A vote that no longer counts is dropped, which frees its voter and its seat in lists as in decisions.
+    """
+    if action.closing or not action.voting or not (voting := present_voting(action, present)):
         return []
+    if len(voting.votes) < voting.required:
+        is_same = len(voting.votes) == len(action.voting.votes)
+        return [] if is_same else [Change(action, replace(action, voting=voting), event=None)]
     last = voting.votes[-1]
     by = Actor("user", last.reviewer_user_id, last.reviewer_email)
     closing = Closing(present.now_ms, by, last.response, last.reason, last.action_version, verdict="approved")
+    closing = replace(closing, stand_in_for=last.stand_in_for, is_escalated=last.is_escalated)
     return [_close(action, "action.resolved", closing, voting=voting)]
 
 
@@ -224,7 +236,9 @@ def _close(
 
 
 def _event_data(action: ActionRecord, closing: Closing) -> dict[str, object]:
+    how = {"stand_in_for": closing.stand_in_for, "is_escalated": closing.is_escalated}
     return {
+        **{name: value for name, value in how.items() if value},
         "verdict": closing.verdict,
         "response": closing.response,
         "reason": closing.reason,

@@ -1,54 +1,56 @@
-"""Who may see an Action, who may decide it, and how many must approve.
+"""Who may see an Action, and who may decide it.
 
 The Source's policy, or a rule in its place, draws a circle, which a request can only narrow. The policy
 is applied as it stands at each decision, not as it stood when the question was asked.
 
 Each reason to stop someone is a `Bar`, which is data. `Bar.stops` applies it to one Action, and
 `store.listing` to all of them in SQL, so a page and a list cannot disagree.
+
+A person decides in a seat: their own or, as a stand-in, that of someone who is away. Every bar holds for
+the seat's owner, and the personal ones for whoever sits in it too. A vote uses up both of them.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from askonce.protocol.approval import APPROVE, REJECT, approving_option, rejection
-from askonce.protocol.content import ApprovalPolicy, Content
 from askonce.protocol.errors import Code, Refusal, invalid
-from askonce.protocol.interactions import Boolean, SingleChoice
 from askonce.protocol.responses import Reviewer
 from askonce.protocol.sources import SourcePolicy
-from askonce.server.core.callers import Caller, Person, PersonCaller, Role, SourceCaller, normal_name
+from askonce.server.core.callers import GROUP, Caller, Person, PersonCaller, Role, SourceCaller, normal_name
 from askonce.server.features.actions.rules.present import Present
-from askonce.server.features.actions.rules.state import ActionRecord, Voting
+from askonce.server.features.actions.rules.state import ActionRecord
 
 #: Everyone with an account. A function, since most requests name nobody and need not load it.
 Directory = Callable[[], Sequence[Person]]
-#: Begins the ids of the reviewers whom a test key plays.
-TEST_REVIEWER = "test_reviewer_"
-#: Begins a group's name, wherever reviewers are named.
-GROUP = "group:"
+Lists = Mapping[str, Collection[str]]
 _ADDRESS = re.compile(r'[^\s<>(),;:"]+@[^\s<>(),;:"]+')
 
 
-def named_people(action: ActionRecord) -> set[str]:
-    """The ids of the reviewers and the assignee. If there are any, nobody else decides."""
+def asked_people(action: ActionRecord) -> set[str]:
+    """The reviewers and the assignee whom the request names: people's ids, and groups."""
     named = {reviewer.user_id for reviewer in action.reviewers}
     return named | {assignee} if (assignee := action.content.assignee_user_id) else named
 
 
-def lists_of(action: ActionRecord) -> dict[str, Collection[str]]:
+def named_people(action: ActionRecord) -> set[str]:
+    """Those, unless it has been reassigned. If there are any, nobody else decides."""
+    return {one.user_id for one in action.reassigned_to} or asked_people(action)
+
+
+def lists_of(action: ActionRecord) -> Lists:
     """The lists of people that an Action carries. They are also rows of `action_people`."""
     content, named = action.content, named_people(action)
     return {
         "named": named,
         "ruled": (*action.routing.reviewers, *action.routing.escalated) if action.routing else (),
-        # An empty list would stop nobody, so a name that nobody has stands in.
+        # An empty list would stop nobody, so a name that nobody has takes their place.
         "readers": (named or {""}) if content.visibility == "restricted" else (),
         "requesters": {one for name in content.requested_by for one in _names_in(name)}
         if content.interaction
         else (),
-        "voters": [vote.reviewer_user_id for vote in action.voting.votes] if action.voting else (),
+        "voters": action.voting.spent if action.voting else (),
         "snoozers": () if action.closing else action.snoozes,
     }
 
@@ -65,12 +67,19 @@ def unknown_requesters(action: ActionRecord, people: Iterable[Person]) -> list[s
 
 
 def names_of(person: Person) -> tuple[str, ...]:
-    """What a list may know a person by. No other name looks like an id, so those count only as requesters."""
-    return person.id, person.email, *person.other_names
+    """What a list may know a person by.
+
+    No other name looks like an id or a group, so those count only as requesters.
+    """
+    return person.id, person.email, *person.groups, *person.other_names
 
 
-def _is_unlisted(person: Person, policy: SourcePolicy) -> bool:
-    return bool(policy.reviewer_user_ids) and person.id not in policy.reviewer_user_ids
+def is_among(person: Person, names: Iterable[str]) -> bool:
+    return not set(names_of(person)).isdisjoint(names)
+
+
+def is_listed(person: Person, policy: SourcePolicy) -> bool:
+    return not policy.reviewer_user_ids or is_among(person, policy.reviewer_user_ids)
 
 
 class Bar(Struct, frozen=True):
@@ -87,54 +96,104 @@ class Bar(Struct, frozen=True):
     without: str | None = None
 
     def stops(self, person: Person, action: ActionRecord, policy: SourcePolicy | None = None) -> bool:
+        return self.stops_on(person, lists_of(action), policy)
+
+    def stops_on(self, person: Person, lists: Lists, policy: SourcePolicy | None) -> bool:
         if self.person and not self.person(person):
             return False
         if self.policy and policy and not self.policy(person, policy):
             return False
-        if self.without and lists_of(action)[self.without]:
+        if self.without and lists[self.without]:
             return False
-        if self.among and set(names_of(person)).isdisjoint(lists_of(action)[self.among]):
+        if self.among and not (lists[self.among] and is_among(person, lists[self.among])):
             return False
-        if self.outside:
-            listed = lists_of(action)[self.outside]
-            return bool(listed) and set(names_of(person)).isdisjoint(listed)
-        return True
+        return not self.outside or bool(lists[self.outside] and not is_among(person, lists[self.outside]))
 
 
-HIDDEN = Bar("This Action is restricted.", person=lambda person: not person.is_admin, outside="readers")
+class Bars(Struct, frozen=True):
+    #: For the person, and for anyone in whose seat they would sit.
+    personal: tuple[Bar, ...]
+    #: Only for the seat's owner.
+    of_seat: tuple[Bar, ...]
+
+    def reason(self, owner: Person, lists: Lists, policy: SourcePolicy) -> str | None:
+        return _first((*self.personal, *self.of_seat), owner, lists, policy)
+
+    def seats(self, person: Person, lists: Lists, policy: SourcePolicy) -> list[Person]:
+        """The owners of the seats that these bars leave to this person, their own first."""
+        return [one for one in (person, *person.stands_in_for) if self.let_sit(person, one, lists, policy)]
+
+    def let_sit(self, person: Person, owner: Person, lists: Lists, policy: SourcePolicy) -> bool:
+        return not (_first(self.personal, person, lists, policy) or self.reason(owner, lists, policy))
+
+
+def _first(bars: Iterable[Bar], person: Person, lists: Lists, policy: SourcePolicy) -> str | None:
+    return next((bar.reason for bar in bars if bar.stops_on(person, lists, policy)), None)
+
+
+def _is_shut_out(person: Person, policy: SourcePolicy) -> bool:
+    return policy.is_private and not is_listed(person, policy)
+
+
 VOTED = Bar("You have already voted on this Action; each person votes once.", among="voters")
-_UNLISTED = Bar("You are not one of this Source's reviewers.", policy=_is_unlisted, without="ruled")
-_UNRULED = Bar("A rule of this Source sends this to other people.", outside="ruled")
 SNOOZED = Bar("You have snoozed this Action.", among="snoozers")
-_FROM_DECIDING = (
-    Bar("Your account is deactivated.", person=lambda person: not person.is_active),
-    _UNLISTED,
-    _UNRULED,
-    Bar("This Action names its reviewers, and you are not one of them.", outside="named"),
+UNLISTED = Bar(
+    "You are not one of this Source's reviewers.",
+    policy=lambda person, policy: not is_listed(person, policy),
+    without="ruled",
 )
-FROM_APPROVING = (
-    *_FROM_DECIDING,
-    Bar(
-        "You asked for this, so someone else must approve it.",
-        policy=lambda _, policy: not policy.requester_may_approve,
-        among="requesters",
+UNRULED = Bar("A rule of this Source sends this to other people.", outside="ruled")
+_REQUESTER = Bar(
+    "You asked for this, so someone else must approve it.",
+    policy=lambda _, policy: not policy.requester_may_approve,
+    among="requesters",
+)
+_FROM_REJECTING = Bars(
+    (
+        Bar("Your account is deactivated.", person=lambda person: not person.is_active),
+        Bar("An auditor only reads.", person=lambda person: person.is_auditor),
+    ),
+    (
+        UNLISTED,
+        UNRULED,
+        Bar("This Action names its reviewers, and you are not one of them.", outside="named"),
+    ),
+)
+FROM_APPROVING = Bars((*_FROM_REJECTING.personal, _REQUESTER), _FROM_REJECTING.of_seat)
+#: What gets past these is waiting for a person.
+FROM_VOTING = Bars((*FROM_APPROVING.personal, VOTED), FROM_APPROVING.of_seat)
+#: Not for those who see everything, and that is no part of their seat.
+FROM_SEEING = Bars(
+    (),
+    (
+        Bar("This Action is restricted.", outside="readers"),
+        Bar("Its Source is private.", policy=_is_shut_out, without="ruled"),
+        Bar("Its Source is private.", policy=_is_shut_out, outside="ruled"),
     ),
 )
 
 
-def may_see(person: Person, action: ActionRecord) -> bool:
-    return not HIDDEN.stops(person, action)
+def may_see(person: Person, action: ActionRecord, policy: SourcePolicy) -> bool:
+    return person.sees_everything or bool(FROM_SEEING.seats(person, lists_of(action), policy))
 
 
-def require_visible(caller: Caller, action: ActionRecord | None) -> ActionRecord:
+def may_see_source(caller: Caller, policy: SourcePolicy) -> bool:
+    """For what a Source has besides Actions, such as its Runs. Whose key it is, is not at issue here."""
+    if not isinstance(caller, PersonCaller) or (person := caller.person).sees_everything:
+        return True
+    return not all(_is_shut_out(one, policy) for one in (person, *person.stands_in_for))
+
+
+def require_visible(caller: Caller, action: ActionRecord | None, present: Present) -> ActionRecord:
     """An Action that the caller may not see does not exist, as far as the caller can tell."""
     if action is not None:
         if isinstance(caller, SourceCaller):
             if (action.source_id, action.environment) == (caller.source.id, caller.environment):
                 return action
-        elif (
-            may_see(caller.person, action) if isinstance(caller, PersonCaller) else caller.role is Role.ADMIN
-        ):
+        elif isinstance(caller, PersonCaller):
+            if may_see(caller.person, action, present.source(action.source_id).policy):
+                return action
+        elif caller.role is Role.ADMIN:
             return action
     raise Refusal(
         Code.NOT_FOUND, "There is no such Action for this credential. Live and test keys share none."
@@ -145,115 +204,64 @@ def obstacle(
     person: Person, action: ActionRecord, policy: SourcePolicy, *, approving: bool = True
 ) -> str | None:
     """Why this person may not decide, or `None` if they may. Saying no is open to the requester too."""
-    bars = FROM_APPROVING if approving else _FROM_DECIDING
-    return next((bar.reason for bar in bars if bar.stops(person, action, policy)), None)
+    bars, lists = FROM_APPROVING if approving else _FROM_REJECTING, lists_of(action)
+    return None if bars.seats(person, lists, policy) else bars.reason(person, lists, policy)
+
+
+def free_seat(
+    person: Person, action: ActionRecord, policy: SourcePolicy, *, approving: bool = True
+) -> Person | None:
+    """In whose seat this person would decide now. `None` if there is none, or each has been voted in."""
+    bars = FROM_VOTING if approving else Bars((*_FROM_REJECTING.personal, VOTED), _FROM_REJECTING.of_seat)
+    return next(iter(bars.seats(person, lists_of(action), policy)), None)
+
+
+def why_voted(person: Person, action: ActionRecord) -> str:
+    """For someone who may decide, but has no free seat."""
+    for vote in action.voting.votes if action.voting else ():
+        if vote.stand_in_for and vote.stand_in_for.id == person.id:
+            return f"{vote.reviewer_email} has voted as your stand-in; each person votes once."
+    if VOTED.stops(person, action):
+        return VOTED.reason
+    return "The person whom you stand in for has already voted; each person votes once."
 
 
 def eligible_people(action: ActionRecord, policy: SourcePolicy, people: Iterable[Person]) -> list[Person]:
-    return [person for person in people if obstacle(person, action, policy) is None]
-
-
-def find_people(names: Iterable[str], field: str, people: Directory) -> list[Reviewer]:
-    """Look up email addresses or user ids, in an order that does not depend on the request's."""
-    found = set()
-    for name in map(normal_name, names):
-        person = next((person for person in people() if name in (person.email, person.id)), None)
-        if person is None or not person.is_active:
-            raise invalid(field, f"{name} is not an active person here; an admin can invite them.")
-        found.add(Reviewer(person.id, person.email, person.display_name))
-    return sorted(found, key=lambda reviewer: reviewer.user_id)
-
-
-def approvals_needed(action: ActionRecord, policy: SourcePolicy) -> int:
-    """Under the present policy. A notice approves nothing, so one person can always mark it done."""
-    if action.content.interaction is None:
-        return 1
-    return max(_ruled_for(action, policy), _asked_for(action, action.voting.eligible if action.voting else 1))
-
-
-def _ruled_for(action: ActionRecord, policy: SourcePolicy) -> int:
-    return (action.routing and action.routing.approvals) or policy.required_approvals
+    """Those who may approve in their own right. A stand-in adds no seat."""
+    lists = lists_of(action)
+    return [person for person in people if not FROM_APPROVING.reason(person, lists, policy)]
 
 
 def is_escalated(person: Person, action: ActionRecord) -> bool:
-    """The person may decide only because the question has been escalated."""
+    """The person has a seat only because the question has been escalated."""
     return bool(
-        action.routing
-        and action.routing.escalated
-        and set(names_of(person)).isdisjoint(action.routing.reviewers)
+        action.routing and action.routing.escalated and not is_among(person, action.routing.reviewers)
     )
 
 
-def _asked_for(action: ActionRecord, eligible: int) -> int:
-    asked = action.content.approval_policy
-    if asked and asked.mode == "all":
-        return len(named_people(action)) or eligible
-    return (asked and asked.required_approvals) or 1
+def find_people(names: Iterable[str], field: str, people: Directory) -> list[Reviewer]:
+    """Look up email addresses or user ids, in an order that does not depend on the request's.
+
+    Those who have left are found too, so that a request which is repeated stays the same request.
+    """
+    found = set()
+    for name in map(normal_name, names):
+        if name.startswith(GROUP):
+            found.add(Reviewer(name, name))
+        elif person := next((person for person in people() if name in (person.email, person.id)), None):
+            found.add(person.as_reviewer)
+        else:
+            raise invalid(field, f"{name} is not an active person here; an admin can invite them.")
+    return sorted(found, key=lambda reviewer: reviewer.user_id)
 
 
-def still_counts(approver_id: str, action: ActionRecord, present: Present) -> bool:
-    """The approval of someone who has since lost the right to give it does not."""
-    if approver_id.startswith(TEST_REVIEWER):
-        return True
-    person = present.person(approver_id)
-    return person is not None and obstacle(person, action, present.source(action.source_id).policy) is None
-
-
-def present_voting(action: ActionRecord, present: Present) -> Voting | None:
-    """The count as people and policy now have it; or, for a closed Action, as it ended."""
-    if action.closing:
-        return action.voting
-    policy = present.source(action.source_id).policy
-    if action.voting is None and approvals_needed(action, policy) == 1:
-        return None
-    eligible = len(eligible_people(action, policy, present.people()))
-    cast = action.voting.votes if action.voting else ()
-    votes = tuple(vote for vote in cast if still_counts(vote.reviewer_user_id, action, present))
-    return Voting(max(_ruled_for(action, policy), _asked_for(action, eligible)), eligible, votes)
-
-
-def plan_voting(action: ActionRecord, policy: SourcePolicy, people: Directory) -> Voting | None:
-    """A fresh count for new content, or `None` where the first answer decides."""
-    asked, named = action.content.approval_policy, named_people(action)
-    if action.content.visibility == "restricted" and not named:
-        raise invalid("visibility", "a restricted Action needs reviewers or an assignee.")
-    required = _ruled_for(action, policy) if action.content.interaction else 1
-    if not (asked or named or required > 1):
-        return None
-
-    for person in (person for person in people() if person.id in named):
-        field = "assignee_email" if person.id == action.content.assignee_user_id else "reviewer_emails"
-        if _UNLISTED.stops(person, action, policy):
-            raise invalid(field, f"{person.email} is not one of this Source's reviewers.")
-        if action.routing and _UNRULED.stops(person, action):
-            rule = action.routing.ruling.rule
-            raise invalid(field, f'the rule "{rule}" sends this to other people than {person.email}.')
-
-    eligible = len(eligible_people(action, policy, people()))
-    if asked and asked.mode == "all" and not (named or policy.reviewer_user_ids or lists_of(action)["ruled"]):
-        raise invalid("approval_policy", "the mode all needs named reviewers.")
-    required = max(required, _asked_for(action, eligible))
-    is_vote = asked is not None or required > 1
-    if is_vote and not can_be_voted_on(action.content):
-        raise invalid(
-            "approval_policy" if asked else "options",
-            f"{required} must approve this, so ask a boolean question or give two options: `{APPROVE}` and "
-            f"`{REJECT}`, or the ones named by `approval_option_id` and `rejection_option_id`.",
-        )
-    if eligible < required:
-        raise invalid(
-            "approval_policy" if asked else "reviewer_emails",
-            f"{required} must approve, but only {eligible} may; the people in `requested_by` do not count.",
-        )
-    return Voting(required, eligible) if is_vote else None
-
-
-def can_be_voted_on(content: Content) -> bool:
-    question, asked = content.interaction, content.approval_policy or ApprovalPolicy("any")
-    mapped = [option for option in (asked.approval_option_id, asked.rejection_option_id) if option]
-    if not isinstance(question, SingleChoice):
-        return isinstance(question, Boolean) and not mapped
-    ids = {option.id for option in question.options}
-    # One "no" closes a vote, and a deadline may give it. Calling `approve` the "no" would bypass both rules.
-    is_honest = asked.rejection_option_id != APPROVE and ids.issuperset(mapped)
-    return len(ids) == 2 and is_honest and bool(approving_option(content) and rejection(content))
+def require_able(name: str, field: str, people: Sequence[Person]) -> list[Person]:
+    """Those under this id or group who can decide anything. It refuses if there are none."""
+    found = [person for person in people if name == person.id or name in person.groups]
+    if able := [person for person in found if person.can_decide]:
+        return able
+    if name.startswith(GROUP):
+        raise invalid(field, f"{name} is no group here, or has no active member who can decide.")
+    if found[0].is_active:
+        raise invalid(field, f"{found[0].email} is an auditor, who only reads.")
+    raise invalid(field, f"{found[0].email} is not an active person here; an admin can invite them.")

@@ -13,15 +13,11 @@ from msgspec.structs import replace
 from askonce.protocol.approval import approval
 from askonce.protocol.fields import Environment, RuleEffect, from_ms
 from askonce.protocol.responses import Actor, Ruling
-from askonce.server.core.callers import SYSTEM
+from askonce.server.core.callers import GROUP, SYSTEM, Person
 from askonce.server.features.actions.rules.present import Present
-from askonce.server.features.actions.rules.reviewers import (
-    GROUP,
-    approvals_needed,
-    named_people,
-    still_counts,
-)
+from askonce.server.features.actions.rules.reviewers import free_seat, is_escalated, named_people
 from askonce.server.features.actions.rules.state import ActionRecord, Change, Routing, step
+from askonce.server.features.actions.rules.voting import approvals_needed, still_counts
 
 
 class Limit(NamedTuple):
@@ -115,6 +111,15 @@ def may_grant(action: ActionRecord, present: Present) -> bool:
         and action.content.decision_class
         and not _why_people_must(action)
         and approvals_needed(action, present.source(action.source_id).policy) == 1
+    )
+
+
+def may_give_grant(person: Person, action: ActionRecord, present: Present) -> bool:
+    """Only someone who could approve the next such request too, at once and in their own right."""
+    return (
+        may_grant(action, present)
+        and not (action.amended or is_escalated(person, action))
+        and free_seat(person, action, present.source(action.source_id).policy) is person
     )
 
 

@@ -37,6 +37,12 @@ class Voting(Struct, frozen=True):
     eligible: int
     votes: tuple[Vote, ...] = ()
 
+    @property
+    def spent(self) -> list[str]:
+        """The ids of those who have voted, and of those whom they stood in for."""
+        away = [vote.stand_in_for.id or "" for vote in self.votes if vote.stand_in_for]
+        return [*(vote.reviewer_user_id for vote in self.votes), *away]
+
 
 class Routing(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A ruling, with all that follows from its rule. People are ids and groups."""
@@ -69,6 +75,8 @@ class Closing(Struct, frozen=True, omit_defaults=True):
     is_abandoned: bool = False
     #: The person approved "the same for a while" too.
     grant_until_ms: int | None = None
+    stand_in_for: Actor | None = None
+    is_escalated: bool = False
 
 
 class ExecutionLease(Struct, frozen=True):
@@ -97,6 +105,7 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     callback_urls: tuple[str, ...] = ()
     metadata: JsonObject = {}
     reviewers: tuple[Reviewer, ...] = ()
+    reassigned_to: tuple[Reviewer, ...] = ()
     voting: Voting | None = None
     created_at_ms: int
     updated_at_ms: int

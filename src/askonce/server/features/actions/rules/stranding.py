@@ -2,26 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from msgspec.structs import replace
-
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import Person
-from askonce.server.features.actions.rules.reviewers import (
-    approvals_needed,
-    can_be_voted_on,
-    eligible_people,
-    lists_of,
-)
-from askonce.server.features.actions.rules.state import ActionRecord, Voting
+from askonce.server.features.actions.rules.reviewers import eligible_people, lists_of
+from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.actions.rules.voting import approvals_needed, can_be_voted_on
 
 
 def why_stranded(action: ActionRecord, policy: SourcePolicy, people: Iterable[Person]) -> str | None:
     """`None` unless it is stranded. Given a policy or people as they would be, this tries a change out."""
     if action.status != "open":
         return None
-    eligible = len(eligible_people(action, policy, people))
-    # Where all must approve, that is all who now may.
-    needed = approvals_needed(replace(action, voting=Voting(1, eligible)), policy)
+    able = eligible_people(action, policy, people)
+    eligible, needed = len(able), approvals_needed(action, policy, able)
     if needed > 1 and not can_be_voted_on(action.content):
         return f"Its Source needs {needed} approvals, and only a yes-or-no question can be voted on."
     if eligible >= needed:
@@ -44,8 +37,8 @@ class Circle:
         kind = (
             *(action.source_id, action.status, content.interaction is None),
             asked and (asked.mode, asked.required_approvals),
-            (asked or policy.required_approvals > 1) and can_be_voted_on(content),
-            *(frozenset(lists["named"]), frozenset(lists["requesters"])),
+            *(action.routing and action.routing.approvals, can_be_voted_on(content)),
+            *(frozenset(lists[which]) for which in ("named", "ruled", "requesters")),
         )
         if kind not in self._known:
             self._known[kind] = why_stranded(action, policy, self._people)

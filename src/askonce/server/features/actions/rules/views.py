@@ -16,8 +16,8 @@ from askonce.server.core.callers import Caller, SourceCaller
 from askonce.server.features.actions.rules import approvals
 from askonce.server.features.actions.rules.deciding import chosen_option
 from askonce.server.features.actions.rules.present import Present
-from askonce.server.features.actions.rules.reviewers import present_voting
 from askonce.server.features.actions.rules.state import ActionRecord, Closing, Voting
+from askonce.server.features.actions.rules.voting import present_voting
 
 _RETURN_EXPIRED = ReturnExpired()
 _at = lru_cache(64)(from_ms)  # Most moments in a batch are the same one.
@@ -81,6 +81,7 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         callback_url=callback_urls[-1] if callback_urls else None,
         metadata=action.metadata,
         reviewers=list(action.reviewers),
+        reassigned_to=list(action.reassigned_to),
         approval_progress=approval_progress(action, present_voting(action, present)),
         response=resolution.response if resolution else None,
         resolution_option_id=chosen_option(resolution.response if resolution else None),
@@ -88,6 +89,8 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         resolved_by_type=resolution.by.type if resolution else None,
         resolved_by=resolution.by.id if resolution else None,
         closed_by=closing.by if closing else None,
+        stand_in_for=closing.stand_in_for if closing else None,
+        is_escalated=bool(closing and closing.is_escalated),
         reviewed_version=resolution.reviewed_version if resolution else None,
         receipt=resolution.receipt if resolution else None,
         valid_until=_moment(approvals.valid_until_ms(action)),
@@ -166,6 +169,8 @@ def receipt_claims(action: ActionRecord, closing: Closing) -> Receipt:
         resolved_by=closing.by.id,
         resolved_by_name=closing.by.name,
     )
+    claims.stand_in_for = closing.stand_in_for or UNSET
+    claims.is_escalated = closing.is_escalated or UNSET
     claims.ruling = action.routing.ruling if action.routing else UNSET
     claims.amendment = action.amendment or UNSET
     if progress := approval_progress(action, action.voting):

@@ -8,9 +8,10 @@ from askonce.db import Connection
 from askonce.protocol.fields import Environment, Status
 from askonce.protocol.requests import ActionQuery
 from askonce.server.core import directory
-from askonce.server.core.callers import Caller, Person, PersonCaller, Source, SourceCaller
+from askonce.server.core.callers import Caller, Person, PersonCaller, SourceCaller
+from askonce.server.core.lookups import Lookups
 from askonce.server.core.search import searchable
-from askonce.server.features.actions.rules.reviewers import HIDDEN, Bar, names_of
+from askonce.server.features.actions.rules.reviewers import FROM_SEEING, Bar, Bars, names_of
 from askonce.server.features.actions.rules.state import dedupe_name
 
 #: And not by a rule or a grant.
@@ -27,7 +28,10 @@ _IS_LISTED = """
 class Filter:
     """A WHERE clause over `actions`. The SQL is the program's own; callers' text only ever goes in values."""
 
-    def __init__(self, caller: Caller, environment: Environment, source_id: str | None = None) -> None:
+    def __init__(
+        self, lookups: Lookups, caller: Caller, environment: Environment, source_id: str | None = None
+    ) -> None:
+        self._lookups = lookups
         if isinstance(caller, SourceCaller):
             environment, source_id = caller.environment, caller.source.id
         self._environment, self._source_id = environment, source_id
@@ -39,23 +43,42 @@ class Filter:
         if source_id:
             self._scope = ("environment = ? AND source_id = ?", [environment, source_id])
         self._conditions: list[tuple[str, Sequence[object]]] = []
-        if isinstance(caller, PersonCaller):
-            self.leave_out(HIDDEN, caller.person)
+        if isinstance(caller, PersonCaller) and not caller.person.sees_everything:
+            self.past(FROM_SEEING, caller.person)
         # It costs a look-up for each row and seldom rules one out, so it is checked last.
         self._visibility, self._conditions = self._conditions, []
 
     def add(self, condition: str, *values: object) -> None:
         self._conditions.append((condition, values))
 
-    def leave_out(self, bar: Bar, person: Person, sources: Sequence[Source] = ()) -> None:
-        """Leave out the Actions on which `bar` stops this person. A bar on policies needs every Source."""
+    def past(self, bars: Bars, person: Person) -> None:
+        """Only the Actions on which these bars leave this person a seat."""
+        self.leave_out(bars.personal, person)
+        seats = [self._clear_of(bars.of_seat, person)]
+        seats += [self._clear_of((*bars.personal, *bars.of_seat), away) for away in person.stands_in_for]
+        either = " OR ".join(f"({condition})" for condition, _ in seats)
+        self.add(f"({either})", *(value for _, values in seats for value in values))
+
+    def leave_out(self, bars: Sequence[Bar], person: Person) -> None:
+        """Leave out the Actions on which any of these bars stops this person."""
+        condition, values = self._clear_of(bars, person)
+        self.add(condition, *values)
+
+    def _clear_of(self, bars: Sequence[Bar], person: Person) -> tuple[str, list[str]]:
+        stops = [stop for bar in bars if (stop := self._stop(bar, person))]
+        condition = " AND ".join(f"NOT ({stop})" for stop, _ in stops) or "true"
+        return condition, [value for _, values in stops for value in values]
+
+    def _stop(self, bar: Bar, person: Person) -> tuple[str, list[str]] | None:
+        """Where the bar stops this person, or `None` if nowhere."""
         if bar.person and not bar.person(person):
-            return
+            return None
         terms, values = ["true"], []
         if applies := bar.policy:
+            sources = self._lookups.once(directory.sources)
             exempt = [source.id for source in sources if not applies(person, source.policy)]
             if len(exempt) == len(sources):
-                return
+                return None
             if exempt:
                 terms.append(f"source_id NOT IN ({_marks(exempt)})")
                 values += exempt
@@ -67,7 +90,7 @@ class Filter:
             if which:
                 terms.append(f"coalesce(({_IS_LISTED.format(_marks(names))}), -1) = {is_on_it}")
                 values += [*names, which]
-        self.add(f"NOT ({' AND '.join(terms)})", *values)
+        return " AND ".join(terms), values
 
     def among_sources(self, source_ids: Sequence[str]) -> None:
         self.add(f"source_id IN ({_marks(source_ids)})" if source_ids else "false", *source_ids)

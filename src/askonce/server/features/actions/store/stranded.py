@@ -9,6 +9,7 @@ from askonce.protocol.fields import Environment
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core import directory
 from askonce.server.core.callers import OPERATOR, Person
+from askonce.server.core.lookups import Lookups
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.rules.stranding import Circle
 from askonce.server.features.actions.store.listing import Filter
@@ -53,6 +54,6 @@ def _counted(found: Iterator[tuple[ActionRecord, str]]) -> Stranded:
 
 
 def _open_ids(db: Connection, environment: Environment, source_id: str | None) -> list[str]:
-    matching = Filter(OPERATOR, environment, source_id)
+    matching = Filter(Lookups(db), OPERATOR, environment, source_id)
     matching.statuses = ("open",)
     return matching.ids(db)

@@ -20,8 +20,9 @@ from askonce.server.core.callers import Caller, PersonCaller
 from askonce.server.features.actions.rules.approvals import may_oversee
 from askonce.server.features.actions.rules.conversation import Conversation
 from askonce.server.features.actions.rules.present import Present
-from askonce.server.features.actions.rules.reviewers import TEST_REVIEWER, obstacle
+from askonce.server.features.actions.rules.reviewers import obstacle
 from askonce.server.features.actions.rules.state import ActionRecord, Change, require_open, step
+from askonce.server.features.actions.rules.voting import TEST_REVIEWER
 
 MAX_STEPS_BY_PEOPLE = 200
 MAX_NOTES_BY_SOURCE = 100

@@ -8,28 +8,25 @@ import msgspec
 from msgspec.structs import replace
 
 from askonce.db import Connection
-from askonce.protocol.backlog import Backlog, Cancellation, CancelMany, Departure, Selected, Selection
+from askonce.protocol.backlog import Backlog, Cancellation, CancelMany, Selected, Selection
 from askonce.protocol.errors import invalid
 from askonce.protocol.fields import from_ms, to_ms
 from askonce.protocol.requests import ActionQuery, Cancel
-from askonce.server.core import directory
-from askonce.server.core.callers import ADMINS, Caller, Person, Source
+from askonce.server.core.callers import ADMINS, Caller
 from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import first_id_at
 from askonce.server.core.lookups import Lookups
 from askonce.server.core.replies import Reply
-from askonce.server.features.accounts.operations import people
 from askonce.server.features.actions.records import ACTIONS, stage
 from askonce.server.features.actions.rules import deciding
 from askonce.server.features.actions.rules.state import ActionRecord
-from askonce.server.features.actions.store import actions, outlines, stranded
+from askonce.server.features.actions.store import outlines, stranded
 from askonce.server.features.actions.store.listing import Filter
 from askonce.server.features.inbox.lists import as_listed
 from askonce.server.features.sources import operations as sources
 
 _SHOWN = 50
-_NAMED = 3
 _AT_ONCE = 200
 
 
@@ -101,61 +98,6 @@ async def cancel_many(context: Context[Caller], body: CancelMany) -> Reply[Cance
     return reply
 
 
-@allow(ADMINS)
-async def foresee_departure(context: Context[Caller], user_id: str) -> Departure:
-    """Say what deactivating a person would strand or end. It changes nothing."""
-
-    def read(db: Connection, caller: Caller) -> list[str]:
-        person, everyone = people.require(db, user_id).person, directory.people(db)
-        left = [replace(one, is_active=False) if one.id == person.id else one for one in everyone]
-        warnings = [
-            f"The Source “{source.name}” will have fewer active reviewers than the approvals that it needs."
-            for source in directory.sources(db)
-            if _is_staffed(source, everyone) and not _is_staffed(source, left)
-        ]
-        if (found := stranded.stranded_by(db, people=left)).total:
-            titles = _titles([action for action, _ in found.first], found.total)
-            warnings.insert(0, f"Nobody will be able to approve {_many(found.total)}: {titles}.")
-        voted, then = outlines.outlines(db, actions.voted_on(db, None)), _AsIf(db, left)
-        if passing := [action for action in voted if deciding.recount(action, then)]:
-            why = "since everyone else has voted for it" if len(passing) == 1 else "by the others' votes"
-            warnings.insert(
-                0, f"{_many(len(passing))} will be approved at once, {why}: {_titles(passing, len(passing))}."
-            )
-        return warnings
-
-    return Departure([*await context.read(read), *await people.made_for_others(context, user_id)])
-
-
-class _AsIf(Lookups):
-    """The present, but with these people."""
-
-    def __init__(self, db: Connection, everyone: list[Person]) -> None:
-        super().__init__(db)
-        self._everyone = {person.id: person for person in everyone}
-
-    def person(self, person_id: str) -> Person | None:
-        return self._everyone.get(person_id)
-
-    def people(self) -> list[Person]:
-        return list(self._everyone.values())
-
-
-def _many(count: int) -> str:
-    return "1 open Action" if count == 1 else f"{count:,} open Actions"
-
-
-def _titles(first: list[ActionRecord], total: int) -> str:
-    named = ", ".join(f"“{action.content.title[:80]}”" for action in first[:_NAMED])
-    return f"{named} and {total - _NAMED:,} more" if total > _NAMED else named
-
-
-def _is_staffed(source: Source, everyone: list[Person]) -> bool:
-    listed = source.policy.reviewer_user_ids
-    active = sum(one.is_active and (not listed or one.id in listed) for one in everyone)
-    return active >= source.policy.required_approvals
-
-
 def _cutoff_ms(db: Connection, selection: Selection) -> int:
     now_ms = db.now_ms() + 1
     return min(now_ms, to_ms(selection.asked_before)) if selection.asked_before else now_ms
@@ -166,7 +108,7 @@ def _source_id(db: Connection, selection: Selection) -> str | None:
 
 
 def _select(db: Connection, caller: Caller, selection: Selection, before_ms: int) -> list[str]:
-    matching = Filter(caller, selection.environment, _source_id(db, selection))
+    matching = Filter(Lookups(db), caller, selection.environment, _source_id(db, selection))
     matching.narrow(
         db, ActionQuery(status="open", search=selection.search, cursor=first_id_at("act", before_ms))
     )

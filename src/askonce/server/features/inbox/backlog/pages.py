@@ -61,7 +61,7 @@ async def cancel(request: PageRequest) -> Response:
 async def deactivate(request: PageRequest, user_id: str) -> Response:
     user = await people.get(request.context, user_id)
     if user.is_active:
-        foreseen = (await operations.foresee_departure(request.context, user.id)).warnings
+        foreseen = (await people.foresee_departure(request.context, user.id)).warnings
         warnings = [*foreseen, f"{user.email} {_ALWAYS}"]
         if asking := forms.ask_first(request, "Deactivate this account?", warnings, "Deactivate"):
             return asking

@@ -8,7 +8,13 @@ from askonce.protocol.notifications import NoticeKind
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import Person
 from askonce.server.features.actions.rules.approvals import may_oversee
-from askonce.server.features.actions.rules.reviewers import SNOOZED, VOTED, may_see, named_people, obstacle
+from askonce.server.features.actions.rules.reviewers import (
+    SNOOZED,
+    free_seat,
+    may_see,
+    named_people,
+    obstacle,
+)
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 
 _DAY_MS = 24 * 3600 * 1000
@@ -21,6 +27,7 @@ ABOUT_OUTCOMES: dict[str, NoticeKind] = {
     "action.outcome_unknown": "outcome_unknown",
     "action.outcome_disputed": "outcome_disputed",
 }
+_PASSED: dict[str, NoticeKind] = {"reassignment": "reassigned", "rules": "new"}
 ABOUT_TALK: tuple[NoticeKind, ...] = ("commented", "replied", "control_failed")
 
 
@@ -63,6 +70,26 @@ def addressed_notice(change: Change, now_ms: int) -> tuple[NoticeKind, set[str |
     return "commented", involved - {event.actor.id}
 
 
+def passing_notice(change: Change) -> NoticeKind | None:
+    """The same question has come to other people."""
+    if not (change.event and change.after.environment == "live"):
+        return None
+    if change.event.type == "action.escalated":
+        return "escalated"
+    return _PASSED.get(change.event.data.get("via", "")) if change.event.type == "action.updated" else None
+
+
+def is_newly_asked(kind: NoticeKind, change: Change, policy: SourcePolicy, audience: Audience) -> bool:
+    """Those who had it already are not told again, unless it was everyone's and is now theirs."""
+    assert change.before
+    assert change.event
+    if (person := audience.person) is None:
+        return kind == "escalated"
+    is_singled_out = kind == "reassigned" and not named_people(change.before)
+    had_it = not (is_singled_out or obstacle(person, change.before, policy))
+    return not had_it and person.id != change.event.actor.id
+
+
 def why_not_tell(
     kind: NoticeKind, action: ActionRecord, policy: SourcePolicy, audience: Audience
 ) -> str | None:
@@ -79,8 +106,10 @@ def why_not_tell(
         if audience.source_id not in (None, action.source_id):
             return "The Action is another Source's."
         # Nothing says who reads a shared channel.
+        if policy.is_private and audience.source_id is None:
+            return "The Source is private, and this destination follows all Sources."
         return "The Action is restricted." if action.content.visibility == "restricted" else None
-    if not (person.is_active and may_see(person, action)):
+    if not (person.is_active and may_see(person, action, policy)):
         return "This person may not see the Action."
     if SNOOZED.stops(person, action):
         return "This person has snoozed the Action."
@@ -88,9 +117,9 @@ def why_not_tell(
         return None
     if is_about_outcome:
         return None if may_oversee(person, action, policy) else "This person may not record the outcome."
-    if VOTED.stops(person, action):
-        return "This person has voted."
-    return "This person may not decide the Action." if obstacle(person, action, policy) else None
+    if obstacle(person, action, policy):
+        return "This person may not decide the Action."
+    return None if free_seat(person, action, policy) else "This person has voted."
 
 
 def remind_at_ms(expires_at_ms: int | None, told_at_ms: int) -> int | None:

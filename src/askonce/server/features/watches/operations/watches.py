@@ -10,7 +10,7 @@ from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.responses import Page
 from askonce.protocol.watches import CreateWatch, UpdateWatch, Watch, WatchQuery, WatchRun
 from askonce.server.core import directory
-from askonce.server.core.callers import ADMINS, PEOPLE, SOURCES, Caller, SourceCaller
+from askonce.server.core.callers import ADMINS, REVIEWERS, SOURCES, Caller, SourceCaller
 from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import new_id
@@ -72,19 +72,19 @@ async def update(context: Context[Caller], watch_id: str, body: UpdateWatch) -> 
     return await context.transact(run, lock="watches")
 
 
-@allow(SOURCES | PEOPLE)
+@allow(SOURCES | REVIEWERS)
 async def pause(context: Context[Caller], watch_id: str) -> Reply[Watch]:
     """Stop expecting the job, and close its incident. Its signals are still recorded."""
     return await _take(context, watch_id, steps.pause, "watch.paused")
 
 
-@allow(SOURCES | PEOPLE)
+@allow(SOURCES | REVIEWERS)
 async def resume(context: Context[Caller], watch_id: str) -> Reply[Watch]:
     """Expect the job again, from its next time on."""
     return await _take(context, watch_id, steps.resume, "watch.resumed")
 
 
-@allow(SOURCES | PEOPLE)
+@allow(SOURCES | REVIEWERS)
 async def skip(context: Context[Caller], watch_id: str) -> Reply[Watch]:
     """Close the Watch's incident, if it has one, and expect the job's next run."""
     return await _take(context, watch_id, steps.skip, "watch.skipped")

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from askonce.protocol.errors import invalid
 from askonce.protocol.fields import Priority
 from askonce.protocol.watches import ScheduleType, SignalMethod, WatchSettings
-from askonce.server.features.watches.rules.schedules import Schedule, require_usable, zone_named
+from askonce.server.core.zones import zone_named
+from askonce.server.features.watches.rules.schedules import Schedule, require_usable
 
 #: With none, every job that starts on the second would be late.
 DEFAULT_GRACE_SECONDS = 300

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import cache
 from heapq import merge
 from itertools import count
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from msgspec import Struct
@@ -114,23 +113,9 @@ def require_usable(schedule: Schedule, now_ms: int) -> None:
         raise invalid(field, f"“{given}” names no time that is still to come.")
 
 
-def zone_named(name: str) -> str:
-    """The zone's own spelling."""
-    if found := _zones().get(name.strip().replace(" ", "_").lower()):
-        return found
-    raise invalid(
-        "timezone", f"“{name}” is not a time zone. Give an IANA name, such as Europe/Berlin or UTC."
-    )
-
-
 def local_time(at_ms: int, timezone: str) -> str:
     moment = datetime.fromtimestamp(at_ms // 1000, ZoneInfo(timezone))
     return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M %Z}"
-
-
-@cache
-def _zones() -> dict[str, str]:
-    return {name.lower(): name for name in available_timezones() - {"localtime"}}
 
 
 def _rising(after_ms: int, times: Iterable[datetime]) -> Iterator[int]:

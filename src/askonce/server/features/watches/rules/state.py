@@ -7,6 +7,7 @@ from askonce.protocol.fields import Environment
 from askonce.protocol.sources import SourcePolicy
 from askonce.protocol.watches import IncidentKind, RunResult, WatchStatus
 from askonce.server.core.callers import Caller, PersonCaller, Role, SourceCaller
+from askonce.server.features.actions.rules.reviewers import is_listed
 from askonce.server.features.watches.rules.plans import Plan, tidy_name
 
 
@@ -143,4 +144,5 @@ def may_silence(caller: Caller, policy: SourcePolicy) -> bool:
     """Whoever could answer a Watch's incident may also pause, resume and skip it."""
     if not isinstance(caller, PersonCaller) or caller.role is Role.ADMIN:
         return True
-    return not policy.reviewer_user_ids or caller.person.id in policy.reviewer_user_ids
+    person = caller.person
+    return person.can_decide and any(is_listed(one, policy) for one in (person, *person.stands_in_for))

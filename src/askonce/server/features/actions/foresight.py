@@ -1,0 +1,79 @@
+"""What a change of people would do to open Actions and to Sources, for an admin to read first."""
+
+from collections.abc import Iterator, Sequence
+
+from askonce.db import Connection
+from askonce.server.core import directory
+from askonce.server.core.callers import Person, Source
+from askonce.server.core.lookups import Lookups
+from askonce.server.features.actions.rulebook.store import rulebook_of
+from askonce.server.features.actions.rules import deciding
+from askonce.server.features.actions.rules.reviewers import is_among
+from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.actions.store import actions, outlines, stranded
+
+_NAMED = 3
+
+
+def warnings(db: Connection, then: Sequence[Person]) -> list[str]:
+    """`then` is everyone, as they would be."""
+    found, as_if = [], _AsIf(db, then)
+    voted = outlines.outlines(db, actions.voted_on(db, None))
+    if passing := [one for one in voted if any(step.after.closing for step in deciding.recount(one, as_if))]:
+        why = "since everyone else has voted for it" if len(passing) == 1 else "by the others' votes"
+        found.append(
+            f"{_many(len(passing))} will be approved at once, {why}: {_titles(passing, len(passing))}."
+        )
+    if (left := stranded.stranded_by(db, people=then)).total:
+        titles = _titles([action for action, _ in left.first], left.total)
+        found.append(f"Nobody will be able to approve {_many(left.total)}: {titles}.")
+    now = directory.people(db)
+    return found + [
+        f"{what} will have fewer active reviewers than the approvals that it needs."
+        for source in directory.sources(db)
+        for what, names, needed in _circles(db, source)
+        if _headcount(names, now) >= needed > _headcount(names, then)
+    ]
+
+
+class _AsIf(Lookups):
+    """The present, but with these people."""
+
+    def __init__(self, db: Connection, everyone: Sequence[Person]) -> None:
+        super().__init__(db)
+        self._everyone = {person.id: person for person in everyone}
+
+    def person(self, person_id: str) -> Person | None:
+        return self._everyone.get(person_id)
+
+    def people(self) -> list[Person]:
+        return list(self._everyone.values())
+
+
+def _circles(db: Connection, source: Source) -> Iterator[tuple[str, Sequence[str], int]]:
+    """The Source's policy and each of its rules: whom it asks, and how many of them must approve."""
+    policy = source.policy
+    yield f"The Source “{source.name}”", policy.reviewer_user_ids, policy.required_approvals
+    for rule in rulebook_of(db, source).rules if source.rules_digest else ():
+        what = f"The rule “{rule.name}” of “{source.name}”"
+        if rule.reviewers or rule.approvals:
+            yield (
+                what,
+                rule.reviewers or policy.reviewer_user_ids,
+                rule.approvals or policy.required_approvals,
+            )
+        for _, names in rule.escalations:
+            yield f"An escalation of t{what[1:]}", names, 1
+
+
+def _headcount(names: Sequence[str], people: Sequence[Person]) -> int:
+    return sum(person.can_decide and (not names or is_among(person, names)) for person in people)
+
+
+def _many(count: int) -> str:
+    return "1 open Action" if count == 1 else f"{count:,} open Actions"
+
+
+def _titles(first: list[ActionRecord], total: int) -> str:
+    named = ", ".join(f"“{action.content.title[:80]}”" for action in first[:_NAMED])
+    return f"{named} and {total - _NAMED:,} more" if total > _NAMED else named

@@ -1,0 +1,4 @@
+BODIES = {
+    "POST */groups": {"name": "n"},
+    "POST /admin/groups/*/remove": {"_confirmed": "yes"},
+}
