@@ -15,7 +15,7 @@ from askonce.server.http.pages.problems import Problems
 from askonce.server.http.pages.request import PageRequest
 
 _MOST_ROWS = 10
-_ROW_LENGTH = 32
+_ROW_LENGTH = 22
 
 
 class Control(NamedTuple):
