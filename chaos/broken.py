@@ -35,8 +35,8 @@ def _loses_commits():
 def _miscounts():
     merge = asking.merge
 
-    def merge_without_counting(*arguments):
-        change = merge(*arguments)
+    def merge_without_counting(*arguments, **named):
+        change = merge(*arguments, **named)
         return replace(change, after=replace(change.after, occurrence_count=1))
 
     return patch.object(asking, "merge", merge_without_counting)

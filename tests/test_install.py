@@ -106,7 +106,8 @@ def test_every_dependency_is_imported_and_every_import_is_declared():
     imported = {
         canonicalize_name(providers[name][0]) for name in modules - {"askonce", *sys.stdlib_module_names}
     }
-    assert declared - imported <= {"httptools", "uvloop"}  # uvicorn loads these.
+    # uvicorn and zoneinfo load three of these, and one is imported by name. An extra only caps django-ninja.
+    assert declared - imported <= {"httptools", "uvloop", "tzdata", "authlib", "askonce", "django-ninja"}
     # An adapter imports its host, which whoever uses the adapter has already.
     hosts = {canonicalize_name(Requirement(line).name) for line in project["optional-dependencies"]["dev"]}
     assert imported - declared <= hosts | {"asgiref", "werkzeug"}

@@ -16,6 +16,8 @@ PARTS = (
     "lists",
     "scale",
     "watches",
+    "claims",
+    "attachments",
     "chain",
     "agents",
     "plumbing",

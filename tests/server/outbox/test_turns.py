@@ -60,7 +60,7 @@ async def resume(context):
 
 def test_a_held_copy_sends_only_tests_and_gives_up_nothing(server, source, admin, receiver):
     server.service.database.transact(
-        lambda tx: admin_log.add(tx, OPERATOR.actor, admin_log.HELD, {}, tx.now_ms())
+        lambda tx: admin_log.add(tx, server.service.vault, OPERATOR.actor, admin_log.HELD, {}, tx.now_ms())
     )
     channel = admin.listen(receiver, source_id=source.id)
     action = cancelled(source, receiver.url)

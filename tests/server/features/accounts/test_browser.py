@@ -116,7 +116,7 @@ def test_an_admin_adds_a_source_sets_its_policy_rotates_a_key_and_exports(server
     page.get_by_label(person.email).check()
     page.get_by_label("Required approvals").fill("2")
     press(page, "Save")
-    expect(page.get_by_role("alert")).to_contain_text("2 must approve")
+    expect(page.locator(".problem")).to_contain_text("2 must approve")
     expect(page.get_by_label(person.email)).to_be_checked()
     page.get_by_label("Required approvals").fill("1")
     press(page, "Save")

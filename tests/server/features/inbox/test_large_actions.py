@@ -65,7 +65,8 @@ def test_an_export_comes_in_bounded_pieces_that_join_up(server, large):
 
     chunks = server.operate(download)
     assert max(map(len, chunks)) < 2 * 2**20 < sum(map(len, chunks))
-    steps = [(one["action_id"], one["type"]) for one in map(json.loads, b"".join(chunks).splitlines()[1:])]
+    entries = map(json.loads, b"".join(chunks).splitlines())
+    steps = [(one["action_id"], one["type"]) for one in entries if "action_id" in one]
     assert steps == sorted(
         [(one, "action.created") for one in ids] + [(one, "action.resolved") for one in ids[:2]]
     )

@@ -1,6 +1,7 @@
 """What the Sources' pages tell an admin before, and after, a change."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -37,7 +38,9 @@ def test_a_change_that_would_strand_a_question_is_warned_of_first(server, browse
     assert "Saved" in text_of(browser.fill(browser.get(path), path, required_approvals="1"))
 
     settings = server.service.settings.variables
-    changed = succeeds(command("update-source", source.id, "--required-approvals", 2, **settings))
+    with ThreadPoolExecutor() as pool:  # A browser's event loop may be running on this thread.
+        running = pool.submit(command, "update-source", source.id, "--required-approvals", 2, **settings)
+    changed = succeeds(running.result())
     assert "Which <b>region</b>?" in changed.stderr
 
 
