@@ -206,14 +206,14 @@ def labelled(**labels):
 @pytest.mark.parametrize(
     ("asked", "shown"),
     [
-        ({}, "Approve Reject I'm on it"),
-        ({"interaction": {"type": "boolean", "label": "Go?"}}, "Yes No I'm on it"),
+        ({}, "Approve Reject"),
+        ({"interaction": {"type": "boolean", "label": "Go?"}}, "Yes No"),
         ({"options": labelled(approve="Stop", reject="Approve")}, "Stop approves Approve rejects"),
         ({"options": labelled(approve="Approve", reject="Approve")}, "Approve Approve rejects"),
-        ({"options": labelled(approve="Approve", deny="Reject")}, "Approve Reject I'm on it"),
+        ({"options": labelled(approve="Approve", deny="Reject")}, "Approve Reject"),
         (
             {"options": labelled(production="Staging", try_later="Try later")},
-            "Staging production Try later I'm",
+            "Staging production Try later",
         ),
         ({"options": labelled(a="A", b="B", c="C", d="D", approve="None")}, "A B C D None approves"),
         (
@@ -229,7 +229,9 @@ def labelled(**labels):
     ],
 )
 def test_a_label_cannot_disguise_what_a_choice_does(source, visitor, asked, shown):
-    assert shown in text_of(visitor.get(path_of(source.ask(**asked))))
+    _, found, after = text_of(visitor.get(path_of(source.ask(**asked)))).partition(shown)
+    assert found
+    assert after.split()[0] not in ("approves", "rejects", "reject", "deny", "no", "try_later")
 
 
 def test_an_option_that_is_not_the_rejection_is_closed_to_the_requester(source, person, visitor):
