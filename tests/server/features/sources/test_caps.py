@@ -12,7 +12,8 @@ from tests.ops.support import admin as command
 from tests.ops.support import succeeds
 from tests.server.core.test_parts import bytes_stored, noise
 from tests.support.accounts import DAY, write
-from tests.support.server import data, message, new_person, new_source, refusal
+from tests.support.server import data, message, new_person, new_source, refusal, unique
+from tests.support.watches import Job, create
 
 CAPPED = (429, "RATE_LIMITED")
 
@@ -59,6 +60,44 @@ def test_a_source_at_both_caps_can_finish_all_that_it_has_begun(server, admin, s
     data(source.report(approved, worker_id="worker-1", key="report"), 201)
     data(source.act(unwanted, "cancel", key="cancel"))
     assert usage(admin, source)["open_actions"] == 0
+
+
+def start_run(source, **fields):
+    return source.post("/v1/runs", {"external_id": unique("run"), "agent_name": "a", "title": "t"} | fields)
+
+
+def test_at_its_caps_a_source_starts_no_run_or_watch_but_its_trouble_is_still_told(server, admin, source):
+    job, late = Job(source), Job(source).send()
+    run = data(start_run(source, external_id="begun", stall_after_seconds=60), 201)
+    source.ask()
+    data(
+        write(
+            admin, "PATCH", f"sources/{source.id}", {"policy": {"max_open_actions": 1, "max_stored_bytes": 1}}
+        )
+    )
+    unheard_of = source.post("/v1/source/heartbeats", {"name": "new", "settings": {"interval_seconds": 60}})
+    assert {cause(one) for one in (start_run(source), create(source), unheard_of)} == {"max_stored_bytes"}
+
+    assert job.report("fail")["status"] == "down"
+    server.advance_clock(DAY)
+    assert data(start_run(source, external_id="begun", stall_after_seconds=60))["id"] == run["id"]
+    data(source.post(f"/v1/source/runs/{run['id']}/complete", {"status": "failed"}))
+    assert (len(job.incidents()), len(late.incidents())) == (1, 1)
+
+
+def test_runs_and_watches_count_until_retention_deletes_them(empty_server):
+    server = empty_server
+    source, admin = new_source(server), new_person(server, is_admin=True)
+    run = data(start_run(source, metadata={"plan": "x" * 10_000}), 201)
+    assert 10_000 < (of_run := usage(admin, source)["stored_bytes"]) < 12_000
+    job = Job(source).send(output=b"x" * 10_000).send(output=b"y" * 10_000)
+    assert 20_000 < usage(admin, source)["stored_bytes"] - of_run < 35_000
+
+    data(source.post(f"/v1/source/runs/{run['id']}/complete", {"status": "succeeded"}))
+    assert source.request("DELETE", job.path).status_code == 204
+    server.advance_clock(2 * DAY)
+    server.operate(lambda context: retention.apply_retention(context.service, 1))
+    assert usage(admin, source)["stored_bytes"] == 0
 
 
 @pytest.mark.parametrize("size", [20, 5000, 60_000])

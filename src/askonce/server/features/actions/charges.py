@@ -16,7 +16,9 @@ _encode = msgspec.json.Encoder().encode
 
 
 def require_room(commit: Commit, change: Change) -> None:
-    commit.meter.require_room(opens_action=change.before is None)
+    """What the server raises itself, such as a Watch's incident, may come about in a Source's write."""
+    if not (change.event and change.event.actor.type == "system"):
+        commit.meter.require_room(opens_action=change.before is None)
 
 
 def charge_for(change: Change) -> Charge | None:

@@ -11,7 +11,7 @@ from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
 from askonce.server.features.runs import rules, store
-from askonce.server.features.runs.records import RUNS, is_run_id, known_or_new, stage
+from askonce.server.features.runs.records import RUNS, is_run_id, new_run, stage
 from askonce.server.features.runs.rules import RunRecord, require_visible, run_view
 
 
@@ -26,8 +26,10 @@ async def start(context: Context[SourceCaller], body: StartRun) -> Reply[Run]:
     name = rules.scoped_name(context.caller.source.id, context.caller.environment, body.external_id)
 
     def run(commit: Commit, caller: SourceCaller) -> Reply[Run]:
-        before = known_or_new(commit, caller.source.id, caller.environment, body.external_id)
-        after = stage(commit, before, rules.start(before, body, commit.now_ms))
+        if (known := commit.holder(RUNS, name)) is None:
+            commit.meter.require_room()
+        before = known or new_run(commit, caller.source.id, caller.environment, body.external_id)
+        after = stage(commit, known, rules.start(before, body, commit.now_ms))
         return _reply(commit, after, 200 if before.start_digest else 201)
 
     return await context.change(run, Wanted(RUNS, name=name))

@@ -7,6 +7,7 @@ that an agent's conversation needs no request of its own.
 import re
 from collections.abc import Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from askonce.protocol.errors import invalid
@@ -16,6 +17,7 @@ from askonce.protocol.responses import Actor
 from askonce.server.core.callers import SourceCaller, as_source
 from askonce.server.core.commit import Commit, RecordType
 from askonce.server.core.ids import new_id
+from askonce.server.core.usage import Charge
 from askonce.server.features.actions import records as actions
 from askonce.server.features.actions.rules import deciding
 from askonce.server.features.actions.rules.state import ActionRecord, Change
@@ -23,24 +25,25 @@ from askonce.server.features.runs import rules, store
 from askonce.server.features.runs.rules import RunChange, RunRecord
 
 is_run_id = re.compile(r"run_[0-9a-f]{30}").fullmatch
+_ROW_BYTES = 400  # The other columns, and the indexes.
 
 
-def known_or_new(commit: Commit, source_id: str, environment: Environment, external_id: str) -> RunRecord:
-    """A new one is not staged yet."""
-    return commit.holder(RUNS, rules.scoped_name(source_id, environment, external_id)) or rules.first_use(
+def new_run(commit: Commit, source_id: str, environment: Environment, external_id: str) -> RunRecord:
+    """It is not staged yet."""
+    return rules.first_use(
         new_id("run", commit.now_ms), commit.source(source_id), environment, external_id, commit.now_ms
     )
 
 
-def stage(commit: Commit, before: RunRecord, after: RunRecord) -> RunRecord:
+def stage(commit: Commit, before: RunRecord | None, after: RunRecord) -> RunRecord:
     """Accept a rule's result. If it ends a stall, that stall's Action closes."""
-    if before.stall_action_id and not after.stall_action_id:
+    if before and before.stall_action_id and not after.stall_action_id:
         notice = commit.get(actions.ACTIONS, before.stall_action_id)
         if notice and notice.status == "open":
             why = Resolve(reason=f"The Run has {'ended' if after.completed_at_ms else 'moved on'}.")
             actions.stage(commit, deciding.resolve(notice, why, _system(commit, after), commit.now_ms))
     if after is not before:
-        commit.stage(RUNS, RunChange(after))
+        commit.stage(RUNS, RunChange(before, after))
     return after
 
 
@@ -63,9 +66,8 @@ def file_actions(commit: Commit, changes: Sequence[Change]) -> None:
     ids = store.ids_by_name(commit.db, by_name)
     for name in sorted(by_name.keys() - ids.keys()):
         given, action = by_name[name]
-        commit.stage(
-            RUNS, RunChange(run := known_or_new(commit, action.source_id, action.environment, given))
-        )
+        if (run := commit.holder(RUNS, name)) is None:
+            run = stage(commit, None, new_run(commit, action.source_id, action.environment, given))
         ids[name] = run.id
     store.file_actions(
         commit.db, [(ids.get(_name(given, action), given), action) for given, action in members]
@@ -91,7 +93,7 @@ def _stall(commit: Commit, run: RunRecord) -> None:
     stalled = replace(
         run, stalled_at_ms=commit.now_ms, stall_action_id=opened.after.id, updated_at_ms=commit.now_ms
     )
-    commit.stage(RUNS, RunChange(stalled))
+    commit.stage(RUNS, RunChange(run, stalled))
 
 
 def _system(commit: Commit, run: RunRecord) -> SourceCaller:
@@ -100,11 +102,18 @@ def _system(commit: Commit, run: RunRecord) -> SourceCaller:
     )
 
 
+def _charge_for(change: RunChange) -> Charge | None:
+    before, after = change.before, change.after
+    size = len(msgspec.json.encode(after)) + (-len(msgspec.json.encode(before)) if before else _ROW_BYTES)
+    return Charge(f"{after.source_id}/{after.environment}", after.id, size) if size else None
+
+
 RUNS: RecordType[RunRecord, RunChange] = RecordType(
     table="runs",
     id_prefix="run",
     lock_and_load=store.lock_and_load,
     save=store.save,
     catch_up=_stall,
+    charge_for=_charge_for,
     outlived=store.outlived,
 )

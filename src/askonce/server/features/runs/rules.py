@@ -80,6 +80,7 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class RunChange(Struct, frozen=True):
+    before: RunRecord | None
     after: RunRecord
 
 

@@ -6,14 +6,19 @@ from msgspec.structs import replace
 
 from askonce.protocol.requests import Resolve
 from askonce.protocol.responses import Actor
+from askonce.protocol.watches import HISTORY_LENGTH
 from askonce.server.core.callers import as_source
 from askonce.server.core.commit import Commit, RecordType
+from askonce.server.core.usage import Charge
 from askonce.server.features.actions import records as actions
 from askonce.server.features.actions.rules import deciding
 from askonce.server.features.actions.rules.state import Change
 from askonce.server.features.watches import store, uptime
 from askonce.server.features.watches.rules import incidents, steps
 from askonce.server.features.watches.rules.state import WatchChange, WatchRecord
+
+# Its own row, and those of a full history.
+_WATCH_BYTES = 10_000
 
 
 def stage(commit: Commit, before: WatchRecord, change: WatchChange) -> WatchRecord:
@@ -63,11 +68,21 @@ def _fall_due(commit: Commit, watch: WatchRecord) -> None:
     )
 
 
+def _charge_for(change: WatchChange) -> Charge | None:
+    """A full history stops growing, so only the outputs of a Watch's first runs are counted."""
+    watch, entry = change.after, change.entry
+    size = _WATCH_BYTES * change.is_new
+    if entry and entry.number <= HISTORY_LENGTH:
+        size += len(entry.output.encode())
+    return Charge(f"{watch.source_id}/{watch.environment}", watch.id, size) if size else None
+
+
 WATCHES: RecordType[WatchRecord, WatchChange] = RecordType(
     table="watches",
     id_prefix="wat",
     lock_and_load=store.lock_and_load,
     save=store.save,
     catch_up=_fall_due,
+    charge_for=_charge_for,
     outlived=store.outlived,
 )

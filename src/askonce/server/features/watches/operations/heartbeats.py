@@ -42,6 +42,7 @@ async def report(context: Context[SourceCaller], body: Heartbeat) -> Reply[Watch
         if known:
             watch = steps.replan(known, plan, now_ms).after
         else:
+            commit.meter.require_room()
             watch = steps.create(new_id("wat", now_ms), caller.source.id, caller.environment, plan, now_ms)
             commit.stage(WATCHES, WatchChange(watch, is_new=True))
         watch = stage(commit, watch, steps.hear(watch, heard, now_ms))

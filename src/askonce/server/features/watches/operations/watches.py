@@ -35,6 +35,7 @@ async def create(context: Context[Caller], body: CreateWatch) -> Reply[Watch]:
             source_id, environment = body.source_id or "", "live"
         if body.source_id not in (None, "", source_id) or not directory.source(commit.db, source_id):
             raise invalid("source_id", "must be the id of the key's own Source.")
+        commit.meter.require_room()
         plans.require_schedule(body)
         plan = plans.revised(plans.Plan(plans.tidy_name(body.name)), body, commit.now_ms)
         watch = steps.create(new_id("wat", commit.now_ms), source_id, environment, plan, commit.now_ms)
