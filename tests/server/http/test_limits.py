@@ -133,6 +133,16 @@ def test_one_callers_large_bodies_leave_room_for_its_small_ones_and_for_others(s
     assert server.live.ask(**large)["status"] == "open"
 
 
+def test_callers_with_no_credential_together_leave_room_for_a_sources_bodies(server):
+    with ExitStack() as stack:
+        for number, size in enumerate(8 * MEGABYTE >> halvings // 6 for halvings in range(60)):
+            request = f"POST /hb/{number} HTTP/1.1\r\nHost: h\r\nContent-Length: {size}\r\n\r\n"
+            stack.enter_context(send(server.port, request.encode()))
+        assert metric(server.url, "requests_in_flight") > 4
+        assert server.live.ask(description="x" * 100_000)["status"] == "open"
+    eventually(lambda: metric(server.url, "requests_in_flight") == 1)
+
+
 def test_held_polls_leave_room_for_others_and_for_the_decision_that_ends_them(server):
     action = server.live.ask()
     polls = [poll(server.port, server.live, action) for _ in range(225)]

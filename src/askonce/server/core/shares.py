@@ -17,6 +17,7 @@ from askonce.protocol.fields import MAX_REQUEST_BYTES
 #: Most bodies are smaller, and are bounded well enough by their number.
 FREE_BODY_BYTES = 1024
 BODIES_BYTES = 48 * 1024 * 1024
+_NAMELESS_BODIES_BYTES = 24 * 1024 * 1024
 _COMPANY_SECONDS = 1.0
 _REST_FACTOR = 2
 _LONGEST_REST_SECONDS = 2.0
@@ -87,6 +88,8 @@ class Shares:
     def __init__(self, max_polls: int) -> None:
         self.polls = Room(max_polls, "long polls", "too_many_polls")
         self.bodies = Room(BODIES_BYTES, "large requests", "too_many_bodies")
+        #: Apart, since callers with no credential can pass for any number of owners.
+        self.nameless_bodies = Room(_NAMELESS_BODIES_BYTES, "large requests", "too_many_bodies")
         #: At having bodies decoded, since decoded JSON can take thirty times its size.
         self.turns = Turns(MAX_REQUEST_BYTES)
         self.latest_owner = ""
@@ -105,18 +108,20 @@ class Share:
 
     def __init__(self, shares: Shares, hang_up: Callable[[], Awaitable[None]]) -> None:
         self._shares = shares
+        self._bodies = shares.bodies
         self._hang_up = hang_up
 
-    def belongs_to(self, owner: str) -> None:
+    def belongs_to(self, owner: str, *, has_credential: bool = True) -> None:
         """Once the caller is known, and before anything is taken."""
         if not (self._body_bytes or self.has_waited):
             self.owner = owner
+            self._bodies = self._shares.bodies if has_credential else self._shares.nameless_bodies
         if owner != self._shares.latest_owner:
             self._shares.latest_owner, self._shares.owner_changed_at = owner, time.monotonic()
 
     def hold_body(self, size: int) -> None:
         if size > max(self._body_bytes, FREE_BODY_BYTES):
-            self._shares.bodies.take(self.owner, size - self._body_bytes)
+            self._bodies.take(self.owner, size - self._body_bytes)
             self._body_bytes = size
 
     async def take_turn(self) -> None:
@@ -145,7 +150,7 @@ class Share:
             self._watcher.cancel()
             self._shares.polls.give_back(self.owner, 1)
         if self._body_bytes:
-            self._shares.bodies.give_back(self.owner, self._body_bytes)
+            self._bodies.give_back(self.owner, self._body_bytes)
             # While others are about, a caller's large requests leave them most of the time.
             now = time.monotonic()
             has_company = self._shares.owner_changed_at > self._turn_at - _COMPANY_SECONDS

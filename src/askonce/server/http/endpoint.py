@@ -88,7 +88,8 @@ class Endpoint:
             query = decode_query(pairs, types.get("query", _Nothing))
         if route.method != "GET":
             if caller is NOBODY and (share := shares.current.get()):
-                share.belongs_to(scope["path"])  # A secret in the path is all that tells such callers apart.
+                # A secret in the path is all that tells such callers apart.
+                share.belongs_to(scope["path"], has_credential=False)
             raw = await read_body(receive, headers.get(b"content-length"), route.max_body_bytes)
             kind = types.get("body", _Nothing)
             is_large = len(raw) > _DECODED_IN_PLACE_BYTES
