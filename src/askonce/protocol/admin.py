@@ -151,6 +151,14 @@ class OwnedCredential(Struct):
         return {"token": "token", "invite": "invite or reset link"}.get(self.kind, f"{self.kind} key")
 
 
+class HeartbeatUrl(Struct):
+    watch_id: str
+    watch_name: str
+    source_name: str
+    #: How its token begins.
+    prefix: str
+
+
 class Restored(Struct, kw_only=True):
     """What to check after a restore, which forgets every revocation that came after its backup."""
 
@@ -159,5 +167,6 @@ class Restored(Struct, kw_only=True):
     deliveries_waiting: int
     #: The keys, tokens and links that work.
     credentials: list[OwnedCredential]
+    heartbeat_urls: list[HeartbeatUrl]
     #: The people who are active.
     people: list[Reviewer]

@@ -114,9 +114,13 @@ def _what_is_back(restored: Restored) -> str:
     rows = [
         ("OWNER", "CREDENTIAL", "ID"),
         *((one.owner_name, f"{one.name} …{one.last_four}", one.id) for one in restored.credentials),
+        *(
+            (f"{one.source_name}: {one.watch_name}", f"heartbeat URL {one.prefix}…", one.watch_id)
+            for one in restored.heartbeat_urls
+        ),
         *((one.email, "account", one.user_id) for one in restored.people),
     ]
-    return f"These work. Revoke or deactivate again any that were ended after the backup:\n\n{table(rows)}"
+    return f"These work. End again any that were ended after the backup:\n\n{table(rows)}"
 
 
 @contextmanager

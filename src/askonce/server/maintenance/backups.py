@@ -18,6 +18,7 @@ from askonce.server.core.callers import OPERATOR
 from askonce.server.core.settings import DATABASE_FILE, SECRET_KEY_FILE, Settings, SetupError, data_folder
 from askonce.server.core.vault import Vault
 from askonce.server.core.version import VERSION
+from askonce.server.features.actions.store import allowances
 from askonce.server.features.receipts import store as receipt_keys
 from askonce.server.maintenance.copying import (
     Progress,
@@ -98,7 +99,7 @@ def restore(
     """Fill the empty database that `environ` names. Nothing that exists is ever overwritten.
 
     Unless `nothing_ran` after the backup was made, no worker will get an approval that it holds, its
-    sessions are ended, and nothing is sent until an admin resumes.
+    sessions and grants are ended, and nothing is sent until an admin resumes.
     """
     with closing(_BackupFile(path, writes=False)) as source:
         manifest = _manifest_of(source, path)
@@ -119,6 +120,7 @@ def restore(
             admin_log.add(target, vault, OPERATOR.actor, kind, {"backup_made_at": manifest.made_at}, at_ms)
             if not nothing_ran:
                 credentials.revoke_sessions(target)
+                allowances.end_all_grants(target)
                 if not admin_log.is_held(target):
                     admin_log.add(target, vault, OPERATOR.actor, admin_log.HELD, {}, at_ms)
             if not in_place:

@@ -1,13 +1,14 @@
 """Reviewing a restored database, and letting it send."""
 
 from askonce.db import Connection
-from askonce.protocol.admin import Restored
+from askonce.protocol.admin import HeartbeatUrl, Restored
 from askonce.protocol.responses import Reviewer
 from askonce.server.core import admin_log, credentials, directory
 from askonce.server.core.callers import ADMINS, Caller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
+from askonce.server.features.watches import store as watches
 from askonce.server.outbox import hold
 
 
@@ -31,10 +32,16 @@ async def resume(context: Context[Caller]) -> Reply[Restored]:
 
 
 def _describe(db: Connection) -> Restored:
+    source_names = {source.id: source.name for source in directory.sources(db)}
     return Restored(
         is_held=admin_log.is_held(db),
         deliveries_waiting=hold.waiting(db),
         credentials=credentials.all_working(db, db.now_ms()),
+        heartbeat_urls=[
+            HeartbeatUrl(one.id, one.plan.name, source_names[one.source_id], one.token.prefix)
+            for one in watches.unarchived(db)
+            if one.token
+        ],
         people=[
             Reviewer(one.id, one.email, one.display_name) for one in directory.people(db) if one.is_active
         ],

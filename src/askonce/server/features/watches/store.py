@@ -92,6 +92,11 @@ def get(db: Connection, watch_id: str) -> WatchRecord | None:
     return _decode(rows[0][0]) if rows else None
 
 
+def unarchived(db: Connection) -> list[WatchRecord]:
+    sql = "SELECT state FROM watches WHERE archived_at_ms IS NULL ORDER BY scoped_name"
+    return [_decode(state) for (state,) in db.execute(sql)]
+
+
 def named(db: Connection, environment: Environment, source_id: str, name: str) -> list[WatchRecord]:
     sql = "SELECT state FROM watches WHERE scoped_name = ?"
     return [_decode(state) for (state,) in db.execute(sql, scoped_name(environment, source_id, name))]

@@ -59,6 +59,10 @@ def end_grant(tx: Connection, grant_id: str) -> list[str]:
     return [action_id for (action_id,) in tx.execute(sql, grant_id)]
 
 
+def end_all_grants(tx: Connection) -> None:
+    tx.execute("DELETE FROM grants")
+
+
 def purge_uses(tx: Connection, now_ms: int, limit: int) -> int:
     over = f"SELECT {_USE.names} FROM rule_uses WHERE expires_at_ms <= ? LIMIT ? {tx.skip_locked}"
     return len(
