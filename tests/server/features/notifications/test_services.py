@@ -11,7 +11,7 @@ from askonce.server.features.notifications import services
 from askonce.server.features.notifications.rules.messages import Notice, compose
 from askonce.server.outbox.pacing import SENT
 
-TITLE, LINK = "Refund R&D $40?", "https://ask.example.com/actions/act_1"
+TITLE, LINK = "Refund R&D $40 from /var/*/user_ids/*?", "https://ask.example.com/actions/act_1"
 SLACK = "https://hooks.slack.com/services/T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ"
 FLOW = (
     "/workflows/ab12/triggers/manual/paths/invoke?api-version=1&sp=%2Ftriggers%2Fmanual%2Frun&sv=1.0&sig=s_g"
@@ -41,7 +41,10 @@ def discord(request):
 
 
 def google_chat(request):
-    return html.unescape(request.json["text"])
+    """It has no escapes or entities. Only what is between backticks is left unformatted."""
+    parts = request.json["text"].split("`")
+    assert not re.search(r"[*~]|\b_|_\b", "".join(parts[::2]))
+    return "".join(parts)
 
 
 def telegram(request):

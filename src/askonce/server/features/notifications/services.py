@@ -37,7 +37,9 @@ _PERSONAL_OPTIONS = {
     *("user", "pass", "token", "auth", "mode", "sig", "sp", "sv", "api-version"),
 }
 # Apprise takes these for plain text, and escapes nothing, but they render Markdown.
-_RENDER_MARKDOWN = ("Discord", "Mattermost", "Zulip")
+_RENDER_MARKDOWN = ("Discord", "Mattermost")
+# These format text, and show the backslashes that were meant to stop that.
+_HAVE_NO_ESCAPES = ("Google Chat", "Zulip")
 _PARTLY_SENT = "Only some recipients took it. It is not retried, or those would get it again."
 _DROPPED = re.compile(r"^Dropped invalid .*?\('?(.*?)'?\)")
 _ENTRY = re.compile(r"([a-z0-9]+)(?:://([a-z0-9_.-]+|\[[0-9a-f:]+\])?(?::(\d{1,5}))?/?)?")
@@ -123,6 +125,8 @@ def arguments_for(plugin: apprise.NotifyBase, message: Message) -> dict[str, Any
     arguments: dict[str, Any] = {
         "notify_type": NotifyType.WARNING if message.is_alarming else NotifyType.INFO
     }
+    if str(plugin.service_name) in _HAVE_NO_ESCAPES:
+        return arguments | {"body": message.unformatted()}
     if plugin.resolve_format(NotifyFormat.TEXT) == NotifyFormat.MARKDOWN:
         return arguments | {"body": message.markdown(), "body_format": NotifyFormat.MARKDOWN}
     if str(plugin.service_name) in _RENDER_MARKDOWN:

@@ -50,6 +50,7 @@ _COUNTED: dict[NoticeKind, str] = {
 # an encoded word (`=?utf-8?`), which a mail program would decode into any characters at all.
 _LIVE_MARKUP = re.compile(r"<(?=[^\s\d=])|(?<![A-Za-z0-9])@(?=\S)|@(?=everyone|here)|\](?=\s*[(:\[])|=(?=\?)")
 _MARKDOWN_PUNCTUATION = re.compile(r"[\\`*_~\[\]<>|#&]")
+_FORMATTING = re.compile(r"[`*_~]|\$\$|&#?\w+;|^[->#+]")
 
 
 class Notice(Struct, frozen=True):
@@ -93,6 +94,14 @@ class Message(Struct, frozen=True):
         """Services that read Markdown would not escape the title in a field of its own."""
         title, *lines = (_MARKDOWN_PUNCTUATION.sub(r"\\\g<0>", line) for line in (self.title, *self.lines))
         return "\n\n".join([f"**{title}**", *lines, f"[Open in askonce]({self.link})"])
+
+    def unformatted(self) -> str:
+        """For markup that has no escapes: a line that it would alter is set as code."""
+        lines = [
+            "`{}`".format(line.replace("`", "'")) if _FORMATTING.search(line) else line
+            for line in (self.title, *self.lines)
+        ]
+        return "\n".join([*lines, self.link])
 
     def said_of(self, action_id: str | None) -> str:
         """Of a digest, only this Action's part: another's title must not outlive that Action in the log."""
