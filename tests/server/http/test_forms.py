@@ -90,7 +90,7 @@ def test_every_problem_stands_beside_its_field_with_what_was_typed(visitor):
     assert page.status_code == 422
     assert html.problems == {
         "name": "This is blank; give some text.",
-        "heat": "This must be one number, in digits, such as 12 or 12.5.",
+        "heat": "This must be one number, with no unit or words, such as 12.5 or 12,5.",
         "racks": "Tick at least one.",
     }
     assert html.entries["/oven"] == {"name": [""], "heat": ["2 or 3"], "fuel": ["wood"]}

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from askonce.protocol.errors import Refusal
 from askonce.server.http.pages.numbers import read_number
 
-STYLES = [("en-US", ",", "."), ("de-DE", ".", ","), ("fr", "\u202f", ","), ("de-CH", "\u2019", ".")]
+STYLES = [(",", "."), (".", ","), ("\u202f", ","), ("\u2019", ".")]
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,7 @@ STYLES = [("en-US", ",", "."), ("de-DE", ".", ","), ("fr", "\u202f", ","), ("de-
     [
         ("12,50", 12.5),
         ("0,125", 0.125),
-        ("3.141", 3.141),
+        ("3.1410", 3.141),
         ("1.234,5", 1234.5),
         ("1,250,000", 1250000),
         ("1 250", 1250),
@@ -23,7 +23,7 @@ STYLES = [("en-US", ",", "."), ("de-DE", ".", ","), ("fr", "\u202f", ","), ("de-
     ],
 )
 def test_a_number_is_read_as_it_was_meant(typed, number):
-    assert read_number("amount", typed, languages="en-GB,en;q=0.9") == number
+    assert read_number("amount", typed) == number
 
 
 @pytest.mark.parametrize(
@@ -31,8 +31,8 @@ def test_a_number_is_read_as_it_was_meant(typed, number):
     [
         ("1,250", {}, "either 1250 or 1,25"),
         ("1.000", {}, "either 1000 or 1."),
-        ("1.234", {"languages": "de-DE"}, "either 1234 or 1.2340"),
-        ("1.000", {"whole": True}, "could be a fraction or 1000"),
+        ("1.234", {}, "either 1234 or 1.2340"),
+        ("1.000", {"whole": True}, "If you mean 1000"),
         ("1,5", {"whole": True}, "must be a whole number"),
         *(
             (typed, {}, "must be one number")
@@ -48,11 +48,11 @@ def test_what_is_doubtful_is_refused_by_its_cause(typed, options, words):
 
 @given(st.decimals(-(10**7), 10**7, places=4), st.integers(0, 4), st.sampled_from(STYLES), st.booleans())
 def test_no_way_of_writing_a_number_is_taken_for_another(number, places, style, is_grouped):
-    language, thousands, point = style
+    thousands, point = style
     number = round(number, places)
     typed = f"{number:,f}".translate({ord(","): thousands * is_grouped, ord("."): point})
     try:
-        read = read_number("amount", typed, languages=language)
+        read = read_number("amount", typed)
     except Refusal as refusal:
         read = refusal.message
     assert read == float(number) or "two ways" in read

@@ -143,7 +143,7 @@ def test_an_answer_arrives_as_it_was_meant(source, visitor, question, typed, val
     [
         ("integer", "3", "This must go in steps of 2 from 2."),
         ("integer", "1,5", "This must be a whole number."),
-        ("integer", "2 or 3", "This must be one whole number, in digits, such as 12."),
+        ("integer", "2 or 3", "This must be one whole number, with no unit or words, such as 12."),
         ("number", "1,250", "This could be read in two ways. Write either 1250 or 1,25."),
         ("number", "", "This is required."),
         ("text", "", "This is required."),

@@ -18,6 +18,7 @@ from askonce.protocol.interactions import (
 )
 from askonce.server.features.actions.rules.answers import check_value, is_blank, require_substance
 from askonce.server.http.pages.fields import Fields
+from askonce.server.http.pages.numbers import read_number
 from askonce.server.http.pages.problems import Problems
 from askonce.server.http.pages.request import PageRequest
 
@@ -51,14 +52,14 @@ def set_aside_stale(question: Interaction | None, form: Fields) -> None:
 
 def read_answer(question: Interaction, request: PageRequest) -> Response:
     if not isinstance(question, Form):
-        value = _entered(question, request)
+        value = _entered(question, request.form)
         require_substance(question, value, _ANSWER)
         return Response(question.type, _checked(question, value))
     values = {}
     with Problems() as problems:
         for part in question.fields:
             with problems.noted():
-                if not is_blank(value := _entered(part, request)):
+                if not is_blank(value := _entered(part, request.form)):
                     values[part.id] = _checked(part, value)
                 elif part.required:
                     raise invalid(input_name(part), "is required.")
@@ -71,8 +72,8 @@ def _checked(question: Interaction, value: Any) -> Any:
     return check_value(question, value, input_name(question))
 
 
-def _entered(question: Interaction, request: PageRequest) -> Any:
-    form, name = request.form, input_name(question)
+def _entered(question: Interaction, form: Fields) -> Any:
+    name = input_name(question)
     if isinstance(question, MultiChoice):
         return [unquote(value) for value in form.all(name)]
     if isinstance(question, Text):
@@ -83,4 +84,4 @@ def _entered(question: Interaction, request: PageRequest) -> Any:
         return {"true": True, "false": False}.get(text, text)
     if isinstance(question, SingleChoice):
         return unquote(text)
-    return request.number(name, text, whole=not isinstance(question, Number))
+    return read_number(name, text, whole=not isinstance(question, Number))

@@ -11,6 +11,7 @@ from askonce.protocol.fields import JsonObject
 from askonce.protocol.text import reveal
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.inbox.answer_form import encoded
+from askonce.server.http.pages.numbers import read_number
 from askonce.server.http.pages.problems import Problems
 from askonce.server.http.pages.request import PageRequest
 
@@ -49,7 +50,7 @@ def read_amendment(action: ActionRecord, request: PageRequest) -> JsonObject:
         for control in controls(action):
             if control.name in form and form.get(control.name) != control.text:
                 with problems.noted():
-                    values[control.field] = _entered(control, request)
+                    values[control.field] = _entered(control, form.get(control.name))
     return values
 
 
@@ -65,12 +66,11 @@ def _control(name: str, asked: Any, now: Any) -> Control:
     return Control(name, "json", msgspec.json.format(text, indent=0))
 
 
-def _entered(control: Control, request: PageRequest) -> Any:
-    typed = request.form.get(control.name)
+def _entered(control: Control, typed: str) -> Any:
     if control.kind == "text":
         return typed
     if control.kind in ("whole", "number"):
-        return request.number(control.name, typed, whole=control.kind == "whole")
+        return read_number(control.name, typed, whole=control.kind == "whole")
     try:
         return convert({control.field: parse_json(typed.encode())}, JsonObject)[control.field]
     except Refusal:

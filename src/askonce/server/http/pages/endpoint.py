@@ -112,11 +112,10 @@ class PageEndpoint:
         form = Fields.parse(await read_body(http.receive, length, MAX_REQUEST_BYTES))
         token, key = form.take(CSRF_FIELD), form.take(KEY_FIELD)
         owners = (SESSION, VISITOR) if self._page.is_public else (SESSION,)
-        is_from_here = http.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
-        if is_from_here:
+        if request.is_from_here:
             # A refusal shows what was typed, which must never be another site's words.
             request.form, request.form_key = form, key
-        if not (is_from_here and any(request.is_csrf_token(token, of=owner) for owner in owners)):
+        if not (request.is_from_here and any(request.is_csrf_token(token, of=owner) for owner in owners)):
             raise Refusal(
                 Code.FORBIDDEN,
                 "This form is out of date, or came from another site, so nothing was done. Open the page "

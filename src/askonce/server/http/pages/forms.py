@@ -13,6 +13,7 @@ from askonce.protocol.decoding import convert
 from askonce.protocol.errors import Code, Refusal
 from askonce.server.core import credentials
 from askonce.server.http.pages.fields import Fields
+from askonce.server.http.pages.numbers import read_number
 from askonce.server.http.pages.problems import Problems
 from askonce.server.http.pages.request import PageRequest
 
@@ -85,7 +86,7 @@ def _read_field(
     is_whole = not any(isinstance(one, inspect.FloatType) for one in kinds)
     if isinstance(value, str) and any(isinstance(one, inspect.IntType | inspect.FloatType) for one in kinds):
         may_be_blank = not value.strip() and any(isinstance(one, inspect.NoneType) for one in kinds)
-        value = None if may_be_blank else request.number(field.name, value, whole=is_whole)
+        value = None if may_be_blank else read_number(field.name, value, whole=is_whole)
     if value is not None or field.required:
         alone = msgspec.defstruct("Field", [(field.name, field.type)])
         checked = getattr(convert({field.name: value}, alone, strict=False), field.name)

@@ -9,12 +9,10 @@ _MAX_LENGTH = 100
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
 _PLAIN = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?")
 _GROUPED = re.compile(r"([-+]?(?!0)\d{1,3}(?P<mark>[.,' ])\d{3}(?:(?P=mark)\d{3})*)((?!(?P=mark))[.,]\d+)?")
-# Languages whose writers never mark thousands with a point.
-_DECIMAL_POINT = re.compile(r"$|\*|(en|ja|zh|ko|he|hi|th)\b", re.IGNORECASE)
 
 
-def read_number(field: str, typed: str, *, whole: bool = False, languages: str = "") -> int | float:
-    """`languages` is the browser's Accept-Language. What could be read in two ways is refused."""
+def read_number(field: str, typed: str, *, whole: bool = False) -> int | float:
+    """What could be read in two ways is refused. Many set their browser to English, so that is no guide."""
     text = " ".join(typed.translate(_SIGNS).split())
     if not text:
         raise invalid(field, "is required.")
@@ -22,14 +20,14 @@ def read_number(field: str, typed: str, *, whole: bool = False, languages: str =
         raise invalid(field, "has more digits than can be kept exactly.")
     plain, grouped = _PLAIN.fullmatch(text), _GROUPED.fullmatch(text)
     if plain and grouped and not grouped[3]:
-        _require_decimal_point(field, text, grouped["mark"], whole, languages)
+        raise invalid(field, _doubt(text, grouped["mark"], whole))
     if plain:
         number = Decimal(text.replace(",", "."))
     elif grouped:
         number = Decimal(grouped[1].replace(grouped["mark"], "") + (grouped[3] or "").replace(",", "."))
     else:
-        example = "whole number, in digits, such as 12" if whole else "number, in digits, such as 12 or 12.5"
-        raise invalid(field, f"must be one {example}.")
+        kind, examples = ("whole number", "12") if whole else ("number", "12.5 or 12,5")
+        raise invalid(field, f"must be one {kind}, with no unit or words, such as {examples}.")
     if number == number.to_integral_value() and (whole or number.adjusted() < 15):
         return int(number)
     if whole:
@@ -39,12 +37,12 @@ def read_number(field: str, typed: str, *, whole: bool = False, languages: str =
     return float(number)
 
 
-def _require_decimal_point(field: str, text: str, mark: str, whole: bool, languages: str) -> None:
-    """One mark before three digits. `3.141` is a fraction in English, but `1.500` is doubtful anywhere."""
-    if mark == "." and not whole and not text.endswith("0") and _DECIMAL_POINT.match(languages):
-        return
+def _doubt(text: str, mark: str, whole: bool) -> str:
+    """One mark before three digits."""
     large = text.replace(mark, "")
     if whole:
-        raise invalid(field, f"could be a fraction or {large}. Write it without “{mark}”.")
-    small = text.rstrip("0").rstrip(mark) if text.endswith("0") else f"{text}0"
-    raise invalid(field, f"could be read in two ways. Write either {large} or {small}.")
+        return f"must be a whole number. If you mean {large}, write it without “{mark}”."
+    either = f"could be read in two ways. Write either {large} or"
+    if text.endswith("0"):
+        return f"{either} {text.rstrip('0').rstrip(mark)}."
+    return f"{either} {text}0, where the added zero shows that it is a fraction."

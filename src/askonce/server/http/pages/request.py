@@ -19,7 +19,6 @@ from askonce.server.core.service import Service
 from askonce.server.http.pages.cookies import NOTICE, SESSION, VISITOR, Cookies
 from askonce.server.http.pages.drawing import Refused
 from askonce.server.http.pages.fields import Fields
-from askonce.server.http.pages.numbers import read_number
 from askonce.server.http.pages.route import PageRoute, Panel
 
 CSRF_FIELD = "_csrf"
@@ -67,6 +66,11 @@ class PageRequest:
         return self._site.panels
 
     @property
+    def is_from_here(self) -> bool:
+        """Whether one of our pages, or the person's own hand, set this request off."""
+        return self.http.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
+
+    @property
     def next_path(self) -> str:
         """Where to go after signing in."""
         return local_path(self.form.get("next") or self.query.get("next"))
@@ -90,9 +94,6 @@ class PageRequest:
         key = self._sign("form", f"{browser} {self.form_key}")
         sent = (self.http.scope["path"], self.form.values)
         return Context(self.service, NOBODY).keyed(key, sent, _VISITOR_KEY_SECONDS)
-
-    def number(self, field: str, typed: str, *, whole: bool = False) -> int | float:
-        return read_number(field, typed, whole=whole, languages=self.http.headers.get("accept-language", ""))
 
     def refuse(self, refusal: Refusal) -> None:
         """Have the page that is rendered next show this refusal, and what was typed."""

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.server.features.inbox.samples import EVERYTHING, QUESTIONS, path_of
+from tests.support.accounts import write
 from tests.support.browser import broken_words, overflowing
 from tests.support.server import data, new_person, new_source
 from tests.support.tables import PAGES
@@ -106,6 +107,53 @@ def test_a_reload_does_not_pass_for_reading_a_change(browse, source, person):
     source.ask(dedupe_key="k", subject={"amount": 300})
     expect(page.locator("#changes .added")).to_contain_text("300")
     expect(page.locator("#changes .removed")).to_contain_text("100")
+
+
+def test_back_shows_the_present_and_sends_nothing_again(browse, source, person):
+    page = browse(person)
+    page.goto(path_of(action := source.ask(dedupe_key="k", subject={"amount": 100})))
+    page.get_by_label("Reason").fill("Half a thought")
+    page.get_by_role("link", name="Account").click()
+    source.ask(dedupe_key="k", subject={"amount": 200})
+    page.go_back()
+    expect(page.get_by_label("Reason")).to_have_value("Half a thought")
+    expect(page.locator("#changes .added")).to_contain_text("200")
+    click(page, "I have read the changes")
+    click(page, "Approve")
+    expect(page.get_by_text("Your answer is recorded")).to_be_visible()
+    page.go_back()
+    page.goto(path_of(action))
+    expect(page.get_by_role("heading", name="Answer: Approve")).to_be_visible()
+    expect(page.locator(".unsent")).to_have_count(0)
+
+
+@pytest.mark.parametrize("scripts", [True, False], ids=["with scripts", "without scripts"])
+def test_back_to_a_saved_form_undoes_nobodys_later_change(browse, source, admin, scripts):
+    page, box = browse(admin, java_script_enabled=scripts), "The live key may answer its own questions"
+    page.goto(f"/admin/sources/{source.id}")
+    page.get_by_label(box).check()
+    click(page, "Save")
+    expect(page.get_by_text("Saved.")).to_be_visible()
+    data(write(admin, "PATCH", f"sources/{source.id}", {"policy": {"allow_self_resolve": False}}))
+    page.go_back()
+    page.get_by_label("Most open Actions").fill("7")
+    click(page, "Save")
+    expect(page.get_by_text("Saved.")).to_be_visible()
+    policy = data(admin.get(f"/v1/admin/sources/{source.id}"))["policy"]
+    assert (policy["max_open_actions"], policy["allow_self_resolve"]) == (7, False)
+
+
+def test_a_draft_does_not_pass_for_the_policy_in_force(browse, source, admin):
+    page = browse(admin)
+    page.goto(path := f"/admin/sources/{source.id}")
+    page.get_by_label("Required approvals").fill("2")
+    page.goto("/account")
+    page.goto(path)
+    expect(page.locator("form > :first-child.restored")).to_contain_text("It has not been sent")
+    expect(page.locator(".is-draft label")).to_have_text(["Required approvals"])
+    click(page, "Discard")
+    expect(page.get_by_label("Required approvals")).to_have_value("1")
+    expect(page.locator(".is-draft, .restored")).to_have_count(0)
 
 
 def test_a_reviewer_works_through_a_filtered_list_on_a_phone(browse, source, person):

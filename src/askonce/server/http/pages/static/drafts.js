@@ -2,7 +2,7 @@
 "use strict";
 
 const drafts = (() => {
-  const NOTE = `<p class="row hint restored">This is what you typed earlier. It has not been sent.
+  const NOTE = `<p class="row notice warn restored">What is marked here is what you typed earlier. It has not been sent.
     <button type="reset" class="small">Discard</button></p>`;
   const reader = document.body.dataset.reader;
   const all = JSON.parse(sessionStorage.getItem("drafts")) ?? {};
@@ -39,18 +39,18 @@ const drafts = (() => {
     delete all[nameOf(target)];
     save();
     target.querySelector(".restored")?.remove();
+    for (const field of target.querySelectorAll(".is-draft")) field.classList.remove("is-draft");
   });
 
-  // Returns the forms in which that changed anything.
+  // Returns the controls that it has changed.
   function restore(root) {
-    return formsIn(root).filter((form) => {
-      const before = String(new URLSearchParams(new FormData(form)));
-      for (const control of controlsOf(form)) {
-        const values = all[nameOf(form)]?.entries[slotOf(control)]?.values;
-        if (values && isTick(control)) control.checked = values.includes(control.value);
-        else if (values) control.value = values[0];
-      }
-      return String(new URLSearchParams(new FormData(form))) !== before;
+    return formsIn(root).flatMap((form) => [...controlsOf(form)]).filter((control) => {
+      const values = all[nameOf(control.form)]?.entries[slotOf(control)]?.values;
+      if (!values) return false;
+      const [property, typed] = isTick(control) ? ["checked", values.includes(control.value)] : ["value", values[0]];
+      const differs = control[property] !== typed;
+      control[property] = typed;
+      return differs;
     });
   }
 
@@ -76,7 +76,9 @@ const drafts = (() => {
   save();
 
   // It must not pass for what is saved.
-  for (const form of restore(document)) form.insertAdjacentHTML("beforeend", NOTE);
+  const restored = restore(document);
+  for (const control of restored) control.closest(".field, .check")?.classList.add("is-draft");
+  for (const form of new Set(restored.map((control) => control.form))) form.insertAdjacentHTML("afterbegin", NOTE);
 
   return { restore, homeless };
 })();
