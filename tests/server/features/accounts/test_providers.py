@@ -92,11 +92,28 @@ def test_authentik_verifies_no_address_so_people_come_by_their_link_or_session(t
     assert site.arrive(**told) == settled.email
 
 
+def test_joining_by_link_takes_the_persons_own_click_and_says_which_account_joined(trusting):
+    site = trusting("/realm")
+    invited, admin, browser = (
+        new_person(site.server),
+        new_person(site.server, is_admin=True),
+        Visitor(site.server),
+    )
+    site.provider.claims = {"sub": "1", "email": "other@example.org", "email_verified": True}
+    browser.get(f"{invited.invite_url}/oidc", headers={"Sec-Fetch-Site": "cross-site"})
+    assert not is_signed_in(browser)
+    assert "as other@example.org." in text_of(browser.get(f"{invited.invite_url}/oidc"))
+    assert '"email_at_provider":"other@example.org"' in admin.get("/v1/admin/audit").text
+
+
 def test_google_vouches_only_for_gmail_and_for_the_domains_that_it_hosts(trusting):
     site = trusting("", issuer="https://accounts.google.com")
     invited = new_person(site.server)
     for email in (invited.email, "stranger@example.com"):
         assert "personal Google account" in site.arrive(email=email, email_verified=True)
+    assert "personal Google account" in site.arrive(
+        f"{invited.invite_url}/oidc", email=invited.email, email_verified=True
+    )
     assert site.arrive(email=invited.email, email_verified=True, hd="example.com") == invited.email
     assert site.arrive(email="a@gmail.com", email_verified=True, iss="accounts.google.com") == "a@gmail.com"
 

@@ -110,7 +110,14 @@ async def sign_in_by_provider(
             account = holder or by_address(commit)
             single_sign_on.require_may_join(account, identity, signed_in_id)
             credentials.revoke_all(db, account.person.id, "invite")
-            log(commit, as_person(account.person, None), "user.single_sign_on_connected", account.person)
+            person = account.person
+            log(
+                commit,
+                as_person(person, None),
+                "user.single_sign_on_connected",
+                person,
+                email_at_provider=identity.email,
+            )
             account = replace(account, oidc_issuer=identity.issuer, oidc_subject=identity.subject)
         if not account.person.is_active:
             raise Refusal(Code.FORBIDDEN, "Your account is deactivated. An admin can reactivate it.")

@@ -28,10 +28,9 @@ class _Carried(Struct, frozen=True):
 
 
 async def depart(request: PageRequest, secret: str = "") -> Response:
-    is_from_here = request.http.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
-    if request.person and not is_from_here:
-        # A session is proof enough to connect an account, so no other site may set that off.
-        return request.redirect(request.next_path)
+    if (request.person or secret) and not request.is_from_here:
+        # A session or a link is proof enough to connect an account, so no other site may set that off.
+        return await invite_page(request, secret) if secret else request.redirect(request.next_path)
     try:
         url, trip = await oidc.depart(_provider(request), request.service.settings.public_url)
     except Refusal as refusal:
@@ -53,7 +52,11 @@ async def come_back(request: PageRequest) -> Response:
         session = await sessions.sign_in_by_provider(request.context, provider, identity, carried.invite)
     except Refusal as refusal:
         return await _turn_back(request, refusal, carried.next_path, carried.invite)
-    return await enter(request, session, carried.next_path)
+    # A provider does not ask which account is meant, and this one need not have the person's address.
+    connected = f"Connected to {provider.name} as {identity.email or identity.name or identity.subject}."
+    return await enter(
+        request, session, carried.next_path, connected if request.person or carried.invite else None
+    )
 
 
 async def _turn_back(request: PageRequest, refusal: Refusal, next_path: str, invite: str) -> Response:

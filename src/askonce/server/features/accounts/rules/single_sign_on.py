@@ -19,6 +19,8 @@ _GMAIL = ("@gmail.com", "@googlemail.com")
 # The Entra ID tenant of all personal Microsoft accounts.
 _PERSONAL_TENANT = "9188040d-6c67-4c5b-b112-36a304b66dad"
 _YES = (True, "true", "1")
+# Google checked the mailbox once, and the account outlives its owner's leaving the company.
+_PERSONAL_GOOGLE = "That is a personal Google account. Choose the one that your organisation manages."
 _OTHER_WAYS = (
     "Open your invite link and continue from there, or sign in with your password and connect on your "
     "account page."
@@ -43,12 +45,11 @@ def identity_from(issuer: str, claims: Mapping[str, Any]) -> ProviderIdentity:
         email, is_verified = str(claims.get("preferred_username") or ""), True
     else:
         is_verified = claims.get("email_verified") in _YES
+    if claims["iss"] in GOOGLE_ISSUERS and not (claims.get("hd") or email.lower().endswith(_GMAIL)):
+        doubt = _PERSONAL_GOOGLE
     # Lower-casing maps some other letters, such as the Kelvin sign, onto plain ones.
-    if not (is_verified and "@" in email) or any(not one.isascii() and one != one.lower() for one in email):
+    elif not (is_verified and "@" in email) or any(not one.isascii() and one != one.lower() for one in email):
         doubt = f"Your sign-in provider did not give a verified email address for you. {_OTHER_WAYS}"
-    elif claims["iss"] in GOOGLE_ISSUERS and not (claims.get("hd") or email.lower().endswith(_GMAIL)):
-        # Google checked the mailbox once, and the account outlives its owner's leaving the company.
-        doubt = "That is a personal Google account. Choose the one that your organisation manages."
     return ProviderIdentity(issuer, str(claims["sub"]), email, str(claims.get("name") or ""), doubt)
 
 
@@ -85,6 +86,8 @@ def require_the_same(holder: Account, named: Account | None) -> None:
 
 def require_may_join(account: Account, identity: ProviderIdentity, signed_in_id: str | None) -> None:
     email = account.person.email
+    if identity.doubt == _PERSONAL_GOOGLE:
+        raise Refusal(Code.FORBIDDEN, _PERSONAL_GOOGLE)
     if account.uses(identity.issuer):
         raise Refusal(
             Code.FORBIDDEN,
