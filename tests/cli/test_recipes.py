@@ -93,8 +93,9 @@ def test_gitlab_applies_exactly_the_approved_plan_on_another_runner(box, terrafo
     def job(name):
         return gitlab_job(*GITLAB_PLAN["default"]["before_script"], *GITLAB_PLAN[name]["script"])
 
+    for checkout in (".", "elsewhere"):
+        Path(checkout, ".git").mkdir(parents=True)
     assert job("plan") == 0
-    Path("elsewhere").mkdir()
     for artifact in GITLAB_PLAN["plan"]["artifacts"]["paths"]:
         shutil.copy(artifact, "elsewhere")
     assert job("plan") == 125

@@ -50,6 +50,42 @@ def test_a_change_between_two_runs_is_refused_too(box, cli, name):
     assert (cli(*APPLY).exit_code, Path("ran").exists()) == (125, False)
 
 
+@pytest.mark.parametrize("command", [("sh", "apply.sh"), ("true", "--config=apply.sh")])
+def test_a_file_that_the_command_names_may_not_change_unless_that_is_meant(box, cli, spawn, command):
+    box.reviewer.answers(lambda _: edit("apply.sh") or "approve")
+    for _ in ("while waiting", "on a later run"):
+        assert json.loads(cli(*GATE, "--", *command).stdout)["error"]["code"] == "FILE_CHANGED"
+    assert spawn(*GATE, "--may-change", "./apply.sh", "--", *command).wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("checkouts", "there", "flags", "runs"),
+    [
+        ([], "one/prd", [], False),
+        ([], "one/prd", ["--may-change", "."], True),
+        ([], "two/dev", [], True),
+        (["one", "two"], "two/old/dev", [], False),
+        (["one/dev", "two/job"], "two/job", [], True),
+    ],
+)
+def test_it_runs_in_the_folder_that_it_was_asked_in(box, cli, monkeypatch, checkouts, there, flags, runs):
+    for folder in ["one/dev", there, *(f"{one}/.git" for one in checkouts)]:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    there = Path(there).absolute()
+    monkeypatch.chdir("one/dev")
+    assert cli(*GATE, "--ask-only", "--", "true").exit_code == 0
+    monkeypatch.chdir(there)
+    assert cli(*GATE, *flags, "--timeout", "0", "--", "true").exit_code == (124 if runs else 125)
+
+
+@pytest.mark.parametrize(
+    "line", ["gate T --key -- true", "gate T --key --ask-only -- true", "ask T --description --wait"]
+)
+def test_an_unset_variable_does_not_swallow_what_follows(box, cli, line):
+    refused = cli(*line.split())
+    assert (refused.exit_code, "variable unset" in refused.stderr, box.actions()) == (125, True, [])
+
+
 def test_finished_work_stays_finished_when_its_script_is_edited(box, cli, spawn):
     box.reviewer.approves()
     assert (spawn(*APPLY).wait(), Path("ran").exists()) == (0, True)

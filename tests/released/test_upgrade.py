@@ -147,6 +147,7 @@ class TestItGoesOn:
             ("asked-twice", {}, askonce.AlreadyDone),
             ("superseding", {"dedupe_key": "production"}, askonce.AlreadyDone),
             ("superseded", {"dedupe_key": "production"}, askonce.Superseded),
+            ("superseded", {"dedupe_key": "production", "attempt": 2}, askonce.Superseded),
             ("failed", {}, askonce.FailedEarlier),
             ("rejected", {}, askonce.Rejected),
             ("unknown", {}, askonce.OutcomeUnknown),

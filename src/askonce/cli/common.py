@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, NoReturn, TypeVar
 
 import click
@@ -41,9 +42,23 @@ class ClientCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         as_json = "--json" in (args[: args.index("--")] if "--" in args else args)
         try:
+            self._require_values(ctx, args)
             return super().parse_args(ctx, args)
         except click.UsageError as error:
             self._refuse(error, as_json)
+
+    def _require_values(self, ctx: click.Context, args: list[str]) -> None:
+        """In `--key $UNSET --wait`, the next option would become the value, and cease to be an option."""
+        options = {name: one for one in self.params if isinstance(one, click.Option) for name in one.opts}
+        for word, following in pairwise(args):
+            if word == "--" or ctx.resilient_parsing:
+                return
+            takes_a_value = word in options and not options[word].is_flag
+            if takes_a_value and (following == "--" or following.partition("=")[0] in options):
+                raise click.UsageError(
+                    f"{word} has no value before {following}. Is a variable unset? "
+                    f"If that is the value, write {word}={following}."
+                )
 
     def invoke(self, ctx: click.Context) -> Any:
         as_json = ctx.meta["as_json"] = ctx.params.pop("as_json")

@@ -12,7 +12,8 @@ import click
 from askonce.cli.common import Duration, tell, wants_json
 from askonce.cli.question import question_fields, question_options, timeout_option
 from askonce.cli.runnable import require_runnable
-from askonce.cli.shown import FileChanged, Shown
+from askonce.cli.shown import Shown
+from askonce.cli.surroundings import Surroundings
 from askonce.cli.waiting import OUR_EXIT_CODES, WaitingCommand, WaitingLine, finish, stop
 from askonce.client.clients import Client
 from askonce.client.errors import AskonceError, DoNotRun
@@ -21,10 +22,6 @@ from askonce.client.gate_steps import Approval
 from askonce.client.retry import Retry
 from askonce.client.verdicts import decider, do_not_run
 from askonce.protocol.responses import Action, GateStatus
-
-# In the metadata, and so no part of the work that the key stands for: finished work is still finished once
-# its script has been edited.
-_COMMAND_DIGEST = "command_digest"
 
 
 class _Failed(Exception):
@@ -52,6 +49,13 @@ class _GateCommand(WaitingCommand):
     multiple=True,
     help="A reviewer may change this subject, which fills {NAME}.",
 )
+@click.option(
+    "--may-change",
+    metavar="PATH",
+    type=click.Path(),
+    multiple=True,
+    help="A file that the command names, or . for its folder, that may differ when it runs.",
+)
 @click.option("--attempt", type=click.IntRange(1), default=1, help="Ask afresh after a failure or a no.")
 @click.option("--ask-only", is_flag=True, help="Ask and exit. The same line without this runs the command.")
 @click.option("--cancel-on-signal", is_flag=True, help="If stopped while waiting, withdraw the question.")
@@ -63,8 +67,8 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
     """Run a command once, after a person approves it.
 
     Run again with the same key, it asks nobody again and the command does not run twice. The command line is
-    part of what is approved, and so is every file that is shown or pinned. The question expires in 7 days,
-    unless --expires-in says otherwise.
+    part of what is approved, and so is every file that it names, shows or pins. The question expires in
+    7 days, unless --expires-in says otherwise.
 
     \b
     Exit codes:
@@ -74,25 +78,22 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
       122  superseded
       123  running elsewhere, outcome unknown, or failed earlier
       124  still waiting at --timeout
-      125  could not ask, or a file has changed since
+      125  could not ask, or a file or the folder has changed since
     Any other is the command's own; its 120 to 125 become 1.
     """
     _check_command(command)
     shown = Shown(client, given["timeout"])
+    surroundings = Surroundings(command, given["may_change"])
     fields = _fields(command, shown, given)
-
-    def require_same_command(action: Action) -> None:
-        """An earlier run may have asked."""
-        now = (fields.get("metadata") or {}).get(_COMMAND_DIGEST)
-        if action.metadata.get(_COMMAND_DIGEST, now) != now:
-            raise FileChanged(command[0])
+    fields["metadata"] = {**(fields.get("metadata") or {}), **surroundings.metadata()}
 
     def on_wait(action: Action) -> None:
-        require_same_command(action)
+        if not line.has_begun:  # So that nobody waits for an approval that cannot be used.
+            surroundings.require_as_asked(action)
         line(action)
 
     def before_claim(action: Action) -> None:
-        require_same_command(action)
+        surroundings.require_as_asked(action)
         shown.require_unchanged()
 
     try:
@@ -139,8 +140,6 @@ def _fields(command: tuple[str, ...], shown: Shown, given: dict[str, Any]) -> Ga
             )
     fields["editable"] = given["editable"]
     fields["subject"] = {**subject, "command": shlex.join(command)}
-    if os.sep in command[0] and os.access(command[0], os.R_OK):
-        fields["metadata"] = {**(fields.get("metadata") or {}), _COMMAND_DIGEST: shown.pin(command[0])[1]}
     fields |= {
         "timeout": shown.timeout,
         "sequence": given["sequence"],

@@ -23,10 +23,12 @@ _SUFFIX_KINDS: dict[str, Kind] = {"diff": "diff", "patch": "diff", "log": "logs"
 
 
 class FileChanged(AskonceError):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, may_be_meant: bool = False) -> None:
         super().__init__(
             f"{click.format_filename(path)} has changed since the question was asked, so nothing ran. "
-            "Put it back and run again, or ask under another key."
+            "Put it back and run again; or cancel or revoke this gate, and ask the next --attempt."
+            + " If it is meant to change, name it with --may-change."
+            * may_be_meant
         )
 
 

@@ -96,6 +96,10 @@ class WaitingLine:
         self._over = threading.Event()
         self._ticker = threading.Thread(target=self._tick, daemon=True)
 
+    @property
+    def has_begun(self) -> bool:
+        return self._action is not None
+
     def __call__(self, action: Action) -> None:
         first, self._action = self._action is None, action
         if first:

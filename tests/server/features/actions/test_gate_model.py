@@ -62,6 +62,9 @@ class Model:
         same = [one for one in own if one.number == new.number]
         if found := [one for one in done if one.number <= new.number][-1:] or same or done:
             return self.state(found[0]) if found[0].build == new.build else "IDEMPOTENCY_KEY_REUSED"
+        is_from_a_later_run = own and new.sequence is not None and new.sequence > own[-1].sequence
+        if own and line and line[-1].key != new.key and not is_from_a_later_run:
+            return "superseded"
         if new.sequence is not None:
             if any((one.sequence or 0) > new.sequence for one in line):
                 return "superseded"

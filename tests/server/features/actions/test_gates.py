@@ -80,6 +80,18 @@ def test_a_yes_to_one_option_is_no_yes_to_another(source, person, first, second)
     assert source.gate("a", options=options, approval_option_id=first or "approve")["state"] == "approved"
 
 
+def test_a_refusal_names_what_differs_and_the_way_on(source, person):
+    def ask(plan):
+        context = [
+            {"type": "code", "title": name, "content": text} for name, text in [("a", "-"), ("b", plan)]
+        ]
+        return source.ask_gate("a", subject={"plan": plan, "region": "eu"}, context=context)
+
+    data(person.decide(data(ask("1"))["action"], "approve"))
+    for words in ("subject (plan)", "context (b)", "revoke it, and ask attempt 2"):
+        assert words in message(ask("2"))
+
+
 def test_a_gates_content_cannot_be_edited(source):
     action = source.gate("a")["action"]
     assert refusal(source.patch(action, title="Drop?")) == (409, "INVALID_STATE")

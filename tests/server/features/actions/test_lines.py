@@ -107,6 +107,19 @@ def test_an_abandoned_gate_asks_again_only_if_nothing_has_come_after_it(source):
     assert source.read(later) == later
 
 
+@pytest.mark.parametrize("sequence", [None, 11])
+@pytest.mark.parametrize("ending", ["replaced", "rejected"])
+def test_another_attempt_is_no_later_than_its_keys_first(source, person, ending, sequence):
+    first = source.gate("build-11", dedupe_key="prod", sequence=sequence)["action"]
+    if ending == "rejected":
+        data(person.decide(first, "reject"))
+    data(person.decide(source.gate("hotfix", dedupe_key="prod")["action"], "reject"))
+    assert source.gate("build-11", 2, dedupe_key="prod", sequence=sequence)["state"] == "superseded"
+    assert source.gate("hotfix", 2, dedupe_key="prod")["state"] == "pending"
+    from_a_new_run = source.gate("build-11", 2, dedupe_key="prod", sequence=12)
+    assert from_a_new_run["state"] == ("pending" if sequence else "superseded")
+
+
 def test_two_legs_of_one_run_cannot_share_a_line_while_both_wait(source, person):
     source.gate("eu", dedupe_key="prod", sequence=7)
     assert "matrix" in message(source.ask_gate("us", dedupe_key="prod", sequence=7))

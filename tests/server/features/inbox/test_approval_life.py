@@ -102,7 +102,7 @@ def test_a_gate_says_when_nobody_waits_and_when_its_requester_is_unknown(server,
     assert "Nobody here is known as carol, who" in shown(visitor, action)
     assert "Nobody is waiting" not in shown(visitor, action)
     server.advance_clock(120)
-    assert "Nobody is waiting for this any more" in shown(visitor, action)
+    assert "Nobody is waiting for this at the moment" in shown(visitor, action)
 
 
 def test_votes_that_no_longer_count_and_a_cancel_after_them_are_explained(server, person, admin, visitor):

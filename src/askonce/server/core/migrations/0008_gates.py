@@ -45,7 +45,7 @@ _ADD = """
 _INDEX = "CREATE INDEX actions_by_line ON actions (line) WHERE line IS NOT NULL"
 _PAGE = 200
 _JUDGED = Columns(wanted=str, new_verdict=str, new_state=str)
-_GATE = Columns(name=str, attempt=int, action_id=str, work_fingerprint=str, result=str)
+_GATE = Columns(name=str, attempt=int, action_id=str, work_fingerprint=str, line=str, result=str)
 _REQUESTER = Columns(action_id=str, list=str, name=str)
 _ADDRESS = re.compile(r'[^\s<>(),;:"]+@[^\s<>(),;:"]+')
 _SYSTEM = {"type": "system", "id": None, "name": None}
@@ -99,6 +99,7 @@ def migrate(tx: Connection) -> None:
                 one.attempt,
                 one.action_id,
                 one.fingerprint,
+                one.line,
                 None if one.state in unfinished else one.state,
             )
             for one in gates
@@ -177,18 +178,18 @@ def _form_lines(tx: Connection, gates: list[_Asked]) -> None:
 def _add_the_replaced(tx: Connection) -> None:
     """Gates whose question a later request replaced."""
     sql = """
-        SELECT action_id, version, state, past_contents.content
+        SELECT action_id, version, dedupe_name, state, past_contents.content
         FROM past_contents JOIN actions ON id = action_id
         WHERE (action_id, version) > (?, ?) ORDER BY action_id, version LIMIT ?
     """
     after: Row = ("", 0)
     while rows := tx.execute(sql, *after, _PAGE):
         replaced = {}
-        for action_id, _, stored_state, stored_content in rows:
+        for action_id, _, line, stored_state, stored_content in rows:
             if gate := (content := _decode_content(stored_content)).gate:
                 state = msgspec.json.decode(stored_state)
-                replaced[_name(state, gate.key), gate.attempt, action_id] = _fingerprint(state, content)
-        _add(tx, [(*which, fingerprint, "superseded") for which, fingerprint in replaced.items()])
+                replaced[_name(state, gate.key), gate.attempt, action_id] = _fingerprint(state, content), line
+        _add(tx, [(*which, *what, "superseded") for which, what in replaced.items()])
         after = rows[-1][:2]
 
 

@@ -59,7 +59,7 @@ def ask(commit: Commit, request: CreateAction, caller: SourceCaller) -> Asked:
 
     place = 0
     if line := dedupe_name(caller.source.id, caller.environment, request.dedupe_key):
-        if later_id := _overtaken_by(commit, line, request.sequence, found):
+        if later_id := _overtaken_by(commit, line, name, standings, request.sequence):
             return Asked(Standing(GateAttempt(number, later_id, fingerprint), "superseded"), None)
         in_line = [*store.in_line(commit.db, line), *_unsaved(commit, line)]
         for other in in_line:
@@ -70,7 +70,8 @@ def ask(commit: Commit, request: CreateAction, caller: SourceCaller) -> Asked:
 
     change = open_or_merge(commit, request, caller, is_raised=False)
     change = replace(change, after=replace(change.after, place=place))
-    action, attempt = change.after, GateAttempt(number, change.after.id, fingerprint)
+    action = change.after
+    attempt = GateAttempt(number, action.id, fingerprint, line=line, sequence=request.sequence)
     for earlier in _unfinished(commit, gate):
         stage(commit, *approvals.supersede(earlier, action.id, f"Attempt {number} was asked.", commit.now_ms))
     stage(commit, change)
@@ -118,17 +119,23 @@ def _unfinished(commit: Commit, gate: GateRecord) -> list[ActionRecord]:
     return [action for action in found if action]
 
 
-def _overtaken_by(commit: Commit, line: str, sequence: int | None, abandoned: Standing | None) -> str | None:
-    """The Action of later work, if there is any. With no sequence, a gate is as late as it first came."""
-    unsaved = _unsaved(commit, line)
+def _overtaken_by(
+    commit: Commit, line: str, name: str, standings: Sequence[Standing], sequence: int | None
+) -> str | None:
+    """The Action of work that is later than this gate's, if the line has seen any."""
+    unsaved = [
+        one.action for one in commit.changes(GATES) if one.action.dedupe_name == line and one.after.id != name
+    ]
     if sequence is not None:
-        higher = (one.id for one in unsaved if (one.sequence or 0) > sequence)
-        return next(higher, None) or store.asked_above(commit.db, line, sequence)
-    if abandoned is None:
+        higher = (one.id for one in _unsaved(commit, line) if (one.sequence or 0) > sequence)
+        if later_id := next(higher, None) or store.asked_above(commit.db, line, sequence):
+            return later_id
+    if (held := gates.place_held(standings, line, sequence)) is None:
         return None
-    own_id = abandoned.attempt.action_id
-    newer = (one.id for one in unsaved if one.id > own_id)
-    return next(newer, None) or store.asked_after(commit.db, line, own_id)
+    own_id = held.attempt.action_id
+    newest = max([store.newest(commit.db, line, name), *(one.id for one in unsaved)])
+    # Two gates share an Action where one replaced the other's question.
+    return newest if newest > own_id or (newest == own_id and held.state == "superseded") else None
 
 
 def _unsaved(commit: Commit, line: str) -> list[ActionRecord]:

@@ -180,6 +180,8 @@ def _already_claimed(action: ActionRecord) -> Refusal:
         message = f"This approval is spent; its outcome was {action.outcome.status}."
         return Refusal(Code.ALREADY_CLAIMED, message, state="finished", outcome_status=action.outcome.status)
     message = "Another worker holds this execution; only its `worker_id` can renew it or report its outcome."
+    if action.phase == "outcome_unknown":
+        message = "Its worker went silent. A person must record the outcome, on its page or with their token."
     if action.lease and action.lease.worker_hash == _NO_WORKER:
         message = (
             "The server was restored from a backup, and this approval may have been spent after that was "

@@ -13,7 +13,7 @@ _MAY_ASK_AFRESH = ("rejected", "answered", "not_answered", "revoked", "lapsed", 
 _WITHOUT_ITS_ACTION: dict[State, str] = {
     "done": "Already done ({id}).",
     "failed": "An earlier run failed ({id}).",
-    "superseded": "Superseded: later work took the place of this in {id}.",
+    "superseded": "Superseded by later work with the same dedupe key ({id}).",
     "rejected": "It was rejected ({id}).",
     "revoked": "The approval was revoked ({id}).",
     "lapsed": "The approval has lapsed ({id}).",

@@ -33,6 +33,9 @@ class GateAttempt(Struct, frozen=True):
     work_fingerprint: str
     #: Set once it has run, or never can.
     result: State | None = None
+    #: The dedupe name that it was asked under.
+    line: str | None = None
+    sequence: int | None = None
 
 
 class GateRecord(Struct, frozen=True):
@@ -104,6 +107,13 @@ def standings(
     return [Standing(one, one.result or state_of(one)) for one in gate.attempts]
 
 
+def place_held(standings: Sequence[Standing], line: str, sequence: int | None) -> Standing | None:
+    """The attempt whose place in the line a new one takes. Only a higher sequence makes a key later."""
+    last = next((one for one in reversed(standings) if one.attempt.line == line), None)
+    then = last.attempt.sequence if last else None
+    return None if then is not None and sequence is not None and sequence > then else last
+
+
 def line_to_wait_in(action: ActionRecord) -> str | None:
     """Its line, if it could run and did not find that empty. Nothing ever joins ahead of it."""
     return action.line if action.place and action.is_unspent else None
@@ -166,14 +176,14 @@ def require_same_work(
         ]
         fields += ["reviewers"] * (content.reviewer_user_ids != [one.user_id for one in action.reviewers])
         fields += ["dedupe_key"] * (request.dedupe_key != action.dedupe_key)
+    named = [name + (_parts_that_differ(name, action.content, content) if action else "") for name in fields]
     assert request.gate
     work = repr(action.content.title) if action else "other work"
     raise Refusal(
         Code.IDEMPOTENCY_KEY_REUSED,
         f"The key {request.gate.key!r} already stands for {work} "
         f"({found.attempt.action_id}, {found.state.replace('_', ' ')}), and this request differs in its "
-        f"{' and '.join(fields) or 'content'}. Repeat that request exactly, or give other work another key. "
-        "Each leg of a matrix needs its own.",
+        f"{' and '.join(named) or 'content'}. {_way_on(found)} Other work needs another key.",
         action_id=found.attempt.action_id,
         state=found.state,
         fields=fields,
@@ -211,6 +221,30 @@ def require_apart(request: CreateAction, rival: ActionRecord, present: Present) 
             f"the gate {other.key!r} has the same dedupe key and sequence, so one would supersede the other. "
             "Give each target, such as each leg of a matrix, a dedupe key of its own.",
         )
+
+
+def _parts_that_differ(field: str, then: Content, now: Content) -> str:
+    """The subject's fields or the files, by name, in brackets."""
+
+    def parts(content: Content) -> dict[str, object]:
+        if field == "context":
+            return {title: one for one in content.context if (title := getattr(one, "title", None))}
+        return (content.subject or {}) if field == "subject" else {}
+
+    old, new = parts(then), parts(now)
+    names = [name for name in old | new if old.get(name) != new.get(name)]
+    return f" ({', '.join(names[:5])})" if names else ""
+
+
+def _way_on(found: Standing) -> str:
+    afresh = f"ask attempt {found.attempt.number + 1}"
+    match found.state:
+        case "pending" | "approved":
+            first = "cancel" if found.state == "pending" else "revoke"
+            return f"Repeat that request exactly; or {first} it, and {afresh}."
+        case "running" | "outcome_unknown" | "done":
+            return "Repeat that request exactly."
+    return f"To try it as it is now, {afresh}."
 
 
 def _means_another_yes(content: Content, action: ActionRecord) -> bool:

@@ -20,7 +20,7 @@ _NAME = Columns(wanted=str)
 _ROW = Columns(name=str, attempt=int, action_id=str, work_fingerprint=str, line=str, sequence=int)
 _ENDED = Columns(wanted=str, number=int, asked_by=str, ending=str)
 _LOAD = """
-    SELECT name, attempt, action_id, work_fingerprint, result FROM batch CROSS JOIN gates
+    SELECT name, attempt, action_id, work_fingerprint, result, line, sequence FROM batch CROSS JOIN gates
     WHERE name = wanted ORDER BY name, attempt, action_id
 """
 _END = """
@@ -41,9 +41,10 @@ def load(db: Connection, ids: Collection[str], names: Collection[str]) -> Later[
 def save(tx: Connection, changes: Sequence[GateChange]) -> None:
     rows = []
     for change in changes:
-        new, action = change.after.attempts[-1], change.action
-        place = action.dedupe_name, action.sequence
-        rows.append((change.after.id, new.number, new.action_id, new.work_fingerprint, *place))
+        new = change.after.attempts[-1]
+        rows.append(
+            (change.after.id, new.number, new.action_id, new.work_fingerprint, new.line, new.sequence)
+        )
     tx.send_batch(f"INSERT INTO gates ({_ROW.names}) SELECT * FROM batch", _ROW, rows)
 
 
@@ -73,7 +74,7 @@ def asked_above(db: Connection, line: str, sequence: int) -> str | None:
     return next((found for (found,) in db.execute(sql, line, sequence)), None)
 
 
-def asked_after(db: Connection, line: str, action_id: str) -> str | None:
-    """The line's newest Action, if that is newer than this one. Ids sort by age."""
-    sql = "SELECT action_id FROM gates WHERE line = ? AND action_id > ? ORDER BY action_id DESC LIMIT 1"
-    return next((found for (found,) in db.execute(sql, line, action_id)), None)
+def newest(db: Connection, line: str, but: str) -> str:
+    """The last Action through which any gate but this one asked in the line, or "". Ids sort by age."""
+    [(found,)] = db.execute("SELECT max(action_id) FROM gates WHERE line = ? AND name <> ?", line, but)
+    return found or ""
