@@ -116,7 +116,7 @@ GATE_BREAKAGES = {
         gate_checker.none_runs_after_a_later_one,
     ),
     "forgets-sequences": (
-        lambda: patch.object(gates, "highest", lambda *_: list),
+        lambda: patch.object(gates, "asked_above", _nothing),
         gate_checker.none_runs_after_a_later_one,
     ),
     "forgets-revocations": (
@@ -124,7 +124,7 @@ GATE_BREAKAGES = {
         gate_checker.no_revoked_approval_is_spent,
     ),
     "never-lapses": (
-        lambda: patch.object(approvals, "valid_until_ms", _nothing),
+        lambda: patch.object(approvals, "_lapse", _nothing),
         gate_checker.no_lapsed_approval_is_spent,
     ),
 }

@@ -116,7 +116,7 @@ def test_the_run_whose_question_was_replaced_is_superseded(box, client):
     box.reviewer.approves()
     assert refund(client, **second).subject == {"digest": 2}
     stopped(askonce.Superseded, client, **first)
-    assert refund(client, **first, attempt=2).subject == {"digest": 1}
+    stopped(askonce.Superseded, client, **first, attempt=2)
 
 
 def test_reworded_arguments_under_the_same_key_are_refused_by_name(box, client):
