@@ -125,7 +125,10 @@ def press(
 ) -> Flow[ControlRequest]:
     """For a person, or a test key: press a control, if the Action is still as it is given."""
     label = next((one.label for one in action.controls if one.key == control_key), None)
-    body = given({"content_fingerprint": action.content_fingerprint, "label": label})
+    latest = next((one.id for one in reversed(action.control_requests) if one.control_key == control_key), "")
+    body = given(
+        {"content_fingerprint": action.content_fingerprint, "label": label, "latest_request_id": latest}
+    )
     path = f"{path_of(action)}/controls/{quote(control_key, safe='')}/invoke"
     sent = yield from api.call("POST", path, Data[ControlRequest], body=body, idempotency_key=idempotency_key)
     return sent.data

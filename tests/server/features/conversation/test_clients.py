@@ -103,6 +103,9 @@ def test_the_manuals_control_is_pressed_and_reported(server, client, source, per
         exec(RECEIVING, names | {"request": receiver.wait_for()[0], "queue_retry": retried.append})
         [pressed] = reviewer.get(action).control_requests
         assert (retried, pressed.status, pressed.result_message) == ([pressed.id], "succeeded", "Queued.")
+        with pytest.raises(ActionChanged, match="has just pressed"):
+            reviewer.press(action, "retry")
+        action = reviewer.get(action)
         client.update(action, controls=[RETRY | {"label": "Drop"}])
         with pytest.raises(ActionChanged):
             reviewer.press(action, "retry")

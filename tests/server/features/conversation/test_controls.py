@@ -74,24 +74,40 @@ def test_a_press_counts_only_for_what_the_person_saw(server, source, person, ask
     assert refusal(press(person, changed)) == (409, "ACTION_NOT_OPEN")
 
 
-def test_a_call_is_retried_under_one_id(server, source, person, admin):
+def test_a_call_is_retried_under_one_id_and_to_one_asker(server, source, person, admin):
     with Receiver((503, {"Retry-After": "60"})) as receiver:
-        data(press(person, asked := source.ask(controls=[RETRY], callback_url=receiver.url)))
+        asking = {"controls": [RETRY], "dedupe_key": "import"}
+        data(press(person, asked := source.ask(**asking, callback_url=f"{receiver.url}/first")))
         admin.failure(asked)
+        source.ask(**asking, callback_url=f"{receiver.url}/second")
         server.advance_clock(61)
         until_presses_are(source, asked, "delivered")
         first, second = receiver.received
-    assert first.body == second.body
+    assert (first.json["id"], first.path) == (second.json["id"], second.path)
 
 
-@pytest.mark.parametrize("meanwhile", ["time", "edit", "decision"])
+def test_a_press_whose_attempt_fails_as_its_time_runs_out_is_given_up(server, source, person, admin):
+    with Receiver((503, {"Retry-After": "60"})) as receiver:
+        receiver.hang()
+        data(press(person, asked := source.ask(controls=[RETRY], callback_url=receiver.url)))
+        receiver.wait_for()
+        server.advance_clock(15 * 60 + 1, run_timers=False)
+        receiver.release()
+        admin.failure(asked)
+        server.advance_clock(61)
+        until_presses_are(source, asked, "expired")
+
+
+@pytest.mark.parametrize("meanwhile", ["time", "edit", "label", "decision"])
 def test_a_press_never_arrives_once_it_is_stale(server, source, person, admin, receiver, meanwhile):
     with Receiver((503, {"Retry-After": "60"})) as busy:
         asked = source.ask(controls=[RETRY], callback_url=busy.url)
         admin.listen(receiver, user_id=person.id)
         pressed = data(press(person, asked))
         admin.failure(asked)
-        if meanwhile != "time":
+        if meanwhile == "label":
+            data(source.patch(asked, controls=[RETRY | {"label": "Delete"}]))
+        elif meanwhile != "time":
             data(
                 source.patch(asked, title="Other") if meanwhile == "edit" else person.decide(asked, "reject")
             )

@@ -74,7 +74,10 @@ def test_replies_and_results_appear_live_and_spare_what_is_typed(server, source,
     question(person, asked)
     data(source.patch(asked, title="Another host"))
     expect(page.locator("#just-changed")).to_be_visible()
+    asked_first = []
+    page.on("dialog", lambda dialog: (asked_first.append(dialog.message), dialog.accept()))
     page.get_by_role("button", name="Retry").click()
     expect(page.get_by_role("alert")).to_contain_text("Nothing was sent")
     page.get_by_role("button", name="Retry").click()
     until_presses_are(source, asked, "running", "delivered")
+    assert asked_first[0].startswith("The last press has no result yet.")

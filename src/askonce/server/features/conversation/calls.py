@@ -12,6 +12,7 @@ from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context
 from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
+from askonce.server.core.vault import Vault
 from askonce.server.features.actions.records import ACTIONS, stage
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.store import actions
@@ -24,6 +25,9 @@ from askonce.server.outbox.channels import Channel, ClientOf, Send
 from askonce.server.outbox.pacing import RETRY_FOR_MS, SendResult
 from askonce.server.outbox.store import Parcel, Queued
 
+#: An attempt that fails just as a press runs out of time must be followed by one more, which gives it up.
+_PRESS_RETRY_FOR_MS = controls.DELIVER_WITHIN_MS + 60_000
+
 
 def enqueue(commit: Commit, changes: Sequence[Change]) -> None:
     for change in changes:
@@ -31,14 +35,18 @@ def enqueue(commit: Commit, changes: Sequence[Change]) -> None:
         if not (event and action.callback_urls):
             continue
         if event.type == "action.control_requested":
-            about, retry_for_ms = event.data["control_request_id"], controls.DELIVER_WITHIN_MS
+            about, retry_for_ms = event.data["control_request_id"], _PRESS_RETRY_FOR_MS
         elif event.type == "action.context_requested" and action.context_request_mode == "callback":
             about, retry_for_ms = event.data["context_request_id"], RETRY_FOR_MS
         else:
             continue
-        lane = lane_of(commit, CHANNEL, action, action.callback_urls[-1])
-        queued = Queued(lane, event.type, commit.now_ms, action.id, note=f"{event.id} {about}")
-        outbox.add(commit, [queued], retry_for_ms)
+        url = action.callback_urls[-1]  # Of several askers that were merged, the controls are the latest's.
+        lane, note = lane_of(commit, CHANNEL, action, url), f"{event.id} {about} {_tag(commit.vault, url)}"
+        outbox.add(commit, [Queued(lane, event.type, commit.now_ms, action.id, note=note)], retry_for_ms)
+
+
+def _tag(vault: Vault, url: str) -> str:
+    return vault.sign("callback", url.encode())[:16]
 
 
 def _prepare(service: Service, parcels: Sequence[Parcel], client_of: ClientOf) -> list[Send]:
@@ -46,9 +54,9 @@ def _prepare(service: Service, parcels: Sequence[Parcel], client_of: ClientOf) -
 
 
 async def _call(service: Service, parcel: Parcel, client_of: ClientOf) -> list[SendResult]:
-    """Of several askers that were merged, only the latest is called: the controls are its own."""
+    """Every attempt goes to the same asker, since a second one could not tell that it is a repeat."""
     [due] = parcel.deliveries
-    event_id, about = (due.note or "").split()
+    event_id, about, tag = (due.note or "").split()
 
     def load(db: Connection) -> tuple[ActionRecord | None, list[str], int]:
         action, now_ms = actions.get(db, due.subject_id or ""), db.now_ms()
@@ -62,12 +70,16 @@ async def _call(service: Service, parcel: Parcel, client_of: ClientOf) -> list[S
     news = pressed or (None if action.closing else question)
     if news is None or news.status not in ("requested", "pending"):
         return [SendResult("skipped", "It has been dealt with.")]
-    if pressed and (ending := controls.why_not_send(action, pressed, due.attempts == 1, now_ms)):
+    url = next((one for one in action.callback_urls if _tag(service.vault, one) == tag), "")
+    ending = controls.why_not_send(action, pressed, due.attempts == 1, now_ms) if pressed else None
+    if not url:
+        ending = "cancelled", "Later askers have taken the place of the one that this was for."
+    if ending:
         await _settle(service, action.id, about, *ending)
         return [SendResult("skipped", ending[1])]
     body = call_body(event_id, action, news)
     signatures = signature_headers(event_id, body, secrets, due.attempts, int(time.time()))
-    result = await client_of(parcel.lane).post(action.callback_urls[-1], body, signatures)
+    result = await client_of(parcel.lane).post(url, body, signatures)
     if pressed and result.status == "sent":
         with suppress(UnavailableError):  # It has arrived, and must not be sent again for want of this.
             await _settle(service, action.id, about, "delivered", None)

@@ -82,7 +82,9 @@ def why_not_send(
     """A person may well press and then close the Action, so closing stops only the retries."""
     if now_ms >= to_ms(pressed.requested_at) + DELIVER_WITHIN_MS:
         return "expired", f"The Source did not confirm it within {DELIVER_WITHIN_MS // 60_000} minutes."
-    is_offered = any(control.key == pressed.control_key for control in action.controls)
+    is_offered = (pressed.control_key, pressed.control_label) in [
+        (one.key, one.label) for one in action.controls
+    ]
     if action.content_version > pressed.action_version or not is_offered:
         return "cancelled", "The Action changed before the Source confirmed it."
     if action.closing and not is_first_try:
