@@ -22,6 +22,17 @@ def advance_to(server, when):
     server.advance_clock(ahead)
 
 
+def stay_away(server, seconds):
+    """Jump ahead, as if no server had run meanwhile."""
+
+    def jump(tx):
+        tx.lock(["uptime"])
+        tx.execute("UPDATE uptime SET seen_at_ms = seen_at_ms - ?", seconds * 1000)
+        server.advance_clock(seconds, run_timers=False)
+
+    server.service.database.transact(jump)
+
+
 class Job:
     def __init__(self, source, **fields):
         self.source, self.made = source, data(create(source, **fields), 201)

@@ -1,5 +1,6 @@
 """Watches: jobs that are expected to report, and the heartbeats by which they do."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -20,6 +21,7 @@ from askonce.protocol.fields import (
 OUTPUT_BYTES = 10 * 1024
 MAX_HEARTBEAT_BYTES = 8 * 1024 * 1024
 HISTORY_LENGTH = 100
+_OWN_SECRET = re.compile(rb"(ask_[a-z]{3,4}_|hb_)[0-9a-f]{48,}|(whsec_)[\w+/=]+")
 _TWO_YEARS = 2 * 366 * 24 * 3600
 
 WatchName = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\S")]
@@ -70,6 +72,8 @@ class Heartbeat(Input):
     #: The same in a run's start and its end, so that runs which overlap are told apart.
     run_key: Name | None = None
     settings: WatchSettings | None = None
+    #: The Watch takes it, unless somebody has chosen a `timezone` for it.
+    machine_timezone: OptionalName | None = None
 
     def __post_init__(self) -> None:
         if self.exit_status and self.signal != "fail":
@@ -140,7 +144,11 @@ class WatchRun(Struct, kw_only=True):
 
 
 def last_output(output: bytes) -> str:
-    """The end of what a job printed, in whatever encoding, as text that can be stored."""
+    """The end of what a job printed, in whatever encoding, as text that can be stored.
+
+    `set -x` or `env` prints the job's key or heartbeat URL, which its readers must not get.
+    """
+    output = _OWN_SECRET.sub(rb"\1\2...", output[-2 * OUTPUT_BYTES :])
     if len(output) > OUTPUT_BYTES:
         output = output[-OUTPUT_BYTES:].lstrip(bytes(range(0x80, 0xC0)))  # The rest of a cut character.
     return output.decode(errors="replace").replace("\x00", "\ufffd")

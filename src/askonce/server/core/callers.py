@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import Environment
@@ -109,6 +110,11 @@ OPERATOR = Caller(Role.ADMIN, Actor("system", name="operator"), None)
 def as_source(source: Source, environment: Environment, credential: str | None) -> SourceCaller:
     role = Role.LIVE_KEY if environment == "live" else Role.TEST_KEY
     return SourceCaller(role, Actor("source", source.id, source.name), credential, source, environment)
+
+
+def on_behalf_of(source: Source, environment: Environment) -> SourceCaller:
+    """The server, as it raises or closes one of a Source's Actions."""
+    return replace(as_source(source, environment, None), actor=Actor("system", name="askonce"))
 
 
 def as_person(person: Person, credential: str | None) -> PersonCaller:

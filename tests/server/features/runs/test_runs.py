@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import actionbox
 import pytest
 
-from askonce.server.core import retention
+from askonce.server.core import retention, uptime
 from tests.support.pages import Visitor, text_of
 from tests.support.server import OPTIONS, data, message, new_person, new_source, refusal, unique
+from tests.support.watches import stay_away
 
 ALL = "/v1/source/runs"
 
@@ -85,6 +86,26 @@ def test_waiting_suspends_the_clock_and_a_stall_that_a_person_has_closed_can_rec
         [notice] = data(source.get("/v1/source/actions", status="open"))
         data(person.decide(notice))
         data(progress(source, run, stage=stage))
+
+
+def test_after_an_outage_a_run_gets_its_time_again(empty_server):
+    server, source = empty_server, new_source(empty_server)
+    back, gone = (data(start(source, stall_after_seconds=600)) for _ in "12")
+    stay_away(server, 3600)
+    server.operate(lambda context: uptime.keep_marking(context.service))
+    server.advance_clock(540)
+    data(progress(source, back, stage="build"))
+    assert data(source.get("/v1/source/actions")) == []
+    server.advance_clock(120)
+    assert [read(source, run)["stalled"] for run in (back, gone)] == [False, True]
+
+
+def test_a_run_that_only_restricted_questions_have_named_is_hidden_with_them(server, source, visitor):
+    insider = new_person(server)
+    source.ask(run_id="dismissal-7", visibility="restricted", assignee_email=insider.email)
+    page = f"/runs/{data(source.get(ALL))[0]['id']}"
+    assert "dismissal-7" not in visitor.get("/runs").text
+    assert [one.get(page).status_code for one in (visitor, Visitor(server, insider))] == [404, 200]
 
 
 def test_questions_start_a_run_on_first_use_and_a_later_start_describes_it(source, person):

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from askonce.server.core import uptime
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.features.watches import uptime
 from tests.support.server import data, http, new_source
-from tests.support.watches import DAY, HOUR, MINUTE, Job
+from tests.support.watches import DAY, HOUR, MINUTE, Job, stay_away
 
 
 def blocks(action):
@@ -156,14 +156,7 @@ def test_after_an_outage_jobs_get_their_grace_again(tmp_path, database_url, is_n
         source = new_source(server)
         back, gone, overlong = Job(source).send(), Job(source).send(), Job(source, max_runtime_seconds=60)
         overlong.send("start")
-        away = "UPDATE watch_uptime SET seen_at_ms = seen_at_ms - 3 * 3600000"
-        server.service.database.transact(
-            lambda tx: (
-                tx.lock(["uptime"]),
-                tx.execute(away),
-                server.advance_clock(3 * HOUR, run_timers=False),
-            )
-        )
+        stay_away(server, 3 * HOUR)
         if not is_noted:
             server.advance_clock(0)
         server.operate(lambda context: uptime.keep_marking(context.service))
@@ -174,6 +167,15 @@ def test_after_an_outage_jobs_get_their_grace_again(tmp_path, database_url, is_n
         [incident] = data(source.get("/v1/source/actions"))
         assert incident["id"] == gone["incident_action_id"]
         assert "askonce was not running from" in incident["description"]
+
+
+def test_nightly_restarts_put_no_incident_off_for_ever(empty_server):
+    job = Job(new_source(empty_server), grace_seconds=2 * DAY).send()
+    for _ in range(6):
+        stay_away(empty_server, MINUTE)
+        empty_server.operate(lambda context: uptime.keep_marking(context.service))
+        empty_server.advance_clock(DAY)
+    assert job["incident_kind"] == "missed"
 
 
 def test_two_servers_open_one_incident_and_survive_a_recovery_that_meets_a_decision(

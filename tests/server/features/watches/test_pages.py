@@ -67,6 +67,12 @@ def test_only_the_sources_reviewers_skip_pause_and_resume(server, person, visito
     assert job.incidents()[0]["resolution_reason"] == f"{person.email} skipped this run."
 
 
+def test_a_job_that_failed_while_paused_is_not_shown_as_healthy(source, visitor):
+    job = Job(source).send()
+    job.do("pause"), job.send("fail").do("resume")
+    assert "Failed, skipped" in text_of(visitor.get(f"/watches/{job.id}"))
+
+
 def test_an_admin_makes_edits_and_archives_a_watch(source, owner):
     typed = {"source_id": source.id, "name": "backup", "schedule": "0 25 * * *"}
     refused = owner.fill("/watches/new", "/watches/new", **typed, timezone="Berlin", grace_seconds="15")

@@ -25,8 +25,8 @@ CREATE TABLE watch_runs (
     PRIMARY KEY (watch_id, slot)
 ) $strict;
 
--- One row, from the first Watch on: when a server last ran, and the latest time during which none did.
-CREATE TABLE watch_uptime (
+-- One row, from the first Watch, or Run that can stall, on: when a server last ran, and the latest time during which none did.
+CREATE TABLE uptime (
     id $int PRIMARY KEY CHECK (id = 1),
     seen_at_ms $int NOT NULL,
     away_from_ms $int NOT NULL,

@@ -63,6 +63,8 @@ async def run_page(request: PageRequest, run_id: str) -> Response:
         require_visible(caller, run if reviewers.may_see_source(caller, source.policy) else None)
         ids = store.action_ids(db, run.id, query.before, _PAGE_SIZE + 1)
         waiting = [] if query.before else store.action_ids(db, run.id, None, _PAGE_SIZE, only_open=True)
+        if not (run.milestones or store.tallies(db, [run.id], with_restricted=False)[run.id].total):
+            require_visible(caller, run if visible(ids) else None)  # Only restricted questions have named it.
         return {
             "run": run,
             "in_words": answer_in_words,

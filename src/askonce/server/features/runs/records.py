@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from askonce.protocol.errors import invalid
 from askonce.protocol.fields import Environment
 from askonce.protocol.requests import Resolve
-from askonce.protocol.responses import Actor
-from askonce.server.core.callers import SourceCaller, as_source
+from askonce.server.core import uptime
+from askonce.server.core.callers import SourceCaller, on_behalf_of
 from askonce.server.core.commit import Commit, RecordType
 from askonce.server.core.ids import new_id
 from askonce.server.core.usage import Charge
@@ -88,6 +88,12 @@ def _name(external_id: str, action: ActionRecord) -> str:
 
 
 def _stall(commit: Commit, run: RunRecord) -> None:
+    outage, grace_ms = commit.once(uptime.latest_outage, commit.now_ms), (run.stall_after_seconds or 0) * 1000
+    if (
+        until_ms := outage.excuses_until_ms(run.changed_at_ms, grace_ms, run.excused_until_ms)
+    ) > commit.now_ms:
+        stage(commit, run, replace(run, excused_until_ms=until_ms))
+        return
     asked = rules.stall_notice(run, commit.settings.public_url)
     actions.stage(commit, opened := actions.open_or_merge(commit, asked, _system(commit, run)))
     stalled = replace(
@@ -97,9 +103,7 @@ def _stall(commit: Commit, run: RunRecord) -> None:
 
 
 def _system(commit: Commit, run: RunRecord) -> SourceCaller:
-    return replace(
-        as_source(commit.source(run.source_id), run.environment, None), actor=Actor("system", name="askonce")
-    )
+    return on_behalf_of(commit.source(run.source_id), run.environment)
 
 
 def _charge_for(change: RunChange) -> Charge | None:

@@ -55,6 +55,8 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason_code: str | None = None
 
     stall_after_seconds: int | None = None
+    #: It does not stall before this, since the servers were away.
+    excused_until_ms: int = 0
     stalled_at_ms: int | None = None
     stall_action_id: str | None = None
 
@@ -76,7 +78,7 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def due_at_ms(self) -> int | None:
         if self.stalled_at_ms or not self.stall_after_seconds or self.status not in ("queued", "running"):
             return None
-        return self.changed_at_ms + self.stall_after_seconds * 1000
+        return max(self.changed_at_ms + self.stall_after_seconds * 1000, self.excused_until_ms)
 
 
 class RunChange(Struct, frozen=True):

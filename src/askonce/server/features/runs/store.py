@@ -6,6 +6,7 @@ import msgspec
 
 from askonce.db import Columns, Connection, Later
 from askonce.protocol.fields import Environment
+from askonce.server.core import uptime
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.runs.rules import RunChange, RunRecord, Tally
 
@@ -39,6 +40,9 @@ def save(tx: Connection, changes: Sequence[RunChange]) -> None:
         for run in latest
     ]
     tx.send_batch(_SAVE, _ROW, rows)
+    for change in changes:
+        if change.after.stall_after_seconds and not (change.before and change.before.stall_after_seconds):
+            uptime.begin(tx, change.after.updated_at_ms)
 
 
 def outlived(db: Connection, ids: Collection[str], cutoff_ms: int) -> list[str]:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from askonce.idempotency.rules import KeyPolicy
 from askonce.protocol.watches import MAX_HEARTBEAT_BYTES
+from askonce.server.core import uptime
 from askonce.server.core.callers import SOURCES
 from askonce.server.core.hooks import Dependents, Gauge, Reaction
 from askonce.server.feature import Feature
 from askonce.server.features.actions.records import ACTIONS
-from askonce.server.features.watches import pages, uptime
+from askonce.server.features.watches import pages
 from askonce.server.features.watches.operations import heartbeats, watches
 from askonce.server.features.watches.records import WATCHES, heed_answers
 from askonce.server.http.route import Route
@@ -49,7 +50,7 @@ FEATURE = Feature(
     ],
     pages=pages.PAGES,
     folder=Path(__file__).parent,
-    workers=[uptime.keep_marking],
+    workers=[uptime.keep_marking],  # Runs rely on it too.
     gauges=[
         Gauge(
             "watches_down",

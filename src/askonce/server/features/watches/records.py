@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from askonce.protocol.requests import Resolve
-from askonce.protocol.responses import Actor
 from askonce.protocol.watches import HISTORY_LENGTH
-from askonce.server.core.callers import as_source
+from askonce.server.core import uptime
+from askonce.server.core.callers import on_behalf_of
 from askonce.server.core.commit import Commit, RecordType
 from askonce.server.core.usage import Charge
 from askonce.server.features.actions import records as actions
 from askonce.server.features.actions.rules import deciding
 from askonce.server.features.actions.rules.state import Change
-from askonce.server.features.watches import store, uptime
+from askonce.server.features.watches import store
 from askonce.server.features.watches.rules import incidents, steps
 from askonce.server.features.watches.rules.state import WatchChange, WatchRecord
 
@@ -31,7 +31,7 @@ def stage(commit: Commit, before: WatchRecord, change: WatchChange) -> WatchReco
 
 def _follow(commit: Commit, change: WatchChange) -> str | None:
     watch, source = change.after, commit.source(change.after.source_id)
-    system = replace(as_source(source, watch.environment, None), actor=Actor("system", name="askonce"))
+    system = on_behalf_of(source, watch.environment)
     if watch.trouble and change.entry:
         outage = commit.once(uptime.latest_outage, commit.now_ms)
         asked = incidents.incident(watch, change.entry, outage, source.policy, commit.settings.public_url)

@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 from askonce.db import Columns, Connection, Later
 from askonce.protocol.fields import Environment
 from askonce.protocol.watches import HISTORY_LENGTH, RunResult, WatchStatus
-from askonce.server.features.watches import uptime
+from askonce.server.core import uptime
 from askonce.server.features.watches.rules.state import Entry, WatchChange, WatchRecord, scoped_name
 
 _WANTED = Columns(wanted=str)

@@ -38,7 +38,7 @@ async def report(context: Context[SourceCaller], body: Heartbeat) -> Reply[Watch
     def run(commit: Commit, caller: SourceCaller) -> Reply[Watch]:
         known, now_ms = commit.holder(WATCHES, name), commit.now_ms
         plan = known.plan if known else plans.Plan(plans.tidy_name(body.name))
-        plan = plans.revised(plan, body.settings or WatchSettings(), now_ms)
+        plan = plans.revised(plan, body.settings or WatchSettings(), now_ms, body.machine_timezone)
         if known:
             watch = steps.replan(known, plan, now_ms).after
         else:

@@ -6,8 +6,9 @@ from askonce.protocol.context import ContextBlock, KeyValueBlock, Link, LinksBlo
 from askonce.protocol.interactions import Option
 from askonce.protocol.requests import CreateAction
 from askonce.protocol.sources import SourcePolicy
+from askonce.server.core.outages import Outage
 from askonce.server.features.watches.rules.schedules import local_time
-from askonce.server.features.watches.rules.state import Entry, Outage, WatchRecord
+from askonce.server.features.watches.rules.state import Entry, WatchRecord
 from askonce.server.features.watches.rules.views import page_url
 
 SKIP, PAUSE = "skip", "pause"
@@ -40,6 +41,8 @@ def incident(
         notes.insert(0, hint)
     # Where a Source's questions are put to a vote, only a notice can be answered by one person.
     options = [Option(SKIP, "Skip this one", "primary"), Option(PAUSE, "Pause")]
+    if policy.required_approvals == 1:
+        notes.append("Pause ends all its alarms, until someone resumes it on the Watch's page.")
     return CreateAction(
         f"{plan.name} {what}",
         description="\n\n".join(notes),
@@ -77,6 +80,8 @@ def _what_happened(watch: WatchRecord, entry: Entry) -> tuple[str, dict[str, str
             "Started": at,
             "Due to end": _local(watch, watch.run_deadline_ms or 0),
         }
+    if entry.exit_status == 0:  # As when `askonce run` had a setting refused.
+        return "has run, but reports a problem", {"Ran": at}
     facts: dict[str, str | int] = {} if entry.duration_ms is None else {"Started": at}
     facts["Failed"] = _local(watch, entry.at_ms + (entry.duration_ms or 0))
     return "has failed", facts if entry.exit_status is None else {"Exit status": entry.exit_status, **facts}

@@ -26,20 +26,23 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     priority: Priority = "normal"
     runbook_url: str | None = None
     signal_method: SignalMethod = "post"
+    is_zone_chosen: bool = False
 
 
 def tidy_name(name: str) -> str:
     return " ".join(name.split())
 
 
-def revised(plan: Plan, given: WatchSettings, now_ms: int) -> Plan:
-    schedule = _schedule(plan.schedule, given)
+def revised(plan: Plan, given: WatchSettings, now_ms: int, machine_zone: str | None = None) -> Plan:
+    zone = given.timezone or (None if plan.is_zone_chosen else machine_zone)
+    schedule = _schedule(plan.schedule, given, zone_named(zone) if zone else plan.schedule.timezone)
     if schedule != plan.schedule:
         require_usable(schedule, now_ms)
     grace, runtime, runbook = given.grace_seconds, given.max_runtime_seconds, given.runbook_url
     return replace(
         plan,
         schedule=schedule,
+        is_zone_chosen=plan.is_zone_chosen or bool(given.timezone),
         grace_seconds=plan.grace_seconds if grace is None else grace or DEFAULT_GRACE_SECONDS,
         max_runtime_seconds=plan.max_runtime_seconds if runtime is None else runtime or None,
         priority=given.priority or plan.priority,
@@ -57,8 +60,7 @@ def require_schedule(given: WatchSettings) -> None:
         )
 
 
-def _schedule(old: Schedule, given: WatchSettings) -> Schedule:
-    timezone = zone_named(given.timezone) if given.timezone else old.timezone
+def _schedule(old: Schedule, given: WatchSettings, timezone: str) -> Schedule:
     types = _types_in(given)
     kind = given.schedule_type or (types[0] if types else old.type)
     if others := [one for one in types if one != kind]:

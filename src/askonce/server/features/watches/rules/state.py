@@ -37,13 +37,6 @@ class Token(Struct, frozen=True):
     issued_at_ms: int
 
 
-class Outage(Struct, frozen=True):
-    """The latest time during which no server ran."""
-
-    from_ms: int = 0
-    until_ms: int = 0
-
-
 class WatchRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     source_id: str
@@ -63,7 +56,7 @@ class WatchRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: What is wrong, and the open Action that says so. `records.stage` keeps the second in step.
     trouble: IncidentKind | None = None
     incident_id: str | None = None
-    #: What was wrong, if a person has waved it through and the job has not ended a run since.
+    #: What was wrong, if it was skipped or the Watch was paused, and no run has succeeded since.
     skipped: IncidentKind | None = None
 
     run_count: int = 0

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from askonce.protocol.fields import Environment
 from askonce.protocol.watches import RunResult, Signal
+from askonce.server.core.outages import Outage
 from askonce.server.features.watches.rules.plans import Plan
 from askonce.server.features.watches.rules.schedules import TELLING_ARRIVALS
-from askonce.server.features.watches.rules.state import Entry, OpenRun, Outage, WatchChange, WatchRecord
+from askonce.server.features.watches.rules.state import Entry, OpenRun, WatchChange, WatchRecord
 
 #: A Watch is often made before its job is deployed. One whose job never comes must not stay silent for good.
 _SETTING_UP_MS = 24 * 3600 * 1000
@@ -69,7 +70,7 @@ def _end(watch: WatchRecord, report: Report, now_ms: int) -> WatchChange:
     changed: dict[str, Any] = {
         "last_failure_at_ms" if has_failed else "last_success_at_ms": now_ms,
         "trouble": "failed" if has_failed and not watch.is_paused else None,
-        "skipped": None,
+        "skipped": "failed" if has_failed and watch.is_paused else None,
         "last_ended_key": report.run_key,
         "open_runs": _still_running(watch, own, report, now_ms),
     }
@@ -116,10 +117,8 @@ def _deadline(watch: WatchRecord, started_at_ms: int) -> int | None:
 
 
 def fall_due(watch: WatchRecord, outage: Outage, now_ms: int) -> WatchChange:
-    """Nobody can report to a server that is away, so a job's grace counts from the server's return."""
-    if (excused_until_ms := outage.until_ms + watch.grace_ms) > now_ms and outage.until_ms > _awaited_since(
-        watch
-    ):
+    excused_until_ms = outage.excuses_until_ms(_awaited_since(watch), watch.grace_ms, watch.excused_until_ms)
+    if excused_until_ms > now_ms:
         return WatchChange(replace(watch, excused_until_ms=excused_until_ms))
     if deadline_ms := watch.run_deadline_ms:
         run = next(run for run in watch.open_runs if run.deadline_ms == deadline_ms)
@@ -142,7 +141,9 @@ def skip(watch: WatchRecord, by: str, now_ms: int) -> WatchChange:
 
 
 def pause(watch: WatchRecord, by: str, now_ms: int) -> WatchChange:
-    after = replace(watch, is_paused=True, trouble=None, updated_at_ms=now_ms)
+    after = replace(
+        watch, is_paused=True, trouble=None, skipped=watch.trouble or watch.skipped, updated_at_ms=now_ms
+    )
     return WatchChange(after, reason=f"{by} paused the Watch.")
 
 

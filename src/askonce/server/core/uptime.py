@@ -4,21 +4,22 @@ from askonce.db import Connection
 from askonce.server.core.callers import OPERATOR, Caller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context
+from askonce.server.core.outages import Outage
 from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
-from askonce.server.features.watches.rules.state import Outage
 
 _MARK_SECONDS = 4
 _LONGEST_GAP_MS = 12_000
 
 
 def begin(tx: Connection, now_ms: int) -> None:
-    tx.send("INSERT INTO watch_uptime VALUES (1, ?, 0, 0) ON CONFLICT DO NOTHING", _real(tx, now_ms))
+    """Call it on saving something that waits for a report. Until then, an idle server writes nothing."""
+    tx.send("INSERT INTO uptime VALUES (1, ?, 0, 0) ON CONFLICT DO NOTHING", _real(tx, now_ms))
 
 
 def latest_outage(db: Connection, now_ms: int) -> Outage:
     """One that no server has noted yet ends now, so the timers need not wait for `keep_marking`."""
-    for seen_at_ms, *noted in db.execute("SELECT seen_at_ms, away_from_ms, away_until_ms FROM watch_uptime"):
+    for seen_at_ms, *noted in db.execute("SELECT seen_at_ms, away_from_ms, away_until_ms FROM uptime"):
         gap_ms = _real(db, now_ms) - seen_at_ms
         return Outage(now_ms - gap_ms, now_ms) if gap_ms > _LONGEST_GAP_MS else Outage(*noted)
     return Outage()
@@ -26,13 +27,13 @@ def latest_outage(db: Connection, now_ms: int) -> Outage:
 
 async def keep_marking(service: Service) -> float:
     def is_time(db: Connection) -> bool:
-        """Not before the first Watch, nor if another server has just done it."""
-        sql = "SELECT 1 FROM watch_uptime WHERE abs(? - seen_at_ms) > ?"
+        """Not before `begin`, nor if another server has just done it."""
+        sql = "SELECT 1 FROM uptime WHERE abs(? - seen_at_ms) > ?"
         return bool(db.execute(sql, _real(db, db.now_ms()), _MARK_SECONDS * 500))
 
     def mark(commit: Commit, caller: Caller) -> Reply[None]:
         outage, now_ms = latest_outage(commit.db, commit.now_ms), _real(commit.db, commit.now_ms)
-        sql = "UPDATE watch_uptime SET seen_at_ms = ?, away_from_ms = ?, away_until_ms = ?"
+        sql = "UPDATE uptime SET seen_at_ms = ?, away_from_ms = ?, away_until_ms = ?"
         commit.db.execute(sql, now_ms, outage.from_ms, outage.until_ms)
         return Reply.of(None)
 
