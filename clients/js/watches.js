@@ -82,8 +82,8 @@ export class Watches {
 
 function heartbeat(endpoint, { settings, output = "", ...rest }, signal) {
   // A scheduler keeps the machine's time.
-  if ((settings?.cron_expression || settings?.on_calendar) && !settings.timezone) {
-    settings = { ...settings, timezone: Intl.DateTimeFormat().resolvedOptions().timeZone };
+  if (settings?.cron_expression || settings?.on_calendar) {
+    rest.machine_timezone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   }
   output = output.slice(-OUTPUT_LENGTH).toWellFormed().replaceAll("\0", "\ufffd");
   return call(endpoint, "POST", "/v1/source/heartbeats", { body: { ...rest, settings, output }, signal });

@@ -48,18 +48,81 @@ def test_the_command_runs_while_the_server_is_away(box, spawn):
     assert process.stdout.readline() == "ran\n"
 
 
-@pytest.mark.parametrize("unusable", [{"ASKONCE_KEY": ""}, {"ASKONCE_URL": "nowhere"}])
+@pytest.mark.parametrize(
+    ("script", "status", "reported"),
+    [("trap 'exit 0' TERM; echo ready; sleep 60 & wait", 0, 0), ("echo ready; exec sleep 60", -15, 143)],
+    ids=["handled", "killed"],
+)
+def test_after_a_signal_it_ends_as_the_command_did(box, spawn, script, status, reported):
+    process = under_watch(spawn, script)
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(signal.SIGTERM)
+    assert (process.wait(), box.client.watch_history("backup")[0].exit_status) == (status, reported)
+
+
+def test_a_script_with_no_first_line_runs_as_it_does_under_cron(box, spawn):
+    Path("job").write_text('echo "$1"; exit 5\n')
+    Path("job").chmod(0o755)
+    process = spawn("run", "--watch", "backup", "./job", "a b")
+    assert (*process.communicate(), process.returncode) == ("a b\n", "", 5)
+
+
+@pytest.mark.parametrize("redirection", [">&- 2>&-", "2>/dev/full"])
+def test_a_warning_that_cannot_be_written_leaves_the_exit_code_alone(box, redirection):
+    line = f"askonce run --watch backup -- sh -c 'exit 4' {redirection}"
+    assert subprocess.run(["sh", "-c", line], env=os.environ | {"ASKONCE_KEY": ""}).returncode == 4
+
+
+def test_a_dump_and_askonces_own_secrets_are_not_sent(box, spawn):
+    url = box.client.create_watch("backup", every=3600).heartbeat_url
+    with open("dump", "w") as dump:
+        assert under_watch(spawn, 'echo rows; echo "key $ASKONCE_KEY" >&2', stdout=dump).wait() == 0
+    http().post(f"{url}/1", content=f"+ curl {url}/start")
+    assert [run.output for run in box.client.watch_history("backup")] == [
+        f"+ curl {box.url}/hb/hb_.../start",
+        "key ask_live_...\n",
+    ]
+    assert Path("dump").read_text() == "rows\n"
+
+
+@pytest.mark.parametrize(
+    "unusable",
+    [
+        {"ASKONCE_KEY": ""},
+        {"ASKONCE_URL": "nowhere"},
+        {"ALL_PROXY": "gopher://127.0.0.1:9", "NO_PROXY": "", "no_proxy": ""},
+    ],
+)
 def test_the_command_runs_with_no_usable_settings(box, spawn, unusable):
     process = under_watch(spawn, "echo ran; exit 4", env=os.environ | unusable)
     out, err = process.communicate()
     assert (out, process.returncode, "This run of backup" in err) == ("ran\n", 4, True)
 
 
-def test_a_bad_schedule_stops_no_job_and_is_an_incident(box, spawn):
-    process = under_watch(spawn, "echo ran", "--cron", "61 * * * *")
+@pytest.mark.parametrize(
+    ("option", "cause"), [("--cron=61 * * * *", "bad minute"), ("--max-runtime=soon", "--max-runtime")]
+)
+def test_a_bad_setting_stops_no_job_and_is_an_incident(box, spawn, option, cause):
+    process = under_watch(spawn, "echo ran", option)
     out, err = process.communicate()
-    assert (out, process.returncode, "bad minute" in err) == ("ran\n", 0, True)
-    assert "bad minute" in box.actions()[0].context[1].content
+    assert (out, process.returncode, cause in err) == ("ran\n", 0, True)
+    [incident] = box.actions()
+    assert (incident.title, cause in incident.context[1].content) == (
+        "backup has run, but reports a problem",
+        True,
+    )
+
+
+def test_with_no_watch_or_no_command_nothing_runs(cli):
+    assert [cli("run", *words).exit_code for words in (["true"], ["--watch=a", "--grace=soon"])] == [2, 2]
+
+
+def test_a_zone_that_somebody_chose_stays(box, cli, monkeypatch):
+    monkeypatch.setattr("tzlocal.get_localzone_name", lambda: "Asia/Tokyo")
+    for name, chosen in [("a", None), ("b", "UTC")]:
+        box.client.create_watch(name, cron="@daily", timezone=chosen)
+        cli("watch", "ping", name, "--cron", "@daily")
+    assert [watch.timezone for watch in box.client.list_watches()] == ["Asia/Tokyo", "UTC"]
 
 
 def test_a_command_that_cannot_start_or_whose_output_is_lost_has_failed(box, spawn):
@@ -112,4 +175,8 @@ def test_following_a_run(box, cli, monkeypatch):
     assert "stalled" in cli("runs", "list").stdout
     cli("runs", "progress", "build 7", "--stage", "test")
     cli("runs", "complete", "build 7", "FAILED")
+    assert (
+        "already ended"
+        in cli("runs", "start", "build 7", "--title", "Release", "--stall-after", "10m").stderr
+    )
     assert "State failed Stage test Questions 1," in " ".join(cli("runs", "get", "build 7").stdout.split())

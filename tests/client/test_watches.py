@@ -4,9 +4,13 @@ import asyncio
 from datetime import timedelta
 from unittest.mock import Mock
 
+import httpx2
 import pytest
 
 from askonce import AsyncClient, Client, NotFound, Retry
+from askonce.client import flow
+from askonce.client.endpoint import Endpoint
+from askonce.client.watches import WatchedRun
 from tests.client.test_javascript import node
 from tests.support.examples import code_blocks
 from tests.support.lossy_proxy import Fault
@@ -41,6 +45,21 @@ def test_a_run_is_found_by_either_id_and_a_lost_answer_counts_once(client, proxy
     assert client.report_progress(run, stage="build").progress_sequence == 1
     assert client.complete_run("task 7", "failed", reason_code="tests").waiting_action_count == 1
     assert client.list_runs().data == [client.get_run(run.id)]
+
+
+def test_a_start_that_holds_nothing_up_outlasts_an_outage(box):
+    sent = []
+
+    def send(request):
+        sent.append(request)
+        if len(sent) < 100:
+            raise httpx2.ConnectError("away")
+        return http.send(request)
+
+    api = Endpoint.configure(box.url, box.key, 5, Retry(), None)
+    with httpx2.Client() as http:
+        flow.run(WatchedRun(api, "backup", {}).start(holds_up_the_job=False), send, lambda seconds: None)
+    assert box.client.get_watch("backup").running
 
 
 def test_a_block_reports_its_end_and_its_exception(box):

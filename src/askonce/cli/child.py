@@ -20,9 +20,17 @@ _POLL_SECONDS = 0.05
 
 
 class Ending(NamedTuple):
-    exit_code: int
+    #: As the command gave it: its exit code, or minus the signal that killed it.
+    own_status: int
     #: The signal that killed the command or told it to stop, whatever its exit code then was.
     interrupted_by: int | None
+
+    @property
+    def exit_code(self) -> int:
+        """Never 0 for a command that was interrupted."""
+        if self.own_status > 0 or not self.interrupted_by:
+            return self.own_status
+        return 128 + self.interrupted_by
 
 
 def run_child(
@@ -65,9 +73,7 @@ def run_child(
                 tree.reap(but=pid)
         code = os.waitstatus_to_exitcode(ended[1])
         tree.outlast(awaited, is_headless=code < 0)
-    if code < 0:
-        return Ending(128 - code, -code)
-    return Ending(code or (128 + tree.stopped_by if tree.stopped_by else 0), tree.stopped_by)
+    return Ending(code, -code if code < 0 else tree.stopped_by)
 
 
 class _Tree:

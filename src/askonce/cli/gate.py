@@ -184,9 +184,8 @@ def _run(command: tuple[str, ...], approval: Approval, shown: Shown) -> None:
         "ASKONCE_DOWNSTREAM_KEY": approval.downstream_key,
     }
     try:
-        exit_code, interrupted_by = run_child(
-            command, environment, stdout_to_stderr=wants_json(), stdin=shown.stdin
-        )
+        ending = run_child(command, environment, stdout_to_stderr=wants_json(), stdin=shown.stdin)
+        exit_code, interrupted_by = ending.exit_code, ending.interrupted_by
     except OSError as error:
         tell(f"{command[0]} could not be started: {error.strerror}.")
         exit_code, interrupted_by = 126, None

@@ -27,6 +27,8 @@ def runs() -> None:
 def start(client: Client, /, run: str, title: str | None, **fields: Any) -> None:
     """Start a Run. The same command again changes nothing."""
     started = client.start_run(title or run, external_id=run, **fields)
+    if started.completed_at:
+        tell(f"Warning: This Run has already ended as {started.status}. A new task needs a new RUN.")
     tell(f"Follow it at {started.page_url}")
     output(started, lambda: one_line(started.id))
 

@@ -21,9 +21,9 @@ class WatchBlock:
     def start(self, *, holds_up_the_job: bool = True) -> None:
         run(self._reports.start(holds_up_the_job=holds_up_the_job), self._send)
 
-    def end(self, exit_status: int, output: str) -> None:
-        """For a job that is a command."""
-        run(self._reports.end(exit_status != 0, output, exit_status), self._send)
+    def end(self, exit_status: int, output: str, refusal: str = "") -> None:
+        """For a job that is a command. `refusal` says why a setting had to be left out."""
+        run(self._reports.end(exit_status != 0, output, exit_status, refusal), self._send)
 
 
 class AsyncWatchBlock:

@@ -4,7 +4,7 @@ import re
 import traceback
 from collections.abc import Mapping
 from dataclasses import replace
-from math import ceil
+from math import ceil, inf
 from typing import Any, TypedDict, Unpack
 from uuid import uuid4
 
@@ -112,14 +112,13 @@ def heartbeat(
 ) -> Flow[Watch]:
     """Report on a job from its own machine. Its Watch is made if need be, and takes the given settings."""
     settings = _settings(fields)
-    if settings.keys() & {"cron_expression", "on_calendar"} and "timezone" not in settings:
-        settings |= given({"timezone": _local_zone()})
     body = {
         "name": name,
         "signal": signal,
         "exit_status": exit_status,
         "run_key": run_key,
         "settings": settings,
+        "machine_timezone": _local_zone() if settings.keys() & {"cron_expression", "on_calendar"} else None,
     }
     body["output"] = last_output(output.encode(errors="replace"))
     return (yield from api.call("POST", "/v1/source/heartbeats", Data[Watch], body=given(body))).data
@@ -133,7 +132,8 @@ class WatchedRun:
         self._api, self._name, self._fields, self._key = api, name, fields, uuid4().hex
 
     def start(self, *, holds_up_the_job: bool = True) -> Flow[None]:
-        api = self._api
+        """Beside the job, it outlasts an outage: a long run would be missed if its start were never heard."""
+        api = replace(self._api, retry=Retry(attempts=inf, max_seconds=inf))
         if holds_up_the_job:
             api = replace(
                 api, timeout=min(api.timeout, _START_SECONDS), retry=Retry(attempts=2, max_seconds=1)
@@ -143,19 +143,24 @@ class WatchedRun:
         except AskonceError as error:  # The end meets the same, and warns.
             logger.debug("The start of %s was not reported: %s", self._name, error)
 
-    def end(self, has_failed: bool, output: str, exit_status: int | None = None) -> Flow[None]:
+    def end(
+        self, has_failed: bool, output: str, exit_status: int | None = None, refusal: str = ""
+    ) -> Flow[None]:
         def report(signal: Signal, output: str, fields: WatchFields) -> Flow[Watch]:
             told: dict[str, Any] = {"exit_status": exit_status, "output": output, "run_key": self._key}
             return heartbeat(self._api, self._name, signal, **told, **fields)
 
         try:
             try:
-                yield from report("fail" if has_failed else "success", output, self._fields)
+                if not refusal:
+                    yield from report("fail" if has_failed else "success", output, self._fields)
             except ValidationError as error:
+                refusal = str(error)
+            if refusal:
                 # Nobody reads a scheduled job's warnings, so an incident says that it is not being watched.
-                problem = f"The settings of the Watch {self._name} were refused. {error}"
-                logger.warning("%s", problem)
+                problem = f"askonce: The settings of the Watch {self._name} were refused. {refusal}"
                 yield from report("fail", f"{output}\n{problem}".lstrip(), {})
+                logger.warning("%s", problem.removeprefix("askonce: "))
         except AskonceError as error:
             logger.warning("This run of %s was not reported. %s", self._name, error)
         self._key = uuid4().hex  # A block may be entered again.
@@ -169,7 +174,9 @@ class WatchedRun:
 
 def _settings(fields: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := fields.keys() - WatchFields.__annotations__.keys():
-        raise TypeError(f"{min(unknown)!r} is not a setting of a Watch.")
+        raise TypeError(
+            f"{min(unknown)!r} is not a setting of a Watch: {', '.join(WatchFields.__annotations__)}."
+        )
     settings = {
         "cron_expression" if name == "cron" else name: value for name, value in given(dict(fields)).items()
     }
