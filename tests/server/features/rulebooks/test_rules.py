@@ -57,6 +57,8 @@ def test_a_rejection_gives_the_asker_its_reason(source, admin):
         "!(subject.cents != 100)",
         'subject["cents"] in [100, 200] // or "100"',
         "[subject.cents].exists(one, one == 100)",
+        "(has(subject.cents) ? subject.cents : 0) == 100",
+        "100 in [subject.cents]",
         "subject.absent == 1",
         "subject.cents",
     ],
@@ -68,6 +70,19 @@ def test_a_condition_that_cannot_be_evaluated_fails_closed(source, admin, when):
         action = refund(source, "100")
         assert (action["verdict"], action["ruling"]["rule"]) == ("pending", rule_that_asks)
         assert '"doubtful" could not be evaluated' in action["ruling"]["notes"][0]
+
+
+def test_doubt_does_not_lower_the_number_of_approvals(server, source, admin, person):
+    small, large = rule("small", "subject.cents < 100", "ask"), rule("large", "true", "ask", approvals=2)
+    data(set_rules(admin, source, small, large))
+    verdicts = [data(person.decide(refund(source, cents), "approve"))["verdict"] for cents in (9, "90000")]
+    assert verdicts == ["approved", "pending"]
+
+
+def test_no_condition_sees_a_nul_at_which_cel_would_end_the_text(source, admin):
+    data(set_rules(admin, source, rule("listing", 'subject.line == "ls"', "approve")))
+    for subject in ({"line": "ls\0; rm -r /"}, {"line\0": "ls"}):
+        assert "NUL" in message(source.create(subject=subject))
 
 
 def test_what_a_condition_never_reaches_raises_no_doubt(source, admin):
@@ -83,6 +98,8 @@ def test_what_a_condition_never_reaches_raises_no_doubt(source, admin):
         ("!subject.a.exists(x, subject.b.contains(x))", {"a": ["ab"] * 9000, "b": "a" * 120_000}, "8 KiB"),
         ("!subject.b.contains(subject.a)", {"a": "a" * 60_000 + "b", "b": "a" * 120_000}, "8 KiB"),
         ("subject.a.all(x, x >= 0)", {"a": [0] * 30_000}, "too many turns"),
+        (r'subject.a.all(x, x.matches(r"^(\w+/){0,20}\pL*$"))', {"a": ["a"] * 9000}, "too long"),
+        ("subject.a.filter(x, x != '').size() > 0", {"a": ["a"] * 9900}, "too long"),
     ],
 )
 def test_a_subject_cannot_make_a_rule_run_long(source, admin, when, subject, why):

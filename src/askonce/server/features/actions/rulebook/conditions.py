@@ -3,11 +3,13 @@
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 
 from askonce.extras import needs_extra
 from askonce.protocol.canonical import canonical_json
+from askonce.server.features.actions.rulebook.guarding import IN_TIME, guarded
 
 with needs_extra("rules", "A Source's rules"):
     from cel_expr_python import cel
@@ -18,24 +20,14 @@ _MAX_NESTED_BYTES = 8192
 _BUDGET_SECONDS = 0.05
 # A call into CEL costs as much as ten conditions within it.
 _FEW, _MANY = 10, 50
+_stop_at: ContextVar[float] = ContextVar("stop_at")
 
 _QUOTES = "(\"{3}|'{3}|\"|')"
 _STRING_OR_COMMENT = re.compile(
     rf"//[^\n]*|\b[bB]?[rR]{_QUOTES}.*?\1|(?:\b[bB])?{_QUOTES}(?:\\.|.)*?\2", re.DOTALL
 )
 # These match a condition in which each string has been replaced by its number, in quotes.
-_LITERAL = r'(?:"\d+"|-?\d[\d.]*(?:e-?\d+)?u?|true|false)(?![\w.\[])'
-_PATH = (
-    r"(?<![\w.])(?!(?:title|decision_class|priority|now|true|false|null)\b)"
-    r'[A-Za-z_]\w*(?:\.\w+|\["?\d+"?\])*(?![\w.(\[])'
-)
-_COMPARISONS = [
-    re.compile(rf"(?P<path>{_PATH})\s*[=!]=\s*(?P<literal>{_LITERAL})"),
-    re.compile(rf"(?<![\w.])(?P<literal>{_LITERAL})\s*[=!]=\s*(?P<path>{_PATH})"),
-    re.compile(rf'(?P<path>{_PATH})\s+in\s*\[\s*(?P<literal>"\d+")(?:\s*,\s*"\d+")*[\s,]*\]'),
-    re.compile(rf"(?P<path>{_PATH})\s+in\s*\[\s*(?P<literal>-?\d[\d.]*)(?:\s*,\s*-?\d[\d.]*)*[\s,]*\]"),
-]
-_SUBJECT = re.compile(r'(?<![\w.])subject\b(?:\.(\w+)\b(?!\s*\()|\["(\d+)"\])?')
+_SUBJECT = re.compile(r'(?<!\w)(?<![\w)\]]\.)subject\b(?:\.(\w+)\b(?!\s*\()|\["(\d+)"\])?')
 _SEARCH = re.compile(
     r"\.(?:all|exists|exists_one|map|filter)\s*\("
     r'|\.(?:contains|indexOf|lastIndexOf|split|join)\s*\((?!\s*("\d+")?\s*\))'
@@ -84,9 +76,7 @@ def compile_condition(text: str) -> Condition:
     mentions = _SUBJECT.findall(bare)
     fields = {name or (number and _compile(strings[int(number)]).eval().value()) for name, number in mentions}
     searches = len(_SEARCH.findall(bare))
-    for comparison in _COMPARISONS:
-        bare = comparison.sub(_type_checked, bare)
-    strict = re.sub(r'"(\d+)"', lambda found: strings[int(found[1])], bare)
+    strict = re.sub(r'"(\d+)"', lambda found: strings[int(found[1])], guarded(bare))
     is_nested = searches > 0 and searches + len(mentions) > 2
     return Condition(
         strict, _compile(strict), None if "" in fields else frozenset(fields), searches, is_nested
@@ -109,12 +99,12 @@ class Conditions:
         """In order, the number of each that holds, or that cannot be evaluated, and then why not."""
         subject = _only(facts["subject"], self._fields)
         activation = _environment().Activation({**facts, "subject": subject})
-        stop_at = time.thread_time() + _BUDGET_SECONDS
-        # The budget is looked at only between calls.
+        _stop_at.set(time.thread_time() + _BUDGET_SECONDS)
+        # But for costly loops, the budget is looked at only between calls.
         sizes = (_MANY, _FEW) if len(canonical_json(subject)) <= _MAX_NESTED_BYTES else (_FEW,)
         number = 0
         while number < len(self._conditions):
-            if time.thread_time() > stop_at:
+            if not _is_in_time():
                 yield number, "the rules before it took too long"
                 number += 1
                 continue
@@ -135,14 +125,13 @@ def _judge(condition: Condition, subject: Mapping[str, Any], activation: cel.Act
     if condition.is_nested and len(canonical_json(_only(subject, condition.fields))) > _MAX_NESTED_BYTES:
         return f"it is a nested search of over {_MAX_NESTED_BYTES // 1024} KiB"
     result = _evaluate(condition.program, activation)
+    if isinstance(result, str) and not _is_in_time():
+        return "it took too long"
     return result if isinstance(result, bool | str) else "it is neither true nor false"
 
 
-def _type_checked(found: re.Match[str]) -> str:
-    """To CEL, `"100" == 100` is false, and would slip past a rule. `<` fails on the wrong type instead."""
-    start, end = (at - found.start() for at in found.span("path"))
-    path, literal = found["path"], found["literal"]
-    return f"{found[0][:start]}({path} < {literal} ? {path} : {path}){found[0][end:]}"
+def _is_in_time() -> bool:
+    return time.thread_time() <= _stop_at.get()
 
 
 def _shortcut(conditions: Sequence[Condition]) -> cel.Expression | None:
@@ -199,4 +188,6 @@ def _environment() -> cel.Env:
     text = cel.Type.STRING
     variables = {"title": text, "decision_class": text, "priority": text, "now": cel.Type.TIMESTAMP}
     variables["subject"] = cel.Type.Map(text, cel.Type.DYN)
-    return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings()])
+    in_time = cel.Overload(IN_TIME, return_type=cel.Type.BOOL, parameters=[], impl=_is_in_time)
+    ours = cel.CelExtension("askonce", functions=[cel.FunctionDecl(IN_TIME, [in_time])])
+    return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings(), ours])

@@ -1,10 +1,11 @@
 """What a Source's rules mean for one Action. The first rule that matches decides.
 
 Doubt never leads to an approval. An `approve` rule that cannot be evaluated is skipped, an `ask` rule
-applies, and a `reject` rule keeps every later rule, and any grant, from approving.
+applies with no fewer approvals than a later one would need, and a `reject` rule keeps every later rule, and
+any grant, from approving.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -70,7 +71,7 @@ def facts(action: ActionRecord, now_ms: int) -> dict[str, Any]:
 
 
 def route(
-    action: ActionRecord, findings: Iterable[Finding], uses_of: Callable[[str], int], present: Present
+    action: ActionRecord, findings: Iterator[Finding], uses_of: Callable[[str], int], present: Present
 ) -> Routing:
     """`uses_of` says how many approvals count against a limit now."""
     version = present.source(action.source_id).rules_version
@@ -83,6 +84,8 @@ def route(
         ruling = Ruling(version=version, then=rule.then, rule=rule.name, notes=tuple(notes))
         if rule.then == "ask":
             is_clear = not (doubt or may_be_rejected or was_held_back)
+            if doubt:
+                rule = _no_laxer(rule, findings, present.source(action.source_id).policy.required_approvals)
             return _asking(action, rule, ruling, present, may_grant=rule.grants and is_clear)
         if doubt:
             may_be_rejected |= rule.then == "reject"
@@ -168,6 +171,19 @@ def _why_people_must(action: ActionRecord) -> str | None:
     if named_people(action) or action.content.approval_policy:
         return "the request asks for people"
     return None if approval(action.content) else "the question has no plain yes"
+
+
+def _no_laxer(rule: Rule, later: Iterable[Finding], by_policy: int) -> Rule:
+    """Or an asker could choose the rule for small sums, by sending a large one as text."""
+    needed = [rule.approvals or by_policy]
+    for other, doubt in later:
+        if other.then == "ask":
+            needed.append(other.approvals or by_policy)
+        if not doubt:
+            break
+    else:
+        needed.append(by_policy)
+    return replace(rule, approvals=max(needed)) if max(needed) > needed[0] else rule
 
 
 def _asking(
