@@ -3,7 +3,7 @@
 from tests.server.features.accounts.test_commands import Operator
 from tests.server.features.inbox.samples import path_of
 from tests.support.accounts import update_user
-from tests.support.groups import set_policy
+from tests.support.groups import new_group, set_policy
 from tests.support.pages import Html, text_of
 from tests.support.rules import refund, rule, set_rules
 from tests.support.server import OPTIONS, data, message, new_person, refusal
@@ -37,6 +37,20 @@ def test_votes_are_kept_and_no_fewer_must_approve(server, admin, source, person)
     assert data(first.decide(action, "approve"))["status"] == "open"
     assert data(second.decide(action, "approve"))["state"] == "approved"
     assert refusal(reassign(admin, action, away)) == (409, "ACTION_NOT_OPEN")
+
+
+def test_no_fewer_must_approve_once_it_has_been_escalated(server, admin, source, person):
+    colleague, lead = new_person(server), new_person(server)
+    leads = new_group(admin, lead)
+    steps = f'escalate = [{{ after = "1m", to = ["{leads}"] }}]\n'
+    data(
+        set_rules(
+            admin, source, rule("pair", "true", "ask", steps, reviewers=[person.email, colleague.email])
+        )
+    )
+    action = source.ask(approval_policy={"mode": "all"})
+    server.advance_clock(61)
+    assert "2 must approve" in message(person.act(action, "reassignment", to=[person.email, leads]))
 
 
 def test_it_stays_within_the_policy_and_out_of_the_requesters_hands(server, admin, source, person, visitor):

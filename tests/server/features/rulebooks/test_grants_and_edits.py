@@ -59,6 +59,18 @@ def test_ending_a_grant_revokes_what_has_not_begun(source, visitor, granted):
     assert (source.read(unspent)["state"], call(source)["verdict"]) == ("revoked", "pending")
 
 
+def test_what_is_handed_back_after_its_grant_has_ended_is_revoked(source, person, granted):
+    action = call(source)
+
+    def take_and_hand_back(meanwhile):
+        data(source.claim(action, worker_id="w"), 201)
+        meanwhile()
+        return data(source.act(action, "release", worker_id="w"))["state"]
+
+    assert take_and_hand_back(lambda: None) == "approved"
+    assert take_and_hand_back(lambda: person.request("DELETE", f"/v1/me/grants/{granted['id']}")) == "revoked"
+
+
 def test_only_a_rule_allows_a_grant_and_for_at_most_8_hours(source, person):
     assert "grants = true" in message(person.decide(call(source), "approve", grant_seconds=60))
     assert refusal(person.decide(call(source), "approve", grant_seconds=8 * 3600 + 1))[0] == 422

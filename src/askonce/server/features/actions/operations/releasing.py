@@ -1,14 +1,17 @@
 """A worker hands back the approval that it holds."""
 
 from askonce.protocol.releases import Release
+from askonce.protocol.requests import Revoke
 from askonce.protocol.responses import Action
-from askonce.server.core.callers import SOURCES, SourceCaller
+from askonce.server.core.callers import OPERATOR, SOURCES, SourceCaller
 from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
 from askonce.server.features.actions.records import ACTIONS, latest, stage, visible
-from askonce.server.features.actions.rules import execution
+from askonce.server.features.actions.rules import approvals, execution
+from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.rules.views import action_view
+from askonce.server.features.actions.store import allowances
 
 
 @allow(SOURCES)
@@ -21,7 +24,18 @@ async def release(context: Context[SourceCaller], action_id: str, body: Release)
     def run(commit: Commit, caller: SourceCaller) -> Reply[Action]:
         action = visible(commit, action_id, caller)
         stage(commit, execution.release(action, body.worker_id, caller, commit.now_ms))
+        if _has_outlived_its_grant(commit, action):
+            ended = Revoke("The grant has ended.")
+            stage(commit, *approvals.revoke(latest(commit, action), ended, OPERATOR, commit))
         view = action_view(latest(commit, action), caller, context.service.settings.public_url, commit)
         return Reply.of(view, about=action_id)
 
     return await context.change(run, Wanted(ACTIONS, action_id))
+
+
+def _has_outlived_its_grant(commit: Commit, action: ActionRecord) -> bool:
+    """Ending a grant spares only what has begun."""
+    if not (grant_id := action.routing and action.routing.ruling.grant_id):
+        return False
+    grants = allowances.grants_in_force(commit.db, action.source_id, commit.now_ms, commit.db.for_update)
+    return all(grant.id != grant_id for grant in grants)

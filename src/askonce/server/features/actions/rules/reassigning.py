@@ -61,6 +61,9 @@ def reassign(action: ActionRecord, request: Reassign, caller: Caller, present: P
             "to", f"{needed} must approve this, and only {len(eligible)} of these could; name more."
         )
 
+    if approvals_needed(after, policy, eligible) < needed:
+        raise invalid("to", f"{needed} must approve this; name as many, besides those it was escalated to.")
+
     if named_people(after) == named_people(action):
         return []
     data = {
