@@ -6,13 +6,16 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from typing import TypedDict
 
 import agents
 import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import PositiveInt
 
@@ -187,6 +190,18 @@ def test_a_langchain_tools_own_interrupt_gets_its_own_answer_under_one_approval(
     assert [action.run_id for action in box.actions()] == ["7", "7"]
 
 
+def test_a_graph_that_keeps_its_messages_elsewhere_asks_once_for_each_call(shop, box):
+    class State(TypedDict):
+        chat: list
+
+    node = langchain.Approvals(pause_after=0).tool_node(shop.tools, messages_key="chat")
+    graph = StateGraph(State).add_node("tools", node).add_edge(START, "tools").compile(InMemorySaver())
+    calls = [{"name": "lookup", "args": {"order": order}, "id": f"call_{order}"} for order in (7, 8)]
+    for turn in ("first", "second"):
+        graph.invoke({"chat": [AIMessage("", tool_calls=calls, id=turn)]}, {"configurable": {"thread_id": 1}})
+    assert states(box) == [("lookup", "done")] * 4
+
+
 def test_langchain_arguments_that_the_tool_refuses_are_a_failure(shop, tmp_path, box):
     frameworks.LangChain(shop.tools, tmp_path).start(("lookup", {"order": "soon"}))
     assert states(box) == [("lookup", "failed")]
@@ -235,6 +250,26 @@ def test_pydantic_ai_validates_an_edit_and_leaves_a_tools_own_approval_alone(sho
     decide(box, 7, "approve", amend={"cents": -5})
     asyncio.run(agent.run(message_history=paused.all_messages(), deferred_tool_results=answers))
     assert states(box) == [("refund", "failed")]
+
+
+def test_resuming_pydantic_ai_is_not_the_approval_that_a_toolset_asks_for(shop, box):
+    approvals = pydantic.Approvals(pause_after=0)
+    agent = pydantic_ai.Agent(
+        function_model([REFUND]),
+        toolsets=[pydantic_ai.FunctionToolset(shop.tools).approval_required()],
+        capabilities=[approvals],
+        output_type=[str, pydantic_ai.DeferredToolRequests],
+    )
+
+    def resume(paused, answers):
+        return asyncio.run(agent.run(message_history=paused.all_messages(), deferred_tool_results=answers))
+
+    paused = asyncio.run(agent.run("Go."))
+    decide(box, 7, "approve")
+    paused = resume(paused, approvals.resume(paused.output))
+    assert (shop.ran, states(box)) == ([], [("refund", "approved")])
+    resume(paused, paused.output.build_results(approve_all=True))
+    assert (shop.ran, states(box)) == ([("refund", 7, 2500)], [("refund", "done")])
 
 
 def test_the_manuals_examples(shop, box):

@@ -57,7 +57,7 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
 
         def check_all(state: Any, config: RunnableConfig) -> Any:
             turn = _turns(state, options.get("messages_key", "messages"))[-1:]
-            calls = [_call(one, turn, config) for message in turn for one in message.tool_calls]
+            calls = [_call(one, state, config) for message in turn for one in message.tool_calls]
             may_lose_results = self.pause_after is not None and len(calls) > 1
             if may_lose_results and (paused := list(filter(None, map(self.check, calls)))):
                 raise _interrupt(*paused)
@@ -77,13 +77,18 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
 def _call(call: ModelCall, state: Any, config: RunnableConfig) -> ToolCall:
     """Some models number their calls afresh in each message, so the message's id is part of a call's."""
     thread = config.get("configurable", {}).get("thread_id")
-    turn = next((one.id for one in reversed(_turns(state)) if call in one.tool_calls), None)
+    # A graph may keep its messages under any key.
+    fields = state if isinstance(state, dict) else getattr(state, "__dict__", ())
+    turns = [one for key in (*sorted(fields), "messages") for one in _turns(state, key)]
+    turn = next((one.id for one in reversed(turns) if call in one.tool_calls), None)
     return ToolCall(call["name"], call["args"], [thread, turn, call["id"]], thread and str(thread))
 
 
-def _turns(state: Any, key: str = "messages") -> list[AIMessage]:
+def _turns(state: Any, key: str) -> list[AIMessage]:
     messages = state.get(key, []) if isinstance(state, dict) else getattr(state, key, state)
-    return [one for one in messages if isinstance(one, AIMessage)] if isinstance(messages, Sequence) else []
+    return (
+        [one for one in messages if isinstance(one, AIMessage)] if isinstance(messages, list | tuple) else []
+    )
 
 
 def _interrupt(*paused: Paused) -> GraphInterrupt:

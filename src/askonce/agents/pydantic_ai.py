@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import (
+    AbstractToolset,
     ApprovalRequired,
     CallDeferred,
     DeferredToolRequests,
@@ -13,12 +14,17 @@ from pydantic_ai import (
     ToolCallPart,
     ToolDefinition,
     ToolReturn,
+    ToolsetTool,
+    WrapperToolset,
 )
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapToolExecuteHandler
 from pydantic_ai.exceptions import ToolFailed
 
 from askonce.agents.calls import ToolCall, amendment_note
 from askonce.agents.tool_gate import NotRun, Paused, ToolGate
+
+# In a pause's metadata.
+_BEFORE = "before_askonce"
 
 
 class Approvals(ToolGate, AbstractCapability[Any]):
@@ -27,10 +33,13 @@ class Approvals(ToolGate, AbstractCapability[Any]):
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
 
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _Unapproving(toolset)
+
     def resume(self, requests: DeferredToolRequests) -> DeferredToolResults:
         """Sends each call that paused here back to its gate, which alone can approve it."""
-        ours = {call_id: True for call_id, details in requests.metadata.items() if "review_url" in details}
-        return requests.build_results(approvals=ours)
+        ours = {call_id: details for call_id, details in requests.metadata.items() if _BEFORE in details}
+        return requests.build_results(approvals=dict.fromkeys(ours, True), metadata=ours)
 
     async def wrap_tool_execute(
         self,
@@ -41,6 +50,7 @@ class Approvals(ToolGate, AbstractCapability[Any]):
         args: dict[str, Any],
         handler: WrapToolExecuteHandler,
     ) -> Any:
+        ctx = _as_before_the_pause(ctx)
         try:
             async with self.arun(_call(ctx, call), release_on=ApprovalRequired) as approval:
                 if note := amendment_note(approval.action):
@@ -52,9 +62,26 @@ class Approvals(ToolGate, AbstractCapability[Any]):
                     deferral = success
         except NotRun as refusal:
             if isinstance(refusal, Paused) and self.pause_after is not None:
-                raise ApprovalRequired(refusal.details) from None
+                before = [ctx.tool_call_approved, ctx.tool_call_metadata]
+                raise ApprovalRequired({**refusal.details, _BEFORE: before}) from None
             raise ToolFailed(str(refusal)) from None
         raise deferral
+
+
+class _Unapproving(WrapperToolset[Any]):
+    """To the framework, resuming is an approval. A tool must not take that for the one that it asks for."""
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        return await super().call_tool(name, tool_args, _as_before_the_pause(ctx), tool)
+
+
+def _as_before_the_pause(ctx: RunContext[Any]) -> RunContext[Any]:
+    if not (isinstance(ctx.tool_call_metadata, dict) and _BEFORE in ctx.tool_call_metadata):
+        return ctx
+    is_approved, metadata = ctx.tool_call_metadata[_BEFORE]
+    return replace(ctx, tool_call_approved=is_approved, tool_call_metadata=metadata)
 
 
 def _call(ctx: RunContext[Any], call: ToolCallPart) -> ToolCall:
