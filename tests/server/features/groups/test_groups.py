@@ -55,7 +55,7 @@ def test_removing_a_member_warns_first_and_then_counts_again(server, admin, sour
 
     browser, path = Visitor(server, admin), f"/admin/groups/{both.removeprefix('group:')}"
     warning = browser.submit(path, path, remove=leaving.id)
-    assert "will be approved at once, since everyone else has voted for it: “Passing”" in text_of(warning)
+    assert "will be approved at once, by the votes already given: “Passing”" in text_of(warning)
     assert source.read(passing)["status"] == "open"
     browser.submit(warning, path)
     assert source.read(passing)["verdict"] == "approved"

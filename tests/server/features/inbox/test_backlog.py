@@ -118,7 +118,21 @@ def test_a_vote_of_all_closes_when_the_last_one_missing_is_deactivated(server, a
     source = new_source(server, reviewer_user_ids=[person.id, leaving.id])
     action = data(person.decide(source.ask(approval_policy={"mode": "all"}), "approve"))
     assert data(admin.get(f"/v1/admin/users/{leaving.id}/departure"))["warnings"] == [
-        "1 open Action will be approved at once, since everyone else has voted for it: “Ship build 42?”."
+        "1 open Action will be approved at once, by the votes already given: “Ship build 42?”."
     ]
     data(update_user(admin, leaving, is_active=False))
     assert source.read(action)["verdict"] == "approved"
+
+
+def test_an_admin_is_told_which_approvals_a_deactivation_ends_and_their_pages_say_why(server, admin, person):
+    source = new_source(server)
+    unused, claimed, others = (source.ask(title=title) for title in ("Unused", "Claimed", "Another's"))
+    for action, approver in ((unused, person), (claimed, person), (others, admin)):
+        data(approver.decide(action, "approve"))
+    data(source.claim(claimed))
+    assert data(admin.get(f"/v1/admin/users/{person.id}/departure"))["warnings"] == [
+        "No worker will be able to claim 1 approval any more: “Unused”."
+    ]
+    data(update_user(admin, person, is_active=False))
+    page = text_of(Visitor(server, admin).get(f"/actions/{unused['id']}"))
+    assert f"can no longer claim this approval. {person.email} may no longer approve it." in page

@@ -44,6 +44,16 @@ def test_a_change_that_would_strand_a_question_is_warned_of_first(server, browse
     assert "Which <b>region</b>?" in changed.stderr
 
 
+def test_a_change_that_would_end_an_approval_or_give_one_is_warned_of_first(browser, source, person):
+    data(person.decide(source.ask(title="Approved"), "approve"))
+    warning = browser.fill(path := f"/admin/sources/{source.id}", path, required_approvals="2")
+    assert "claim 1 approval any more: “Approved”" in text_of(warning)
+    browser.fill(warning, path)
+    data(person.decide(source.ask(title="Half way"), "approve"))
+    warning = browser.fill(path, path, required_approvals="1")
+    assert "approved at once, by the votes already given: “Half way”" in text_of(warning)
+
+
 def test_caps_are_set_on_the_page_and_a_source_at_one_is_flagged(browser, admin, source):
     source.ask()
     path = f"/admin/sources/{source.id}"

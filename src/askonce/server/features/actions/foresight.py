@@ -1,4 +1,4 @@
-"""What a change of people would do to open Actions and to Sources, for an admin to read first."""
+"""What a change of people or of a policy would do to open Actions, approvals and Sources."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,22 +8,18 @@ from askonce.server.core.callers import Person, Source
 from askonce.server.core.lookups import Lookups
 from askonce.server.features.actions.rulebook.store import rulebook_of
 from askonce.server.features.actions.rules import deciding
+from askonce.server.features.actions.rules.approvals import withdrawal_of
 from askonce.server.features.actions.rules.reviewers import is_among
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.store import actions, outlines, stranded
 
 _NAMED = 3
+_APPROVALS_EXAMINED = 10_000
 
 
 def warnings(db: Connection, then: Sequence[Person]) -> list[str]:
     """`then` is everyone, as they would be."""
-    found, as_if = [], _AsIf(db, then)
-    voted = outlines.outlines(db, actions.voted_on(db, None))
-    if passing := [one for one in voted if any(step.after.closing for step in deciding.recount(one, as_if))]:
-        why = "since everyone else has voted for it" if len(passing) == 1 else "by the others' votes"
-        found.append(
-            f"{_many(len(passing))} will be approved at once, {why}: {_titles(passing, len(passing))}."
-        )
+    found = _settled_by(_AsIf(db, then))
     if (left := stranded.stranded_by(db, people=then)).total:
         titles = _titles([action for action, _ in left.first], left.total)
         found.append(f"Nobody will be able to approve {_many(left.total)}: {titles}.")
@@ -36,12 +32,34 @@ def warnings(db: Connection, then: Sequence[Person]) -> list[str]:
     ]
 
 
-class _AsIf(Lookups):
-    """The present, but with these people."""
+def under_policy(db: Connection, changed: Source) -> list[str]:
+    """What the Source's new policy would approve, and which approvals it would end."""
+    return _settled_by(_AsIf(db, directory.people(db), changed))
 
-    def __init__(self, db: Connection, everyone: Sequence[Person]) -> None:
+
+def _settled_by(as_if: Lookups) -> list[str]:
+    db, found = as_if.db, []
+    voted = outlines.outlines(db, actions.voted_on(db, None))
+    if passing := [one for one in voted if any(step.after.closing for step in deciding.recount(one, as_if))]:
+        titles = _titles(passing, len(passing))
+        found.append(f"{_many(len(passing))} will be approved at once, by the votes already given: {titles}.")
+    unclaimed, present = outlines.outlines(db, actions.unclaimed(db, _APPROVALS_EXAMINED)), Lookups(db)
+    if lapsing := [one for one in unclaimed if withdrawal_of(one, as_if) and not withdrawal_of(one, present)]:
+        what = "1 approval" if len(lapsing) == 1 else f"{len(lapsing):,} approvals"
+        found.append(f"No worker will be able to claim {what} any more: {_titles(lapsing, len(lapsing))}.")
+    return found
+
+
+class _AsIf(Lookups):
+    """The present, but with these people, and with one Source changed."""
+
+    def __init__(self, db: Connection, everyone: Sequence[Person], changed: Source | None = None) -> None:
         super().__init__(db)
         self._everyone = {person.id: person for person in everyone}
+        self._changed = changed
+
+    def source(self, source_id: str) -> Source:
+        return self._changed if self._changed and self._changed.id == source_id else super().source(source_id)
 
     def person(self, person_id: str) -> Person | None:
         return self._everyone.get(person_id)

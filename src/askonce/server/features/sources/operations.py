@@ -31,6 +31,7 @@ from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import new_id
 from askonce.server.core.replies import Reply
 from askonce.server.features.accounts.rules.people import clean_name, differences, patched
+from askonce.server.features.actions import foresight
 from askonce.server.features.actions.records import recount
 from askonce.server.features.actions.rules.reviewers import is_listed
 from askonce.server.features.actions.store.activity import asked_between
@@ -109,7 +110,7 @@ async def update(context: Context[Caller], source_id: str, body: UpdateSource) -
 
 @allow(ADMINS)
 async def warnings_for(context: Context[Caller], source_id: str, body: UpdateSource) -> list[str]:
-    """What an admin should know before this update: the open Actions that nobody could approve after it."""
+    """What an admin should know before this update: what it would approve, end or strand."""
 
     def read(db: Connection, caller: Caller) -> list[str]:
         old = require(db, source_id)
@@ -119,11 +120,18 @@ async def warnings_for(context: Context[Caller], source_id: str, body: UpdateSou
             directory.groups(db),
             already_listed=old.policy.reviewer_user_ids,
         )
-        if policy == old.policy or not (found := stranded_by(db, policies={old.id: policy})).total:
+        if policy == old.policy:
             return []
+        settled = foresight.under_policy(db, replace(old, policy=policy))
+        if not (found := stranded_by(db, policies={old.id: policy})).total:
+            return settled
         actions = "1 open Action" if found.total == 1 else f"{found.total:,} open Actions"
         named = [f"“{reveal(action.content.title)}”: {why}" for action, why in found.first[:_STRANDED_NAMED]]
-        return [f"Nobody could approve {actions} under this policy, until it is changed again.", *named]
+        return [
+            *settled,
+            f"Nobody could approve {actions} under this policy, until it is changed again.",
+            *named,
+        ]
 
     return await context.read(read)
 

@@ -58,7 +58,9 @@ def clean_email(text: str) -> str:
     if not (email := normal_name(text)):
         raise invalid("email", "is required.")
     if len(email) > _MAX_EMAIL_LENGTH or reveal(email) != email or not _EMAIL.fullmatch(email):
-        raise invalid("email", f"`{reveal(text)[:80]}` is not an address like reviewer@example.com.")
+        raise invalid(
+            "email", f"“{reveal(text)[:80]}” is not an address alone, such as reviewer@example.com."
+        )
     return email
 
 
