@@ -38,7 +38,7 @@ test-newest:
 	.venv-newest/bin/python $(SUBSET) $(MCP_TESTS) $(ARGS)
 
 check: .venv/.dev
-	sed 's/^--ignore=//' .ci/subset.txt | xargs ls -d > /dev/null  # A test that moves takes its line in .ci/subset.txt along.
+	sed 's/^--[a-z]*=//; s/::.*//' .ci/subset.txt | xargs ls -d > /dev/null  # A test that moves takes its line in .ci/subset.txt along.
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -130,8 +130,8 @@ def test_routes_that_the_layer_could_not_foresee_are_protected():
     router.post("/late")(handler())
     assert client.post("/late").status_code in (400, 404)  # Earlier FastAPI never sees the route.
 
-    def rewriting(inner):
-        return lambda scope, receive, send: inner(scope | {"path": "/write"}, receive, send)
+    def rewriting(app):
+        return lambda scope, receive, send: app(scope | {"path": "/write"}, receive, send)
 
     app = marked_app()
     app.add_middleware(rewriting)

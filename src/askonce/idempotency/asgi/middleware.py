@@ -65,7 +65,8 @@ class IdempotencyMiddleware:
         if outer is not None:
             raise RuntimeError(f"Two idempotency layers cover {path}. Mark it read_only in the outer one.")
 
-        raw_path = scope.get("raw_path") or quote(scope["path"]).encode()
+        # Some ASGI servers and test clients leave the query on it.
+        raw_path = (scope.get("raw_path") or quote(scope["path"]).encode()).partition(b"?")[0]
         exchange = Exchange(settings, marker, method, raw_path, scope.get("query_string", b""), headers)
         try:
             try:

@@ -20,6 +20,7 @@ from askonce.server.features.audit import checkpoints, sealing
 from tests.support.accounts import write
 from tests.support.cli import cli_runner
 from tests.support.receiver import Receiver
+from tests.support.rules import SMALL, refund, rule, set_rules
 from tests.support.server import data, new_person, new_source
 
 DAY = 24 * 3600
@@ -136,6 +137,18 @@ def test_a_range_or_one_source_verifies_and_says_what_it_leaves_out(kept):
         assert "nothing about the rest" in findings.notes[0]
         assert kept.verify(lines[1:]).faults[0].endswith("was removed.")
     assert kept.ids[0][4:].encode() not in b"".join(kept.export(since=middle))
+
+
+def test_rulings_edits_comments_and_withdrawals_verify_too(kept):
+    source, admin = kept.source, kept.admin
+    data(set_rules(admin, source, rule("small", SMALL, "approve")))
+    data(source.act(refund(source, 100), "revocation"))
+    edited = data(admin.decide(refund(source, 9000, editable=["cents"]), "approve", amend={"cents": 8000}))
+    data(source.claim(edited, fingerprint=edited["fingerprint"]))
+    data(admin.act(source.ask(), "comments", text="Why?"))
+    assert kept.verify().faults == []
+    [resolved] = [one for one in map(json.loads, kept.export()) if one.get("receipt") == edited["receipt"]]
+    assert resolved["data"]["amended"] == {"cents": 8000}
 
 
 def test_it_survives_retention_and_a_new_receipt_key(kept):

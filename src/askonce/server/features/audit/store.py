@@ -85,10 +85,9 @@ def _change(
 
 
 def _entry(db: Connection, step: Event, action: ActionRecord, source_name: str) -> AuditEntry:
+    """It must be what `sealing.queue` linked, so nothing in it may follow from what happened later."""
     data, content = dict(step.data), actions.content_at(db, action, step.action_version)
     fingerprint = action.content_fingerprint
-    if action.amended and step.action_version >= action.unchanged_since_version:
-        data["amended"] = action.amended
     if content and content is not action.content:
         fingerprint = content_fingerprint(content)
     return AuditEntry(

@@ -30,6 +30,13 @@ from askonce.server.features.actions.rules.transitions import ASIDES, TRANSITION
 
 #: Stands in for the content where that is stored, or read, apart from the rest.
 NO_CONTENT = Content(title="")
+#: The content holds the subject as it was asked, so each of these events also says how it stood amended.
+_ABOUT_THE_SUBJECT = (
+    "action.approval_recorded",
+    "action.resolved",
+    "action.execution_claimed",
+    "action.outcome_recorded",
+)
 
 
 class Voting(Struct, frozen=True):
@@ -233,6 +240,8 @@ def step(
     after = replace(action, event_count=action.event_count + 1, updated_at_ms=now_ms, **changed)
     if (action.phase if kind in ASIDES else TRANSITIONS[action.phase].get(kind)) != after.phase:
         raise RuntimeError(f"{kind} does not lead from {action.phase} to {after.phase}.")
+    if after.amended and kind in _ABOUT_THE_SUBJECT:
+        data = data | {"amended": after.amended}
     event = Event(
         id=after.child_id("evt", after.event_count),
         action_id=after.id,
