@@ -3,6 +3,7 @@
 import asyncio
 import runpy
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -127,7 +128,7 @@ def test_the_tool_gets_a_reviewers_edit_and_the_model_hears_of_it(worker, shop, 
     assert shop.ran == [("refund", 7, 900)]
     assert told.startswith("refunded 900")
     assert '{"cents": 900}' in told
-    assert "2500" not in box.actions()[0].title
+    assert box.actions()[0].title == "refund: cents=2500, order=7"
 
 
 def test_two_workers_that_resume_together_run_the_call_once(worker, shop, box):
@@ -200,6 +201,42 @@ def test_a_graph_that_keeps_its_messages_elsewhere_asks_once_for_each_call(shop,
     for turn in ("first", "second"):
         graph.invoke({"chat": [AIMessage("", tool_calls=calls, id=turn)]}, {"configurable": {"thread_id": 1}})
     assert states(box) == [("lookup", "done")] * 4
+
+
+def test_a_langchain_agent_without_a_thread_has_a_run_for_each_conversation_and_cannot_pause(shop, box):
+    def invoke(**options):
+        approvals = langchain.Approvals(**options)
+        agent = create_agent(ChatModel(calls=[LOOKUP, LOOKUP]), shop.tools, middleware=[approvals])
+        agent.invoke({"messages": [("user", "Go.")]})
+
+    invoke()
+    invoke()
+    assert sorted(Counter(action.run_id for action in box.actions()).values()) == [2, 2]
+    with pytest.raises(ValueError, match="checkpointer"):
+        invoke(pause_after=0)
+
+
+def test_an_openai_call_id_that_comes_again_is_a_new_call_unless_it_is_resumed(shop, box):
+    lookup, refund, _ = shop.tools
+    tools = [agents.function_tool(lookup), agents.function_tool(refund, needs_approval=True)]
+    tools = openai.Approvals().gated(tools)
+
+    def agent(*calls):
+        made = [function_call(*call, call_id=f"call_{n}") for n, call in enumerate(calls)]
+        steps = [*[made] * bool(made), [assistant_message("Done.")]]
+        return agents.Agent("shop", model=ScriptedModel(steps), tools=tools)
+
+    async def run():
+        await agents.Runner.run(agent(LOOKUP), "Go.")
+        saved = (await agents.Runner.run(agent(LOOKUP, REFUND), "Go.")).to_state().to_string()
+        for worker in (agent(), agent()):
+            state = await agents.RunState.from_string(worker, saved)
+            state.approve(*state.get_interruptions())
+            await agents.Runner.run(worker, state)
+
+    box.reviewer.approves()
+    asyncio.run(run())
+    assert shop.ran == [("lookup", 7), ("lookup", 7), ("refund", 7, 2500)]
 
 
 def test_langchain_arguments_that_the_tool_refuses_are_a_failure(shop, tmp_path, box):

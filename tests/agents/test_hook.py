@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from askonce import Unavailable
+from askonce.agents import ToolGate
 from askonce.cli import main
 from tests.support.cli import cli_runner
 from tests.support.programs import eventually
@@ -78,7 +80,25 @@ def test_an_edit_replaces_the_input_and_a_failure_is_recorded(box):
     assert answer["updatedInput"] == {"command": "make plan"}
     assert hook(event("PostToolUseFailure", given=answer["updatedInput"], error="exit 1")).exit_code == 0
     [action] = box.actions()
-    assert (action.state, action.title) == ("failed", "Bash")
+    assert (action.state, action.title) == ("failed", "Bash: make deploy")
+    assert action.outcome.reason_code is None
+    hook(event(id="toolu_2"), "--editable", "Bash.command")
+    hook(event("PostToolUse", id="toolu_2"))
+    assert box.actions()[1].outcome.reason_code == "amendment_ignored"
+
+
+def test_an_outcome_that_the_server_missed_goes_with_the_next(box, monkeypatch):
+    def absent(*_):
+        raise Unavailable("It is down.", "UNAVAILABLE")
+
+    for id in ("toolu_1", "toolu_2"):
+        hook(event(tool="Read", id=id))
+    with monkeypatch.context() as patch:
+        patch.setattr(ToolGate, "report", absent)
+        assert hook(event("PostToolUseFailure", tool="Read")).exit_code == 0
+    hook(event("PostToolUse", tool="Read", id="toolu_2"))
+    assert [action.state for action in box.actions()] == ["failed", "done"]
+    assert "never approved" in hook(event("PostToolUse", id="toolu_3")).stderr
 
 
 def test_an_interrupted_call_is_left_unknown(box):

@@ -56,9 +56,7 @@ def digest(value: object) -> str:
 
 
 def question(call: ToolCall, editable: Collection[str]) -> tuple[str, GateFields]:
-    """The title leaves out what a reviewer may change, since it would not follow."""
     subject = plain(dict(call.arguments))
-    fixed = {name: value for name, value in subject.items() if name not in editable}
     fields: GateFields = {"decision_class": call.name, "subject": subject}
     if call.facts:
         fields["context"] = [{"type": "key_value", "items": dict(call.facts)}]
@@ -68,7 +66,7 @@ def question(call: ToolCall, editable: Collection[str]) -> tuple[str, GateFields
         fields["run_id"] = run if len(run) <= _NAME_LENGTH else digest(run)
     if call.remark:
         fields["description"] = call.remark
-    return _title(call.name, fixed), fields
+    return _title(call.name, subject), fields
 
 
 def why_not_run(refusal: AskonceError) -> str:

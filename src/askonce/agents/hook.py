@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from askonce.agents.calls import ToolCall, amendment_note
+from askonce.agents.calls import ToolCall, amendment_note, digest
 from askonce.agents.tool_gate import NotRun, Paused, ToolGate
-from askonce.client.errors import AskonceError, invalid
+from askonce.client.errors import ApiError, AskonceError, Unavailable, invalid
 from askonce.client.gate_steps import Approval
 from askonce.client.verdicts import decider
 from askonce.protocol.requests import ReportOutcome
@@ -44,7 +45,9 @@ class Event(msgspec.Struct):
 
 class _Claim(msgspec.Struct):
     action_id: str
-    success: ReportOutcome
+    outcome: ReportOutcome
+    #: A reviewer's values.
+    amended: dict[str, Any]
 
 
 def read_event(text: bytes) -> Event:
@@ -71,7 +74,10 @@ def before(gate: ToolGate, event: Event, wait_until: float) -> dict[str, Any]:
     success = ReportOutcome(
         "success", action.action_version, action.fingerprint, worker_id=approval.worker_id
     )
-    path.write_bytes(msgspec.json.encode(_Claim(action.id, success)))
+    amended = {
+        name: approval.subject[name] for name in (action.amendment.original if action.amendment else ())
+    }
+    path.write_bytes(msgspec.json.encode(_Claim(action.id, success, amended)))
     answer: dict[str, Any] = {
         "hookEventName": BEFORE,
         "permissionDecision": "allow",
@@ -83,17 +89,45 @@ def before(gate: ToolGate, event: Event, wait_until: float) -> dict[str, Any]:
 
 
 def after(gate: ToolGate, event: Event) -> None:
-    """Of a call that was interrupted, nobody knows how far it got."""
+    """Keep this call's outcome, and report it with any that an absent server has missed."""
     path = _claim_path(event)
-    if path.exists() and not event.is_interrupt:
-        claim = msgspec.json.decode(path.read_bytes(), type=_Claim)
-        failure = msgspec.structs.replace(claim.success, status="failed")
-        gate.report(claim.action_id, failure if event.hook_event_name == FAILED else claim.success)
-    path.unlink(missing_ok=True)
-    for unreported in path.parent.glob("call-*"):
+    if not path.exists():
+        raise invalid("This call was never approved, or has been reported. Check the PreToolUse hook.")
+    ended = f"ended-{digest([gate.client.url, event.session_id])}-"
+    if event.is_interrupt:  # Nobody knows how far it got.
+        path.unlink()
+    else:
+        path.write_bytes(msgspec.json.encode(_ended(_read(path), event)))
+        path.rename(path.with_name(ended + path.name))
+    for kept in list(path.parent.iterdir()):
         with suppress(FileNotFoundError):  # Hooks run side by side.
-            if unreported.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                unreported.unlink()
+            if kept.name.startswith(ended):
+                _report(gate, kept)
+            elif kept.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                kept.unlink()
+
+
+def _ended(claim: _Claim, event: Event) -> _Claim:
+    outcome = replace(claim.outcome, status="failed" if event.hook_event_name == FAILED else "success")
+    if any(event.tool_input.get(name) != value for name, value in claim.amended.items()):
+        note = "The agent reports that the call ran without the reviewer's changes."
+        outcome = replace(outcome, reason_code="amendment_ignored", note=note)
+    return replace(claim, outcome=outcome)
+
+
+def _report(gate: ToolGate, path: Path) -> None:
+    claim = _read(path)
+    try:
+        gate.report(claim.action_id, claim.outcome)
+    except ApiError as error:
+        if not isinstance(error, Unavailable):  # It would be refused again.
+            path.unlink()
+        raise
+    path.unlink()
+
+
+def _read(path: Path) -> _Claim:
+    return msgspec.json.decode(path.read_bytes(), type=_Claim)
 
 
 def _wait(gate: ToolGate, call: ToolCall, asked: Action, until: float) -> Approval:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages import ToolCall as ModelCall
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.errors import GraphInterrupt, ParentCommand
@@ -24,7 +24,7 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]
     ) -> Result:
-        call = _call(request.tool_call, request.state, request.runtime.config)
+        call = self._call(request.tool_call, request.state, request.runtime.config)
         try:
             with self.run(call, release_on=GraphInterrupt) as approval:
                 try:
@@ -38,7 +38,7 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
     ) -> Result:
-        call = _call(request.tool_call, request.state, request.runtime.config)
+        call = self._call(request.tool_call, request.state, request.runtime.config)
         try:
             async with self.arun(call, release_on=GraphInterrupt) as approval:
                 try:
@@ -56,8 +56,8 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
         """
 
         def check_all(state: Any, config: RunnableConfig) -> Any:
-            turn = _turns(state, options.get("messages_key", "messages"))[-1:]
-            calls = [_call(one, state, config) for message in turn for one in message.tool_calls]
+            turn = _turns(_messages(state, options.get("messages_key", "messages")))[-1:]
+            calls = [self._call(one, state, config) for message in turn for one in message.tool_calls]
             may_lose_results = self.pause_after is not None and len(calls) > 1
             if may_lose_results and (paused := list(filter(None, map(self.check, calls)))):
                 raise _interrupt(*paused)
@@ -73,22 +73,29 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
             raise _interrupt(refusal) from None
         return ToolMessage(str(refusal), tool_call_id=call["id"], name=call["name"], status="error")
 
+    def _call(self, call: ModelCall, state: Any, config: RunnableConfig) -> ToolCall:
+        """Some models number their calls afresh in each message, so the message's id is part of a call's."""
+        thread = config.get("configurable", {}).get("thread_id")
+        if thread is None and self.pause_after is not None:
+            raise ValueError("pause_after needs a checkpointer and a thread_id, or nothing could resume.")
+        # A graph may keep its messages under any key.
+        fields = state if isinstance(state, dict) else getattr(state, "__dict__", ())
+        messages = [one for key in ("messages", *sorted(fields)) for one in _messages(state, key)]
+        turn = next((one.id for one in reversed(_turns(messages)) if call in one.tool_calls), None)
+        # Without a Run, a grant would cover every conversation.
+        run = next((one.id for one in messages if one.type != "system"), None) if thread is None else thread
+        return ToolCall(
+            call["name"], call["args"], [thread, turn, call["id"]], None if run is None else str(run)
+        )
 
-def _call(call: ModelCall, state: Any, config: RunnableConfig) -> ToolCall:
-    """Some models number their calls afresh in each message, so the message's id is part of a call's."""
-    thread = config.get("configurable", {}).get("thread_id")
-    # A graph may keep its messages under any key.
-    fields = state if isinstance(state, dict) else getattr(state, "__dict__", ())
-    turns = [one for key in (*sorted(fields), "messages") for one in _turns(state, key)]
-    turn = next((one.id for one in reversed(turns) if call in one.tool_calls), None)
-    return ToolCall(call["name"], call["args"], [thread, turn, call["id"]], thread and str(thread))
+
+def _messages(state: Any, key: str) -> list[BaseMessage]:
+    held = state.get(key) if isinstance(state, dict) else getattr(state, key, state)
+    return [one for one in held if isinstance(one, BaseMessage)] if isinstance(held, list | tuple) else []
 
 
-def _turns(state: Any, key: str) -> list[AIMessage]:
-    messages = state.get(key, []) if isinstance(state, dict) else getattr(state, key, state)
-    return (
-        [one for one in messages if isinstance(one, AIMessage)] if isinstance(messages, list | tuple) else []
-    )
+def _turns(messages: list[BaseMessage]) -> list[AIMessage]:
+    return [one for one in messages if isinstance(one, AIMessage)]
 
 
 def _interrupt(*paused: Paused) -> GraphInterrupt:

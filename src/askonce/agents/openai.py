@@ -38,7 +38,9 @@ class Approvals(ToolGate):
         for item in state.get_interruptions():
             if (name := item.qualified_name) in self._pausing and item.call_id:
                 with suppress(TypeError, ValueError):  # Arguments that cannot be read fail in the call.
-                    if await self.acheck(_call(name, json.loads(item.arguments or "{}"), item.call_id, None)):
+                    if await self.acheck(
+                        self._call(name, json.loads(item.arguments or "{}"), item.call_id, None)
+                    ):
                         continue
                 state.approve(item)
         return state
@@ -55,7 +57,7 @@ class Approvals(ToolGate):
         raising = set_function_tool_failure_error_function(copy(tool), None)
 
         async def invoke(context: ToolContext[Any], text: str) -> Any:
-            call = _call(name, json.loads(text or "{}"), context.tool_call_id, context)
+            call = self._call(name, json.loads(text or "{}"), context.tool_call_id, context)
             try:
                 async with self.arun(call, timeout=None) as approval:
                     result = await raising.on_invoke_tool(context, json.dumps(approval.subject))
@@ -66,7 +68,7 @@ class Approvals(ToolGate):
             return f"{result}\n\n{note}" if note and is_text else result
 
         async def needs_approval(context: RunContextWrapper[Any], arguments: dict[str, Any], id: str) -> bool:
-            return bool(await self.acheck(_call(name, arguments, id, context))) and name in self._pausing
+            return bool(await self.acheck(self._call(name, arguments, id, context))) and name in self._pausing
 
         gated = copy(tool)
         gated.on_invoke_tool = with_function_tool_failure_error_handler(invoke, lambda *_: None)
@@ -76,17 +78,20 @@ class Approvals(ToolGate):
             self._pausing |= {name} if self.pause_after is not None else set()
         return copy(gated)  # Which binds the handler of exceptions to the tool.
 
+    def _call(self, name: str, arguments: Any, id: str, context: RunContextWrapper[Any] | None) -> ToolCall:
+        """Some models number their calls afresh in each run. But a saved state does not name its run."""
+        if context is None:
+            return ToolCall(name, arguments, [id, arguments])
+        config, trace = getattr(context, "run_config", None), get_current_trace()
+        traced = (trace and trace.export()) or {}
+        run = traced.get("id") or _untraced_run(context)
+        may_be_resumed = name in self._pausing or context.is_tool_approved(name, id) is not None
+        conversation = (config and config.group_id) or traced.get("group_id") or run
+        return ToolCall(name, arguments, [id, arguments, *[run] * (not may_be_resumed)], str(conversation))
 
-def _call(name: str, arguments: Any, call_id: str, context: RunContextWrapper[Any] | None) -> ToolCall:
-    return ToolCall(name, arguments, [call_id, arguments], _conversation(context) if context else None)
 
-
-def _conversation(context: RunContextWrapper[Any]) -> str:
-    """The run's `group_id`, else its trace. With tracing off, all that a run's calls share is its usage."""
-    config, trace = getattr(context, "run_config", None), get_current_trace()
-    traced = (trace and trace.export()) or {}
-    if named := (config and config.group_id) or traced.get("group_id") or traced.get("id"):
-        return str(named)
+def _untraced_run(context: RunContextWrapper[Any]) -> str:
+    """With tracing off, all that a run's calls share is its usage."""
     if (usage := id(context.usage)) not in _untraced_runs:
         _untraced_runs[usage] = str(uuid4())
         weakref.finalize(context.usage, _untraced_runs.pop, usage)

@@ -49,13 +49,14 @@ def hook(print_config: bool, timeout: float | None, **given: Any) -> None:
     seconds = timeout or _UNCONFIGURED_SECONDS
     wait_until = time.monotonic() + max(seconds - _WITHDRAWING_SECONDS, seconds / 2)
     # Whatever hangs: a name server, a proxy, or standard input itself.
-    deadline = threading.Timer(seconds, _give_up)
+    has_run = threading.Event()
+    deadline = threading.Timer(seconds, _give_up, [has_run])
     deadline.daemon = True
     deadline.start()
     stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     handlers = {number: signal.signal(number, signal.default_int_handler) for number in stops}
     try:
-        _answer(wait_until, **given)
+        _answer(wait_until, has_run, **given)
     except NotRun as refusal:
         _block(str(refusal))
     except BaseException as error:
@@ -66,13 +67,14 @@ def hook(print_config: bool, timeout: float | None, **given: Any) -> None:
             signal.signal(number, handler)
 
 
-def _answer(wait_until: float, url: str | None, **options: Any) -> None:
+def _answer(wait_until: float, has_run: threading.Event, url: str | None, **options: Any) -> None:
     event = hooks.read_event(sys.stdin.buffer.read())
     with Client(url) as client:
         gate = ToolGate(client, pause_after=0, **options)
         if event.hook_event_name == hooks.BEFORE:
             click.echo(json.dumps(hooks.before(gate, event, wait_until)))
             return
+        has_run.set()
         try:
             hooks.after(gate, event)
         except (AskonceError, OSError) as error:  # The tool has run, and the model must not hear otherwise.
@@ -92,11 +94,11 @@ def _block(reason: str) -> NoReturn:
     sys.exit(_BLOCK)
 
 
-def _give_up() -> None:
+def _give_up(has_run: threading.Event) -> None:
     try:
-        tell("askonce did not answer in time.")
+        tell("askonce did not answer in time." + " The call ran, and is reported later." * has_run.is_set())
     finally:
-        os._exit(_BLOCK)
+        os._exit(0 if has_run.is_set() else _BLOCK)
 
 
 def _settings(seconds: int, given: dict[str, Any]) -> dict[str, Any]:

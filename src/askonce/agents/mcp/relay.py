@@ -142,7 +142,7 @@ class Relay:
                 pass
             except Paused as paused:
                 again = "A person must approve it. Make exactly the same call again to keep waiting."
-                held.answer = _failure(request, f"{paused} {again}")
+                held.answer = _failure(request, f"{paused}\n{again}")
             except NotRun as refusal:
                 held.answer = _failure(request, str(refusal))
             except AskonceError as error:

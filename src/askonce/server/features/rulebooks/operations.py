@@ -149,7 +149,10 @@ def _require_known_people(rulebook: Rulebook, lookups: Lookups) -> None:
         named += [("escalate", name) for _, to in rule.escalations for name in to]
         for field, name in named:
             if not known[name]:
-                what = "has no active member" if name.startswith(GROUP) else "is not an active person here"
+                is_group = name.startswith(GROUP)
+                what = (
+                    "has no active member; see Admin, Groups" if is_group else "is not an active person here"
+                )
                 raise rulebook.fault(number, rule.name, invalid(field, f"{name} {what}."))
         reviewers = {person_id for name in rule.reviewers for person_id in known[name]} or active
         if len(reviewers) < (rule.approvals or 0):

@@ -40,6 +40,11 @@ _IN_WORDS = {
     r"No matching overloads found.*\((.*)\)": r"a value has the wrong type (\1)",
     r"Iteration budget exceeded.*": "its loops take too many turns",
 }
+_ADVICE = {
+    "undeclared reference": "the names are subject, title, decision_class, priority and now",
+    "unexpected token after": "the operators are written `&&`, `||`, `!` and `==`",
+    "escape sequence": 'write a pattern as a raw string, as in r"rm\\s+-rf"',
+}
 
 
 class BadCondition(ValueError):
@@ -179,7 +184,8 @@ def _compile(text: str) -> cel.Expression:
         if found := _PROBLEM.search(str(error)):
             line, column, problem = found.groups()
             where = f"column {column}" if line == "1" else f"its line {line}, column {column}"
-            raise BadCondition(f"at {where}, {problem.partition(' (in container')[0]}") from None
+            advice = next((f"; {words}" for sign, words in _ADVICE.items() if sign in problem), "")
+            raise BadCondition(f"at {where}, {problem.partition(' (in container')[0]}{advice}") from None
         raise BadCondition(str(error).partition(": ")[2]) from None
 
 

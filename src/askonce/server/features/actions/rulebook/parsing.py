@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from msgspec import Meta
 
@@ -100,7 +100,9 @@ def _tables(text: str) -> list[dict[str, Any]]:
 
 def _read(table: dict[str, Any]) -> _Written:
     then = table.get("then")
-    written = convert(table | ({"then": then.strip().lower()} if isinstance(then, str) else {}), _Written)
+    if isinstance(then, str) and (then := then.strip().lower()) not in get_args(RuleEffect):
+        raise invalid("then", 'must be "approve", "reject" or "ask".')
+    written = convert(table | {"then": then}, _Written)
     for key, effect in _ONLY_FOR.items():
         if key in table and written.then != effect:
             raise invalid(key, f'is only for a rule with then = "{effect}".')

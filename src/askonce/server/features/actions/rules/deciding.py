@@ -72,11 +72,10 @@ def what_is_said(action: ActionRecord, request: Decide, caller: Caller, present:
 
     if (request.amend or request.grant_seconds) and verdict != "approved":
         raise invalid("amend" if request.amend else "grant_seconds", "goes only with an approval.")
-    if request.grant_seconds and (request.amend or action.amended or not may_grant(action, present)):
-        raise invalid(
-            "grant_seconds",
-            "needs a rule with `grants = true`, a `decision_class`, and the request as it was asked.",
-        )
+    if request.grant_seconds and (request.amend or action.amended):
+        raise invalid("grant_seconds", "cannot go with a change to the request; choose one or the other.")
+    if request.grant_seconds and not may_grant(action, present):
+        raise invalid("grant_seconds", "needs a rule with `grants = true`, and a `decision_class`.")
     until_ms = request.grant_seconds and present.now_ms + request.grant_seconds * 1000
     return Closing(
         present.now_ms,

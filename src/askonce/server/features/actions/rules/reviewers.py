@@ -250,6 +250,8 @@ def find_people(names: Iterable[str], field: str, people: Directory) -> list[Rev
             found.add(Reviewer(name, name))
         elif person := next((person for person in people() if name in (person.email, person.id)), None):
             found.add(person.as_reviewer)
+        elif any(GROUP + name in person.groups for person in people()):
+            raise invalid(field, f"{name} is a group; write {GROUP}{name}.")
         else:
             raise invalid(field, f"{name} is not an active person here; an admin can invite them.")
     return sorted(found, key=lambda reviewer: reviewer.user_id)
