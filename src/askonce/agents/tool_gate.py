@@ -125,7 +125,7 @@ class ToolGate:
         def announce(action: Action) -> None:
             """Or an agent that waits would seem to hang."""
             nonlocal is_announced
-            if not (is_announced or self.pause_after == 0):
+            if not (is_announced or 0 in (self.pause_after, more.get("timeout"))):
                 logger.warning("%s waits for approval: %s", call.name, action.review_url)
             is_announced = True
 

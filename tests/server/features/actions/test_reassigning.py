@@ -50,6 +50,7 @@ def test_no_fewer_must_approve_once_it_has_been_escalated(server, admin, source,
     )
     action = source.ask(approval_policy={"mode": "all"})
     server.advance_clock(61)
+    assert f"write {leads}" in message(person.act(action, "reassignment", to=[leads.removeprefix("group:")]))
     assert "2 must approve" in message(person.act(action, "reassignment", to=[person.email, leads]))
 
 
