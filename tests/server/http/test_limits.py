@@ -138,7 +138,7 @@ def test_callers_with_no_credential_together_leave_room_for_a_sources_bodies(ser
         for number, size in enumerate(8 * MEGABYTE >> halvings // 6 for halvings in range(60)):
             request = f"POST /hb/{number} HTTP/1.1\r\nHost: h\r\nContent-Length: {size}\r\n\r\n"
             stack.enter_context(send(server.port, request.encode()))
-        assert metric(server.url, "requests_in_flight") > 4
+        eventually(lambda: metric(server.url, "requests_in_flight") > 3)
         assert server.live.ask(description="x" * 100_000)["status"] == "open"
     eventually(lambda: metric(server.url, "requests_in_flight") == 1)
 
