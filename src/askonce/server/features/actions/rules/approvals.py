@@ -116,6 +116,8 @@ def _why_it_no_longer_stands(action: ActionRecord, present: Present) -> str | No
         if action.routing.ruling.version != present.source(action.source_id).rules_version:
             return "Its Source's rules have changed."
         giver = action.routing.granted_by
+        if giver and (needed := approvals_needed(action, present.source(action.source_id).policy)) > 1:
+            return f"Its Source now needs {needed} approvals."
         return (
             None
             if giver is None or still_counts(giver.id or "", action, present)
