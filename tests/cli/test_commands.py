@@ -81,6 +81,23 @@ def test_a_gate_is_shown_cancelled_rejected_and_revoked_by_its_key(box, cli):
         assert cli("get", *arguments).exit_code == 2
 
 
+def test_a_gate_is_awaited_and_settled_by_its_key(box, cli):
+    for key in ("old", "new"):
+        action = box.client.request("Ship?", key=key, dedupe_key="prod").action
+    assert [cli("wait", "--key", key, "--timeout", "0").exit_code for key in ("old", "new")] == [122, 124]
+    box.reviewer.client.decide(action, "approve")
+    assert cli("wait", "--key", "new").stdout.strip() == "approve"
+    assert "revoke it" in cli("cancel", "--key", "new").stderr
+    box.client.claim(action, worker_id="lost")
+    box.advance_clock(61)
+    for arguments in [("--key", "new"), ("--key", "new", "fine"), (action.id,)]:
+        assert cli("outcome", *arguments, key=box.token).exit_code == 2
+    assert (
+        cli("outcome", "--key", "new", "--source", action.source_name, "failed", key=box.token).exit_code == 0
+    )
+    assert box.client.status("new").state == "failed"
+
+
 def test_files_and_stdin_become_context(cli):
     Path("change.PATCH").write_bytes(b"\xef\xbb\xbf-old\r\n+caf\xe9\r\n")
     Path("main.tf").write_text("count = 2\n")

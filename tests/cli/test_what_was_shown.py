@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
 from askonce.cli.pins import digest
+from tests.support.programs import eventually
 
 GATE = ("gate", "Apply?", "--key", "apply", "--json")
 APPLY = (*GATE, "--file", "plan.txt", "--pin", "plan.bin", "--pin", "modules", "--", "./apply.sh")
@@ -45,17 +47,48 @@ def test_a_change_during_the_wait_runs_nothing_and_spends_nothing(box, cli, chan
 def test_a_change_between_two_runs_is_refused_too(box, cli, name):
     assert cli(*GATE, "--ask-only", *APPLY[len(GATE) :]).exit_code == 0
     edit(name)
+    assert cli(*GATE, "--ask-only", *APPLY[len(GATE) :]).exit_code == 125
     assert cli(*APPLY).exit_code == 125
     box.reviewer.client.decide(*box.actions(), "approve")
     assert (cli(*APPLY).exit_code, Path("ran").exists()) == (125, False)
 
 
-@pytest.mark.parametrize("command", [("sh", "apply.sh"), ("true", "--config=apply.sh")])
+@pytest.mark.parametrize(
+    "command", [("sh", "apply.sh"), ("true", "--config=apply.sh"), ("true", "@apply.sh")]
+)
 def test_a_file_that_the_command_names_may_not_change_unless_that_is_meant(box, cli, spawn, command):
     box.reviewer.answers(lambda _: edit("apply.sh") or "approve")
     for _ in ("while waiting", "on a later run"):
         assert json.loads(cli(*GATE, "--", *command).stdout)["error"]["code"] == "FILE_CHANGED"
     assert spawn(*GATE, "--may-change", "./apply.sh", "--", *command).wait() == 0
+
+
+def test_a_script_may_not_change_during_the_wait_though_another_client_asked(box, cli):
+    box.client.request("Apply?", key="apply", subject={"command": "./apply.sh"})
+    with ThreadPoolExecutor(1) as pool:
+        [action] = box.actions()
+
+        def edit_and_approve():
+            eventually(lambda: action.id in box.server.service.signals.topics())
+            edit("apply.sh")
+            box.reviewer.client.decide(action, "approve")
+
+        pool.submit(edit_and_approve)
+        result = cli(*GATE, "--timeout", "30s", "--", "./apply.sh")
+    assert (json.loads(result.stdout)["error"]["code"], Path("ran").exists()) == ("FILE_CHANGED", False)
+
+
+def test_a_password_file_is_checked_but_its_digest_cannot_be_looked_up(box, cli):
+    def ask(key):
+        return cli(
+            "gate", "Apply?", "--key", key, "--ask-only", "--", "true", "--password-file=pass"
+        ).exit_code
+
+    Path("pass").write_text("hunter2\n")
+    assert [ask("a"), ask("b"), ask("a")] == [0, 0, 0]
+    assert len({digest("pass"), *(one.metadata["command_files"]["pass"] for one in box.actions())}) == 3
+    edit("pass")
+    assert ask("a") == 125
 
 
 @pytest.mark.parametrize(

@@ -5,52 +5,27 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from askonce.cli.common import ClientCommand, F, action_argument, choice, one_line, output, pin_option, tell
+from askonce.cli.by_key import action_of, action_or_key, look_up
+from askonce.cli.common import ClientCommand, choice, one_line, output, pin_option, tell
 from askonce.cli.display import describe, history, state, table
 from askonce.client.clients import Client
 from askonce.client.errors import api_error
 from askonce.client.verdicts import require_one_asker
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import Environment, ExecutionState, OutcomeStatus, Priority, Status
-from askonce.protocol.responses import Action, GateStatus
+from askonce.protocol.responses import Action
 
 _PAGE_SIZE = 100
-
-
-def _action_or_key(command: F) -> F:
-    for option in [
-        click.option("--environment", type=choice(*get_args(Environment)), help="With a person's --key."),
-        click.option("--source", metavar="NAME", help="With a person's --key, if several Sources have it."),
-        click.option("--attempt", type=click.IntRange(1), help="With --key. [default: the furthest]"),
-        click.option("--key", metavar="KEY", help="A gate's key, in place of ACTION."),
-    ]:
-        command = option(command)
-    return action_argument(command, required=False)
-
-
-def _named(client: Client, action_id: str | None, key: str | None, **narrowing: Any) -> GateStatus | str:
-    if key is not None and action_id is None:
-        return client.status(key, **narrowing)
-    if action_id is None or key is not None or any(narrowing.values()):
-        raise click.UsageError("Give an ACTION, or else a gate's --key and the options that go with it.")
-    return action_id
-
-
-def _action(named: GateStatus | str) -> Action | str:
-    if isinstance(named, str):
-        return named
-    if named.action is None:
-        raise api_error(Code.INVALID_STATE, named.message, {"state": named.state})
-    return named.action
+_STATUS = choice(*get_args(OutcomeStatus))
 
 
 @click.command(cls=ClientCommand)
-@_action_or_key
+@action_or_key
 @click.option("--events", "with_events", is_flag=True, help="Also show its history.")
 @click.pass_obj
 def get(client: Client, /, with_events: bool, **name: Any) -> None:
     """Show an Action, or how a gate stands."""
-    named = _named(client, **name)
+    named = look_up(client, **name)
     found = client.get(named) if isinstance(named, str) else named
     action = found if isinstance(found, Action) else found.action
     events = client.events(action) if action and with_events else []
@@ -87,46 +62,53 @@ def list_actions(client: Client, /, limit: int, **filters: Any) -> None:
 
 
 @click.command(cls=ClientCommand)
-@_action_or_key
+@action_or_key
 @click.option("--reason", default="", help="Why, for the people who were asked.")
 @pin_option
 @click.pass_obj
 def cancel(client: Client, /, reason: str, content_fingerprint: str | None, **name: Any) -> None:
     """Withdraw an open question."""
-    named = _action(_named(client, **name))
+    named = action_of(look_up(client, **name))
     action = client.cancel(named, reason=reason, content_fingerprint=content_fingerprint)
     output(action, lambda: f"Cancelled {action.id}.")
 
 
 @click.command(cls=ClientCommand)
-@_action_or_key
+@action_or_key
 @click.option("--reason", default="", help="Why, for the history and for whoever tries to run it.")
 @pin_option
 @click.pass_obj
 def revoke(client: Client, /, reason: str, content_fingerprint: str | None, **name: Any) -> None:
     """Take back an approval that nobody has acted on."""
-    named = _action(_named(client, **name))
+    named = action_of(look_up(client, **name))
     action = client.revoke(named, reason=reason, content_fingerprint=content_fingerprint)
     output(action, lambda: f"{action.id} is {state(action)}, and cannot be run.")
 
 
 @click.command(cls=ClientCommand)
-@action_argument
-@click.argument("status", type=choice(*get_args(OutcomeStatus)))
+@action_or_key
+@click.argument("status", type=_STATUS, required=False, metavar=f"{{{'|'.join(get_args(OutcomeStatus))}}}")
 @click.option("--note", default="", help="What happened.")
 @click.option("--reason-code", metavar="CODE", help="A short name for the cause.")
 @click.option("--rollback", is_flag=True, help="The work was rolled back.")
 @pin_option
 @click.pass_obj
 def outcome(
-    client: Client, /, action_id: str, status: OutcomeStatus, content_fingerprint: str | None, **details: Any
+    client: Client, /, status: OutcomeStatus | None, content_fingerprint: str | None, **name: Any
 ) -> None:
     """Record what came of an approval. The first outcome is final.
 
     With a person's token, this settles a run whose outcome is unknown.
     """
-    action = client.get(action_id)
-    if content_fingerprint is None and not action.execution:  # A worker's claim has said what was run.
+    details = {field: name.pop(field) for field in ("note", "reason_code", "rollback")}
+    if status is None and name["key"] is not None and name["action_id"]:  # The only argument is the status.
+        status, name["action_id"] = _STATUS(name["action_id"]), None
+    if status is None:
+        raise click.UsageError(f"Say what came of it: {' or '.join(get_args(OutcomeStatus))}.")
+    named = action_of(look_up(client, **name))
+    action = client.get(named) if isinstance(named, str) else named
+    # A key, or a worker's claim, has said what was run.
+    if isinstance(named, str) and content_fingerprint is None and not action.execution:
         require_one_asker(action)
     if content_fingerprint not in (None, action.content_fingerprint):
         raise api_error(Code.ACTION_CHANGED, f"{action.id} does not have that content; nothing is recorded.")

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 import click
 import msgspec
 
-from askonce.cli.common import action_argument, choice, inert, output, pin_option, tell
+from askonce.cli.by_key import action_of, action_or_key, look_up
+from askonce.cli.common import choice, inert, output, pin_option, tell
 from askonce.cli.question import question_fields, question_options, timeout_option
 from askonce.cli.shown import Shown, read_bytes
 from askonce.cli.waiting import WaitingCommand, WaitingLine, finish, stop
@@ -17,7 +18,7 @@ from askonce.client.endpoint import require_key
 from askonce.client.errors import DoNotRun
 from askonce.client.fields import option
 from askonce.client.gate_steps import answer_of
-from askonce.client.verdicts import decider, require_yes
+from askonce.client.verdicts import decider, do_not_run, require_yes
 from askonce.protocol.approval import APPROVE, REJECT
 from askonce.protocol.fields import MAX_KEY_TTL_SECONDS
 from askonce.protocol.responses import Action
@@ -77,16 +78,20 @@ def ask(
 
 
 @click.command(cls=WaitingCommand)
-@action_argument
+@action_or_key
 @pin_option
 @timeout_option
 @click.pass_obj
-def wait(client: Client, /, action_id: str, content_fingerprint: str | None, timeout: float | None) -> None:
+def wait(client: Client, /, content_fingerprint: str | None, timeout: float | None, **name: Any) -> None:
     """Wait for an Action's answer, and print it.
 
     Exits as `gate` does: 0 only if a person answered, and not no.
     """
-    _await_answer(partial(client.wait, action_id, timeout=timeout, content_fingerprint=content_fingerprint))
+    named = look_up(client, **name)
+    if not isinstance(named, str) and named.action is None:
+        stop(do_not_run(named.state, named.message, None))
+    action = action_of(named)
+    _await_answer(partial(client.wait, action, timeout=timeout, content_fingerprint=content_fingerprint))
 
 
 def _await_answer(waiting: Callable[..., Action]) -> NoReturn:

@@ -83,7 +83,7 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
     """
     _check_command(command)
     shown = Shown(client, given["timeout"])
-    surroundings = Surroundings(command, given["may_change"])
+    surroundings = Surroundings(key, command, given["may_change"])
     fields = _fields(command, shown, given)
     fields["metadata"] = {**(fields.get("metadata") or {}), **surroundings.metadata()}
 
@@ -93,12 +93,12 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
         line(action)
 
     def before_claim(action: Action) -> None:
-        surroundings.require_as_asked(action)
+        surroundings.require_as_asked(action, read_again=True)
         shown.require_unchanged()
 
     try:
         if given["ask_only"]:
-            _tell_how_it_stands(client.request(title, key=key, **fields))
+            _tell_how_it_stands(client.request(title, key=key, **fields), surroundings)
         with ExitStack() as held:
             with _leaving(client, key, given), WaitingLine() as line:
                 fields |= {"on_wait": on_wait, "on_question": line.question, "before_claim": before_claim}
@@ -150,8 +150,9 @@ def _fields(command: tuple[str, ...], shown: Shown, given: dict[str, Any]) -> Ga
     return fields
 
 
-def _tell_how_it_stands(status: GateStatus) -> NoReturn:
+def _tell_how_it_stands(status: GateStatus, surroundings: Surroundings) -> NoReturn:
     if status.action and status.state in ("pending", "approved"):
+        surroundings.require_as_asked(status.action)
         finish("asked", 0, status.message, status.action, text=status.action.id)
     raise do_not_run(status.state, status.message, status.action)
 

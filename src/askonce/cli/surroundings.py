@@ -6,6 +6,8 @@ is still finished once its script has been edited.
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from hashlib import pbkdf2_hmac
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ from askonce.client.errors import AskonceError
 from askonce.protocol.responses import Action
 
 _FILES, _FOLDER, _IN_CHECKOUT = "command_files", "command_folder", "command_folder_in_checkout"
+_STREAMS = ("/dev/std", "/dev/fd/", "/proc/")
+_SMALL_BYTES = 128
 
 
 class FolderChanged(AskonceError):
@@ -28,38 +32,57 @@ class FolderChanged(AskonceError):
 
 
 class Surroundings:
-    def __init__(self, command: Sequence[str], may_change: Iterable[str]) -> None:
-        free = set(map(os.path.abspath, may_change))
-        self._is_folder_free = os.getcwd() in free
+    def __init__(self, key: str, command: Sequence[str], may_change: Iterable[str]) -> None:
+        free = set(map(os.path.realpath, may_change))
+        self._key, self._is_folder_free = key.strip(), os.getcwd() in free
         self._paths = {
-            click.format_filename(path): path for path in _paths(command) if os.path.abspath(path) not in free
+            click.format_filename(path): path
+            for path in _paths(command)
+            if os.path.realpath(path) not in free
         }
+        self._at_start = self._read()
 
     def metadata(self) -> dict[str, Any]:
-        files = {name: found for name, path in self._paths.items() if (found := _digest(path))}
-        return _folder() | ({_FILES: files} if files else {})
+        return _folder() | ({_FILES: self._at_start} if self._at_start else {})
 
-    def require_as_asked(self, action: Action) -> None:
-        """An earlier run may have asked, on another machine."""
+    def require_as_asked(self, action: Action, *, read_again: bool = False) -> None:
+        """An earlier run may have asked, on another machine. What it did not note must stay as found."""
         then, now = action.metadata, _folder()
         name = _IN_CHECKOUT if _IN_CHECKOUT in then and _IN_CHECKOUT in now else _FOLDER
         if then.get(name, now[name]) != now[name] and not self._is_folder_free:
             raise FolderChanged(then[name], now[name])
+        asked, found = self._at_start | then.get(_FILES, {}), self._read() if read_again else self._at_start
         for name, path in self._paths.items():
-            if (asked := then.get(_FILES, {}).get(name)) and asked != _digest(path):
+            if name in asked and asked[name] != found.get(name):
                 raise FileChanged(path, may_be_meant=True)
+
+    def _read(self) -> dict[str, str]:
+        return {name: _digest(path, self._key) for name, path in self._paths.items() if _is_file(path)}
 
 
 def _paths(command: Sequence[str]) -> Iterator[str]:
     """Every word that might name a file. A program without a slash is found on the PATH, not here."""
     for word in command[os.sep not in command[0] :]:
-        yield from filter(None, [word, word.partition("=")[2]])
+        for part in (word, word.partition("=")[2]):
+            yield from filter(None, [part, part.removeprefix("@"), part.removeprefix("file://")])
 
 
-def _digest(path: str) -> str | None:
+def _is_file(path: str) -> bool:
     """`/dev/stdin` may lead to a file, but is not read twice."""
-    is_file = os.path.isfile(path) and os.access(path, os.R_OK) and not path.startswith("/dev/")
-    return digest(path) if is_file else None
+    return os.path.isfile(path) and os.access(path, os.R_OK) and not path.startswith(_STREAMS)
+
+
+def _digest(path: str, salt: str) -> str:
+    """Reviewers see it, and a very small file may be a password: `--vault-password-file .pass`."""
+    found = digest(path)
+    with open(path, "rb") as file:
+        start = file.read(_SMALL_BYTES)
+    return _slow_to_guess(found, salt) if len(start) < _SMALL_BYTES and start[:2] != b"#!" else found
+
+
+@cache
+def _slow_to_guess(found: str, salt: str) -> str:
+    return f"pbkdf2:{pbkdf2_hmac('sha256', found.encode(), os.fsencode(salt), 100_000).hex()}"
 
 
 def _folder() -> dict[str, str]:

@@ -265,9 +265,11 @@ def require_open(action: ActionRecord, kind: EventType) -> None:
     if not action.allows(kind) and (closing := action.closing):
         by = f" by {closing.by.name}" if closing.by.name else ""
         state = "has expired" if action.status == "expired" else f"was already {action.status}{by}"
+        can_revoke = kind == "action.cancelled" and action.is_unspent
+        rest = ". To keep it from being acted on, revoke it." if can_revoke else ", and that is final."
         raise Refusal(
             Code.ACTION_NOT_OPEN,
-            f"This Action {state}, and that is final.",
+            f"This Action {state}{rest}",
             status=action.status,
             closed_by=closing.by,
             closed_at=from_ms(closing.at_ms),
