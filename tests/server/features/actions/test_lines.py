@@ -5,10 +5,11 @@ from functools import partial
 
 import pytest
 
+from askonce.server.embedded import EmbeddedServer
 from tests.support.batches import in_one_batch
 from tests.support.programs import eventually
 from tests.support.rules import rule, set_rules
-from tests.support.server import data, message, refusal
+from tests.support.server import data, message, new_person, new_source, refusal
 
 
 def approved(source, person, key, **fields):
@@ -71,6 +72,45 @@ def test_of_claims_that_race_one_wins(source, person):
     actions = [approved(source, person, f"build-{n}") for n in range(6)]
     with ThreadPoolExecutor(6) as pool:
         assert sum(answer.is_success for answer in pool.map(source.claim, actions)) == 1
+
+
+@pytest.fixture(scope="module")
+def two_servers(postgres, tmp_path_factory):
+    folder, variables = tmp_path_factory.mktemp("data"), {"ASKONCE_DATABASE_URL": postgres.new_database()}
+    with EmbeddedServer(folder, variables) as one, EmbeddedServer(folder, variables) as other:
+        yield one, other
+
+
+@pytest.mark.parametrize("is_numbered", [False, True])
+def test_two_servers_racing_asks_and_claims_run_a_line_in_order(two_servers, is_numbered):
+    source = new_source(two_servers[0])
+    data(set_rules(new_person(two_servers[0], is_admin=True), source, rule("all", "true", "approve")))
+    ran = []
+
+    def deploy(number):
+        here, there = (source.at(two_servers[(number + n) % 2].url) for n in range(2))
+        key, worker = f"build-{number}", {"worker_id": f"worker-{number}"}
+        fields = {"dedupe_key": "prod", "sequence": number if is_numbered else None}
+        gate = here.gate(key, **fields, claim=None if number % 3 else worker)
+        is_claimed = gate["is_claimed"]
+        while gate["state"] == "approved" and not is_claimed:
+            answer = there.claim(gate["action"], **worker)
+            if not (is_claimed := answer.is_success):
+                assert refusal(answer) in [(409, "LINE_BUSY"), (409, "NOT_APPROVED")]
+                gate = here.look(key, wait_seconds=30)
+        if is_claimed:
+            ran.append(number if is_numbered else gate["action"]["id"])
+            assert len(data(there.get("/v1/source/actions", execution="running"))) == 1
+            data(here.report(gate["action"], **worker))
+        return there.look(key)["state"] if gate["action"] else gate["state"]
+
+    with ThreadPoolExecutor(6) as pool:
+        states = list(pool.map(deploy, range(48)))
+    assert set(states) <= {"done", "superseded"}
+    assert states.count("done") == len(ran) > 1
+    assert ran == sorted(set(ran))
+    newest = data(source.get("/v1/source/actions", limit=100))
+    assert max(newest, key=lambda one: one["id"])["state"] == "done"
 
 
 @pytest.mark.parametrize(

@@ -81,10 +81,16 @@ def ask(commit: Commit, request: CreateAction, caller: SourceCaller) -> Asked:
 
 
 def ahead_of(commit: Commit, action: ActionRecord) -> list[ActionRecord]:
-    """The earlier Actions of its line, locked, and as this batch has left them."""
+    """The earlier Actions of its line, locked, and as this batch has left them.
+
+    One that blocks it comes alone and is not locked: waiters must not hold up its worker's report.
+    """
     if not (line := gates.line_to_wait_in(action)):
         return []
     seen = gates.ahead(action, [*store.in_line(commit.db, line), *_unsaved(commit, line)])
+    changed = {change.after.id: change.after for change in commit.changes(ACTIONS)}
+    if blocker := execution.blocking(gates.ahead(action, (changed.get(one.id, one) for one in seen))):
+        return [blocker]
     locked = (commit.get(ACTIONS, one.id) for one in seen)
     return gates.ahead(action, (one for one in locked if one and one.line == line))
 

@@ -120,9 +120,12 @@ def line_to_wait_in(action: ActionRecord) -> str | None:
 
 
 def ahead(action: ActionRecord, others: Iterable[ActionRecord]) -> list[ActionRecord]:
-    """Those of its line that are before it, each once, in the order in which they are locked."""
+    """Those of its line that are before it, each once, nearest first.
+
+    They are locked in this order. A claim holds its own Action already, so in any other two would deadlock.
+    """
     before = {one.id: one for one in others if one.place < action.place}
-    return [before[action_id] for action_id in sorted(before)]
+    return sorted(before.values(), key=lambda one: one.place, reverse=True)
 
 
 def endings(change: Change) -> list[tuple[Gate, State]]:
