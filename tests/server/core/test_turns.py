@@ -8,13 +8,17 @@ from hypothesis import strategies as st
 
 from askonce.db.lines import Lines
 from askonce.server.app import FEATURES
+from askonce.server.core.callers import EVERYONE, NOBODY
 from askonce.server.core.hooks import Reaction
+from askonce.server.core.replies import Reply
+from askonce.server.core.writes import ACCOUNTS_LOCK, Write
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.feature import Feature
 from askonce.server.features.actions.records import ACTIONS
 from tests.support.batches import held_still
 from tests.support.programs import eventually
 from tests.support.server import data, new_source
+from tests.support.watches import Job
 
 LARGE = {"description": "x" * 100_000, "metadata": {"report": "y" * 300_000}}
 
@@ -61,3 +65,19 @@ def test_however_batches_are_cut_all_is_served_once_in_order_and_in_turn(owners,
             passed_over[owner] = passed_over[owner] + 1 if is_left_out else 0
         assert max(passed_over.values()) <= 2
     assert sorted(served, key=lambda item: item[1]) == sorted(enumerate(owners), key=lambda item: item[1])
+
+
+def test_signing_in_does_not_wait_behind_heartbeats(server, source):
+    job, writer, order = Job(source), server.service.writer, []
+
+    def sign_in(commit, caller):
+        order.extend(commit.db.execute("SELECT count(*) FROM watch_runs WHERE watch_id = ?", job.id)[0])
+        return Reply.of(None)
+
+    with ThreadPoolExecutor(72) as pool, held_still(server):
+        for _ in range(70):
+            pool.submit(job.send)
+        eventually(lambda: writer.queued >= 70)
+        pool.submit(writer.call, Write(sign_in, NOBODY, EVERYONE, alone_under=ACCOUNTS_LOCK))
+        eventually(lambda: writer.queued >= 71)
+    assert order[0] < len(job.history()) == 70

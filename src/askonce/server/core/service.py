@@ -46,7 +46,7 @@ class Service:
         self.signals = Signals(self.database)
         write_path = WritePath(self.database, settings, self.vault, self.reserve, hooks, self.signals.publish)
         self.writer = BatchWriter[Write, Reply[Any]](
-            write_path.apply, max_queued=_MAX_QUEUED_WRITES, owner_of=lambda write: write.caller.key_scope
+            write_path.apply, max_queued=_MAX_QUEUED_WRITES, owner_of=lambda write: write.owner
         )
         self._readers = ThreadPoolExecutor(_READERS, thread_name_prefix="askonce-reader")
         self._turns = shares.Turns(_READS_EACH)

@@ -49,6 +49,15 @@ class Write(Struct, frozen=True):
     alone_under: str | None = None
 
     @property
+    def owner(self) -> str:
+        """Whose line it waits in. Callers with no credential have two: heartbeats, and signing in.
+
+        A line for each heartbeat URL would let anybody pass for any number of owners.
+        """
+        is_heartbeat = self.caller.role is Role.NOBODY and not self.alone_under
+        return "heartbeats" if is_heartbeat else self.caller.key_scope
+
+    @property
     def may_use_reserve(self) -> bool:
         """Admins' changes and signing in may, but not the server's own workers."""
         return self.alone_under == ACCOUNTS_LOCK or (
