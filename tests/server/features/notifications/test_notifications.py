@@ -138,7 +138,7 @@ def test_a_flood_becomes_a_digest_that_misses_nothing(server, source, admin, cha
     server.advance_clock(60)
 
     assert sorted(admin.settled(channel)) == [("new", "sent")] * 30 + [("new", "skipped")]
-    assert titles(receiver)[5:] == ["25 Actions need attention"]
+    assert titles(receiver)[5:] == ["News of 25 Actions"]
     lines = receiver.received[-1].json["message"].splitlines()
     assert (lines[:2], lines[-2:]) == (["25 new.", "• The big one"], ["…and 17 more.", server.url])
 
@@ -156,7 +156,7 @@ def test_a_digest_names_a_quiet_sources_question_however_loud_another_is(server,
     data(quiet.act(asked, "cancel"))
     assert "• The quiet one" in receiver.received[1].json["message"].splitlines()
     [attempt] = admin.attempts(admin.log(asked)[0])
-    assert attempt["text"] == "11 Actions need attention\n11 new.\n• The quiet one"
+    assert attempt["text"] == "News of 11 Actions\n11 new.\n• The quiet one"
 
 
 def test_a_resend_adds_to_the_log_and_the_log_keeps_what_was_sent(source, admin, channel, receiver):

@@ -124,7 +124,7 @@ def test_a_service_gets_what_its_api_asks_for(receiver, meant_for, read, url, ad
     assert [place(one) for one in meant_for] == [place(address or url)] * 2
     single, digest = map(read, receiver.received)
     assert (single.count(TITLE), LINK in single) == (1, True)
-    assert (digest.count(TITLE), "20 Actions need attention" in digest) == (8, True)
+    assert (digest.count(TITLE), "News of 20 Actions" in digest) == (8, True)
 
 
 @pytest.mark.parametrize(

@@ -147,6 +147,11 @@ def test_mail_without_a_sender_comes_from_the_user(admin, provider):
         ("slack://s3cret", "looks like slack://{token_a}/{token_b}/{token_c}"),
         ("https://hooks.slack.com/services/s3cret", "is not a whole Slack webhook address"),
         ("ntfys://127.0.0.1/?mode=private", "names no topic"),
+        ("http://127.0.0.1/hook//s3cret", "two slashes in a row"),
+        ("http://127.0.0.1/hook;token=s3cret", "a semicolon in its path"),
+        ("http://127.0.0.1/hook?s3cret=a&s3cret=b", "the same parameter twice"),
+        ("http://127.0.0.1/hook?token=s3cret+", "ends with a space"),
+        ("http://127.0.0.1/hook?token=s3cret%FF", "is not UTF-8"),
     ],
 )
 def test_a_url_that_cannot_work_is_refused_by_its_cause(admin, url, cause):

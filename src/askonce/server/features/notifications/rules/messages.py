@@ -162,7 +162,7 @@ def _digest(notices: Sequence[Notice], public_url: str) -> Message:
     lines += line_of.values()
     if rest := len(ranked[_DIGEST_LINES:]):
         lines.append(f"…and {rest:,} more.")
-    title = f"{len(notices):,} Actions need attention"
+    title = f"News of {len(notices):,} Actions"  # Not all that are waiting: others were in earlier messages.
     return Message(title, lines, public_url, _is_alarming(ranked[0]), line_of)
 
 

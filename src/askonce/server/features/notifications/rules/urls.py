@@ -72,12 +72,28 @@ def endpoint_url(url: str, authorization: str = "") -> str:
     for service, domains in _SERVICE_HOSTS.items():
         if f".{host}".endswith(tuple(f".{domain}" for domain in domains)):
             raise invalid("url", f"is not a whole {service} webhook address of a kind that askonce knows.")
+    pairs = parse_qsl(parts.query, keep_blank_values=True)
+    if part := _altered_by_apprise(parts.path, pairs):
+        raise invalid("url", f"has {part}, which cannot be sent as it is written.")
     # Without its minus, a parameter would be read as an option of Apprise's, and not be sent.
-    options = [(f"-{name}", value) for name, value in parse_qsl(parts.query, keep_blank_values=True)]
+    options = [(f"-{name}", value) for name, value in pairs]
     header = authorization and f"+Authorization={quote(authorization, safe='')}"
     query = "&".join(filter(None, [urlencode(options, quote_via=quote), header]))
     scheme = "jsons" if parts.scheme == "https" else "json"
     return f"{scheme}://{parts.netloc}{parts.path}{query and f'?{query}'}"
+
+
+def _altered_by_apprise(path: str, pairs: list[tuple[str, str]]) -> str | None:
+    """It names no part of the address, since any may be a secret."""
+    if "//" in path:
+        return "two slashes in a row in its path"
+    if ";" in path:
+        return "a semicolon in its path"
+    if len(dict(pairs)) < len(pairs):
+        return "the same parameter twice in its query"
+    if any(text != text.strip() or "\ufffd" in text for pair in pairs for text in pair):
+        return "a parameter that begins or ends with a space, or is not UTF-8"
+    return None
 
 
 def _without_name(entry: str) -> str:
