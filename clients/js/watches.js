@@ -43,14 +43,22 @@ export class Watches {
   async run(name, settings, work) {
     const report = { name, settings, run_key: crypto.randomUUID() };
     const hasty = { ...this.#endpoint, timeout: 3, retry: { ...this.#endpoint.retry, attempts: 2, maxSeconds: 1 } };
-    await heartbeat(hasty, { ...report, signal: "start" }).catch(() => {}); // The end meets the same, and warns.
+    const patient = { ...hasty, retry: { ...hasty.retry, attempts: Infinity, maxSeconds: Infinity } };
+    const start = { ...report, signal: "start" };
+    const resending = new AbortController();
+    await heartbeat(hasty, start).catch(() => {
+      // Beside the work it outlasts an outage, or a long run would count as missed.
+      heartbeat(patient, start, resending.signal).catch(() => {}); // The end meets the same, and warns.
+    });
     let result;
     try {
       result = await work();
     } catch (error) {
+      resending.abort();
       await this.#end({ ...report, signal: "fail", output: String(error?.stack ?? error) });
       throw error;
     }
+    resending.abort();
     await this.#end({ ...report, signal: "success" });
     return result;
   }

@@ -14,7 +14,7 @@ from askonce.client.watches import WatchedRun
 from tests.client.test_javascript import node
 from tests.support.examples import code_blocks
 from tests.support.lossy_proxy import Fault
-from tests.support.programs import free_port
+from tests.support.programs import eventually, free_port
 
 
 def test_a_watch_is_kept_by_name_and_a_lost_answer_does_nothing_twice(client, proxy):
@@ -62,6 +62,42 @@ def test_a_start_that_holds_nothing_up_outlasts_an_outage(box):
     assert box.client.get_watch("backup").running
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_block_sends_a_lost_start_again_while_it_runs(box, proxy, is_async):
+    def work():
+        eventually(lambda: any(watch.running for watch in box.client.list_watches()))
+        raise KeyError("order 7")
+
+    async def in_a_task():
+        async with AsyncClient(proxy.url) as client, client.watch("sync"):
+            await asyncio.to_thread(work)
+
+    def in_a_thread():
+        with Client(proxy.url) as client, client.watch("sync"):
+            work()
+
+    proxy.inject(Fault.DROP_REQUEST, times=2)
+    with pytest.raises(KeyError):
+        asyncio.run(in_a_task()) if is_async else in_a_thread()
+    [run] = box.client.watch_history("sync")
+    assert (run.result, "order 7" in run.output) == ("failed", True)
+
+
+def test_an_async_block_can_be_cancelled_while_the_server_is_away(caplog):
+    async def work():
+        async with (
+            AsyncClient(f"http://127.0.0.1:{free_port()}", "key", retry=Retry(attempts=1)) as client,
+            asyncio.timeout(None) as limit,
+            client.watch("sync"),
+        ):
+            limit.reschedule(0)
+            await asyncio.Event().wait()
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(work())
+    assert "This run of sync was not reported" in caplog.text
+
+
 def test_a_block_reports_its_end_and_its_exception(box):
     async def succeed():
         async with AsyncClient() as client, client.watch("sync"):
@@ -97,4 +133,4 @@ def test_the_manuals_examples(box):
 
 
 def test_javascript(box):
-    assert "# pass 2\n" in node("--test", "--test-reporter=tap", "test/watches.test.js", TZ="Asia/Tokyo")
+    assert "# pass 3\n" in node("--test", "--test-reporter=tap", "test/watches.test.js", TZ="Asia/Tokyo")

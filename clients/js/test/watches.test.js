@@ -39,3 +39,15 @@ test("a Run gathers its questions", async () => {
   assert.deepEqual(await client.runs.list(), [await client.runs.get(run.id)]);
   assert.deepEqual(await client.runs.list({ before: run }), []);
 });
+
+test("a start that was lost is sent again while the work runs", async (t) => {
+  t.mock.method(globalThis, "fetch", () => Promise.reject(new Error("away")), { times: 3 });
+  const { watches } = new Client({ retry: { firstPause: 0.01 } });
+  await watches.run("late", {}, async () => {
+    for (let tries = 0; !(await watches.list()).some((one) => one.name === "late" && one.running); tries++) {
+      assert.ok(tries < 500);
+      await new Promise((resolve) => setTimeout(resolve, 10));
+    }
+  });
+  assert.deepEqual((await watches.history("late")).map((run) => run.result), ["success"]);
+});

@@ -8,7 +8,6 @@ import stat
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, NoReturn, cast
 
 import click
@@ -19,7 +18,6 @@ from askonce.cli.runnable import require_runnable
 from askonce.cli.tee import Tee
 from askonce.cli.watches import watch_options
 from askonce.client.clients import Client
-from askonce.client.watch_blocks import WatchBlock
 from askonce.client.watches import WatchFields
 from askonce.protocol.watches import last_output
 
@@ -72,19 +70,16 @@ def run(
         _end_as(_execute(command, ())[0])
     with client, warnings_shown():
         watched = client.watch(name, **cast(WatchFields, fields))
-        starting = _in_background(lambda: _report_start(watched))
+        has_ended = threading.Event()
+        starting = _in_background(lambda: watched.keep_starting(has_ended))
         status, output = _execute(command, _CAPTURED[capture or _default_capture()])
         try:
+            has_ended.set()
             starting.join(_START_SECONDS)
             watched.end(_exit_code(status), output, refusal)
         except (Exception, KeyboardInterrupt) as error:
             _say(f"Warning: This run of {name} may not have been reported. {error}")
     _end_as(status)
-
-
-def _report_start(watched: WatchBlock) -> None:
-    with suppress(Exception):  # The end meets the same, and warns.
-        watched.start(holds_up_the_job=False)
 
 
 def _default_capture() -> str:

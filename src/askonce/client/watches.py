@@ -131,17 +131,16 @@ class WatchedRun:
         _settings(fields)  # To refuse a misspelt argument before the job starts.
         self._api, self._name, self._fields, self._key = api, name, fields, uuid4().hex
 
-    def start(self, *, holds_up_the_job: bool = True) -> Flow[None]:
-        """Beside the job, it outlasts an outage: a long run would be missed if its start were never heard."""
-        api = replace(self._api, retry=Retry(attempts=inf, max_seconds=inf))
-        if holds_up_the_job:
-            api = replace(
-                api, timeout=min(api.timeout, _START_SECONDS), retry=Retry(attempts=2, max_seconds=1)
-            )
+    def start(self, *, holds_up_the_job: bool = True) -> Flow[bool]:
+        """Whether it was heard. Beside the job it outlasts an outage, or a long run would count as missed."""
+        retry = Retry(attempts=2, max_seconds=1) if holds_up_the_job else Retry(attempts=inf, max_seconds=inf)
+        api = replace(self._api, timeout=min(self._api.timeout, _START_SECONDS), retry=retry)
         try:
             yield from heartbeat(api, self._name, "start", run_key=self._key, **self._fields)
         except AskonceError as error:  # The end meets the same, and warns.
             logger.debug("The start of %s was not reported: %s", self._name, error)
+            return False
+        return True
 
     def end(
         self, has_failed: bool, output: str, exit_status: int | None = None, refusal: str = ""
