@@ -197,3 +197,20 @@ def test_no_cell_is_a_formula_whichever_separator_the_spreadsheet_uses(text, sep
 
 def test_a_cell_is_cut_before_a_spreadsheet_would_spill_it():
     assert len(spreadsheet_text("\U0001f600" * 40_000).encode("utf-16-le")) // 2 <= 32_767
+
+
+def test_the_csv_and_the_history_mark_an_approval_that_a_deactivation_ended(server, admin, person):
+    source = new_source(server)
+    data(admin.decide(source.ask(valid_for=60), "approve"))
+    server.advance_clock(61)
+    data(admin.decide(source.ask(), "approve"))
+    data(person.decide(source.ask(), "approve"))
+    data(update_user(admin, person, is_active=False))
+    rows = export(admin, source, format="csv")
+    assert [one["lapsed"] for one in rows if one["verdict"]] == [
+        "",
+        "",
+        f"{person.email} may no longer approve it.",
+    ]
+    with Visitor(server, admin) as boss:
+        assert boss.get(f"/?view=history&source={source.id}").text.count(">Lapsed<") == 1

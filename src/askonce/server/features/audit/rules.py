@@ -25,7 +25,7 @@ CSV_COLUMNS = (
         "reason",
         "details",
     ),
-    *("verdict", "vote", "answer_as_sent"),
+    *("verdict", "vote", "answer_as_sent", "lapsed"),
 )
 # A longer cell spills into the next row in Excel, where its rest would start a cell of its own.
 _MAX_CELL_LENGTH = 16_000
@@ -44,6 +44,8 @@ class Step(NamedTuple):
     verdict: str = ""
     #: On a vote: `counted`, or `voided` by something later.
     vote: str = ""
+    #: On the step that approved an Action: why that approval has lapsed since.
+    lapsed: str = ""
 
 
 def json_line(step: Step) -> bytes:
@@ -96,6 +98,7 @@ def _row(step: Step, emails: Mapping[str, str]) -> list[str]:
         *(entry.content_fingerprint, content and content.title, reveal(_text(subject))),
         *(answer_in_words(content.interaction if content else None, answer), reason, details or None),
         *(step.verdict, step.vote, answer and (answer.value if answer.values is None else answer.values)),
+        step.lapsed,
     )
     return [_text(cell) for cell in cells]
 

@@ -14,6 +14,7 @@ from askonce.protocol.responses import Actor, Event
 from askonce.server.core import directory
 from askonce.server.core.ids import first_id_at
 from askonce.server.core.lookups import Lookups
+from askonce.server.features.actions.rules.lapses import marked_withdrawal
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.rules.voting import present_voting
 from askonce.server.features.actions.store import actions, outlines
@@ -64,7 +65,9 @@ def with_content(db: Connection, steps: Sequence[Event]) -> Iterator[Step]:
     for action in outlines.whole(db, list(by_action)):
         for event in by_action[action.id]:
             entry = _entry(db, event, action, lookups.source(action.source_id).name)
-            yield Step(entry, _verdict(event, action), _vote_state(event, action, lookups))
+            verdict = _verdict(event, action)
+            lapsed = _why_lapsed(action, lookups) if verdict else ""
+            yield Step(entry, verdict, _vote_state(event, action, lookups), lapsed)
 
 
 def _change(
@@ -109,6 +112,12 @@ def _entry(db: Connection, step: Event, action: ActionRecord, source_name: str) 
 
 def _verdict(step: Event, action: ActionRecord) -> str:
     return action.verdict if step.type in ("action.resolved", "action.cancelled", "action.expired") else ""
+
+
+def _why_lapsed(action: ActionRecord, lookups: Lookups) -> str:
+    """A lapse has a step of its own only once a worker has met it."""
+    withdrawal = marked_withdrawal(action, lookups)
+    return withdrawal.reason or "" if withdrawal and withdrawal.cause == "lapsed" else ""
 
 
 def _vote_state(step: Event, action: ActionRecord, lookups: Lookups) -> str:

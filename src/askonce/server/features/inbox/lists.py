@@ -13,7 +13,7 @@ from askonce.server.core import directory
 from askonce.server.core.callers import PEOPLE, PersonCaller, Source
 from askonce.server.core.context import Context, allow
 from askonce.server.core.lookups import Lookups
-from askonce.server.features.actions.rules.approvals import withdrawal_of
+from askonce.server.features.actions.rules.lapses import marked_withdrawal
 from askonce.server.features.actions.rules.reviewers import FROM_VOTING, SNOOZED, may_see_source
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.rules.voting import present_voting
@@ -148,13 +148,13 @@ async def place_in(context: Context[PersonCaller], query: ListQuery, action: Act
 
 
 def as_listed(db: Connection, action_ids: list[str]) -> list[ActionRecord]:
-    """Outlines with their votes, and a gate's approval, as people, policy and time now have them."""
+    """Outlines with their votes and their approval as people, policy and time now have them."""
     present = Lookups(db)
     return [
         replace(
             action,
             voting=present_voting(action, present),
-            withdrawal=withdrawal_of(action, present) if action.content.gate else action.withdrawal,
+            withdrawal=marked_withdrawal(action, present),
         )
         for action in outlines(db, action_ids)
     ]
