@@ -10,7 +10,7 @@ from tests.ops.support import succeeds
 from tests.support.accounts import write
 from tests.support.browser import broken_words, overflowing
 from tests.support.pages import Html, Visitor, hidden_fields, text_of
-from tests.support.server import OPTIONS, data, unique
+from tests.support.server import OPTIONS, data, new_source, unique
 
 THREE = [*OPTIONS, {"id": "later", "label": "Later"}]
 
@@ -52,6 +52,16 @@ def test_a_change_that_would_end_an_approval_or_give_one_is_warned_of_first(brow
     data(person.decide(source.ask(title="Half way"), "approve"))
     warning = browser.fill(path, path, required_approvals="1")
     assert "approved at once, by the votes already given: “Half way”" in text_of(warning)
+
+
+def test_a_busy_source_does_not_hide_the_approval_that_anothers_policy_would_end(
+    server, browser, source, person, monkeypatch
+):
+    monkeypatch.setattr("askonce.server.features.actions.foresight._APPROVALS_EXAMINED", 1)
+    data(person.decide(source.ask(title="Approved"), "approve"))
+    data(person.decide(new_source(server).ask(), "approve"))
+    warning = browser.fill(path := f"/admin/sources/{source.id}", path, required_approvals="2")
+    assert "claim 1 approval any more: “Approved”" in text_of(warning)
 
 
 def test_caps_are_set_on_the_page_and_a_source_at_one_is_flagged(browser, admin, source):

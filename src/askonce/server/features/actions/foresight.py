@@ -34,16 +34,17 @@ def warnings(db: Connection, then: Sequence[Person]) -> list[str]:
 
 def under_policy(db: Connection, changed: Source) -> list[str]:
     """What the Source's new policy would approve, and which approvals it would end."""
-    return _settled_by(_AsIf(db, directory.people(db), changed))
+    return _settled_by(_AsIf(db, directory.people(db), changed), changed.id)
 
 
-def _settled_by(as_if: Lookups) -> list[str]:
+def _settled_by(as_if: Lookups, source_id: str | None = None) -> list[str]:
     db, found = as_if.db, []
-    voted = outlines.outlines(db, actions.voted_on(db, None))
+    voted = outlines.outlines(db, actions.voted_on(db, source_id))
     if passing := [one for one in voted if any(step.after.closing for step in deciding.recount(one, as_if))]:
         titles = _titles(passing, len(passing))
         found.append(f"{_many(len(passing))} will be approved at once, by the votes already given: {titles}.")
-    unclaimed, present = outlines.outlines(db, actions.unclaimed(db, _APPROVALS_EXAMINED)), Lookups(db)
+    unclaimed = outlines.outlines(db, actions.unclaimed(db, source_id, _APPROVALS_EXAMINED))
+    present = Lookups(db)
     if lapsing := [one for one in unclaimed if withdrawal_of(one, as_if) and not withdrawal_of(one, present)]:
         what = "1 approval" if len(lapsing) == 1 else f"{len(lapsing):,} approvals"
         found.append(f"No worker will be able to claim {what} any more: {_titles(lapsing, len(lapsing))}.")

@@ -147,16 +147,17 @@ def voted_on(db: Connection, source_id: str | None) -> list[str]:
     return [action_id for (action_id,) in db.execute(sql, source_id)]
 
 
-def unclaimed(db: Connection, among_latest: int) -> list[str]:
+def unclaimed(db: Connection, source_id: str | None, among_latest: int) -> list[str]:
     """Of the live Actions that were last approved or answered, those that no worker has claimed."""
     sql = """
         SELECT id FROM (
             SELECT id, execution_state, closed_at_ms FROM actions
             WHERE environment = 'live' AND closed_at_ms IS NOT NULL AND verdict IN ('approved', 'answered')
+              AND ? IN ('', source_id)
             ORDER BY closed_at_ms DESC LIMIT ?
         ) AS latest WHERE execution_state IS NULL ORDER BY closed_at_ms DESC
     """
-    return [action_id for (action_id,) in db.execute(sql, among_latest)]
+    return [action_id for (action_id,) in db.execute(sql, source_id or "", among_latest)]
 
 
 def outlived(db: Connection, action_ids: Collection[str], cutoff_ms: int) -> list[str]:
