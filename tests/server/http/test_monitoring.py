@@ -10,6 +10,7 @@ from askonce.server.http.monitoring import logs
 from tests.ops.support import METRICS_TOKEN, log_entries, metric, rest_of, scrape, send
 from tests.support.programs import eventually
 from tests.support.server import data, http, new_person, new_source, refusal
+from tests.support.watches import Job
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +63,21 @@ def test_no_secret_reaches_the_log_or_the_metrics(server):
         assert secret not in seen
 
 
+def test_no_heartbeat_token_reaches_the_log_or_the_metrics(server):
+    url = Job(server.live).url
+    token = url.rpartition("/")[2]
+    answers = [
+        http().post(url, headers={"X-Request-Id": token[:43]}),
+        http().post(f"{url}/fail", content=url),
+        http().get(url),
+        http().post(f"{url}/no-such-signal"),
+        http().get(f"{url}/too/deep"),
+        http().get(f"{server.url}/v1/source/actions/{token}"),
+    ]
+    assert [entry_for(server, one)["status"] for one in answers] == [204, 204, 405, 404, 404, 401]
+    assert token[9:43] not in server.log.read_text() + str(scrape(server.url))
+
+
 @pytest.mark.parametrize(
     ("text", "kept"),
     [
@@ -72,6 +88,7 @@ def test_no_secret_reaches_the_log_or_the_metrics(server):
         ("postgresql://ask:s3cret@db:5432/ask", "postgresql://db:5432"),
         ("bad URL slack://s3cret/s3cret", "bad URL slack://…"),
         ("KeyError: 'ask_live_s3cret', whsec_s3cret+/=", "KeyError: 'ask_live_…', whsec_…"),
+        ("No answer to POST /hb/hb_s3cret", "No answer to POST /hb/hb_…"),
         ("half a character \ud800", "half a character ?"),
     ],
 )

@@ -26,7 +26,7 @@ _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"
 _SHARE_METRICS_SECONDS = 1.0
 _HUNG_UP = 499  # As nginx logs it. It is never sent.
 _PROBES = frozenset({"/health", "/ready", "/metrics"})
-_is_request_id = re.compile(rb"(?!ask_|whsec_)[\w.-]{1,64}").fullmatch
+_is_request_id = re.compile(rb"(?!ask_|whsec_|hb_)[\w.-]{1,64}").fullmatch
 _is_action_id = re.compile(r"act_[0-9a-f]{30}").fullmatch
 
 
