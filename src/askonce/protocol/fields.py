@@ -82,6 +82,10 @@ def from_ms(ms: int) -> datetime:
     return _EPOCH + ms * _MILLISECOND
 
 
+def from_ms_if_set(ms: int | None) -> datetime | None:
+    return from_ms(ms) if ms else None
+
+
 def to_ms(moment: datetime) -> int:
     return (moment - _EPOCH) // _MILLISECOND
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from starlette import routing
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from askonce.server.core import moved, retention, timers
+from askonce.server.core import moved, retention, timers, uptime
 from askonce.server.core.service import Service
 from askonce.server.core.settings import Settings, SetupError
 from askonce.server.core.workers import Step, keep_running
@@ -97,6 +97,7 @@ def create_app(
     steps: list[Step] = [
         timers.catch_up,
         retention.purge,
+        uptime.keep_marking,
         *(step for one in features for step in one.workers),
     ]
     if days := service.settings.retention_days:

@@ -1,6 +1,5 @@
 """A Run as stored, and how it starts, moves, stalls and ends."""
 
-from datetime import datetime
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from askonce.protocol.canonical import canonical_json
 from askonce.protocol.context import KeyValueBlock
 from askonce.protocol.durations import spell_duration
 from askonce.protocol.errors import Code, Refusal, invalid
-from askonce.protocol.fields import Environment, JsonObject, from_ms
+from askonce.protocol.fields import Environment, JsonObject, from_ms, from_ms_if_set
 from askonce.protocol.requests import CreateAction
 from askonce.protocol.runs import (
     MAX_RUN_METADATA_BYTES,
@@ -236,16 +235,12 @@ def run_view(run: RunRecord, tally: Tally, public_url: str) -> Run:
         stall_after_seconds=run.stall_after_seconds,
         stalled=run.stalled_at_ms is not None,
         stall_action_id=run.stall_action_id,
-        stall_due_at=_time(run.due_at_ms),
-        stall_detected_at=_time(run.stalled_at_ms),
+        stall_due_at=from_ms_if_set(run.due_at_ms),
+        stall_detected_at=from_ms_if_set(run.stalled_at_ms),
         created_at=from_ms(run.created_at_ms),
         updated_at=from_ms(run.updated_at_ms),
-        started_at=_time(run.started_at_ms),
-        last_progress_at=_time(run.last_progress_at_ms),
-        progress_changed_at=_time(run.changed_at_ms),
-        completed_at=_time(run.completed_at_ms),
+        started_at=from_ms_if_set(run.started_at_ms),
+        last_progress_at=from_ms_if_set(run.last_progress_at_ms),
+        progress_changed_at=from_ms_if_set(run.changed_at_ms),
+        completed_at=from_ms_if_set(run.completed_at_ms),
     )
-
-
-def _time(ms: int | None) -> datetime | None:
-    return from_ms(ms) if ms else None

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from askonce.idempotency.rules import KeyPolicy
 from askonce.protocol.watches import MAX_HEARTBEAT_BYTES
-from askonce.server.core import uptime
 from askonce.server.core.callers import SOURCES
 from askonce.server.core.hooks import Dependents, Gauge, Reaction
 from askonce.server.feature import Feature
@@ -50,7 +49,6 @@ FEATURE = Feature(
     ],
     pages=pages.PAGES,
     folder=Path(__file__).parent,
-    workers=[uptime.keep_marking],  # Runs rely on it too.
     gauges=[
         Gauge(
             "watches_down",

@@ -17,6 +17,7 @@ from askonce.server.http.endpoint import as_refusal, read_body
 from askonce.server.http.pages.cookies import SESSION, VISITOR
 from askonce.server.http.pages.drawing import Refused
 from askonce.server.http.pages.fields import Fields
+from askonce.server.http.pages.forms import ALREADY_SENT
 from askonce.server.http.pages.request import CSRF_FIELD, KEY_FIELD, PageRequest, Site
 from askonce.server.http.pages.route import PageRoute
 
@@ -43,9 +44,7 @@ _HEADINGS = {
 }
 # The API's words for these speak of headers, unless details name a particular cause.
 _MESSAGES = {
-    Code.IDEMPOTENCY_KEY_REUSED: (
-        "This form was already sent, with other values, and that took effect. Go back to see the result."
-    ),
+    Code.IDEMPOTENCY_KEY_REUSED: f"{ALREADY_SENT} Go back to see the result.",
     Code.INTERNAL_ERROR: "The server failed; its log says why. Reloading is safe: nothing is done twice.",
     Code.UNAVAILABLE: (
         "The server cannot reach its database. Reload in a moment. That is safe: nothing is done twice."

@@ -21,10 +21,8 @@ Handler = Callable[..., Awaitable[Response]]
 Body = TypeVar("Body", bound=Struct)
 
 _CONFIRMED_FIELD = "_confirmed"
-_ALREADY_SENT = (
-    "This form was already sent, with other values, and that took effect. "
-    "What you typed since is not recorded unless you send it again."
-)
+ALREADY_SENT = "This form was already sent, with other values, and that took effect."
+_SEND_AGAIN = f"{ALREADY_SENT} What you typed since is not recorded unless you send it again."
 
 
 def refused_on(page: Handler) -> Callable[[Handler], Handler]:
@@ -43,7 +41,7 @@ def refused_on(page: Handler) -> Callable[[Handler], Handler]:
                 if refusal.code.status >= 500:
                     raise
                 is_reused = refusal.code is Code.IDEMPOTENCY_KEY_REUSED
-                request.refuse(Refusal(refusal.code, _ALREADY_SENT) if is_reused else refusal)
+                request.refuse(Refusal(refusal.code, _SEND_AGAIN) if is_reused else refusal)
                 return await page(request, **path)
 
         return handle

@@ -6,7 +6,7 @@ from askonce.db import Connection
 from askonce.protocol.admin import DAY_SECONDS
 from askonce.protocol.backlog import Departure
 from askonce.protocol.errors import Code, Refusal
-from askonce.protocol.fields import JsonObject, from_ms
+from askonce.protocol.fields import JsonObject, from_ms, from_ms_if_set
 from askonce.protocol.people import AddOtherNames, AddUser, Link, NewUser, UpdateUser, User
 from askonce.protocol.responses import Page
 from askonce.protocol.text import reveal
@@ -258,6 +258,6 @@ def _view(account: Account, settings: Settings, link_expiries: dict[str, int]) -
         has_password=account.password_hash is not None,
         has_single_sign_on=account.uses(settings.issuer),
         created_at=from_ms(account.created_at_ms),
-        signed_in_at=from_ms(account.signed_in_at_ms) if account.signed_in_at_ms else None,
-        link_expires_at=from_ms(link_expiries[person.id]) if person.id in link_expiries else None,
+        signed_in_at=from_ms_if_set(account.signed_in_at_ms),
+        link_expires_at=from_ms_if_set(link_expiries.get(person.id)),
     )

@@ -1,8 +1,6 @@
 """A Watch as callers see it."""
 
-from datetime import datetime
-
-from askonce.protocol.fields import from_ms
+from askonce.protocol.fields import from_ms, from_ms_if_set
 from askonce.protocol.watches import DerivedStatus, Watch, WatchRun
 from askonce.server.features.watches.rules.state import Entry, WatchRecord
 
@@ -40,23 +38,23 @@ def watch_view(watch: WatchRecord, public_url: str, now_ms: int, token: str | No
         runbook_url=plan.runbook_url,
         signal_method=plan.signal_method,
         token_prefix=watch.token.prefix if watch.token else None,
-        token_rotated_at=_time(watch.token.issued_at_ms if watch.token else None),
+        token_rotated_at=from_ms_if_set(watch.token.issued_at_ms if watch.token else None),
         heartbeat_url=token and f"{public_url}/hb/{token}",
         page_url=page_url(watch, public_url),
         incident_action_id=watch.incident_id,
         incident_kind=watch.trouble,
-        armed_at=_time(watch.armed_at_ms),
-        last_heartbeat_at=_time(watch.last_heartbeat_at_ms),
-        last_started_at=_time(watch.last_started_at_ms),
-        last_success_at=_time(watch.last_success_at_ms),
-        last_failure_at=_time(watch.last_failure_at_ms),
-        active_run_started_at=_time(watch.open_runs[0].started_at_ms if watch.open_runs else None),
-        run_deadline_at=_time(watch.run_deadline_ms),
-        next_expected_at=_time(None if watch.is_paused else watch.expected_at_ms),
-        next_evaluation_at=_time(watch.due_at_ms),
+        armed_at=from_ms_if_set(watch.armed_at_ms),
+        last_heartbeat_at=from_ms_if_set(watch.last_heartbeat_at_ms),
+        last_started_at=from_ms_if_set(watch.last_started_at_ms),
+        last_success_at=from_ms_if_set(watch.last_success_at_ms),
+        last_failure_at=from_ms_if_set(watch.last_failure_at_ms),
+        active_run_started_at=from_ms_if_set(watch.open_runs[0].started_at_ms if watch.open_runs else None),
+        run_deadline_at=from_ms_if_set(watch.run_deadline_ms),
+        next_expected_at=from_ms_if_set(None if watch.is_paused else watch.expected_at_ms),
+        next_evaluation_at=from_ms_if_set(watch.due_at_ms),
         created_at=from_ms(watch.created_at_ms),
         updated_at=from_ms(watch.updated_at_ms),
-        archived_at=_time(watch.archived_at_ms),
+        archived_at=from_ms_if_set(watch.archived_at_ms),
     )
 
 
@@ -69,7 +67,3 @@ def run_view(entry: Entry) -> WatchRun:
         exit_status=entry.exit_status,
         output=entry.output,
     )
-
-
-def _time(ms: int | None) -> datetime | None:
-    return from_ms(ms) if ms else None
