@@ -3,6 +3,7 @@
 import pytest
 
 from tests.server.features.actions.test_verdicts import claims_of
+from tests.support.groups import set_policy
 from tests.support.pages import text_of
 from tests.support.rules import SMALL, refund, rule, set_rules
 from tests.support.server import data, message, new_person, refusal
@@ -69,6 +70,12 @@ def test_what_is_handed_back_after_its_grant_has_ended_is_revoked(source, person
 
     assert take_and_hand_back(lambda: None) == "approved"
     assert take_and_hand_back(lambda: person.request("DELETE", f"/v1/me/grants/{granted['id']}")) == "revoked"
+
+
+def test_what_a_grant_approved_lapses_once_two_must_approve(source, admin, granted):
+    unspent = call(source)
+    data(set_policy(admin, source, required_approvals=2))
+    assert "now needs 2 approvals" in message(source.claim(unspent))
 
 
 def test_only_a_rule_allows_a_grant_and_for_at_most_8_hours(source, person):
