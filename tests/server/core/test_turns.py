@@ -15,6 +15,7 @@ from askonce.server.core.writes import ACCOUNTS_LOCK, Write
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.feature import Feature
 from askonce.server.features.actions.records import ACTIONS
+from askonce.server.features.watches.records import WATCHES
 from tests.support.batches import held_still
 from tests.support.programs import eventually
 from tests.support.server import data, new_source
@@ -68,10 +69,10 @@ def test_however_batches_are_cut_all_is_served_once_in_order_and_in_turn(owners,
 
 
 def test_signing_in_does_not_wait_behind_heartbeats(server, source):
-    job, writer, order = Job(source), server.service.writer, []
+    job, writer, heard = Job(source), server.service.writer, []
 
     def sign_in(commit, caller):
-        order.extend(commit.db.execute("SELECT count(*) FROM watch_runs WHERE watch_id = ?", job.id)[0])
+        heard.append(commit.get(WATCHES, job.id).run_count)
         return Reply.of(None)
 
     with ThreadPoolExecutor(72) as pool, held_still(server):
@@ -80,4 +81,4 @@ def test_signing_in_does_not_wait_behind_heartbeats(server, source):
         eventually(lambda: writer.queued >= 70)
         pool.submit(writer.call, Write(sign_in, NOBODY, EVERYONE, alone_under=ACCOUNTS_LOCK))
         eventually(lambda: writer.queued >= 71)
-    assert order[0] < len(job.history()) == 70
+    assert heard[0] < len(job.history()) == 70
