@@ -60,6 +60,12 @@ def test_ending_a_grant_revokes_what_has_not_begun(source, visitor, granted):
     assert (source.read(unspent)["state"], call(source)["verdict"]) == ("revoked", "pending")
 
 
+def test_revoking_the_approval_that_gave_a_grant_ends_it(source, person, granted):
+    unspent = call(source)
+    data(person.act({"id": granted["action_id"]}, "revocation"))
+    assert (source.read(unspent)["state"], call(source)["verdict"]) == ("revoked", "pending")
+
+
 def test_what_is_handed_back_after_its_grant_has_ended_is_revoked(source, person, granted):
     action = call(source)
 

@@ -1,10 +1,12 @@
 """Listing and ending grants."""
 
+from collections.abc import Sequence
+
 from askonce.db import Connection
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import from_ms
 from askonce.protocol.requests import Revoke
-from askonce.protocol.responses import Page
+from askonce.protocol.responses import Actor, Page
 from askonce.protocol.rules import Grant
 from askonce.server.core import directory
 from askonce.server.core.callers import OPERATOR, PEOPLE, REVIEWERS, Caller, PersonCaller
@@ -14,7 +16,8 @@ from askonce.server.core.lookups import Lookups
 from askonce.server.core.replies import Reply
 from askonce.server.features.actions.records import ACTIONS, stage
 from askonce.server.features.actions.rules import approvals
-from askonce.server.features.actions.rules.rulings import GrantRecord
+from askonce.server.features.actions.rules.rulings import GrantRecord, grant_given_with
+from askonce.server.features.actions.rules.state import Change
 from askonce.server.features.actions.store import actions, allowances
 
 
@@ -45,14 +48,29 @@ async def end(context: Context[Caller], grant_id: str) -> Reply[Grant]:
         grant = allowances.grant(commit.db, grant_id)
         if grant is None or not _may_end(caller, grant, commit):
             raise Refusal(Code.NOT_FOUND, "There is no such grant in force, or it is not yours to end.")
-        revoking = Revoke(f"{caller.actor.name} ended the grant.")
-        for action_id in allowances.end_grant(commit.db, grant.id):
-            if (action := commit.get(ACTIONS, action_id)) and action.is_unspent:
-                stage(commit, *approvals.revoke(action, revoking, OPERATOR, commit))
+        _end(commit, grant, caller.actor)
         commit.log(caller, "grant.ended", {"source_id": grant.source_id, "grant_id": grant.id})
         return Reply.of(_view(grant, commit))
 
     return await context.transact(run, lock="grants")
+
+
+def end_with_their_approvals(commit: Commit, changes: Sequence[Change]) -> None:
+    """Whoever takes back a slip means the grant that came with it too."""
+    for change in changes:
+        withdrawal = change.after.withdrawal
+        is_revoked = (
+            withdrawal and withdrawal.cause == "revoked" and change.before and change.before.is_unspent
+        )
+        if withdrawal and is_revoked and (grant := grant_given_with(change.after)):
+            _end(commit, grant, withdrawal.by)
+
+
+def _end(commit: Commit, grant: GrantRecord, by: Actor) -> None:
+    revoking = Revoke(f"{by.name} ended the grant.")
+    for action_id in allowances.end_grant(commit.db, grant.id):
+        if (action := commit.get(ACTIONS, action_id)) and action.is_unspent:
+            stage(commit, *approvals.revoke(action, revoking, OPERATOR, commit))
 
 
 def _may_end(caller: Caller, grant: GrantRecord, lookups: Lookups) -> bool:
