@@ -7,6 +7,5 @@ API_IS_FOR = {
     "POST /v1/actions/*/revocation": PEOPLE | KEYS,
     "POST /v1/actions/*/release": KEYS,
 }
-BODIES = {"*/reassignment": {"to": ["a@example.com"]}}
+BODIES = {"*/reassignment": {"to": ["a@example.com"]}, "*/release": {"worker_id": "w"}}
 TAKE_NO_KEY = {"POST /v1/gates"}
-BODIES = {"*/release": {"worker_id": "w"}}

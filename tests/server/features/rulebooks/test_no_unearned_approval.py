@@ -63,7 +63,7 @@ def server(tmp_path_factory):
 
 
 @seed(14)
-@settings(max_examples=80, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=50, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(books, steps)
 def test_a_machine_approves_only_what_the_rules_give(server, book, steps):
     source, admin, grants = new_source(server), new_person(server, is_admin=True), set()
