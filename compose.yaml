@@ -1,4 +1,4 @@
-# askonce on PostgreSQL. See docs/deployment.md.
+# askonce on PostgreSQL. See docs/how-to/deployment.md.
 name: askonce
 
 services:

@@ -1,1 +1,1 @@
-"""The fault harness: retrying clients against servers that are killed and frozen. See docs/faults.md."""
+"""The fault harness: retrying clients against killed and frozen servers. See docs/explanation/faults.md."""

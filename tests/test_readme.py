@@ -14,11 +14,11 @@ from fastapi.testclient import TestClient
 
 from askonce import AlreadyDone
 from askonce.server.embedded import EmbeddedServer
-from tests.support.examples import ROOT, code_blocks
+from tests.support.examples import PAGES, code_blocks
 from tests.support.programs import require
 from tests.support.server import answered_by, http, new_person, new_source
 
-README = "../README.md"
+README = "README.md"
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_the_mcp_settings(source):
 
 
 def test_every_link_leads_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in PAGES:
         prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page

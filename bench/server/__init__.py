@@ -1,1 +1,1 @@
-"""The server, measured as ratios within one interleaved run. See docs/performance.md."""
+"""The server, measured as ratios within one interleaved run. See docs/explanation/performance.md."""

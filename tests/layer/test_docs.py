@@ -1,7 +1,6 @@
 """The guide's complete examples run, and the reference leaves nothing out."""
 
 import re
-from pathlib import Path
 
 import pytest
 from starlette.testclient import TestClient
@@ -10,9 +9,9 @@ from askonce.cli.proxy import proxy
 from askonce.idempotency import KeyOutcome
 from askonce.idempotency.http.markers import MARKERS
 from askonce.idempotency.http.settings import Options
+from tests.support.examples import manual
 
-DOCS = Path(__file__).parents[2] / "docs"
-GUIDE = (DOCS / "layer.md").read_text()
+GUIDE = manual("layer.md")
 
 
 @pytest.mark.parametrize(
@@ -38,6 +37,6 @@ def test_an_example_protects_its_application(example, tmp_path, monkeypatch):
 
 
 def test_everything_is_documented():
-    text = GUIDE + (DOCS / "layer-reference.md").read_text() + (DOCS / "proxy.md").read_text()
+    text = GUIDE + manual("layer-reference.md") + manual("proxy.md")
     names = [*Options.__annotations__, *MARKERS, *KeyOutcome, *(option.opts[0] for option in proxy.params)]
     assert [name for name in names if f"{name}`" not in text] == []

@@ -14,6 +14,7 @@ import pytest
 from askonce.server.embedded import EmbeddedServer
 from chaos.network import nginx
 from tests.ops.support import METRICS_TOKEN, log_entries
+from tests.support.examples import manual
 from tests.support.programs import eventually, free_port, require
 from tests.support.server import Caller, ServerProcess
 
@@ -24,7 +25,7 @@ CLIENT_SETTINGS = {"ASKONCE_URL", "ASKONCE_KEY"}
 
 
 def first_column(page, pattern):
-    return set(re.findall(rf"^\| `({pattern})` \|", (ROOT / "docs" / page).read_text(), re.MULTILINE))
+    return set(re.findall(rf"^\| `({pattern})` \|", manual(page), re.MULTILINE))
 
 
 def test_the_table_of_settings_has_exactly_those_that_the_server_reads():

@@ -4,9 +4,16 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def manual(name):
+    """The text of the page with this file name, whichever folder it is in."""
+    (page,) = [page for page in PAGES if page.name == name]
+    return page.read_text()
 
 
 def code_blocks(page, language):
-    blocks = re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    blocks = re.findall(rf"^```{language}\n(.*?)^```$", manual(page), re.M | re.S)
     assert blocks, f"{page} has no {language} example"
     return blocks

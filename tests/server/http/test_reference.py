@@ -1,20 +1,19 @@
 """The OpenAPI document and the API page say what the server does."""
 
 import re
-from pathlib import Path
 
 from askonce.protocol.errors import Code
 from askonce.protocol.requests import CreateAction
+from tests.support.examples import PAGES, manual
 from tests.support.server import http
 
-DOCS = Path(__file__).parents[3] / "docs"
-PAGE = (DOCS / "api.md").read_text()
+PAGE = manual("api.md")
 
 
 def test_the_document_and_the_server_agree_on_each_route_of_the_manual(server):
     described = {name for name, _ in operations(server)}
-    manual = "".join(page.read_text() for page in DOCS.glob("*.md") if page.name != "architecture.md")
-    named = set(re.findall(r"`([A-Z]+ /v1/[\w/{}-]+)", re.sub(r"{\w+}", "{}", manual)))
+    whole = "".join(page.read_text() for page in PAGES if page.name != "architecture.md")
+    named = set(re.findall(r"`([A-Z]+ /v1/[\w/{}-]+)", re.sub(r"{\w+}", "{}", whole)))
     assert len(named) > 25
     assert named <= described
 

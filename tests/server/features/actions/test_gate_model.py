@@ -1,4 +1,4 @@
-"""Random histories of gates, each step through any client, checked against a small model of docs/gates.md.
+"""Random histories of gates, each step through any client, checked against a small model of the rules.
 
 The dice favour steps that can succeed. Left to choose freely, few histories get as far as a second execution.
 For a long run, set HISTORIES=100.

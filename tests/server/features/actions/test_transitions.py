@@ -1,11 +1,9 @@
 """The table of transitions is what the server does, and what the manual draws."""
 
-from pathlib import Path
-
 from askonce.server.features.actions.rules.transitions import TRANSITIONS
+from tests.support.examples import manual
 from tests.support.server import new_source
 
-CONCEPTS = Path(__file__).parents[4] / "docs" / "concepts.md"
 # Only a restore and a rule lead to these, and their own tests cover them.
 ELSEWHERE = {("resolved", "action.outcome_unknown", "outcome_unknown"), ("open", "action.escalated", "open")}
 ARROWS = [(start, kind, end) for start, moves in TRANSITIONS.items() for kind, end in moves.items()]
@@ -17,7 +15,7 @@ def test_the_manuals_diagram_is_drawn_from_the_table():
         labels.setdefault((start.replace("unasked", "[*]"), end), []).append(kind.removeprefix("action."))
     lines = "".join(f"    {start} --> {end}: {', '.join(kinds)}\n" for (start, end), kinds in labels.items())
     diagram = f"```mermaid\nstateDiagram-v2\n{lines}```\n"
-    assert diagram in CONCEPTS.read_text(), f"Put this in {CONCEPTS}:\n{diagram}"
+    assert diagram in manual("concepts.md"), f"Put this in concepts.md:\n{diagram}"
 
 
 def test_callers_can_take_each_transition_and_no_other(server, person):
