@@ -75,6 +75,10 @@ def _nothing(*arguments, **named):
 
 
 #: Each gives a context manager that breaks this process, and the promise that must then fail.
+def _release_for_anyone(action, _worker_id, caller, now_ms):
+    return state.step(action, "action.execution_released", caller.actor, now_ms, {}, lease=None)
+
+
 BREAKAGES = {
     "loses-commits": (_loses_commits, checker.every_acknowledged_write_is_there),
     "forgets-keys": (
@@ -126,6 +130,10 @@ GATE_BREAKAGES = {
     "never-lapses": (
         lambda: patch.object(approvals, "_lapse", _nothing),
         gate_checker.no_lapsed_approval_is_spent,
+    ),
+    "releases-for-anyone": (
+        lambda: patch.object(execution, "release", _release_for_anyone),
+        gate_checker.an_approval_that_was_handed_back_is_spent_once,
     ),
 }
 EVERY_BREAKAGE = BREAKAGES | GATE_BREAKAGES

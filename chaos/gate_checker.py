@@ -52,12 +52,22 @@ def no_lapsed_approval_is_spent(builds):
             yield f"{build.key} was deployed after its approval's time was up"
 
 
+def an_approval_that_was_handed_back_is_spent_once(builds):
+    handed_back = [build for build in builds if build.is_handed_back]
+    for build in handed_back:
+        if len(build.deployments) > 1:
+            yield f"{build.key} was handed back once, and deployed {len(build.deployments)} times"
+    if not any(build.deployments for build in handed_back):
+        yield "no approval that was handed back was ever deployed"
+
+
 PROMISES = [
     one_execution_of_a_gate_whichever_client_asks,
     no_two_executions_of_a_line_overlap,
     none_runs_after_a_later_one,
     no_revoked_approval_is_spent,
     no_lapsed_approval_is_spent,
+    an_approval_that_was_handed_back_is_spent_once,
 ]
 
 

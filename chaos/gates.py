@@ -19,6 +19,8 @@ from tests.support.server import Caller
 _GIVE_UP_SECONDS = 120
 _BETWEEN_STORIES_SECONDS = 0.5
 _LEASE_SECONDS = 2
+# Outlasts a restart, since a claim whose lease has run out cannot be handed back.
+_PAUSING_LEASE_SECONDS = 10
 _LOSSY_SHARE = 0.1
 
 logging.getLogger("askonce.client").addHandler(logging.NullHandler())  # It tells of every wait.
@@ -42,6 +44,8 @@ class Build:
     #: The earliest and the latest that its place in the line can be: its sequence, or when it was asked.
     place: tuple[float, float] = (0, 0)
     is_revoked: bool = False
+    #: Whether a worker claimed it and then handed it back.
+    is_handed_back: bool = False
     #: Whether its workers began only after its approval's time was up.
     is_late: bool = False
     deployments: list[Deployment] = field(default_factory=list)
@@ -56,7 +60,7 @@ class Build:
 def pipelines(history, urls, source, person, seed):
     """Tell stories until it is left, each in a line of its own. Every kind is told at least once."""
     stopping = threading.Event()
-    stories = [Line.queue, Line.overtake, Line.straggle, Line.revoke, Line.lapse, Line.crowd]
+    stories = [Line.queue, Line.overtake, Line.straggle, Line.revoke, Line.lapse, Line.crowd, Line.pause]
 
     def tell(number, story):
         line = Line(history, urls, source, person, f"{story.__name__}-{seed}", first_client=number)
@@ -124,45 +128,68 @@ class Line:
 
         def lead():
             try:
-                self._release(first, work)
+                self._roll_out(first, work)
             finally:
                 at_work.set()
 
-        _together(lead, lambda: at_work.wait() and self._release(second))
+        _together(lead, lambda: at_work.wait() and self._roll_out(second))
 
     def overtake(self):
         """An old job is run again after a newer one."""
         first, second = self._approved(), self._approved()
-        self._release(second)
-        self._release(first)
+        self._roll_out(second)
+        self._roll_out(first)
 
     def straggle(self):
         """An old job asks for the first time after a newer one has run."""
         old, new = self._build(has_sequence=True), self._build(has_sequence=True)
-        self._release(self._approved(new))
-        self._release(self._approved(old))
+        self._roll_out(self._approved(new))
+        self._roll_out(self._approved(old))
 
     def revoke(self):
         """Before the workers come, and then just as they do."""
         self._revoke(first := self._approved())
-        self._release(first)
+        self._roll_out(first)
         second = self._approved()
-        _together(partial(self._release, second), partial(self._revoke, second, self.random.random() / 30))
+        _together(partial(self._roll_out, second), partial(self._revoke, second, self.random.random() / 30))
 
     def lapse(self):
         build = self._approved(self._build(valid_for=1))
         time.sleep(1.1)
         build.is_late = True
-        self._release(build)
+        self._roll_out(build)
 
     def crowd(self):
         """Three whole pipelines at once. Their questions replace one another, and their claims race."""
 
         def pipeline(build):
             time.sleep(self.random.random() / 10)
-            self._release(self._approved(build), partial(time.sleep, 0.03))
+            self._roll_out(self._approved(build), partial(time.sleep, 0.03))
 
         _together(*(partial(pipeline, self._build(has_sequence=True)) for _ in range(3)))
+
+    def pause(self):
+        """A worker hands its claim back. Then the build is deployed by others, or revoked, or overtaken."""
+        build = self._approved()
+        former = self._hand_back(build)
+
+        def meddle():
+            """The former holder lets go of what is now another's, and one more worker comes."""
+            with self._client() as client, _allowing("ALREADY_CLAIMED"):
+                client.release(build.action, former)
+            self._deploy(build, lambda: None)
+
+        self._roll_out(build, meddle)
+        revoked = self._approved()
+        _together(
+            partial(self._hand_back, revoked), partial(self._revoke, revoked, self.random.random() / 30)
+        )
+        self._revoke(revoked)
+        self._roll_out(revoked)
+        first, second = self._approved(), self._approved()
+        _together(
+            partial(self._hand_back, first), partial(self._roll_out, second), partial(self._roll_out, first)
+        )
 
     def _build(self, *, has_sequence=False, valid_for=3600):
         number = next(self.numbers)
@@ -194,7 +221,22 @@ class Line:
             client.revoke(build.action)
             build.is_revoked = True
 
-    def _release(self, build, work=lambda: None):
+    def _hand_back(self, build):
+        """The worker's id. If a fault has cost it its lease, it reports that it did nothing."""
+        with self._client() as client:
+            if worker := _claim(client, build.action, _PAUSING_LEASE_SECONDS):
+                time.sleep(self.random.random() / 30)
+                try:
+                    client.release(build.action, worker)
+                    build.is_handed_back = True
+                except Refused as refusal:
+                    if refusal.code not in ("INVALID_STATE", "ALREADY_CLAIMED"):
+                        raise
+                    with _allowing("OUTCOME_CONFLICT"):
+                        client.report(build.action, worker, "failed")
+            return worker
+
+    def _roll_out(self, build, work=lambda: None):
         """Three clients race to deploy it. If that leaves the outcome unknown, a person records one."""
         if build.action is None:
             return
@@ -226,11 +268,11 @@ class Line:
                 client.report(action, worker, "success")
 
 
-def _claim(client, action):
+def _claim(client, action, lease_seconds=_LEASE_SECONDS):
     give_up_at = time.monotonic() + _GIVE_UP_SECONDS
     while True:
         try:
-            return client.claim(action, _LEASE_SECONDS)
+            return client.claim(action, lease_seconds)
         except Refused as refusal:
             if refusal.code in ("NOT_APPROVED", "ALREADY_CLAIMED"):
                 return None

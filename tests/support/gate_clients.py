@@ -58,6 +58,10 @@ class ByGatesRoute:
         bound = binding(self.source.read(action))
         answer_of(self.source.act(action, "outcome", status=status, worker_id=worker, **bound))
 
+    def release(self, action, worker):
+        """MCP has no tool for this. The key lets a request whose answer was lost be sent again."""
+        answer_of(self.source.act(action, "release", key=secrets.token_hex(8), worker_id=worker))
+
     def revoke(self, action):
         answer_of(self.source.act(action, "revocation", content_fingerprint=action["content_fingerprint"]))
 
@@ -129,6 +133,10 @@ class BySdk:
     def report(self, action, worker, status):
         with self._refusing():
             self.client.report_outcome(self.client.get(action["id"]), status, worker_id=worker)
+
+    def release(self, action, worker):
+        with self._refusing():
+            self.client.release(self.client.get(action["id"]), worker_id=worker)
 
     def revoke(self, action):
         with self._refusing():
