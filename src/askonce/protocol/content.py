@@ -75,3 +75,4 @@ class Content(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     approval_option_id: str | None = None
     valid_for: int | None = None
     editable: list[str] = []
+    require_passkey: bool = False

@@ -9,7 +9,8 @@ from msgspec import UNSET, Struct, UnsetType
 from askonce.protocol.content import ApprovalPolicy, Gate
 from askonce.protocol.fields import ActorType, Environment, JsonObject, Verdict
 from askonce.protocol.interactions import Response
-from askonce.protocol.responses import Actor, Amendment, ApprovalProgress, Ruling
+from askonce.protocol.responses import Actor, Amendment, ApprovalProgress, How, Ruling
+from askonce.protocol.signatures import Signature
 
 KEY_SET_PATH = "/.well-known/actionbox-receipt-keys.json"
 
@@ -52,6 +53,8 @@ class Receipt(Struct, kw_only=True):
     resolved_by_name: str | None
     stand_in_for: Actor | UnsetType = UNSET
     is_escalated: bool | UnsetType = UNSET
+    how: How | UnsetType = UNSET
+    signatures: list[Signature] | UnsetType = UNSET
     ruling: Ruling | UnsetType = UNSET
     amendment: Amendment | UnsetType = UNSET
     approval_policy: ApprovalPolicy | UnsetType = UNSET

@@ -84,6 +84,7 @@ class CreateAction(Input):
         list[Name],
         Meta(max_length=MAX_CHOICES, description="Fields of the subject that a reviewer may amend."),
     ] = []
+    require_passkey: Annotated[bool, Meta(description="Only an answer signed with a passkey counts.")] = False
     gate: Gate | None = None
     sequence: Annotated[Count, Meta(description="Orders the gates that share a dedupe key.")] | None = None
     run_id: OptionalName | None = None

@@ -23,6 +23,7 @@ from askonce.protocol.fields import (
     WithdrawalCause,
 )
 from askonce.protocol.interactions import Interaction, Option, Response
+from askonce.protocol.signatures import Signature
 
 T = TypeVar("T")
 
@@ -68,6 +69,20 @@ class Reviewer(Struct, frozen=True):
     display_name: str | None = None
 
 
+class How(Struct, frozen=True, omit_defaults=True):
+    """How a decision or a vote was made. What is not known is left out."""
+
+    type: Literal["page", "token", "slack", "test_key", "source", "rule", "grant", "expiry", "server"]
+    #: On a page: `password`, `passkey`, `single sign-on`, or `link` for an invite or a reset.
+    signed_in_with: str | None = None
+    token_id: str | None = None
+    token_label: str | None = None
+    #: Of a token that its owner did not make: `operator`, or an admin's id.
+    issued_by: str | None = None
+    #: The name of the passkey that signed the answer.
+    passkey: str | None = None
+
+
 class Vote(Struct, kw_only=True):
     id: str
     reviewer_user_id: str
@@ -82,6 +97,7 @@ class Vote(Struct, kw_only=True):
     is_escalated: bool = False
     #: The person who was away, and whose vote this is in place of.
     stand_in_for: Actor | None = None
+    how: How | None = None
 
 
 class ApprovalProgress(Struct, kw_only=True):
@@ -184,6 +200,10 @@ class Action(Struct, kw_only=True):
     approval_option_id: str | None = None
     valid_for: int | None = None
     editable: list[str] = []
+    #: As the request had it.
+    require_passkey: bool = False
+    #: Only a signed answer counts, since the request, its rule or its Source's policy says so.
+    needs_passkey: bool = False
     amendment: Amendment | None = None
     ruling: Ruling | None = None
 
@@ -206,8 +226,12 @@ class Action(Struct, kw_only=True):
     #: How `closed_by` came to decide, as on a vote.
     stand_in_for: Actor | None = None
     is_escalated: bool = False
+    #: Null until it is resolved, and if 0.1.0 resolved it.
+    how: How | None = None
     reviewed_version: int | None
     receipt: str | None
+    #: Of each signed vote that counts, or of the one person who decided.
+    signatures: list[Signature] = []
     valid_until: datetime | None = None
     withdrawal: Withdrawal | None = None
     execution: Execution | None

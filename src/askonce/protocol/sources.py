@@ -26,6 +26,8 @@ class SourcePolicy(Input, omit_defaults=False):
     #: Whether the live key may answer its own questions. Such an answer is never recorded as a person's.
     allow_self_resolve: bool = False
     require_idempotency_key: bool = False
+    #: Whether an approval, or any answer but no, counts only if a person signed it with a passkey.
+    require_passkey: bool = False
     #: Whether only its reviewers, admins and auditors see what it asks.
     is_private: bool = False
     #: Each cap holds for live and for test apart, so that a test cannot stop a deploy.
@@ -41,6 +43,7 @@ class PolicyChange(Input):
     requester_may_approve: bool | UnsetType = UNSET
     allow_self_resolve: bool | UnsetType = UNSET
     require_idempotency_key: bool | UnsetType = UNSET
+    require_passkey: bool | UnsetType = UNSET
     is_private: bool | UnsetType = UNSET
     max_open_actions: Cap | UnsetType = UNSET
     max_stored_bytes: Cap | UnsetType = UNSET

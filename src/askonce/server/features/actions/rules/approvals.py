@@ -12,8 +12,11 @@ from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import SYSTEM, Caller, Person, PersonCaller
 from askonce.server.features.actions.rules.present import Present
 from askonce.server.features.actions.rules.reviewers import obstacle
+from askonce.server.features.actions.rules.signing import lacks_passkey
 from askonce.server.features.actions.rules.state import ActionRecord, Change, require_unchanged, step
 from askonce.server.features.actions.rules.voting import approvals_needed, still_counts
+
+_UNSIGNED = "It was not signed with a passkey, and now has to be."
 
 
 def state_of(action: ActionRecord, present: Present) -> State:
@@ -112,11 +115,14 @@ def _lapse(action: ActionRecord, present: Present) -> Withdrawal | None:
 
 def _why_it_no_longer_stands(action: ActionRecord, present: Present) -> str | None:
     assert action.closing
+    policy = present.source(action.source_id).policy
     if action.is_ruled_on and action.routing:
         if action.routing.ruling.version != present.source(action.source_id).rules_version:
             return "Its Source's rules have changed."
+        if lacks_passkey(action, policy, action.closing.how):
+            return _UNSIGNED
         giver = action.routing.granted_by
-        if giver and (needed := approvals_needed(action, present.source(action.source_id).policy)) > 1:
+        if giver and (needed := approvals_needed(action, policy)) > 1:
             return f"Its Source now needs {needed} approvals."
         return (
             None
@@ -127,20 +133,21 @@ def _why_it_no_longer_stands(action: ActionRecord, present: Present) -> str | No
         return f'The rule "{action.routing.ruling.rule}" now rejects it.'
     closing = action.closing
     if action.voting:
-        approvers = [
-            (one.reviewer_user_id, one.reviewer_email, one.stand_in_for) for one in action.voting.votes
-        ]
+        votes = action.voting.votes
+        approvers = [(one.reviewer_user_id, one.reviewer_email, one.stand_in_for, one.how) for one in votes]
     else:
-        approvers = [(closing.by.id or "", closing.by.name, closing.stand_in_for)]
-    lost = [
-        f"{name}, standing in for {away.name}," if away else name
-        for one, name, away in approvers
-        if not still_counts(one, action, present, away)
-    ]
-    needed = approvals_needed(action, present.source(action.source_id).policy)
+        approvers = [(closing.by.id or "", closing.by.name, closing.stand_in_for, closing.how)]
+    lost = []
+    for approver_id, name, away, how in approvers:
+        if not still_counts(approver_id, action, present, away):
+            who = f"{name}, standing in for {away.name}," if away else name
+            lost.append(f"{who} may no longer approve it.")
+        elif lacks_passkey(action, policy, how):
+            lost.append(_UNSIGNED)
+    needed = approvals_needed(action, policy)
     if len(approvers) - len(lost) >= needed:
         return None
-    return f"{lost[0]} may no longer approve it." if lost else f"Its Source now needs {needed} approvals."
+    return lost[0] if lost else f"Its Source now needs {needed} approvals."
 
 
 def _withdrawal(

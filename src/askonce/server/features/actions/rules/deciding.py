@@ -8,7 +8,7 @@ from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import JsonObject, from_ms
 from askonce.protocol.interactions import Response
 from askonce.protocol.requests import Cancel, Decide, Resolve
-from askonce.protocol.responses import Actor, EventType, Vote
+from askonce.protocol.responses import Actor, EventType, How, Vote
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import SYSTEM, Caller, Person, PersonCaller, SourceCaller
 from askonce.server.features.actions.rules.answers import answer_to, require_substance
@@ -21,6 +21,7 @@ from askonce.server.features.actions.rules.reviewers import (
     why_voted,
 )
 from askonce.server.features.actions.rules.rulings import may_give_grant, may_grant
+from askonce.server.features.actions.rules.signing import lacks_passkey, require_signed
 from askonce.server.features.actions.rules.state import (
     ActionRecord,
     Change,
@@ -32,6 +33,9 @@ from askonce.server.features.actions.rules.state import (
 )
 from askonce.server.features.actions.rules.transitions import TRANSITIONS
 from askonce.server.features.actions.rules.voting import TEST_REVIEWER, can_be_voted_on, present_voting
+
+_BY_TEST_KEY, _BY_SOURCE, _BY_SERVER = How("test_key"), How("source"), How("server")
+_BY_RULE, _BY_GRANT, _BY_EXPIRY = How("rule"), How("grant"), How("expiry")
 
 
 def decide(action: ActionRecord, request: Decide, caller: Caller, present: Present) -> list[Change]:
@@ -61,14 +65,15 @@ def what_is_said(action: ActionRecord, request: Decide, caller: Caller, present:
         require_unchanged(action, version=request.action_version, fingerprint=request.fingerprint)
     answer = _answer(action, request)
     verdict = verdict_of(action.content, answer)
+    policy = present.source(action.source_id).policy
     if isinstance(caller, PersonCaller):
-        policy = present.source(action.source_id).policy
         if reason := obstacle(caller.person, action, policy, approving=verdict != "rejected"):
             raise Refusal(Code.FORBIDDEN, reason)
-        actor = caller.actor
+        actor, how = caller.actor, getattr(caller, "how", None)
     else:
         number = len(action.voting.votes) + 1 if action.voting else 1
-        actor = Actor("user", f"{TEST_REVIEWER}{number}", f"Test reviewer {number}")
+        actor, how = Actor("user", f"{TEST_REVIEWER}{number}", f"Test reviewer {number}"), _BY_TEST_KEY
+    require_signed(action, policy, how, verdict)
 
     if (request.amend or request.grant_seconds) and verdict != "approved":
         raise invalid("amend" if request.amend else "grant_seconds", "goes only with an approval.")
@@ -85,6 +90,7 @@ def what_is_said(action: ActionRecord, request: Decide, caller: Caller, present:
         request.action_version,
         verdict=verdict,
         grant_until_ms=until_ms,
+        how=how,
     )
 
 
@@ -132,8 +138,10 @@ def _vote(action: ActionRecord, closing: Closing, voting: Voting) -> list[Change
         created_at=from_ms(closing.at_ms),
         is_escalated=closing.is_escalated,
         stand_in_for=closing.stand_in_for,
+        how=closing.how,
     )
-    voting = replace(voting, votes=(*voting.votes, vote))
+    signatures = (*voting.signatures, closing.signature) if closing.signature else voting.signatures
+    voting = replace(voting, votes=(*voting.votes, vote), signatures=signatures)
     data = {"outcome": vote.outcome, **_event_data(action, closing)}
     voted = step(action, "action.approval_recorded", closing.by, closing.at_ms, data, voting=voting)
     if rejects or len(voting.votes) >= voting.required:
@@ -154,7 +162,7 @@ def recount(action: ActionRecord, present: Present) -> list[Change]:
     last = voting.votes[-1]
     by = Actor("user", last.reviewer_user_id, last.reviewer_email)
     closing = Closing(present.now_ms, by, last.response, last.reason, last.action_version, verdict="approved")
-    closing = replace(closing, stand_in_for=last.stand_in_for, is_escalated=last.is_escalated)
+    closing = replace(closing, stand_in_for=last.stand_in_for, is_escalated=last.is_escalated, how=last.how)
     return [_close(action, "action.resolved", closing, voting=voting)]
 
 
@@ -165,10 +173,11 @@ def carry_out(action: ActionRecord, now_ms: int) -> list[Change]:
         return []
     ruling, giver = routing.ruling, routing.granted_by
     by = Actor("system", name=f"a grant of {giver.name}" if giver else f'the rule "{ruling.rule}"')
+    reason, how = routing.reason or None, _BY_GRANT if giver else _BY_RULE
     if ruling.then == "approve":
-        closing = Closing(now_ms, by, approval(action.content), routing.reason or None, verdict="approved")
+        closing = Closing(now_ms, by, approval(action.content), reason, verdict="approved", how=how)
     else:
-        closing = Closing(now_ms, by, rejection(action.content), routing.reason or None, verdict="rejected")
+        closing = Closing(now_ms, by, rejection(action.content), reason, verdict="rejected", how=how)
     return [_close(action, "action.resolved", closing, {"ruling": ruling}, voting=None)]
 
 
@@ -192,7 +201,11 @@ def resolve(action: ActionRecord, request: Resolve, caller: SourceCaller, now_ms
         if not (request.approval_override and request.reason.strip()):
             raise invalid("approval_override", "overriding a vote needs this to be true, and a `reason`.")
     answer = answer_to(action.content.interaction, request.option_id, request.response)
-    return _close(action, "action.resolved", Closing(now_ms, caller.actor, answer, request.reason or None))
+    how = _BY_SOURCE if caller.actor.type == "source" else _BY_SERVER
+    if answer:
+        require_signed(action, caller.source.policy, how, verdict_of(action.content, answer))
+    closing = Closing(now_ms, caller.actor, answer, request.reason or None, how=how)
+    return _close(action, "action.resolved", closing)
 
 
 def cancel(action: ActionRecord, request: Cancel, caller: Caller, now_ms: int) -> list[Change]:
@@ -212,8 +225,10 @@ def expire(action: ActionRecord, policy: SourcePolicy, now_ms: int) -> Change:
     if fallback := content.on_expire:
         answer = answer_to(content.interaction, None, fallback.response)
         has_leave = action.environment == "test" or policy.allow_self_resolve
-        if has_leave or verdict_of(content, answer) == "rejected":
-            return _close(action, "action.resolved", Closing(now_ms, SYSTEM, answer, fallback.reason or None))
+        verdict = verdict_of(content, answer)
+        if (has_leave or verdict == "rejected") and not lacks_passkey(action, policy, _BY_EXPIRY, verdict):
+            closing = Closing(now_ms, SYSTEM, answer, fallback.reason or None, how=_BY_EXPIRY)
+            return _close(action, "action.resolved", closing)
     return _close(action, "action.expired", Closing(now_ms, SYSTEM))
 
 
@@ -227,17 +242,22 @@ def chosen_option(answer: Response | None) -> str | None:
 
 
 def _close(
-    action: ActionRecord, kind: EventType, closing: Closing, how: JsonObject | None = None, **also: object
+    action: ActionRecord, kind: EventType, closing: Closing, more: JsonObject | None = None, **also: object
 ) -> Change:
-    data = _event_data(action, closing) | (how or {})
+    data = _event_data(action, closing) | (more or {})
     status = TRANSITIONS[action.phase][kind]
     return step(action, kind, closing.by, closing.at_ms, data, status=status, closing=closing, **also)
 
 
 def _event_data(action: ActionRecord, closing: Closing) -> dict[str, object]:
-    how = {"stand_in_for": closing.stand_in_for, "is_escalated": closing.is_escalated}
+    known = {
+        "stand_in_for": closing.stand_in_for,
+        "is_escalated": closing.is_escalated,
+        "how": closing.how,
+        "signature": closing.signature,
+    }
     return {
-        **{name: value for name, value in how.items() if value},
+        **{name: value for name, value in known.items() if value},
         "verdict": closing.verdict,
         "response": closing.response,
         "reason": closing.reason,

@@ -24,9 +24,12 @@ def outline_of(action: ActionRecord) -> ActionRecord:
     )
     if closing:
         reason = closing.reason and closing.reason[: GLIMPSE_LENGTH + 1]
-        closing = replace(closing, receipt=None, reason=reason, response=answer and _answer(answer))
+        closing = replace(
+            closing, receipt=None, signature=None, reason=reason, response=answer and _answer(answer)
+        )
     if voting:
-        voting = replace(voting, votes=tuple(replace(vote, reason=None) for vote in voting.votes))
+        votes = tuple(replace(vote, reason=None) for vote in voting.votes)
+        voting = replace(voting, votes=votes, signatures=())
     return replace(
         action,
         content=content,

@@ -19,12 +19,14 @@ from askonce.protocol.responses import (
     Amendment,
     Event,
     EventType,
+    How,
     Outcome,
     Reviewer,
     Ruling,
     Vote,
     Withdrawal,
 )
+from askonce.protocol.signatures import Signature
 from askonce.server.features.actions.rules.conversation import SILENCE, Conversation
 from askonce.server.features.actions.rules.transitions import ASIDES, TRANSITIONS, Phase
 
@@ -39,10 +41,12 @@ _ABOUT_THE_SUBJECT = (
 )
 
 
-class Voting(Struct, frozen=True):
+class Voting(Struct, frozen=True, omit_defaults=True):
     required: int
     eligible: int
     votes: tuple[Vote, ...] = ()
+    #: Of those votes that are signed.
+    signatures: tuple[Signature, ...] = ()
 
     @property
     def spent(self) -> list[str]:
@@ -63,6 +67,7 @@ class Routing(Struct, frozen=True, kw_only=True, omit_defaults=True):
     escalated: tuple[str, ...] = ()
     escalations: tuple[tuple[int, tuple[str, ...]], ...] = ()
     may_grant: bool = False
+    require_passkey: bool = False
     #: Who gave the grant that approves it.
     granted_by: Actor | None = None
     #: The limit or grant that the approval counts against, and until when.
@@ -84,6 +89,8 @@ class Closing(Struct, frozen=True, omit_defaults=True):
     grant_until_ms: int | None = None
     stand_in_for: Actor | None = None
     is_escalated: bool = False
+    how: How | None = None
+    signature: Signature | None = None
 
 
 class ExecutionLease(Struct, frozen=True):

@@ -12,10 +12,12 @@ from askonce.protocol.fields import Status, from_ms
 from askonce.protocol.interactions import SingleChoice
 from askonce.protocol.receipts import Receipt
 from askonce.protocol.responses import Action, ApprovalProgress, Execution
+from askonce.protocol.signatures import Signature
 from askonce.server.core.callers import Caller, SourceCaller
 from askonce.server.features.actions.rules import approvals
 from askonce.server.features.actions.rules.deciding import chosen_option
 from askonce.server.features.actions.rules.present import Present
+from askonce.server.features.actions.rules.signing import needs_passkey
 from askonce.server.features.actions.rules.state import ActionRecord, Closing, Voting
 from askonce.server.features.actions.rules.voting import present_voting
 
@@ -38,6 +40,7 @@ def review_url(public_url: str, action_id: str) -> str:
 def action_view(action: ActionRecord, caller: Caller, public_url: str, present: Present) -> Action:
     content, closing, talk = action.content, action.closing, action.conversation
     resolution = closing if action.status == "resolved" else None
+    source, voting = present.source(action.source_id), present_voting(action, present)
     # A callback URL may hold a secret, so people never see one.
     callback_urls = action.callback_urls if isinstance(caller, SourceCaller) else ()
     return Action(
@@ -46,7 +49,7 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         verdict=action.verdict,
         state=approvals.state_of(action, present),
         source_id=action.source_id,
-        source_name=present.source(action.source_id).name,
+        source_name=source.name,
         environment=action.environment,
         action_version=action.version,
         fingerprint=action.fingerprint,
@@ -73,6 +76,8 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         approval_option_id=approving_option(content),
         valid_for=content.valid_for,
         editable=content.editable,
+        require_passkey=content.require_passkey,
+        needs_passkey=needs_passkey(action, source.policy),
         amendment=action.amendment,
         ruling=action.routing.ruling if action.routing else None,
         dedupe_key=action.dedupe_key,
@@ -82,7 +87,7 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         metadata=action.metadata,
         reviewers=list(action.reviewers),
         reassigned_to=list(action.reassigned_to),
-        approval_progress=approval_progress(action, present_voting(action, present)),
+        approval_progress=approval_progress(action, voting),
         response=resolution.response if resolution else None,
         resolution_option_id=chosen_option(resolution.response if resolution else None),
         resolution_reason=closing.reason if closing else None,
@@ -91,8 +96,10 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         closed_by=closing.by if closing else None,
         stand_in_for=closing.stand_in_for if closing else None,
         is_escalated=bool(closing and closing.is_escalated),
+        how=resolution.how if resolution else None,
         reviewed_version=resolution.reviewed_version if resolution else None,
         receipt=resolution.receipt if resolution else None,
+        signatures=_signatures(closing, voting),
         valid_until=_moment(approvals.valid_until_ms(action)),
         withdrawal=approvals.withdrawal_of(action, present),
         execution=execution_view(action),
@@ -171,6 +178,8 @@ def receipt_claims(action: ActionRecord, closing: Closing) -> Receipt:
     )
     claims.stand_in_for = closing.stand_in_for or UNSET
     claims.is_escalated = closing.is_escalated or UNSET
+    claims.how = closing.how or UNSET
+    claims.signatures = _signatures(closing, action.voting) or UNSET
     claims.ruling = action.routing.ruling if action.routing else UNSET
     claims.amendment = action.amendment or UNSET
     if progress := approval_progress(action, action.voting):
@@ -184,6 +193,12 @@ def receipt_claims(action: ActionRecord, closing: Closing) -> Receipt:
             "approval_policy" if by == "user" else "source" if by == "source" else "expiry"
         )
     return claims
+
+
+def _signatures(closing: Closing | None, voting: Voting | None) -> list[Signature]:
+    if voting:
+        return list(voting.signatures)
+    return [closing.signature] if closing and closing.signature else []
 
 
 def _voting_state(

@@ -20,6 +20,7 @@ from askonce.server.features.actions.rules.reviewers import (
     lists_of,
     named_people,
 )
+from askonce.server.features.actions.rules.signing import lacks_passkey
 from askonce.server.features.actions.rules.state import ActionRecord, Voting
 
 #: Begins the ids of the reviewers whom a test key plays.
@@ -74,11 +75,17 @@ def present_voting(action: ActionRecord, present: Present) -> Voting | None:
     if action.voting is None and approvals_needed(action, policy) == 1:
         return None
     eligible = eligible_people(action, policy, present.people())
-    cast = action.voting.votes if action.voting else ()
+    cast = action.voting or Voting(0, 0)
     votes = tuple(
-        one for one in cast if still_counts(one.reviewer_user_id, action, present, one.stand_in_for)
+        one
+        for one in cast.votes
+        if still_counts(one.reviewer_user_id, action, present, one.stand_in_for)
+        and not lacks_passkey(action, policy, one.how)
     )
-    return Voting(approvals_needed(action, policy, eligible), len(eligible), votes)
+    signatures = tuple(
+        one for one in cast.signatures if any(vote.reviewer_user_id == one.user_id for vote in votes)
+    )
+    return Voting(approvals_needed(action, policy, eligible), len(eligible), votes, signatures)
 
 
 def plan_voting(action: ActionRecord, policy: SourcePolicy, people: Directory) -> Voting | None:

@@ -1,0 +1,39 @@
+"""Where only a person's passkey can say yes.
+
+Whatever closes an Action, counts a vote or spends an approval asks `lacks_passkey`. Rules and grants, which
+have no answer to show yet, ask `needs_passkey`.
+"""
+
+from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.fields import Verdict
+from askonce.protocol.responses import How
+from askonce.protocol.sources import SourcePolicy
+from askonce.server.features.actions.rules.state import ActionRecord
+
+#: A test key may always answer its own questions, which guard nothing.
+_BY_A_TEST_KEY = ("test_key", "source", "expiry")
+
+
+def needs_passkey(action: ActionRecord, policy: SourcePolicy) -> bool:
+    """Any of the three can ask for it, and none can waive it. A notice approves nothing."""
+    by_rule = action.routing is not None and action.routing.require_passkey
+    is_asked_for = policy.require_passkey or action.content.require_passkey or by_rule
+    return is_asked_for and action.content.interaction is not None
+
+
+def lacks_passkey(
+    action: ActionRecord, policy: SourcePolicy, how: How | None, verdict: Verdict = "approved"
+) -> bool:
+    """Whether an answer that was given so counts for nothing. Anyone who may say no can do it unsigned."""
+    if verdict == "rejected" or not needs_passkey(action, policy):
+        return False
+    return not (how and (how.passkey or (action.environment == "test" and how.type in _BY_A_TEST_KEY)))
+
+
+def require_signed(action: ActionRecord, policy: SourcePolicy, how: How | None, verdict: Verdict) -> None:
+    if lacks_passkey(action, policy, how, verdict):
+        raise Refusal(
+            Code.PASSKEY_REQUIRED,
+            "This answer counts only if a person signs it with a passkey, on the Action's page. "
+            "Rejecting needs none.",
+        )
