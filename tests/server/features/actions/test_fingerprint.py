@@ -11,6 +11,7 @@ from tests.support.server import OPTIONS, data, new_person
 BLANK = {"title": "Ship?", "interaction": {"type": "boolean", "label": "Ship?"}}
 #: What the server works out, or what happens after the question is asked.
 NOT_ASKED = {
+    *("how", "needs_passkey", "signatures"),
     *("reassigned_to", "stand_in_for", "is_escalated"),
     "message_count",
     *("conversation", "context_request", "pending_questions", "on_it", "snoozes", "snoozed_until"),
