@@ -26,6 +26,7 @@ from askonce.server.features import (
     inbox,
     mcp,
     notifications,
+    passkeys,
     receipts,
     restores,
     rulebooks,
@@ -51,6 +52,7 @@ from askonce.server.outbox import store as outbox
 FEATURES = (
     accounts.FEATURE,
     receipts.FEATURE,
+    passkeys.FEATURE,
     actions.FEATURE,
     sources.FEATURE,
     groups.FEATURE,

@@ -64,6 +64,11 @@ class Provider:
     name: str
     #: People with an address at one of these domains get a reviewer's account without an invitation.
     signup_domains: frozenset[str]
+    #: Empty, they are chosen from what the provider offers.
+    scopes: tuple[str, ...] = ()
+    groups_claim: str = "groups"
+    #: How long the provider's last word for a person holds.
+    grace_hours: int = 168
 
 
 @dataclass(frozen=True)
@@ -220,12 +225,18 @@ def _provider(variables: Mapping[str, str]) -> Provider | None:
     if not _is_secure(issuer):
         raise SetupError("ASKONCE_OIDC_ISSUER must be an https:// URL, unless it is on this machine.")
     domains = _entries(variables.get("ASKONCE_OIDC_SIGNUP_DOMAINS", ""))
+    grace = variables.get("ASKONCE_OIDC_GRACE_HOURS", str(Provider.grace_hours))
+    if not (re.fullmatch("[0-9]{1,4}", grace) and int(grace)):
+        raise SetupError("ASKONCE_OIDC_GRACE_HOURS must be a whole number of hours from 1 to 9999.")
     return Provider(
         issuer=issuer,
         client_id=client_id,
         client_secret=variables.get("ASKONCE_OIDC_CLIENT_SECRET"),
         name=variables.get("ASKONCE_OIDC_NAME", "single sign-on"),
         signup_domains=frozenset(domain.removeprefix("@") for domain in domains),
+        scopes=tuple(variables.get("ASKONCE_OIDC_SCOPES", "").replace(",", " ").split()),
+        groups_claim=variables.get("ASKONCE_OIDC_GROUPS_CLAIM", Provider.groups_claim),
+        grace_hours=int(grace),
     )
 
 
