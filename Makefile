@@ -8,7 +8,7 @@ MCP_TESTS := tests/server/features/mcp
 .PHONY: run test test-floors test-newest check format bench bench-server bench-layer chaos pin
 
 run: .venv/.run
-	$(BIN)/askonce serve
+	$(BIN)/askonce serve $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses=auto --dist=loadfile $(ARGS)

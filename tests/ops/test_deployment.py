@@ -14,30 +14,11 @@ import pytest
 from askonce.server.embedded import EmbeddedServer
 from chaos.network import nginx
 from tests.ops.support import METRICS_TOKEN, log_entries
-from tests.support.examples import manual
+from tests.support.examples import first_column
 from tests.support.programs import eventually, free_port, require
 from tests.support.server import Caller, ServerProcess
 
 ROOT = Path(__file__).parents[2]
-SETTING = r"ASKONCE_[A-Z_]*[A-Z]\b"
-# `askonce admin` and the first start tell people to set these for a client.
-CLIENT_SETTINGS = {"ASKONCE_URL", "ASKONCE_KEY"}
-
-
-def first_column(page, pattern):
-    return set(re.findall(rf"^\| `({pattern})` \|", manual(page), re.MULTILINE))
-
-
-def test_the_table_of_settings_has_exactly_those_that_the_server_reads():
-    package = ROOT / "src" / "askonce"
-    files = [*(package / "server").rglob("*.py"), *(package / "cli" / "admin").glob("*.py")]
-    read = {name for file in files for name in re.findall(SETTING, file.read_text())} - CLIENT_SETTINGS
-    assert first_column("deployment.md", SETTING) == read
-
-
-def test_the_deployment_files_name_only_real_settings():
-    for name in ("Dockerfile", "compose.yaml", "deploy/askonce.service"):
-        assert set(re.findall(SETTING, (ROOT / name).read_text())) <= first_column("deployment.md", SETTING)
 
 
 @pytest.mark.parametrize("name", ["Dockerfile", "deploy/askonce.service"])

@@ -17,3 +17,14 @@ def code_blocks(page, language):
     blocks = re.findall(rf"^```{language}\n(.*?)^```$", manual(page), re.M | re.S)
     assert blocks, f"{page} has no {language} example"
     return blocks
+
+
+def transcript(block):
+    """The commands of a `console` block, and a pattern for what they print. `…` and a time match any."""
+    commands = re.findall(r"^\$ (.*\n)", block, re.M)
+    shown = re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", "…", re.sub(r"^\$ .*\n", "", block, flags=re.M))
+    return "".join(commands), re.compile(re.escape(shown).replace("…", ".+"))
+
+
+def first_column(page, pattern):
+    return set(re.findall(rf"^\| `({pattern})` \|", manual(page), re.MULTILINE))

@@ -23,7 +23,7 @@ def serve(host: str, port: int, workers: int, no_welcome: bool) -> None:
     """Run the server.
 
     Settings come from the environment: ASKONCE_DATA, ASKONCE_DATABASE_URL, ASKONCE_SECRET_KEY,
-    ASKONCE_PUBLIC_URL, ASKONCE_CALLBACK_ALLOW, and the others in docs/how-to/deployment.md.
+    ASKONCE_PUBLIC_URL, ASKONCE_CALLBACK_ALLOW, and the others in docs/reference/settings.md.
     """
     # Imported here so that `askonce --help` does not load the server.
     from askonce.server import process

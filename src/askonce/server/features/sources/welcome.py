@@ -51,13 +51,17 @@ Set up the first admin with this link. It works once, within a day:
 """
     if source := start.source:
         greeting += f"""
-These are the secrets of a first Source, {_FIRST_SOURCE}. They are shown only now:
+A program that asks is a Source. Here are the secrets of one, {_FIRST_SOURCE}. They are shown only now:
 
   Live key        {source.live_key}
   Test key        {source.test_key}
   Webhook secret  {source.webhook_secret}
 
-Ask a first question. Sent again, it replays; with a new Idempotency-Key, it merges:
+To use the askonce command or the SDK as that Source, paste this into another terminal:
+
+  export ASKONCE_URL={quote(settings.public_url)} ASKONCE_KEY={source.live_key}
+
+Or ask a first question with curl. However often you send it, there is one question:
 
   {first_curl(settings.public_url, source.live_key)}
 """

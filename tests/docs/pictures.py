@@ -1,4 +1,4 @@
-"""Makes docs/inbox.png: `python -m tests.server.features.inbox.screenshots`.
+"""Makes the manual's pictures: `python -m tests.docs.pictures`, with Inter and JetBrains Mono installed.
 
 Given a folder, it saves every kind of page there instead, at both widths, in light and dark.
 """
@@ -10,14 +10,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from askonce.server.embedded import EmbeddedServer
+from tests.docs.tutorial import follow
 from tests.server.features.inbox.samples import DEPLOY, EVERYTHING, QUESTIONS
 from tests.support.browser import launch_chromium, open_page
+from tests.support.examples import ROOT
 from tests.support.server import Caller, data
 
 SIDE_BY_SIDE = """
 <body style="margin: 0; padding: 24px; display: flex; gap: 24px; width: max-content">
 <style>img {{ border: 1px solid #c5cad4; border-radius: 14px }}</style>
-<img src="data:image/png;base64,{}"><img src="data:image/png;base64,{}">
+{}
 """
 
 
@@ -89,9 +91,20 @@ def for_the_readme(chromium, server, path):
             chromium, server, reader, viewport={"width": width, "height": 844}, color_scheme=scheme
         )
         page.goto(address)
-        pictures.append(b64encode(page.screenshot()).decode())
-    page = open_page(chromium, server)
-    page.set_content(SIDE_BY_SIDE.format(*pictures))
+        pictures.append(page.screenshot())
+    side_by_side(chromium, pictures, path)
+
+
+def for_the_tutorial(chromium, folder, path):
+    pictures = []
+    follow(chromium, folder, lambda phone: pictures.append(phone.screenshot()))
+    side_by_side(chromium, pictures, path)
+
+
+def side_by_side(chromium, pictures, path):
+    page = chromium.new_page()
+    images = (f'<img src="data:image/png;base64,{b64encode(one).decode()}">' for one in pictures)
+    page.set_content(SIDE_BY_SIDE.format("".join(images)))
     page.locator("body").screenshot(path=path, omit_background=True)
 
 
@@ -104,4 +117,5 @@ if __name__ == "__main__":
         if sys.argv[1:]:
             every_page(chromium, server, Path(sys.argv[1]))
         else:
-            for_the_readme(chromium, server, Path(__file__).parents[4] / "docs" / "inbox.png")
+            for_the_readme(chromium, server, ROOT / "docs" / "inbox.png")
+            for_the_tutorial(chromium, Path(scratch), ROOT / "docs" / "tutorial.png")
