@@ -27,7 +27,8 @@ class Statement(Struct, frozen=True, kw_only=True, tag_field="type", tag="askonc
     content_fingerprint: str
     #: What the answer means, so that a verifier without the question can tell a yes from a no.
     verdict: Verdict
-    response: Response | None
+    #: `response_fingerprint` of the answer, which may be too long to repeat.
+    response: str | None
     #: `subject_fingerprint` of the whole subject as reviewers have changed it. Null if it is as it was asked.
     amended_subject: str | None
 
@@ -72,5 +73,13 @@ def challenge(statement: Statement) -> bytes:
     return sha256(canonical_json(statement)).digest()
 
 
+def response_fingerprint(response: Response | None) -> str | None:
+    return None if response is None else _fingerprint(response)
+
+
 def subject_fingerprint(subject: JsonObject) -> str:
-    return "sha256:" + sha256(canonical_json(subject)).hexdigest()
+    return _fingerprint(subject)
+
+
+def _fingerprint(value: object) -> str:
+    return "sha256:" + sha256(canonical_json(value)).hexdigest()
