@@ -103,6 +103,8 @@ def merge(
         content = replace(content, visibility="restricted")
         if not (reviewers or content.assignee_user_id):
             content, reviewers = replace(content, assignee_user_id=old.assignee_user_id), action.reviewers
+    if old.require_passkey:
+        content = replace(content, require_passkey=True)
     if {one.user_id for one in reviewers} == {one.user_id for one in action.reviewers}:
         content = replace(content, reviewer_user_ids=old.reviewer_user_ids)
     if old.requested_by:
