@@ -5,6 +5,7 @@ print(run(load, port=8000, connections=64, seconds=3))
 """
 
 import json
+import re
 import secrets
 import shutil
 import statistics
@@ -13,38 +14,50 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 _SCRIPT = """
 local sent, threads = 0, {}
+-- Chains by their subject, and those whose next request is still to be sent.
+local chains, ready = {}, {}
 correct, wrong, example = 0, 0, ""
-local body_varies = BODY:find("{[nm]}")
 
 function setup(thread) table.insert(threads, thread) end
 
-math.randomseed(tonumber(RUN:sub(1, 12), 16))
+math.randomseed(tonumber(SEED))
 local function uuid()
   local function r(bits) return math.random(0, 2 ^ bits - 1) end
   return string.format("%04x%04x-%04x-4%03x-a%03x-%06x%06x", r(16), r(16), r(16), r(12), r(12), r(24), r(24))
 end
 
 function request()
+  local chain = table.remove(ready)
+  local step, words = STEPS[chain and chain.step or 1], chain and chain.words or {}
   sent = sent + 1
-  local n = #VALUES > 0 and VALUES[sent % #VALUES + 1] or UUIDS ~= "" and uuid() or RUN .. sent
-  local words = {["{n}"] = n, ["{m}"] = SECOND_VALUES[sent % math.max(#VALUES, 1) + 1]}
-  local function fill(text) return (text:gsub("{[nm]}", words)) end
+  local turn = sent % math.max(#step.values, 1) + 1
+  words.n, words.m, words.random = step.values[turn] or uuid(), step.second_values[turn], uuid()
+  local function fill(text) return (text:gsub("{([%l_]+)}", words)) end
   local headers = {}
-  for name, value in pairs(HEADERS) do headers[name] = fill(value) end
-  return wrk.format(METHOD, fill(PATH), headers, body_varies and fill(BODY) or BODY ~= "" and BODY or nil)
+  for name, value in pairs(step.headers) do headers[name] = fill(value) end
+  local body = step.body_varies ~= "" and fill(step.body) or step.body
+  return wrk.format(step.method, fill(step.path), headers, body ~= "" and body or nil)
 end
 
 function response(status, headers, body)
-  local names = {}
+  local subject = #STEPS > 1 and body:match("act_%x+") or ""
+  local chain = chains[subject] or {step = 1, words = {}}
+  local step, names = STEPS[chain.step], {}
+  chains[subject] = nil
   for name in pairs(headers) do names[name:lower()] = true end
-  if STATUSES[tostring(status)] and body:find(CONTAINS, 1, true)
-    and (WITH == "" or names[WITH]) and not names[WITHOUT] then
+  if not (step.statuses[tostring(status)] and body:find(step.contains, 1, true)
+    and (step.with == "" or names[step.with]) and not names[step.without]) then
+    wrong, example = wrong + 1, status .. " " .. body:sub(1, 200):gsub("[^ -~]", "?")
+  elseif chain.step == #STEPS then
     correct = correct + 1
   else
-    wrong, example = wrong + 1, status .. " " .. body:sub(1, 200):gsub("[^ -~]", "?")
+    for _, name in ipairs(step.keeps) do chain.words[name] = body:match('"' .. name .. '":"(.-)"') end
+    chain.step, chains[subject] = chain.step + 1, chain
+    table.insert(ready, chain)
   end
 end
 
@@ -62,9 +75,8 @@ end
 class Load:
     """A request and its correct answer.
 
-    `{n}` in the path, a header or the body becomes text that no other request has, in this run or another;
-    or, if `values` are given, each of them in turn. `{m}` then becomes the matching one of
-    `second_values`.
+    `{n}` in the path, a header or the body becomes a random UUID or, if `values` are given, each of them in
+    turn. `{m}` then becomes the matching one of `second_values`. `{random}` is always a random UUID.
     """
 
     method: str
@@ -77,8 +89,11 @@ class Load:
     with_header: str = ""
     without_header: str = ""
     second_values: Sequence[str] = ()
-    #: Whether a new `{n}` is a random UUID.
-    uuids: bool = False
+    #: Requests that follow a correct answer, one after another. The whole chain counts as one.
+    #: Each answer names the Action that it is about.
+    then: Sequence["Load"] = ()
+    #: Fields of the answer, which later requests of the chain use as `{name}`.
+    keeps: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -100,21 +115,7 @@ class Result:
 def run(load: Load, *, port: int, connections: int, seconds: int) -> Result:
     if not shutil.which("wrk"):
         raise SystemExit("The benchmark needs wrk: apt-get install wrk")
-    statuses = [load.status] if isinstance(load.status, int) else load.status
-    constants = {
-        "METHOD": load.method,
-        "PATH": load.path,
-        "HEADERS": load.headers,
-        "BODY": load.body,
-        "VALUES": load.values,
-        "SECOND_VALUES": load.second_values,
-        "UUIDS": "yes" if load.uuids else "",
-        "RUN": secrets.token_hex(6) + "-",
-        "STATUSES": {str(status): "" for status in statuses},
-        "CONTAINS": load.contains,
-        "WITH": load.with_header.lower(),
-        "WITHOUT": load.without_header.lower(),
-    }
+    constants = {"STEPS": [_step(one) for one in (load, *load.then)], "SEED": str(secrets.randbits(48))}
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "load.lua")
         script.write_text("".join(f"local {name} = {_lua(v)}\n" for name, v in constants.items()) + _SCRIPT)
@@ -149,7 +150,25 @@ def median(rounds: Sequence[Result]) -> Result:
     )
 
 
-def _lua(value: str | bytes | Mapping[str, str] | Sequence[str]) -> str:
+def _step(load: Load) -> dict[str, Any]:
+    statuses = [load.status] if isinstance(load.status, int) else load.status
+    return {
+        "method": load.method,
+        "path": load.path,
+        "headers": load.headers,
+        "body": load.body,
+        "body_varies": "yes" if re.search(rb"\{[a-z_]+\}", load.body) else "",
+        "values": load.values,
+        "second_values": load.second_values,
+        "statuses": {str(status): "" for status in statuses},
+        "contains": load.contains,
+        "with": load.with_header.lower(),
+        "without": load.without_header.lower(),
+        "keeps": load.keeps,
+    }
+
+
+def _lua(value: str | bytes | Mapping[str, Any] | Sequence[Any]) -> str:
     if isinstance(value, str):
         value = value.encode()
     if isinstance(value, bytes):

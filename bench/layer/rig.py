@@ -70,9 +70,7 @@ def accepted(store):
 
 def first_time(path="/orders", body=b'{"item": "book"}', contains="created", replayed="idempotent-replayed"):
     headers = {"Idempotency-Key": "{n}", "X-API-Key": "shop", "Content-Type": "application/json"}
-    return wrk.Load(
-        "POST", path, headers, body, status=201, contains=contains, without_header=replayed, uuids=True
-    )
+    return wrk.Load("POST", path, headers, body, status=201, contains=contains, without_header=replayed)
 
 
 def replays(load, port, *, keys=256):

@@ -53,8 +53,8 @@ class Rig(ExitStack):
     def process(self, database_url):
         return self.enter_context(ServerProcess(self.folder / "data", ASKONCE_DATABASE_URL=database_url))
 
-    def no_storage(self):
-        command = "uvicorn bench.server.no_storage:app --log-level error --no-access-log --port {}"
+    def bare_route(self):
+        command = "uvicorn bench.server.bare_route:app --log-level error --no-access-log --port {}"
         return self.enter_context(serving(Path(sys.prefix), command))
 
 
@@ -79,7 +79,7 @@ class Deployment:
         return replace(self.creates(), values=keys, contains='"idempotent_replay":true')
 
     def decisions(self, count):
-        """Approvals of `count` different Actions, which are created first if too few are open."""
+        """Approvals of `count` Actions, oldest first. They are created first if too few are open."""
         sql = "SELECT state FROM actions WHERE environment = 'live' AND status = 'open' ORDER BY id LIMIT ?"
         with closing(Database(self.database_url)) as database:
             while len(rows := database.read(lambda db: db.execute(sql, count))) < count:
@@ -88,11 +88,36 @@ class Deployment:
         return wrk.Load(
             "POST",
             "/v1/actions/{n}/decision",
-            headers(self.person),
+            headers(self.person) | {"Idempotency-Key": "{random}"},
             b'{"action_version": 1, "fingerprint": "{m}", "option_id": "approve"}',
             values=[action.id for action in unrepeated],
             second_values=[action.fingerprint for action in unrepeated],
             contains=FIRST_TIME,
+        )
+
+    def gates(self):
+        """Whole gates: ask, decide, claim and report."""
+        source, person = headers(self.source), headers(self.person)
+        version = {"action_version": 1, "fingerprint": "{fingerprint}"}
+        worker = {"worker_id": "worker-{id}"}
+
+        def step(verb, headers, status, contains, /, **body):
+            path = "/v1/actions/{id}/" + verb
+            return wrk.Load(
+                "POST", path, headers, json.dumps(body).encode(), status=status, contains=contains
+            )
+
+        rest = [
+            step("decision", person, 200, '"approved"', option_id="approve", **version),
+            step(
+                "execution", source, 201, '"running"', content_fingerprint="{content_fingerprint}", **worker
+            ),
+            step("outcome", source, 201, '"success"', status="success", **version, **worker),
+        ]
+        question = json.dumps({"title": QUESTION["title"], "gate": {"key": "deploy-{n}"}}).encode()
+        keeps = ("id", "fingerprint", "content_fingerprint")
+        return wrk.Load(
+            "POST", "/v1/gates", source, question, status=201, contains='"pending"', then=rest, keeps=keeps
         )
 
 

@@ -1,4 +1,4 @@
-"""New Actions, replays, merges into one hot key and decisions, beside the route that stores nothing."""
+"""New Actions, replays, merges into one hot key and decisions, beside the bare route."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -10,13 +10,16 @@ from bench.server.rig import Rig
 def main(options):
     for engine in options.engines:
         with Rig() as rig:
-            askonce, yardstick = rig.askonce(rig.database_url(engine)), rig.no_storage()
+            askonce, yardstick = rig.askonce(rig.database_url(engine)), rig.bare_route()
             for connections in (64, 1):
                 print(f"\n{engine}, {connections} connection(s)")
                 results = _rounds(askonce, yardstick, connections, options)
                 for name, result in results.items():
-                    share = result.rate / results["no storage"].rate
+                    share = result.rate / results["bare route"].rate
                     print(f"  {name:12} {share:5.0%}  {result} ({result.p99_ms / result.median_ms:.1f}x)")
+                print(
+                    f"  decisions / new Actions: {results['decisions'].rate / results['new Actions'].rate:.0%}"
+                )
 
 
 def _rounds(askonce, yardstick, connections, options):
@@ -27,7 +30,7 @@ def _rounds(askonce, yardstick, connections, options):
 
     replays = askonce.replays()
     for _ in range(options.rounds):
-        run("no storage", replace(askonce.creates(), contains='"open"'), yardstick)
+        run("bare route", replace(askonce.creates(), contains='"open"'), yardstick)
         run("new Actions", askonce.creates())
         run("replays", replays)
         run("merges", askonce.merges())

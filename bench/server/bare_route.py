@@ -1,16 +1,30 @@
-"""The yardstick: a route on the server's stack that validates a create and answers it, storing nothing."""
+"""The yardstick: a plain Starlette and msgspec route that validates a question and stores nothing.
+
+It imports nothing of askonce, so that slowing askonce down cannot improve a ratio.
+"""
 
 import msgspec
 from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from askonce.protocol.decoding import decode_body
-from askonce.protocol.requests import CreateAction
+
+class Option(msgspec.Struct):
+    id: str
+    label: str
+
+
+class Question(msgspec.Struct):
+    title: str
+    dedupe_key: str
+    options: list[Option]
+
+
+decode = msgspec.json.Decoder(Question).decode
 
 
 async def create(request):
-    asked = decode_body(await request.body(), CreateAction)
+    asked = decode(await request.body())
     answer = {"data": {"id": "act_1", "status": "open", "title": asked.title, "options": asked.options}}
     return Response(msgspec.json.encode(answer), 201, media_type="application/json")
 
