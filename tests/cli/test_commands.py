@@ -41,6 +41,16 @@ def test_ask_wait_fails_unless_the_answer_is_a_yes(box, cli):
         assert (result.exit_code, result.stdout) == (120, "")
 
 
+def test_the_answer_to_an_editable_question_is_the_subject_as_approved(box, cli):
+    question = ("ask", "Refund?", "--subject-json", "cents=2500", "--subject", "order=7", "--key", "refund-7")
+    assert "--editable cent needs a --subject" in cli(*question, "--editable", "cent").stderr
+    cli(*question, "--editable", "cents")
+    [action] = box.actions()
+    box.reviewer.client.decide(action, "approve", amend={"cents": 900})
+    for result in [cli("wait", action.id), cli(*question, "--editable", "cents", "--wait")]:
+        assert (result.exit_code, json.loads(result.stdout)) == (0, {"cents": 900, "order": "7"})
+
+
 def test_a_notice_can_be_waited_for(box, cli):
     box.reviewer.approves()
     assert cli("ask", "Read me", "--type", "notice", "--wait").exit_code == 0

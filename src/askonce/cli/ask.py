@@ -41,6 +41,12 @@ from askonce.protocol.text import defuse
     type=click.Path(dir_okay=False, exists=True),
     help="A JSON file with any interaction, such as a form.",
 )
+@click.option(
+    "--editable",
+    metavar="NAME",
+    multiple=True,
+    help="A reviewer may change this subject. The answer is then the approved subject, as JSON.",
+)
 @click.option("--key", metavar="KEY", help="For 90 days, the same command with this key asks nobody again.")
 @click.option("--wait", "waits", is_flag=True, help="Wait for the answer, and print it.")
 @timeout_option
@@ -58,11 +64,15 @@ def ask(
         )
     if key is not None:
         require_key("--key", key)
-    if sum(bool(given[name]) for name in ("options", "answer_type", "interaction")) > 1:
-        raise click.UsageError("Give only one of --option, --type and --interaction.")
+    if sum(bool(given[name]) for name in ("options", "answer_type", "interaction", "editable")) > 1:
+        raise click.UsageError("Give only one of --option, --type, --interaction and --editable.")
     given["interaction"] = _interaction(title, given["answer_type"], given["interaction"])
     shown = Shown(client, timeout)
     fields = question_fields(given, shown)
+    for name in given["editable"]:
+        if name not in (fields.get("subject") or ()):
+            raise click.UsageError(f"--editable {name} needs a --subject of that name.")
+        fields["editable"] = given["editable"]
     if given["interaction"]:
         fields["interaction"] = given["interaction"]
     elif not given["answer_type"]:
@@ -102,6 +112,8 @@ def _await_answer(waiting: Callable[..., Action]) -> NoReturn:
     except DoNotRun as verdict:
         stop(verdict)
     answer = answer_of(action)
+    if action.editable and answer == APPROVE:  # What was approved may not be what was asked.
+        answer = action.subject
     text = (
         answer if isinstance(answer, str) else "" if answer is None else msgspec.json.encode(answer).decode()
     )
