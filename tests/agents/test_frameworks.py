@@ -150,6 +150,35 @@ def test_two_workers_that_resume_together_run_the_call_once(worker, shop, box):
     assert states(box) == [("refund", "done")]
 
 
+def test_conversations_that_make_the_same_call_under_the_same_id_share_nothing(worker, shop, box):
+    worker = partial(worker, pause_after=0)
+    first = worker().start(REFUND).saved
+    [asked] = box.actions()
+    second = worker().start(REFUND).saved
+    box.reviewer.client.decide(asked, "approve")
+    assert worker().resume(second).saved
+    assert worker().resume(first).results == ["refunded 2500"]
+    assert worker().start(REFUND).saved
+    assert shop.ran == [("refund", 7, 2500)]
+    assert states(box) == [("refund", "done"), ("refund", "pending"), ("refund", "pending")]
+
+
+@pytest.mark.parametrize("pause_after", [None, 0])
+def test_nobody_is_asked_about_a_call_that_lacks_an_argument(worker, shop, box, pause_after):
+    results = worker(pause_after=pause_after).start(LOOKUP, ("refund", {"order": 7})).results
+    assert (shop.ran, states(box)) == ([("lookup", 7)], [("lookup", "done")])
+    if worker.func is not frameworks.PydanticAI:  # Which refuses it by itself.
+        assert results[1] == "Not run. This call lacks what refund requires: cents."
+
+
+def test_a_typo_in_editable_is_named(worker, shop, caplog):
+    with pytest.raises(ValueError, match="'cent', but the arguments of refund are: order, cents"):
+        worker(editable={"refund": ["cent"]}).start(LOOKUP)
+    assert shop.ran == []
+    worker(editable={"refnd": ["cents"]}).start(LOOKUP, LOOKUP)
+    assert caplog.text.count("'refnd', but the tools are: delete, lookup, refund") == 1
+
+
 def test_a_tool_that_raises_is_recorded_as_failed_whatever_its_framework_makes_of_that(worker, shop, box):
     box.reviewer.approves()
     shop.during = lambda: 1 / 0
@@ -204,16 +233,18 @@ def test_a_graph_that_keeps_its_messages_elsewhere_asks_once_for_each_call(shop,
 
 
 def test_a_langchain_agent_without_a_thread_has_a_run_for_each_conversation_and_cannot_pause(shop, box):
-    def invoke(**options):
+    def invoke(config=None, **options):
         approvals = langchain.Approvals(**options)
         agent = create_agent(ChatModel(calls=[LOOKUP, LOOKUP]), shop.tools, middleware=[approvals])
-        agent.invoke({"messages": [("user", "Go.")]})
+        agent.invoke({"messages": [("user", "Go.")]}, config)
 
     invoke()
     invoke()
     assert sorted(Counter(action.run_id for action in box.actions()).values()) == [2, 2]
     with pytest.raises(ValueError, match="checkpointer"):
         invoke(pause_after=0)
+    with pytest.raises(ValueError, match="checkpointer"):
+        invoke({"configurable": {"thread_id": 1}}, pause_after=0)
 
 
 def test_an_openai_call_id_that_comes_again_is_a_new_call_unless_it_is_resumed(shop, box):
@@ -237,6 +268,40 @@ def test_an_openai_call_id_that_comes_again_is_a_new_call_unless_it_is_resumed(s
     box.reviewer.approves()
     asyncio.run(run())
     assert shop.ran == [("lookup", 7), ("lookup", 7), ("refund", 7, 2500)]
+
+
+def test_an_openai_agent_within_an_agent_pauses_under_its_own_run_whatever_the_context(shop, box):
+    def build(is_first):
+        def model(*call):
+            made = [[function_call(*call, call_id="call_0")]] * is_first
+            return ScriptedModel([*made, [assistant_message("Done.")]])
+
+        approvals = openai.Approvals(pause_after=0)
+        tools = approvals.gated(map(agents.function_tool, shop.tools))
+        clerk = agents.Agent("clerk", model=model(*REFUND), tools=tools).as_tool("clerk", "Refunds.")
+        return approvals, agents.Agent("shop", model=model("clerk", {"input": "Go."}), tools=[clerk])
+
+    async def run(saved=None):
+        (approvals, agent), given = build(saved is None), "Go."
+        if saved:
+            given = await approvals.resume(
+                await agents.RunState.from_string(agent, saved, context_override=shop)
+            )
+        result = await agents.Runner.run(agent, given, context=shop)
+        return result.interruptions and result.to_state().to_string()
+
+    saved = asyncio.run(run(asyncio.run(run())))
+    [asked] = box.actions()
+    other = asyncio.run(run())
+    box.reviewer.client.decide(asked, "approve")
+    assert asyncio.run(run(other))
+    assert not asyncio.run(run(saved))
+    assert states(box) == [("refund", "done"), ("refund", "pending")]
+
+
+def test_langchain_asks_nobody_about_a_tool_that_it_lacks(shop, tmp_path, box):
+    [told] = frameworks.LangChain(shop.tools, tmp_path).start(("refnd", {"order": 7})).results
+    assert (told, box.actions()) == ("Not run. There is no tool named refnd.", [])
 
 
 def test_langchain_arguments_that_the_tool_refuses_are_a_failure(shop, tmp_path, box):

@@ -162,3 +162,13 @@ def test_a_server_that_never_answers_blocks_at_the_timeout():
         command = [sys.executable, "-m", "askonce", "hook", "--url", url, "--timeout", "1s"]
         result = subprocess.run(command, input=event(), capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (2, "askonce did not answer in time.\n")
+
+
+@pytest.mark.parametrize(
+    ("editable", "meant"),
+    [("read.file_path", "Read"), ("Read.filepath", "file_path"), ("Read.limit", None), ("Edit.x", None)],
+)
+def test_a_name_in_editable_that_nearly_fits_the_call_is_pointed_out(box, caplog, editable, meant):
+    assert hook(event(tool="Read", given={"file_path": "/a"}), "--editable", editable).exit_code == 0
+    said = [record.message for record in caplog.records if record.name == "askonce.agents"]
+    assert [one.partition("Did you mean ")[2] for one in said] == [f"{meant!r}?"] * bool(meant)

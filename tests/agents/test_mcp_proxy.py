@@ -68,6 +68,7 @@ def test_in_front_of_git(box, tmp_path):
                 return client.call_tool("git_create_branch", repo | {"branch_name": name}, **options)
 
             assert "git_reset" in [tool.name for tool in (await client.list_tools()).tools]
+            assert "requires: branch_name" in text(await client.call_tool("git_create_branch", repo))
             assert "nothing to commit" in text(await client.call_tool("git_status", repo))
             assert (await client.call_tool("git_status", {"repo_path": str(tmp_path / "none")})).is_error
 

@@ -93,7 +93,7 @@ class OpenAI:
         self._tools = self._approvals.gated(map(agents.function_tool, tools))
 
     def start(self, *calls):
-        made = [function_call(*call, call_id=unique(f"call_{n}")) for n, call in enumerate(calls)]
+        made = [function_call(*call, call_id=f"call_{n}") for n, call in enumerate(calls)]
         return asyncio.run(self._run([made], None))
 
     def resume(self, saved):

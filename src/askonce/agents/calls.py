@@ -45,6 +45,8 @@ class ToolCall:
     #: What else a reviewer should know, such as the folder in which it runs.
     facts: Mapping[str, str] = field(default_factory=dict)
     remark: str = ""
+    #: The JSON Schema of the tool's arguments, if it is known.
+    schema: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def key(self) -> str:

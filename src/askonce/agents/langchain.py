@@ -1,17 +1,20 @@
 """LangChain agents and LangGraph graphs: `create_agent(model, tools, middleware=[Approvals()])`."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages import ToolCall as ModelCall
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.types import Command, Interrupt
 
 from askonce.agents.calls import ToolCall, amendment_note, digest
+from askonce.agents.schemas import Schema
 from askonce.agents.tool_gate import NotRun, Paused, ToolGate
 from askonce.client.gate_steps import Approval
 
@@ -24,9 +27,8 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]
     ) -> Result:
-        call = self._call(request.tool_call, request.state, request.runtime.config)
         try:
-            with self.run(call, release_on=GraphInterrupt) as approval:
+            with self.run(self._requested(request), release_on=GraphInterrupt) as approval:
                 try:
                     return _noted(handler(_approved(request, approval)), approval)
                 except ParentCommand as success:
@@ -38,9 +40,8 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
     ) -> Result:
-        call = self._call(request.tool_call, request.state, request.runtime.config)
         try:
-            async with self.arun(call, release_on=GraphInterrupt) as approval:
+            async with self.arun(self._requested(request), release_on=GraphInterrupt) as approval:
                 try:
                     return _noted(await handler(_approved(request, approval)), approval)
                 except ParentCommand as success:
@@ -57,7 +58,12 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
 
         def check_all(state: Any, config: RunnableConfig) -> Any:
             turn = _turns(_messages(state, options.get("messages_key", "messages")))[-1:]
-            calls = [self._call(one, state, config) for message in turn for one in message.tool_calls]
+            calls = [
+                self._call(one, tool, state, config)
+                for message in turn
+                for one in message.tool_calls
+                if (tool := node.tools_by_name.get(one["name"]))
+            ]
             may_lose_results = self.pause_after is not None and len(calls) > 1
             if may_lose_results and (paused := list(filter(None, map(self.check, calls)))):
                 raise _interrupt(*paused)
@@ -66,6 +72,7 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
         node = ToolNode(
             tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options
         )
+        self._check_tools(node.tools_by_name.values())
         return RunnableLambda(check_all) | node
 
     def _refused(self, refusal: NotRun, call: ModelCall) -> ToolMessage:
@@ -73,10 +80,22 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
             raise _interrupt(refusal) from None
         return ToolMessage(str(refusal), tool_call_id=call["id"], name=call["name"], status="error")
 
-    def _call(self, call: ModelCall, state: Any, config: RunnableConfig) -> ToolCall:
+    def _check_tools(self, tools: Iterable[BaseTool]) -> None:
+        self.check_editable(
+            {tool.name: _schema(tool) if tool.name in self._editable else {} for tool in tools}
+        )
+
+    def _requested(self, request: ToolCallRequest) -> ToolCall:
+        if request.tool is None:
+            raise NotRun(f"Not run. There is no tool named {request.tool_call['name']}.", None)
+        self._check_tools([*request.runtime.tools, request.tool])
+        return self._call(request.tool_call, request.tool, request.state, request.runtime.config)
+
+    def _call(self, call: ModelCall, tool: BaseTool, state: Any, config: RunnableConfig) -> ToolCall:
         """Some models number their calls afresh in each message, so the message's id is part of a call's."""
-        thread = config.get("configurable", {}).get("thread_id")
-        if thread is None and self.pause_after is not None:
+        settings = config.get("configurable", {})
+        thread, checkpointer = settings.get("thread_id"), settings.get("__pregel_checkpointer", True)
+        if self.pause_after is not None and (thread is None or checkpointer is None):
             raise ValueError("pause_after needs a checkpointer and a thread_id, or nothing could resume.")
         # A graph may keep its messages under any key.
         fields = state if isinstance(state, dict) else getattr(state, "__dict__", ())
@@ -84,9 +103,12 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
         turn = next((one.id for one in reversed(_turns(messages)) if call in one.tool_calls), None)
         # Without a Run, a grant would cover every conversation.
         run = next((one.id for one in messages if one.type != "system"), None) if thread is None else thread
-        return ToolCall(
-            call["name"], call["args"], [thread, turn, call["id"]], None if run is None else str(run)
-        )
+        ids, conversation = [thread, turn, call["id"]], None if run is None else str(run)
+        return ToolCall(call["name"], call["args"], ids, conversation, schema=_schema(tool))
+
+
+def _schema(tool: BaseTool) -> Schema:
+    return dict(convert_to_openai_tool(tool)["function"].get("parameters", {}))
 
 
 def _messages(state: Any, key: str) -> list[BaseMessage]:

@@ -51,6 +51,7 @@ class Approvals(ToolGate, AbstractCapability[Any]):
         handler: WrapToolExecuteHandler,
     ) -> Any:
         ctx = _as_before_the_pause(ctx)
+        self.check_editable({name: tool.parameters_json_schema for name, tool in ctx.tools.items()})
         try:
             async with self.arun(_call(ctx, call), release_on=ApprovalRequired) as approval:
                 if note := amendment_note(approval.action):

@@ -2,12 +2,13 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any, Unpack, cast
 
 from httpx2 import Request, Response
 
+from askonce.agents import schemas
 from askonce.agents.calls import ToolCall, question, why_not_run
 from askonce.client import gate_steps
 from askonce.client.clients import Client
@@ -67,6 +68,14 @@ class ToolGate:
         self.pause_after = pause_after
         self._editable = editable or {}
         self._fields = cast(GateFields, fields)
+        self._warned: set[str] = set()
+
+    def check_editable(self, tools: Mapping[str, schemas.Schema], *, are_all: bool = True) -> None:
+        """Refuse an argument that its tool lacks. An unknown tool only warns: it may be another agent's."""
+        if are_all:
+            self._warn(schemas.unknown_tools(self._editable, tools))
+        for mistake in schemas.unknown_arguments(self._editable, tools):
+            raise ValueError(mistake)
 
     @contextmanager
     def run(self, call: ToolCall, **fields: Unpack[GateFields]) -> Iterator[Approval]:
@@ -119,6 +128,9 @@ class ToolGate:
         return None
 
     def _question(self, call: ToolCall, more: GateFields) -> tuple[str, str, GateFields]:
+        require_complete(call)
+        if self._editable and not call.schema:
+            self._warn(schemas.near_misses(self._editable, call.name, call.arguments))
         title, asked = question(call, self._editable.get(call.name, ()))
         is_announced = False
 
@@ -133,6 +145,12 @@ class ToolGate:
         if not self._fields.get("on_question"):  # The model is paused, so nobody would answer.
             usual["context_request_mode"] = "unsupported"
         return title, call.key, usual | asked | self._fields | more
+
+    def _warn(self, mistakes: Iterable[str]) -> None:
+        for mistake in mistakes:
+            if mistake not in self._warned:
+                self._warned.add(mistake)
+                logger.warning("%s", mistake)
 
     async def _send(self, request: Request) -> Response:
         """On a thread, since an async client belongs to one event loop and an agent outlives many.
@@ -149,11 +167,19 @@ class ToolGate:
         )
 
 
+def require_complete(call: ToolCall) -> None:
+    """Nobody should be asked about a call that can only fail."""
+    if lacking := schemas.lacking(call.schema, call.arguments):
+        raise NotRun(f"Not run. This call lacks what {call.name} requires: {', '.join(lacking)}.", None)
+
+
 @contextmanager
 def _explained() -> Iterator[None]:
     """A fault of the set-up or of the server is not the model's to deal with, so that propagates."""
     try:
         yield
+    except NotRun:
+        raise
     except (DoNotRun, IdempotencyKeyReused, ValidationError) as refusal:
         raise _not_run(refusal) from refusal
 

@@ -1,6 +1,7 @@
 """Passes messages between a client and a server, and holds each tool call until it is approved."""
 
 import itertools
+import logging
 from collections.abc import AsyncIterable, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,7 @@ from mcp.types import (
 
 from askonce.agents.calls import ToolCall, amendment_note
 from askonce.agents.mcp.repeats import Repeats
+from askonce.agents.schemas import Schema
 from askonce.agents.tool_gate import NotRun, Paused
 from askonce.client.errors import AskonceError
 from askonce.client.gate_steps import Approval
@@ -28,6 +30,8 @@ from askonce.client.gate_steps import Approval
 Send = Callable[[JSONRPCMessage], Awaitable[None]]
 Incoming = AsyncIterable[SessionMessage | Exception]
 Answer = JSONRPCResponse | JSONRPCError
+
+logger = logging.getLogger("askonce.agents")
 
 _PROGRESS_SECONDS = 5
 # Most clients give up after 60 seconds, and not all of them say so.
@@ -66,6 +70,9 @@ class Relay:
     timeout: float | None
     _held: dict[str | int | None, _Held] = field(default_factory=dict)
     _is_closing: bool = False
+    #: The client's requests for the list of tools, and what the answers have said so far.
+    _listings: set[str | int | None] = field(default_factory=set)
+    _schemas: dict[str, Schema] = field(default_factory=dict)
 
     async def serve(self, from_client: Incoming, from_server: Incoming) -> bool:
         """Until either side closes. Returns whether that was the client."""
@@ -102,14 +109,35 @@ class Relay:
                 held.give_up()
                 if not held.is_forwarded:
                     return
+        if isinstance(message, JSONRPCRequest) and message.method == "tools/list":
+            self._listings.add(message.id)
         await self.to_server(message)
 
     async def _hear_server(self, message: JSONRPCMessage) -> None:
         if isinstance(message, Answer) and (held := self._held.get(message.id)):
             held.answer = message
             held.answered.set()
-        else:
-            await self.to_client(message)
+            return
+        if isinstance(message, Answer) and message.id in self._listings:
+            self._listings.remove(message.id)
+            if isinstance(message, JSONRPCResponse):
+                self._learn(message.result)
+        elif (
+            isinstance(message, JSONRPCNotification) and message.method == "notifications/tools/list_changed"
+        ):
+            self._schemas.clear()
+        await self.to_client(message)
+
+    def _learn(self, listing: dict[str, Any]) -> None:
+        """A server may have tools that it does not list, so a call to an unknown one is still asked about."""
+        for tool in tools if isinstance(tools := listing.get("tools"), list) else ():
+            match tool:
+                case {"name": str(name), "inputSchema": dict(schema)}:
+                    self._schemas[name] = schema
+        try:
+            self.repeats.gate.check_editable(self._schemas, are_all=not listing.get("nextCursor"))
+        except ValueError as mistake:
+            logger.warning("%s", mistake)
 
     async def _call(self, request: JSONRPCRequest, held: _Held) -> None:
         with held.waiting:
@@ -127,7 +155,13 @@ class Relay:
             )
             held.answer = JSONRPCError(jsonrpc="2.0", id=request.id, error=problem)
             return
-        call = ToolCall(name, arguments or {}, [self.server_id, arguments or {}], self.run_id)
+        call = ToolCall(
+            name,
+            arguments or {},
+            [self.server_id, arguments or {}],
+            self.run_id,
+            schema=self._schemas.get(name, {}),
+        )
         token = meta.get("progressToken") if isinstance(meta, dict) else None
         timeout = _SILENT_WAIT_SECONDS if self.timeout is None and token is None else self.timeout
         async with anyio.create_task_group() as beside:

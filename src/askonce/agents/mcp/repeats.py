@@ -12,7 +12,7 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from askonce.agents.calls import ToolCall
-from askonce.agents.tool_gate import NotRun, ToolGate
+from askonce.agents.tool_gate import NotRun, ToolGate, require_complete
 from askonce.client.fields import Duration, Json
 from askonce.client.gate_steps import Approval
 from askonce.protocol.responses import Action
@@ -47,7 +47,7 @@ class _Turn(NamedTuple):
 
 class Repeats:
     def __init__(self, gate: ToolGate, metadata: Json) -> None:
-        self._gate, self._metadata = gate, metadata
+        self.gate, self._metadata = gate, metadata
         #: By a call's key, the turn to try first.
         self._turns: dict[str, _Turn] = {}
 
@@ -64,12 +64,11 @@ class Repeats:
     async def _enter(
         self, held: AsyncExitStack, call: ToolCall, patience: Duration | None
     ) -> tuple[_Turn, Approval]:
+        require_complete(call)  # Or its refusal would be taken for an earlier call's ending.
         turn, asker = self._turns.get(call.key, _Turn()), str(uuid4())
         wait: Duration | None = 0  # A single look first, so that an absent server is told in seconds.
         while True:
-            entering = self._gate.arun(
-                turn.of(call), timeout=wait, metadata={**self._metadata, _ASKER: asker}
-            )
+            entering = self.gate.arun(turn.of(call), timeout=wait, metadata={**self._metadata, _ASKER: asker})
             try:
                 return turn, await held.enter_async_context(entering)
             except NotRun as refusal:
@@ -89,12 +88,12 @@ class Repeats:
 
     async def _find(self, call: ToolCall, tried: _Turn) -> _Turn:
         """The turn to join or to ask. It doubles its stride until it is past the latest, then halves it."""
-        if (latest := await self._gate.look(tried.of(call))) is None:
+        if (latest := await self.gate.look(tried.of(call))) is None:
             return tried
         known, stride, absent = tried.number, 1, 0
         while absent != known + 1:
             number = (known + absent) // 2 if absent else known + stride
-            if found := await self._gate.look(_Turn(number).of(call)):
+            if found := await self.gate.look(_Turn(number).of(call)):
                 known, latest, stride = number, found, stride * 2
             else:
                 absent = number

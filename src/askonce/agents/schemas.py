@@ -1,0 +1,66 @@
+"""What a tool's JSON Schema shows to be amiss before anybody is asked. Pure."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+Schema = Mapping[str, Any]
+
+
+def lacking(schema: Schema, arguments: Collection[str]) -> list[str]:
+    """The arguments without which the call can only fail.
+
+    A strict schema requires every argument, so one that has a default, or may be null, is not counted.
+    """
+    required, properties = schema.get("required"), _properties(schema)
+    return [
+        name
+        for name in (required if isinstance(required, list) else ())
+        if isinstance(name, str) and name not in arguments and not _may_be_left_out(properties.get(name))
+    ]
+
+
+def unknown_tools(editable: Collection[str], tools: Collection[str]) -> Iterator[str]:
+    for tool in editable:
+        if tool not in tools:
+            yield f"`editable` names the tool {tool!r}, but the tools are: {', '.join(sorted(tools))}."
+
+
+def unknown_arguments(
+    editable: Mapping[str, Collection[str]], schemas: Mapping[str, Schema]
+) -> Iterator[str]:
+    for tool, names in editable.items():
+        known = _properties(schemas.get(tool, {}))
+        if known and not schemas[tool].get("additionalProperties"):
+            for name in names:
+                if name not in known:
+                    yield f"`editable` names {name!r}, but the arguments of {tool} are: {', '.join(known)}."
+
+
+def near_misses(
+    editable: Mapping[str, Collection[str]], tool: str, arguments: Collection[str]
+) -> Iterator[str]:
+    """With no schema, a name that is absent may only be unused. One that is nearly present is a typo."""
+    from difflib import get_close_matches  # The hook starts afresh for each call.
+
+    names = editable.get(tool)
+    wanted, present = (editable, [tool]) if names is None else (names, arguments)
+    unwanted = {one.casefold(): one for one in present if one not in wanted}
+    for name in wanted:
+        if name not in present:
+            for near in get_close_matches(name.casefold(), unwanted, n=1, cutoff=0.85):
+                yield f"`editable` names {name!r}. Did you mean {unwanted[near]!r}?"
+
+
+def _properties(schema: Schema) -> Schema:
+    return found if isinstance(found := schema.get("properties"), dict) else {}
+
+
+def _may_be_left_out(schema: object) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    kind, choices = schema.get("type"), schema.get("anyOf")
+    return (
+        "default" in schema
+        or "null" in (kind if isinstance(kind, list) else [kind])
+        or any(map(_may_be_left_out, choices if isinstance(choices, list) else ()))
+    )
