@@ -21,7 +21,7 @@ _ENGINES = {"postgresql": "Three servers on PostgreSQL", "sqlite": "Two servers 
 @click.command(context_settings={"show_default": True})
 @click.option("--engine", type=click.Choice(_ENGINES), help="By default, one after the other.")
 @click.option("--operations", default=10_000, type=click.IntRange(500), help="Writes, not counting retries.")
-@click.option("--kills", default=10, type=click.IntRange(0, 200), help="The other faults grow with it.")
+@click.option("--kills", default=10, type=click.IntRange(0), help="The other faults grow with it.")
 @click.option("--seed", default=1)
 @click.option(
     "--broken", type=click.Choice(EVERY_BREAKAGE), help="Break the servers, to see the checker notice."

@@ -74,11 +74,11 @@ def _nothing(*arguments, **named):
     return None
 
 
-#: Each gives a context manager that breaks this process, and the promise that must then fail.
 def _release_for_anyone(action, _worker_id, caller, now_ms):
     return state.step(action, "action.execution_released", caller.actor, now_ms, {}, lease=None)
 
 
+#: Each gives a context manager that breaks this process, and the promise that must then fail.
 BREAKAGES = {
     "loses-commits": (_loses_commits, checker.every_acknowledged_write_is_there),
     "forgets-keys": (

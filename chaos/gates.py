@@ -13,15 +13,12 @@ from itertools import count, cycle
 import httpx2
 
 import askonce
+from chaos.stories import GIVE_UP_SECONDS, Insistent, telling
 from tests.support.gate_clients import CLIENTS, BySdk, Refused, answer_of
-from tests.support.server import Caller
 
-_GIVE_UP_SECONDS = 120
-_BETWEEN_STORIES_SECONDS = 0.5
 _LEASE_SECONDS = 2
 # Outlasts a restart, since a claim whose lease has run out cannot be handed back.
 _PAUSING_LEASE_SECONDS = 10
-_LOSSY_SHARE = 0.1
 
 logging.getLogger("askonce.client").addHandler(logging.NullHandler())  # It tells of every wait.
 
@@ -56,64 +53,26 @@ class Build:
         return {"key": self.key, "title": "Deploy?", "subject": {"build": self.key}, **fields}
 
 
-@contextmanager
 def pipelines(history, urls, source, person, seed):
-    """Tell stories until it is left, each in a line of its own. Every kind is told at least once."""
-    stopping = threading.Event()
-    stories = [Line.queue, Line.overtake, Line.straggle, Line.revoke, Line.lapse, Line.crowd, Line.pause]
-
-    def tell(number, story):
-        line = Line(history, urls, source, person, f"{story.__name__}-{seed}", first_client=number)
-        while True:
-            try:
-                story(line)
-            except (Refused, askonce.AskonceError, httpx2.HTTPStatusError) as error:
-                history.surprises.append(f"in the line {line.name}: {error}")
-            if stopping.wait(_BETWEEN_STORIES_SECONDS):
-                return
-
-    with ThreadPoolExecutor(len(stories)) as pool:
-        telling = [pool.submit(tell, number, story) for number, story in enumerate(stories)]
-        try:
-            yield
-        finally:
-            stopping.set()
-    for one in telling:
-        one.result()
+    """Tell stories until it is left, each in a line of its own."""
+    kinds = [Line.queue, Line.overtake, Line.straggle, Line.revoke, Line.lapse, Line.crowd, Line.pause]
+    stories = {}
+    for number, story in enumerate(kinds):
+        name = f"{story.__name__}-{seed}"
+        stories[name] = partial(story, Line(history, urls, source, person, name, first_client=number))
+    refusals = (Refused, askonce.AskonceError, httpx2.HTTPStatusError)
+    return telling(history, stories, refusals=refusals, pause_seconds=0.5)
 
 
 class _Died(BaseException):
     """The worker ends with no report."""
 
 
-class _Insistent(Caller):
-    """Sends a request again until its answer is something other than "try again"."""
-
-    def request(self, *arguments, **named):
-        give_up_at = time.monotonic() + _GIVE_UP_SECONDS
-        while time.monotonic() < give_up_at:
-            try:
-                answer = Caller(self.pick_url(), self.secret).request(*arguments, timeout=15, **named)
-            except httpx2.TransportError as error:
-                self.retries[type(error).__name__] += 1
-            else:
-                # MCP says so within a 200.
-                if answer.status_code not in (502, 503, 504) and '"UNAVAILABLE"' not in answer.text:
-                    return answer
-                self.retries[max(answer.status_code, 502)] += 1
-            time.sleep(0.1)
-        raise TimeoutError(f"{arguments[:2]} got no answer in {_GIVE_UP_SECONDS} s")
-
-
 class Line:
     def __init__(self, history, urls, source, person, name, first_client):
         self.history, self.name, self.random, self.numbers = history, name, random.Random(name), count(1)
         self.kinds = cycle(CLIENTS[first_client % len(CLIENTS) :] + CLIENTS[: first_client % len(CLIENTS)])
-        self.pick_url = lambda: urls[self.random.random() < _LOSSY_SHARE]
-        self.source, self.person = (
-            _Insistent(urls[0], secret, pick_url=self.pick_url, retries=history.retries)
-            for secret in (source, person)
-        )
+        self.source, self.person = (Insistent(history, urls, one, self.random) for one in (source, person))
 
     def queue(self):
         """The later one's worker arrives while the earlier is at work, or has died at it."""
@@ -200,8 +159,8 @@ class Line:
 
     def _client(self):
         if (kind := next(self.kinds)) is BySdk:
-            patient = askonce.Retry(attempts=10_000, max_seconds=_GIVE_UP_SECONDS, max_pause=0.5)
-            return closing(BySdk(Caller(self.pick_url(), self.source.secret), retry=patient))
+            patient = askonce.Retry(attempts=10_000, max_seconds=GIVE_UP_SECONDS, max_pause=0.5)
+            return closing(BySdk(self.source.once(), retry=patient))
         return closing(kind(self.source))
 
     def _approved(self, build=None):
@@ -259,7 +218,7 @@ class Line:
         with self._client() as client, suppress(_Died, askonce.DoNotRun):
             if isinstance(client, BySdk):
                 with client.client.gate(
-                    **build.request, lease_seconds=_LEASE_SECONDS, timeout=_GIVE_UP_SECONDS
+                    **build.request, lease_seconds=_LEASE_SECONDS, timeout=GIVE_UP_SECONDS
                 ):
                     carry_out()
             # Whatever the gate's state, these try: it is the claim that must say no.
@@ -269,7 +228,7 @@ class Line:
 
 
 def _claim(client, action, lease_seconds=_LEASE_SECONDS):
-    give_up_at = time.monotonic() + _GIVE_UP_SECONDS
+    give_up_at = time.monotonic() + GIVE_UP_SECONDS
     while True:
         try:
             return client.claim(action, lease_seconds)

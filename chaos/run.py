@@ -10,6 +10,7 @@ from pathlib import Path
 from askonce.db import Database
 from askonce.server.embedded import EmbeddedServer
 from chaos import checker, gates, network, watches
+from chaos.audit import the_audit_record_verifies
 from chaos.clients import Workload
 from chaos.faults import Faults
 from chaos.history import History
@@ -55,7 +56,9 @@ def run(plan, folder, postgres=None):
         ]
         url = stack.enter_context(network.balancer(folder, [server.port for server in servers]))
         faults = Faults(servers, postgres, plan.seed, plan.longest_freeze_seconds)
-        return exercise(plan, url, settings["ASKONCE_DATABASE_URL"], source, people, faults)
+        result = exercise(plan, url, settings["ASKONCE_DATABASE_URL"], source, people, faults)
+        result.violations[the_audit_record_verifies] = the_audit_record_verifies(servers, folder)
+        return result
 
 
 def variables(database_url):
@@ -63,7 +66,8 @@ def variables(database_url):
 
 
 def accounts(server):
-    return new_source(server), [new_person(server) for _ in range(3)]
+    """A long run leaves more questions open than a Source may by default."""
+    return new_source(server, max_open_actions=10_000_000), [new_person(server) for _ in range(3)]
 
 
 def exercise(plan, url, database_url, source, people, faults):

@@ -4,22 +4,18 @@ Each story has a Watch of its own, so what is due does not depend on how the fau
 """
 
 import random
-import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from urllib.parse import urlsplit
 
-import httpx2
-
-from tests.support.server import binding, http
+from chaos.stories import Insistent, telling
+from tests.support.server import binding
 
 _ALL = "/v1/source/watches"
-_GIVE_UP_SECONDS = 120
 _NOTICE_SECONDS = 5
-_BETWEEN_STORIES_SECONDS = 0.3
 #: By what is then due: the signal that brings it about, and the settings that make that quick.
 _TROUBLES = {
     "failed": ("fail", {}),
@@ -28,30 +24,14 @@ _TROUBLES = {
 }
 
 
-@contextmanager
 def jobs(history, urls, source, person, seed):
-    """Tell stories until it is left. Every kind is told at least once."""
-    stopping = threading.Event()
-    stories = [(Job.go_wrong, kind) for kind in _TROUBLES] + [(Job.fail_by_url,), (Job.go_well,)]
-
-    def tell(number, story, *arguments):
-        job = Job(history, urls, source, person, f"job-{seed}-{number}")
-        for turn in count():
-            try:
-                story(job, f"{job.name}-{turn}", *arguments)
-            except _Refused as refusal:
-                history.surprises.append(str(refusal))
-            if stopping.wait(_BETWEEN_STORIES_SECONDS):
-                return
-
-    with ThreadPoolExecutor(len(stories)) as pool:
-        telling = [pool.submit(tell, number, *story) for number, story in enumerate(stories)]
-        try:
-            yield
-        finally:
-            stopping.set()
-    for one in telling:
-        one.result()
+    """Tell stories until it is left."""
+    kinds = [*(partial(Job.go_wrong, kind=kind) for kind in _TROUBLES), Job.fail_by_url, Job.go_well]
+    stories = {}
+    for number, story in enumerate(kinds):
+        name = f"job-{seed}-{number}"
+        stories[name] = partial(Job(history, urls, source, person, name).tell, story)
+    return telling(history, stories, refusals=_Refused, pause_seconds=0.3)
 
 
 class _Refused(Exception):
@@ -60,8 +40,13 @@ class _Refused(Exception):
 
 class Job:
     def __init__(self, history, urls, source, person, name):
-        self.history, self.urls, self.source, self.person, self.name = history, urls, source, person, name
-        self.random = random.Random(name)
+        self.history, self.random, self.names = history, random.Random(name), (f"{name}-{n}" for n in count())
+        self.source, self.person, self.anyone = (
+            Insistent(history, urls, secret, self.random) for secret in (source, person, None)
+        )
+
+    def tell(self, story):
+        story(self, next(self.names))
 
     def go_well(self, name):
         self._report(name, "start", run_key="1", settings={"max_runtime_seconds": 3600})
@@ -71,7 +56,7 @@ class Job:
         """These signals have no key, so a retry, or a try that a frozen server held, counts again."""
         watch = self._send("POST", _ALL, self.source, {"name": name, "schedule_type": "none"}, key=name)
         for _ in range(3):
-            self._send("POST", f"{urlsplit(watch['heartbeat_url']).path}/fail")
+            self._send("POST", f"{urlsplit(watch['heartbeat_url']).path}/fail", self.anyone)
         self.history.incidents_due[watch["id"]] = [("failed", "open")]
 
     def go_wrong(self, name, kind):
@@ -105,26 +90,13 @@ class Job:
         body = {"name": name, "signal": signal, **fields}
         return self._send("POST", "/v1/source/heartbeats", self.source, body, key=f"{name}-{signal}{key}")
 
-    def _send(self, method, path, secret=None, body=None, *, key=None, may_lose=False):
-        headers = {"Authorization": secret and f"Bearer {secret}", "Idempotency-Key": key}
-        headers = {name: value for name, value in headers.items() if value}
-        give_up_at = time.monotonic() + _GIVE_UP_SECONDS
-        while time.monotonic() < give_up_at:
-            url = self.urls[self.random.random() < 0.1]
-            try:
-                answer = http().request(method, url + path, json=body, headers=headers, timeout=15)
-            except httpx2.TransportError as error:
-                self.history.retries[type(error).__name__] += 1
-            else:
-                if answer.status_code == 204 or (answer.status_code == 409 and may_lose):
-                    return None
-                if answer.is_success:
-                    return answer.json()["data"]
-                if answer.status_code not in (502, 503, 504):
-                    raise _Refused(f"{method} {path[:30]}: {answer.status_code} {answer.text[:200]}")
-                self.history.retries[answer.status_code] += 1
-            time.sleep(0.1)
-        raise TimeoutError(f"{method} {path[:30]} got no answer in {_GIVE_UP_SECONDS} s")
+    def _send(self, method, path, caller, body=None, *, key=None, may_lose=False):
+        answer = caller.request(method, path, json=body, key=key)
+        if answer.status_code == 204 or (answer.status_code == 409 and may_lose):
+            return None
+        if not answer.is_success:
+            raise _Refused(f"{method} {path[:30]}: {answer.status_code} {answer.text[:200]}")
+        return answer.json()["data"]
 
 
 def is_incident(action):

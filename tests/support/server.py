@@ -54,7 +54,8 @@ class Caller:
         vars(self).update(known)
 
     def request(self, method, path, body=None, *, key=None, headers=None, **options):
-        headers = {"Authorization": f"Bearer {self.secret}"} | (headers or {})
+        credential = {} if self.secret is None else {"Authorization": f"Bearer {self.secret}"}
+        headers = credential | (headers or {})
         if key is not None:
             headers["Idempotency-Key"] = key
         if body is not None:
