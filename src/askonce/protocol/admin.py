@@ -16,9 +16,13 @@ MAX_OVERLAP_SECONDS = 90 * DAY_SECONDS
 Moment = Annotated[str, Meta(max_length=64, description="An ISO 8601 date or time; UTC unless it says.")]
 
 
+Lifetime = Annotated[int, Meta(ge=1, le=3650 * DAY_SECONDS, description="Seconds until it expires.")]
+
+
 class AddSource(Input):
     name: Name
     policy: FirstPolicy = field(default_factory=FirstPolicy)
+    keys_expire_in: Lifetime | None = None
 
 
 class NewSource(Struct):
@@ -46,6 +50,9 @@ class Credential(Struct, kw_only=True):
     last_four: str
     created_at: datetime
     expires_at: datetime | None
+    #: Up to a minute behind.
+    last_used_at: datetime | None = None
+    state: Literal["current", "expiring", "replaced"] = "current"
 
 
 class WebhookSecret(Struct, kw_only=True):
@@ -80,7 +87,10 @@ class Rotate(Input, kw_only=True):
 
 
 class RotateKey(Rotate):
+    """Without `expires_in`, the new key is made for as long as the old one was; with null, for good."""
+
     environment: Environment
+    expires_in: Lifetime | UnsetType | None = UNSET
 
 
 class NewSecret(Struct):
@@ -145,6 +155,12 @@ class OwnedCredential(Struct):
     kind: Literal["live", "test", "token", "invite"]
     label: str
     last_four: str
+    expires_at: datetime | None = None
+
+    @property
+    def warning(self) -> str:
+        when = f"{self.expires_at:%Y-%m-%d %H:%M} UTC"
+        return f"The {self.name} of {self.owner_name} that ends in {self.last_four} expires at {when}."
 
     @property
     def name(self) -> str:

@@ -1,11 +1,11 @@
 """The bodies and responses of the API for people and their tokens."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from askonce.protocol.admin import DAY_SECONDS
+from askonce.protocol.admin import Lifetime
 from askonce.protocol.fields import Input, Name, OptionalName
 
 MAX_OTHER_NAMES = 20
@@ -23,6 +23,7 @@ class AddUser(Input):
     display_name: OptionalName = ""
     other_names: OtherNames = []
     is_auditor: bool = False
+    token_expires_in: Lifetime | None = None
 
 
 class NewUser(Struct, omit_defaults=True):
@@ -61,6 +62,10 @@ class User(Struct, kw_only=True):
     signed_in_at: datetime | None
     #: Null unless they have an invite or reset link that works.
     link_expires_at: datetime | None = None
+    #: When their tokens and sessions stop, unless the sign-in provider vouches for them again before.
+    vouched_until: datetime | None = None
+    #: Why they have stopped: the provider refused, or has not been heard from in time.
+    lapse: Literal["refused", "unconfirmed"] | None = None
 
     @property
     def role(self) -> str:
@@ -70,6 +75,8 @@ class User(Struct, kw_only=True):
     def state(self) -> str:
         if not self.is_active:
             return "deactivated"
+        if self.lapse:
+            return "not vouched for"
         if self.signed_in_at:
             return "active"
         return "invited" if self.link_expires_at else "invite ended"
@@ -84,4 +91,4 @@ class Link(Struct):
 
 class AddToken(Input):
     label: OptionalName = ""
-    expires_in: Annotated[int, Meta(ge=1, le=3650 * DAY_SECONDS)] | None = None
+    expires_in: Lifetime | None = None

@@ -40,6 +40,7 @@ def _policy_options(command: Callable[..., None]) -> Callable[..., None]:
         "require-idempotency-key": "Refuse a question that has no Idempotency-Key.",
         "allow-self-resolve": "Let the live key answer its own questions.",
         "requester-may-approve": "Let the people in a request's requested_by approve it.",
+        "require-passkey": "Count only answers that a person signs with a passkey.",
     }
     text = "Show what it asks only to its reviewers, admins and auditors."
     command = click.option("--private/--no-private", "is_private", default=None, help=text)(command)
@@ -178,6 +179,7 @@ def _show(as_json: bool, source: SourceDetails) -> None:
         ("Source", f"{source.name} ({source.id})"),
         ("Reviewers", f"{_reviewers(source)} ({eligible} active)"),
         ("Private", policy.is_private),
+        ("Require passkey", policy.require_passkey),
         ("Required approvals", policy.required_approvals),
         ("Requester may approve", policy.requester_may_approve),
         ("Allow self-resolve", policy.allow_self_resolve),

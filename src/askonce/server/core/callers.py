@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import Environment
-from askonce.protocol.responses import Actor, Reviewer
+from askonce.protocol.responses import Actor, How, Reviewer
 from askonce.protocol.sources import SourcePolicy
 
 
@@ -52,6 +52,8 @@ class Person(Struct, frozen=True):
     is_auditor: bool = False
     #: Each begins with `GROUP`.
     groups: tuple[str, ...] = ()
+    #: The sign-in provider has refused them, and they have not signed in there since.
+    is_disowned: bool = False
     #: Those who are away now. Whom they stand in for themselves is left out, since it is not passed on.
     stands_in_for: tuple["Person", ...] = ()
 
@@ -99,6 +101,19 @@ class SourceCaller(Caller, frozen=True):
 
 class PersonCaller(Caller, frozen=True):
     person: Person
+    #: What a decision records of how they came.
+    how: How | None = None
+
+
+class Stopped(Caller, frozen=True):
+    """The holder of a key or token that is known and does not work, who may be told why."""
+
+    cause: str
+    message: str
+
+    @property
+    def refusal(self) -> Refusal:
+        return Refusal(Code.UNAUTHORIZED, self.message, cause=self.cause)
 
 
 SYSTEM = Actor("system")
@@ -117,17 +132,21 @@ def on_behalf_of(source: Source, environment: Environment) -> SourceCaller:
     return replace(as_source(source, environment, None), actor=Actor("system", name="askonce"))
 
 
-def as_person(person: Person, credential: str | None) -> PersonCaller:
+def as_person(person: Person, credential: str | None, how: How | None = None) -> PersonCaller:
     role = Role.ADMIN if person.is_admin else Role.AUDITOR if person.is_auditor else Role.REVIEWER
-    return PersonCaller(role, person.actor, credential, person)
+    return PersonCaller(role, person.actor, credential, person, how)
 
 
 def require_role(caller: Caller | None, roles: frozenset[Role]) -> Caller:
     """Return the caller if it has one of the roles. `None` stands for a credential that does not work."""
     if caller is None:
         raise Refusal(Code.UNAUTHORIZED, "This key, token or session is unknown, expired or revoked.")
+    if type(caller) is Stopped:
+        raise caller.refusal
     if caller.role in roles:
         return caller
+    if caller.role is Role.AUDITOR and Role.REVIEWER in roles:
+        raise Refusal(Code.FORBIDDEN, "An auditor only reads. An admin can make you a reviewer.")
     wanted = " or ".join(role for role in Role if role in roles - {Role.AUDITOR})
     if caller.role is Role.NOBODY:
         raise Refusal(Code.UNAUTHORIZED, f"Send {wanted} in the header `Authorization: Bearer …`.")

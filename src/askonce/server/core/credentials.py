@@ -4,12 +4,16 @@ import secrets
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from askonce.db import Columns, Connection
 from askonce.idempotency.rules import digest
-from askonce.protocol.admin import Credential, OwnedCredential
-from askonce.protocol.fields import from_ms
+from askonce.protocol.admin import DAY_SECONDS, Credential, OwnedCredential
+from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.fields import from_ms, from_ms_if_set
+from askonce.protocol.responses import How
 from askonce.server.core import directory
-from askonce.server.core.callers import Caller, as_person, as_source
+from askonce.server.core.callers import SYSTEM, Caller, PersonCaller, Role, Stopped, as_person, as_source
 from askonce.server.core.ids import new_id
 
 Kind = Literal["live", "test", "token", "session", "invite", "setup"]
@@ -25,7 +29,8 @@ PREFIXES: dict[Kind, str] = {
 
 _HASH = Columns(wanted=str)
 _CALLERS = f"""
-    SELECT c.secret_hash, c.kind, c.expires_at_ms, s.id, s.name, s.policy, s.rules_version, s.rules_digest,
+    SELECT c.secret_hash, c.kind, c.expires_at_ms, c.state, p.vouched_until_ms, c.id, c.label, c.issuer_id,
+           s.id, s.name, s.policy, s.rules_version, s.rules_digest,
            EXISTS (SELECT 1 FROM absences WHERE stand_in_id = p.id), {directory.PERSON_COLUMNS}
     FROM batch CROSS JOIN credentials AS c
     LEFT JOIN sources AS s ON s.id = c.source_id
@@ -33,7 +38,13 @@ _CALLERS = f"""
     WHERE c.secret_hash = wanted
       AND (c.kind IN ('live', 'test') OR c.kind IN ('token', 'session') AND p.is_active = 1)
 """
-_IN_FORCE = "(expires_at_ms IS NULL OR expires_at_ms > ?)"
+_IN_FORCE = "state <> 'expired' AND (expires_at_ms IS NULL OR expires_at_ms > ?)"
+# For so long, the holder of an expired key or token is told that it has expired.
+_EXPIRED_KEPT_MS = 90 * DAY_SECONDS * 1000
+_UNVOUCHED = (
+    "Your sign-in provider no longer vouches for you, or has not for too long. Sign in to askonce with "
+    "single sign-on, in a browser, and this will work again. If you cannot, ask an admin."
+)
 
 
 class Holder(NamedTuple):
@@ -71,17 +82,51 @@ def id_of(db: Connection, secret: str) -> str:
 
 
 def callers(db: Connection, hashes: Collection[str]) -> dict[str, Caller]:
-    """Whom each hash stands for, leaving out those that no longer work."""
+    """Whom each hash stands for. One that no longer works is left out, or is `Stopped`."""
     found: dict[str, Caller] = {}
-    for hashed, kind, expires_at_ms, *owner in db.execute_batch(_CALLERS, _HASH, [(one,) for one in hashes]):
-        if expires_at_ms is not None and expires_at_ms <= db.now_ms():
-            continue
-        if kind in ("live", "test"):
+    rows = db.execute_batch(_CALLERS, _HASH, [(one,) for one in hashes])
+    now_ms = db.now_ms() if any(row[2] or row[4] for row in rows) else 0
+    for hashed, kind, expires_at_ms, state, vouched_until_ms, token_id, label, issuer_id, *owner in rows:
+        if state == "expired" or _has_passed(expires_at_ms, now_ms):
+            if kind != "session":
+                found[hashed] = Stopped(Role.NOBODY, SYSTEM, hashed, "expired", _expired(kind, expires_at_ms))
+        elif _has_passed(vouched_until_ms, now_ms):
+            if kind != "session":
+                found[hashed] = Stopped(Role.NOBODY, SYSTEM, hashed, "not_vouched_for", _UNVOUCHED)
+        elif kind in ("live", "test"):
             found[hashed] = as_source(directory.source_from_row(*owner[:5]), kind, hashed)
         else:
             is_stand_in, person = owner[5], directory.person_from_row(*owner[6:])
-            found[hashed] = as_person((is_stand_in and directory.person(db, person.id)) or person, hashed)
+            if kind == "session":
+                how = How("page", signed_in_with=label or None)
+            else:
+                how = How("token", token_id=token_id, token_label=label or None, issued_by=issuer_id)
+            found[hashed] = as_person(
+                (is_stand_in and directory.person(db, person.id)) or person, hashed, how
+            )
     return found
+
+
+def acting_as(db: Connection, person_id: str, how: How | None = None) -> PersonCaller:
+    """A person who has proved themselves in another way, held to all that their token would be."""
+    person = directory.person(db, person_id)
+    if not (person and person.is_active):
+        raise Refusal(Code.UNAUTHORIZED, "Your account is deactivated. An admin can reactivate it.")
+    [(vouched_until_ms,)] = db.execute("SELECT vouched_until_ms FROM people WHERE id = ?", person_id)
+    if _has_passed(vouched_until_ms, db.now_ms()):
+        raise Refusal(Code.UNAUTHORIZED, _UNVOUCHED, cause="not_vouched_for")
+    return as_person(person, None, how)
+
+
+def _has_passed(deadline_ms: int | None, now_ms: int) -> bool:
+    return deadline_ms is not None and deadline_ms <= now_ms
+
+
+def _expired(kind: Kind, at_ms: int) -> str:
+    when = f"{from_ms(at_ms):%Y-%m-%d %H:%M} UTC"
+    if kind == "token":
+        return f"This token expired at {when}. Make a new one under Account, Tokens."
+    return f"This key expired at {when}. Use the one that replaced it, or ask an admin to rotate it."
 
 
 def holder_of_link(db: Connection, kind: Kind, secret: str, now_ms: int) -> Holder | None:
@@ -93,7 +138,8 @@ def holder_of_link(db: Connection, kind: Kind, secret: str, now_ms: int) -> Hold
 def held_by(db: Connection, owner_id: str, now_ms: int) -> list[Credential]:
     """A Source's keys or a person's tokens that still work, newest first."""
     rows = db.execute(
-        "SELECT id, kind, label, last_four, created_at_ms, expires_at_ms FROM credentials"
+        "SELECT id, kind, label, last_four, created_at_ms, expires_at_ms, used_at_ms,"
+        " CASE WHEN is_replaced = 1 THEN 'replaced' ELSE state END FROM credentials"
         f" WHERE (source_id = ? OR person_id = ? AND kind = 'token') AND {_IN_FORCE} ORDER BY kind, id DESC",
         *(owner_id, owner_id, now_ms),
     )
@@ -105,31 +151,50 @@ def held_by(db: Connection, owner_id: str, now_ms: int) -> list[Credential]:
             last_four=last_four,
             created_at=from_ms(created_at_ms),
             expires_at=expires_at_ms and from_ms(expires_at_ms),
+            last_used_at=from_ms_if_set(used_at_ms),
+            state=state,
         )
-        for credential_id, kind, label, last_four, created_at_ms, expires_at_ms in rows
+        for credential_id, kind, label, last_four, created_at_ms, expires_at_ms, used_at_ms, state in rows
     ]
 
 
 def all_working(db: Connection, now_ms: int) -> list[OwnedCredential]:
     """Every key, token and personal link that works, by owner."""
+    return _owned(db, "kind <> 'session'", now_ms)
+
+
+def expiring(db: Connection, now_ms: int) -> list[OwnedCredential]:
+    """The keys and tokens that expire soon, but for keys that have been replaced."""
+    return _owned(db, "state = 'expiring' AND is_replaced = 0", now_ms)
+
+
+def _owned(db: Connection, condition: str, now_ms: int) -> list[OwnedCredential]:
     rows = db.execute(
-        "SELECT coalesce(s.id, p.id), coalesce(s.name, p.email) AS owner, c.id, kind, label, last_four"
-        " FROM credentials AS c LEFT JOIN sources AS s ON s.id = source_id"
+        "SELECT coalesce(s.id, p.id), coalesce(s.name, p.email) AS owner, c.id, kind, label, last_four,"
+        " expires_at_ms FROM credentials AS c LEFT JOIN sources AS s ON s.id = source_id"
         " LEFT JOIN people AS p ON p.id = person_id"
-        f" WHERE (s.id IS NOT NULL OR p.is_active = 1) AND kind <> 'session' AND {_IN_FORCE}"
+        f" WHERE (s.id IS NOT NULL OR p.is_active = 1) AND {condition} AND {_IN_FORCE}"
         " ORDER BY s.id IS NULL, owner, kind, c.id",
         now_ms,
     )
-    return [OwnedCredential(*row) for row in rows]
+    return [replace(OwnedCredential(*row[:6]), expires_at=from_ms_if_set(row[6])) for row in rows]
+
+
+def key_lifetime_ms(db: Connection, source_id: str, kind: Kind) -> int | None:
+    """For how long a Source's present key was made, even if it has expired."""
+    sql = "SELECT expires_at_ms - created_at_ms FROM credentials WHERE source_id = ? AND kind = ?"
+    rows = db.execute(f"{sql} AND is_replaced = 0", source_id, kind)
+    return rows[0][0] if rows else None
 
 
 def retire_keys(tx: Connection, source_id: str, kind: Kind, now_ms: int, overlap_ms: int) -> None:
     """Make a Source's keys stop working within the overlap. None gets longer to live than it had."""
-    at_ms = now_ms + overlap_ms
-    sql = f"UPDATE credentials SET expires_at_ms = ? WHERE source_id = ? AND kind = ? AND {_IN_FORCE}"
+    these, at_ms = "source_id = ? AND kind = ?", now_ms + overlap_ms
+    if not overlap_ms:  # Deleted, so that no clock that goes back can revive them.
+        tx.execute(f"DELETE FROM credentials WHERE {these}", source_id, kind)
+    tx.execute(f"UPDATE credentials SET is_replaced = 1 WHERE {these}", source_id, kind)
+    sql = f"UPDATE credentials SET expires_at_ms = ? WHERE {these} AND {_IN_FORCE}"
     tx.execute(sql, at_ms, source_id, kind, at_ms)
-    # Deleted, so that no clock that goes back can revive them.
-    tx.execute("DELETE FROM credentials WHERE source_id = ? AND expires_at_ms <= ?", source_id, now_ms)
 
 
 def revoke(tx: Connection, credential_id: str) -> None:
@@ -159,7 +224,10 @@ def revoke_sessions(tx: Connection) -> None:
 
 
 def purge(tx: Connection, now_ms: int, limit: int) -> int:
-    expired = f"SELECT secret_hash FROM credentials WHERE expires_at_ms <= ? LIMIT ? {tx.skip_locked}"
-    return len(
-        tx.execute(f"DELETE FROM credentials WHERE secret_hash IN ({expired}) RETURNING 1", now_ms, limit)
-    )
+    expired = f"""
+        SELECT secret_hash FROM credentials
+        WHERE expires_at_ms <= ? AND (kind IN ('session', 'invite', 'setup') OR expires_at_ms <= ?)
+        LIMIT ? {tx.skip_locked}
+    """
+    sql = f"DELETE FROM credentials WHERE secret_hash IN ({expired}) RETURNING 1"
+    return len(tx.execute(sql, now_ms, now_ms - _EXPIRED_KEPT_MS, limit))

@@ -11,7 +11,8 @@ from askonce.server.core.callers import Person, Source
 
 #: What `person_from_row` takes, of `people AS p`.
 PERSON_COLUMNS = (
-    "p.id, p.email, p.display_name, p.is_admin, p.is_active, p.other_names, p.is_auditor, p.group_names"
+    "p.id, p.email, p.display_name, p.is_admin, p.is_active, p.other_names, p.is_auditor, p.group_names,"
+    " p.is_disowned"
 )
 _SOURCES = "SELECT id, name, policy, rules_version, rules_digest FROM sources"
 _PEOPLE = f"""
@@ -44,6 +45,11 @@ def groups(db: Connection) -> list[str]:
     return [name for (name,) in db.execute("SELECT name FROM reviewer_groups ORDER BY name")]
 
 
+def followed_groups(db: Connection) -> dict[str, str]:
+    """The groups that follow the sign-in provider, each with its value of the groups claim."""
+    return dict(db.execute("SELECT name, follows FROM reviewer_groups WHERE follows IS NOT NULL"))
+
+
 def source_from_row(source_id: str, name: str, policy: str, rules_version: int, rules_digest: str) -> Source:
     return Source(source_id, name, _decode_policy(policy), rules_version, rules_digest)
 
@@ -57,6 +63,7 @@ def person_from_row(
     other_names: str,
     is_auditor: int,
     groups: str,
+    is_disowned: int,
 ) -> Person:
     """Without those whom they stand in for."""
     return Person(
@@ -68,6 +75,7 @@ def person_from_row(
         tuple(other_names.splitlines()),
         bool(is_auditor),
         tuple(groups.splitlines()),
+        bool(is_disowned),
     )
 
 
@@ -77,6 +85,6 @@ def _with_stand_ins(db: Connection, rows: list[Row]) -> list[Person]:
         return found
     now_ms, away = db.now_ms(), defaultdict(list)
     for one, (stand_in_id, from_ms, until_ms, *_) in zip(found, rows, strict=True):
-        if stand_in_id and from_ms <= now_ms < until_ms:
+        if stand_in_id and from_ms <= now_ms < until_ms and not one.is_disowned:
             away[stand_in_id].append(one)
     return [replace(one, stands_in_for=tuple(away[one.id])) if one.id in away else one for one in found]

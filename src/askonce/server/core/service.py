@@ -52,6 +52,8 @@ class Service:
         self._turns = shares.Turns(_READS_EACH)
         self._remembered: dict[str, Caller] = {}
         self._remembered_until = 0.0
+        #: By hash, when keys and tokens were last seen (`time.monotonic`), until `upkeep` has stored that.
+        self.uses: dict[str, float] = {}
 
     def read(self, query: Callable[[Connection], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._readers, self.database.read, query)
@@ -75,8 +77,10 @@ class Service:
         if not ((caller := self._remembered.get(secret)) and caller.role in roles):
             hashed = credentials.hash_of(secret)
             found = await self.read_in_turn(hashed, lambda db: credentials.callers(db, [hashed]))
-            if hashed in found:
+            if hashed in found and found[hashed].role is not Role.NOBODY:
                 self._remembered[secret] = found[hashed]
+                if not secret.startswith(credentials.PREFIXES["session"]):
+                    self.uses[hashed] = now
             caller = require_role(found.get(hashed), roles)
         if share := shares.current.get():
             share.belongs_to(caller.key_scope)

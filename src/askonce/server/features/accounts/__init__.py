@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from askonce.server.core import upkeep
+from askonce.server.core.hooks import Gauge
 from askonce.server.feature import Feature
-from askonce.server.features.accounts import oidc
+from askonce.server.features.accounts import oidc, rechecks
 from askonce.server.features.accounts.operations import people, tokens
 from askonce.server.features.accounts.pages import admin, entry, own, provider
 from askonce.server.http.route import Route
@@ -24,8 +26,17 @@ FEATURE = Feature(
         Route("POST", f"{_USER}/links", people.make_link, statuses=(201,)),
         Route("GET", f"{_USER}/tokens", tokens.list_for),
         Route("DELETE", f"{_USER}/tokens/{{token_id}}", tokens.revoke_for),
+        Route("GET", "/v1/admin/expiring", tokens.list_expiring),
     ],
     pages=[*entry.PAGES, *provider.PAGES, *own.PAGES, *admin.PAGES],
+    workers=[rechecks.ask_again, rechecks.mark_lapses, upkeep.keep_noting_uses, upkeep.mark_expiries],
+    gauges=[
+        Gauge(
+            "credentials_expiring",
+            "Keys and tokens that expire soon.",
+            "credentials WHERE state = 'expiring' AND is_replaced = 0",
+        )
+    ],
     folder=Path(__file__).parent,
     check=lambda service: oidc.check(service.settings),
 )

@@ -52,7 +52,7 @@ async def add(context: Context[Caller], body: AddGroup) -> Reply[Group]:
             raise invalid("name", "must be up to 60 letters (a to z), digits, dots, hyphens or underscores.")
         if group in directory.groups(commit.db):
             raise Refusal(Code.ALREADY_EXISTS, f"There is already a {group}.", field="name")
-        commit.db.execute("INSERT INTO reviewer_groups VALUES (?)", group)
+        commit.db.execute("INSERT INTO reviewer_groups (name) VALUES (?)", group)
         joining = _find(body.members, "members", commit.people())
         return Reply.of(_move(context, commit, caller, "group.created", group, joining, ()), 201)
 

@@ -59,11 +59,13 @@ def create(commit: Commit, caller: Caller, body: AddSource) -> NewSource:
     )
     source = Source(new_id("src", commit.now_ms), clean_name("name", body.name), policy)
     _save(commit, source)
-    commit.log(caller, "source.created", {"source_id": source.id, "name": source.name, "policy": policy})
+    facts = {"policy": policy, "keys_expire_in": body.keys_expire_in}
+    commit.log(caller, "source.created", {"source_id": source.id, "name": source.name, **facts})
+    until_ms = body.keys_expire_in and commit.now_ms + body.keys_expire_in * 1000
     return NewSource(
         source.id,
-        live_key=credentials.issue(commit.db, "live", source.id, commit.now_ms),
-        test_key=credentials.issue(commit.db, "test", source.id, commit.now_ms),
+        live_key=credentials.issue(commit.db, "live", source.id, commit.now_ms, expires_at_ms=until_ms),
+        test_key=credentials.issue(commit.db, "test", source.id, commit.now_ms, expires_at_ms=until_ms),
         webhook_secret=store.add_webhook_secret(commit.db, commit.vault, source.id, commit.now_ms).secret,
     )
 
@@ -151,12 +153,20 @@ async def rotate_key(context: Context[Caller], source_id: str, body: RotateKey) 
 
     def run(commit: Commit, caller: Caller) -> Reply[NewSecret]:
         source = require(commit.db, source_id)
+        if body.expires_in is UNSET:
+            lifetime_ms = credentials.key_lifetime_ms(commit.db, source.id, body.environment)
+        else:
+            lifetime_ms = body.expires_in and body.expires_in * 1000
         credentials.retire_keys(
             commit.db, source.id, body.environment, commit.now_ms, body.overlap_seconds * 1000
         )
-        secret = credentials.issue(commit.db, body.environment, source.id, commit.now_ms)
+        until_ms = lifetime_ms and commit.now_ms + lifetime_ms
+        secret = credentials.issue(
+            commit.db, body.environment, source.id, commit.now_ms, expires_at_ms=until_ms
+        )
         key = NewSecret(credentials.id_of(commit.db, secret), secret)
         facts = {"key_id": key.id, "environment": body.environment, "overlap_seconds": body.overlap_seconds}
+        facts["expires_in"] = lifetime_ms and lifetime_ms // 1000
         commit.log(caller, "source.key_rotated", {"source_id": source.id, "name": source.name, **facts})
         return Reply.of(key, 201)
 

@@ -32,7 +32,13 @@ from askonce.server.http.pages.route import PageRoute, Tab
 
 _LIST = "/admin/sources"
 _ONE = "/admin/sources/{source_id}"
-_SWITCHES = ("is_private", "requester_may_approve", "allow_self_resolve", "require_idempotency_key")
+_SWITCHES = (
+    "is_private",
+    "require_passkey",
+    "requester_may_approve",
+    "allow_self_resolve",
+    "require_idempotency_key",
+)
 
 
 class _Storage(Struct):

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from askonce.db import Connection
 from askonce.protocol.admin import DAY_SECONDS
 from askonce.protocol.backlog import Departure
-from askonce.protocol.errors import Code, Refusal
+from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import JsonObject, from_ms, from_ms_if_set
 from askonce.protocol.people import AddOtherNames, AddUser, Link, NewUser, UpdateUser, User
 from askonce.protocol.responses import Page
@@ -51,7 +51,17 @@ async def add(context: Context[Caller], body: AddUser) -> Reply[NewUser]:
         link = _issue_link(commit, caller, account, context.service.settings)
         person_id, token = account.person.id, None
         if body.with_token:
-            token = credentials.issue(commit.db, "token", person_id, commit.now_ms, issuer_id=caller.actor.id)
+            until_ms = body.token_expires_in and commit.now_ms + body.token_expires_in * 1000
+            token = credentials.issue(
+                commit.db,
+                "token",
+                person_id,
+                commit.now_ms,
+                expires_at_ms=until_ms,
+                issuer_id=caller.actor.id or "operator",
+            )
+        elif body.token_expires_in:
+            raise invalid("token_expires_in", "needs `with_token`.")
         return Reply.of(NewUser(person_id, link.url, token), 201)
 
     return await context.transact(run)
@@ -260,4 +270,6 @@ def _view(account: Account, settings: Settings, link_expiries: dict[str, int]) -
         created_at=from_ms(account.created_at_ms),
         signed_in_at=from_ms_if_set(account.signed_in_at_ms),
         link_expires_at=from_ms_if_set(link_expiries.get(person.id)),
+        vouched_until=from_ms_if_set(account.vouched_until_ms or None),
+        lapse="refused" if person.is_disowned else "unconfirmed" if account.vouched_until_ms == 0 else None,
     )

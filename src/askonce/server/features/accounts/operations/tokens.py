@@ -4,12 +4,12 @@ No API route makes a token for an existing person: a stolen token could then out
 """
 
 from askonce.db import Connection
-from askonce.protocol.admin import Credential, NewSecret
+from askonce.protocol.admin import Credential, NewSecret, OwnedCredential
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.people import AddToken
 from askonce.protocol.responses import Page
 from askonce.server.core import credentials
-from askonce.server.core.callers import ADMINS, PEOPLE, Caller, PersonCaller
+from askonce.server.core.callers import ADMINS, AUDITORS, PEOPLE, Caller, PersonCaller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
@@ -55,17 +55,32 @@ async def revoke_for(context: Context[Caller], user_id: str, token_id: str) -> R
     return await context.transact(lambda commit, caller: _revoke(commit, caller, user_id, token_id))
 
 
+@allow(AUDITORS)
+async def list_expiring(context: Context[Caller]) -> Page[OwnedCredential]:
+    """List the Sources' keys and people's tokens that expire soon."""
+    return await context.read(lambda db, _: Page(credentials.expiring(db, db.now_ms())))
+
+
 def _add(commit: Commit, caller: Caller, user_id: str, body: AddToken) -> Reply[NewSecret]:
     person = people.require_active(commit.db, user_id).person
     if len(credentials.held_by(commit.db, person.id, commit.now_ms)) >= _MAX_TOKENS:
         raise Refusal(Code.INVALID_STATE, f"A person can have {_MAX_TOKENS} tokens; revoke one first.")
     label = clean_name("label", body.label, required=False)
     until_ms = commit.now_ms + body.expires_in * 1000 if body.expires_in else None
+    issuer_id = None if caller.actor.id == person.id else caller.actor.id or "operator"
     secret = credentials.issue(
-        commit.db, "token", person.id, commit.now_ms, label=label, expires_at_ms=until_ms
+        commit.db, "token", person.id, commit.now_ms, label=label, expires_at_ms=until_ms, issuer_id=issuer_id
     )
     token = NewSecret(credentials.id_of(commit.db, secret), secret)
-    people.log(commit, caller, "user.token_created", person, token_id=token.id, label=label)
+    people.log(
+        commit,
+        caller,
+        "user.token_created",
+        person,
+        token_id=token.id,
+        label=label,
+        expires_in=body.expires_in,
+    )
     return Reply.of(token, 201)
 
 

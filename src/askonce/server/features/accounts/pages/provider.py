@@ -1,5 +1,6 @@
 """The way in through single sign-on: to the provider, and back."""
 
+import logging
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from hmac import compare_digest
 
@@ -18,6 +19,12 @@ from askonce.server.http.pages.route import PageRoute
 
 _COOKIE = "oidc"
 _TRIP_SECONDS = 15 * 60
+_NOT_FRESH = (
+    "The sign-in provider did not show that you signed in just now. Sign out there and try again. If that "
+    "does not help, an admin must have it put `auth_time` in the ID token."
+)
+
+log = logging.getLogger(__name__)
 
 
 class _Carried(Struct, frozen=True):
@@ -25,17 +32,26 @@ class _Carried(Struct, frozen=True):
     next_path: str
     #: The secret of the invite link from whose page the trip began.
     invite: str
+    #: Whether the person must prove themselves again, even if they are still signed in at the provider.
+    is_fresh: bool = False
 
 
 async def depart(request: PageRequest, secret: str = "") -> Response:
     if (request.person or secret) and not request.is_from_here:
         # A session or a link is proof enough to connect an account, so no other site may set that off.
         return await invite_page(request, secret) if secret else request.redirect(request.next_path)
+    return await _set_out(request, request.next_path, secret, fresh=bool(request.query.get("fresh")))
+
+
+async def _set_out(
+    request: PageRequest, next_path: str, invite: str, *, fresh: bool, offline: bool = True
+) -> Response:
+    public_url = request.service.settings.public_url
     try:
-        url, trip = await oidc.depart(_provider(request), request.service.settings.public_url)
+        url, trip = await oidc.depart(_provider(request), public_url, fresh=fresh, offline=offline)
     except Refusal as refusal:
-        return await _turn_back(request, refusal, request.next_path, secret)
-    carried = urlsafe_b64encode(msgspec.json.encode(_Carried(trip, request.next_path, secret))).decode()
+        return await _turn_back(request, refusal, next_path, invite)
+    carried = urlsafe_b64encode(msgspec.json.encode(_Carried(trip, next_path, invite, fresh))).decode()
     request.cookies.set(_COOKIE, _signed(request, carried), seconds=_TRIP_SECONDS)
     return RedirectResponse(url, 303)
 
@@ -48,8 +64,17 @@ async def come_back(request: PageRequest) -> Response:
         late = "This sign-in took too long, or began in another browser or tab. Try again."
         return await _turn_back(request, Refusal(Code.FORBIDDEN, late), "/", "")
     try:
-        identity = await oidc.identify(provider, public_url, carried.trip, _code(request))
+        identity = await oidc.identify(provider, public_url, carried.trip, _code(request, carried.trip))
+        if carried.is_fresh and not identity.is_fresh:
+            raise Refusal(Code.FORBIDDEN, _NOT_FRESH)
         session = await sessions.sign_in_by_provider(request.context, provider, identity, carried.invite)
+    except oidc.OfflineRefusedError:
+        log.warning(
+            "The sign-in provider refuses offline_access, so it cannot be asked about this person again"
+        )
+        return await _set_out(
+            request, carried.next_path, carried.invite, fresh=carried.is_fresh, offline=False
+        )
     except Refusal as refusal:
         return await _turn_back(request, refusal, carried.next_path, carried.invite)
     # A provider does not ask which account is meant, and this one need not have the person's address.
@@ -67,10 +92,12 @@ async def _turn_back(request: PageRequest, refusal: Refusal, next_path: str, inv
     return await invite_page(request, invite) if invite else sign_in_form(request, next_path)
 
 
-def _code(request: PageRequest) -> str:
+def _code(request: PageRequest, trip: oidc.Trip) -> str:
     if code := request.query.get("code"):
         return code
     error, detail = request.query.text("error"), request.query.text("error_description")
+    if trip.is_offline and error in oidc.OFFLINE_REFUSED:
+        raise oidc.OfflineRefusedError
     if error in ("", "access_denied"):
         raise Refusal(Code.FORBIDDEN, "The sign-in provider did not let you in, or you cancelled.")
     raise Refusal(Code.FORBIDDEN, f"The sign-in provider refused, saying: {f'{error}. {detail}'[:400]}")

@@ -32,6 +32,8 @@ class Account(Struct, frozen=True):
     oidc_subject: str | None
     created_at_ms: int
     signed_in_at_ms: int | None
+    #: `None` while the sign-in provider has no say over them, and 0 once its word has lapsed.
+    vouched_until_ms: int | None
 
     @property
     def is_new(self) -> bool:

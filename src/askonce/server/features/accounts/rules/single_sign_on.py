@@ -18,6 +18,7 @@ GOOGLE_ISSUERS = ("https://accounts.google.com", "accounts.google.com")
 _GMAIL = ("@gmail.com", "@googlemail.com")
 # The Entra ID tenant of all personal Microsoft accounts.
 _PERSONAL_TENANT = "9188040d-6c67-4c5b-b112-36a304b66dad"
+_FRESH_SECONDS = 300
 _YES = (True, "true", "1")
 # Google checked the mailbox once, and the account outlives its owner's leaving the company.
 _PERSONAL_GOOGLE = "That is a personal Google account. Choose the one that your organisation manages."
@@ -34,6 +35,11 @@ class ProviderIdentity(Struct, frozen=True):
     name: str
     #: Why the address proves nothing; `None` if the provider vouches for it.
     doubt: str | None
+    #: Of the groups claim. `None` if the provider could not be asked.
+    claim_values: tuple[str, ...] | None = ()
+    refresh_token: str | None = None
+    #: Whether they proved themselves just now, and were not merely still signed in at the provider.
+    is_fresh: bool = False
 
 
 def identity_from(issuer: str, claims: Mapping[str, Any]) -> ProviderIdentity:
@@ -51,6 +57,14 @@ def identity_from(issuer: str, claims: Mapping[str, Any]) -> ProviderIdentity:
     elif not (is_verified and "@" in email) or any(not one.isascii() and one != one.lower() for one in email):
         doubt = f"Your sign-in provider did not give a verified email address for you. {_OTHER_WAYS}"
     return ProviderIdentity(issuer, str(claims["sub"]), email, str(claims.get("name") or ""), doubt)
+
+
+def is_fresh(claims: Mapping[str, Any]) -> bool:
+    """By the provider's own clock. Google cannot be made to ask again, so its word has to do."""
+    if claims["iss"] in GOOGLE_ISSUERS:
+        return True
+    proved_at = claims.get("auth_time")
+    return isinstance(proved_at, int | float) and bool(claims["iat"] - proved_at <= _FRESH_SECONDS)
 
 
 def _is_member_of_tenant(claims: Mapping[str, Any]) -> bool:

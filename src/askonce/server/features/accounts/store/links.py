@@ -20,3 +20,8 @@ def issued_by(db: Connection, admin_id: str) -> list[tuple[str, str]]:
         WHERE issuer_id = ? AND person_id <> issuer_id AND {_IN_FORCE} ORDER BY kind, email
     """
     return [(kind, email) for kind, email in db.execute(sql, admin_id, db.now_ms())]
+
+
+def revoke_seen_by(tx: Connection, person_id: str) -> None:
+    """The links that they made, for anyone."""
+    tx.execute("DELETE FROM credentials WHERE kind = 'invite' AND issuer_id = ?", person_id)

@@ -6,7 +6,7 @@ from askonce.server.core.callers import Person
 from askonce.server.features.accounts.rules.people import Account
 
 _SELECT_ACCOUNT = f"""
-    SELECT password_hash, oidc_issuer, oidc_subject, created_at_ms, signed_in_at_ms,
+    SELECT password_hash, oidc_issuer, oidc_subject, created_at_ms, signed_in_at_ms, vouched_until_ms,
         {directory.PERSON_COLUMNS} FROM people AS p
 """
 
@@ -51,4 +51,4 @@ def accounts(db: Connection) -> list[Account]:
 
 
 def _account(row: Row) -> Account:
-    return Account(directory.person_from_row(*row[5:]), *row[:5])
+    return Account(directory.person_from_row(*row[6:]), *row[:6])
