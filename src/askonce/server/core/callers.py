@@ -39,6 +39,8 @@ class Source(Struct, frozen=True):
     rules_version: int = 0
     #: Of the text of its rules. Empty if there are none.
     rules_digest: str = ""
+    #: Where its questions are posted. Empty if nowhere.
+    slack_channel: str = ""
 
 
 class Person(Struct, frozen=True):

@@ -30,7 +30,7 @@ PREFIXES: dict[Kind, str] = {
 _HASH = Columns(wanted=str)
 _CALLERS = f"""
     SELECT c.secret_hash, c.kind, c.expires_at_ms, c.state, p.vouched_until_ms, c.id, c.label, c.issuer_id,
-           s.id, s.name, s.policy, s.rules_version, s.rules_digest,
+           s.id, s.name, s.policy, s.rules_version, s.rules_digest, s.slack_channel,
            EXISTS (SELECT 1 FROM absences WHERE stand_in_id = p.id), {directory.PERSON_COLUMNS}
     FROM batch CROSS JOIN credentials AS c
     LEFT JOIN sources AS s ON s.id = c.source_id
@@ -94,11 +94,11 @@ def callers(db: Connection, hashes: Collection[str]) -> dict[str, Caller]:
             if kind != "session":
                 found[hashed] = Stopped(Role.NOBODY, SYSTEM, hashed, "not_vouched_for", _UNVOUCHED)
         elif kind in ("live", "test"):
-            found[hashed] = as_source(directory.source_from_row(*owner[:5]), kind, hashed)
+            found[hashed] = as_source(directory.source_from_row(*owner[:6]), kind, hashed)
         else:
-            is_stand_in, person = owner[5], directory.person_from_row(*owner[6:])
+            is_stand_in, person = owner[6], directory.person_from_row(*owner[7:])
             if kind == "session":
-                how = How("page", signed_in_with=label or None)
+                how = How("page", signed_in_with="passkey" if label.startswith("pky_") else label or None)
             else:
                 how = How("token", token_id=token_id, token_label=label or None, issued_by=issuer_id)
             found[hashed] = as_person(

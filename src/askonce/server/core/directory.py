@@ -14,7 +14,7 @@ PERSON_COLUMNS = (
     "p.id, p.email, p.display_name, p.is_admin, p.is_active, p.other_names, p.is_auditor, p.group_names,"
     " p.is_disowned"
 )
-_SOURCES = "SELECT id, name, policy, rules_version, rules_digest FROM sources"
+_SOURCES = "SELECT id, name, policy, rules_version, rules_digest, slack_channel FROM sources"
 _PEOPLE = f"""
     SELECT stand_in_id, from_ms, until_ms, {PERSON_COLUMNS}
     FROM people AS p LEFT JOIN absences ON person_id = p.id
@@ -50,8 +50,10 @@ def followed_groups(db: Connection) -> dict[str, str]:
     return dict(db.execute("SELECT name, follows FROM reviewer_groups WHERE follows IS NOT NULL"))
 
 
-def source_from_row(source_id: str, name: str, policy: str, rules_version: int, rules_digest: str) -> Source:
-    return Source(source_id, name, _decode_policy(policy), rules_version, rules_digest)
+def source_from_row(
+    source_id: str, name: str, policy: str, rules_version: int, rules_digest: str, slack_channel: str
+) -> Source:
+    return Source(source_id, name, _decode_policy(policy), rules_version, rules_digest, slack_channel)
 
 
 def person_from_row(
