@@ -42,7 +42,7 @@ def test_a_grant_approves_its_kind_for_a_while_and_is_named(server, source, pers
         {"decision_class": "edit"},
         {"run_id": "chat-2"},
         {"requested_by": person.email},
-        {"line": 7},
+        {"line": None},
         {"reviewer_emails": [person.email]},
     ]
     assert {call(source, **fields)["verdict"] for fields in others} == {"pending"}

@@ -1,4 +1,4 @@
-"""Whatever is asked, merged, edited or granted, no machine approves what the rules, read plainly, do not."""
+"""Whatever is asked, merged, edited or granted, no approval comes that the rules, read plainly, refuse."""
 
 import pytest
 from hypothesis import HealthCheck, given, seed, settings
@@ -40,6 +40,11 @@ steps = st.lists(
 )
 
 
+def written(index, when, then, **keys):
+    # The last test always holds, and keeps a rule that repeats another from being refused.
+    return rule(f"r{index}", f'{when} && title != "{index}"', then, **keys)
+
+
 def plainly(book, action):
     """`approve`, the name of a rule under which a grant may, or `None`."""
     for index, (when, then) in enumerate(book):
@@ -67,11 +72,11 @@ def server(tmp_path_factory):
 @given(books, steps)
 def test_a_machine_approves_only_what_the_rules_give(server, book, steps):
     source, admin, grants = new_source(server), new_person(server, is_admin=True), set()
-    written = [
-        rule(f"r{index}", when, "ask", grants=True) if then == "grants" else rule(f"r{index}", when, then)
+    rules = [
+        written(index, when, "ask", grants=True) if then == "grants" else written(index, when, then)
         for index, (when, then) in enumerate(book)
     ]
-    data(set_rules(admin, source, *written))
+    data(set_rules(admin, source, *rules))
     action = None
     for step, kind, subject in steps:
         if step in ("ask", "merge", "name") or action is None:
@@ -90,3 +95,58 @@ def test_a_machine_approves_only_what_the_rules_give(server, book, steps):
             by_machine = action["verdict"] == "approved" and action["resolved_by_type"] != "user"
             assert not by_machine or allowed == "approve" or (action["decision_class"], allowed) in grants
             assert allowed != "approve" or action["verdict"] == "approved"
+
+
+@pytest.fixture(scope="module")
+def people(server):
+    return [new_person(server, is_admin=True) for _ in range(3)]
+
+
+circles = st.lists(st.integers(0, 2), unique=True, max_size=3)
+asks = st.tuples(circles, st.integers(1, 2))
+effects = st.sampled_from(["approve", "reject"]) | asks
+ON_CENTS = [when for when in CONDITIONS if "cents" in when]
+
+
+@seed(14)
+@settings(max_examples=30, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(
+    st.lists(st.tuples(st.sampled_from(ON_CENTS), effects), min_size=2, max_size=3),
+    st.tuples(st.sampled_from(["true", "false"]), effects),
+    circles,
+    st.sampled_from([10, 100, 900]),
+)
+def test_hiding_a_value_never_lets_anyone_approve_who_could_not_have(
+    server, people, book, last, policy, cents
+):
+    source = new_source(server, reviewer_user_ids=[people[one].id for one in policy])
+    rules = []
+    for index, (when, effect) in enumerate([*book, last]):
+        if isinstance(effect, str):
+            rules.append(written(index, when, effect))
+        else:
+            circle, approvals = effect
+            named = {"reviewers": [people[one].email for one in circle]} if circle else {}
+            approvals = min(approvals, len(circle or policy or people))
+            rules.append(written(index, when, "ask", approvals=approvals, **named))
+    data(set_rules(people[0], source, *rules))
+
+    def passing_pairs(subject):
+        """The pairs of people, and the people alone, whose yes would be enough."""
+        action = source.ask(decision_class="a", subject=subject)
+        pairs = {(one, other) for one in range(3) for other in range(3)}
+        if action["verdict"] != "pending":
+            return pairs | {None} if action["verdict"] == "approved" else set()
+        needed = (action["approval_progress"] or {}).get("required_approvals", 1)
+        able = [
+            number
+            for number, person in enumerate(people)
+            if person.decide(source.ask(decision_class="a", subject=subject), "approve").is_success
+        ]
+        assert len(able) >= needed, "It is stranded."
+        return {pair for pair in pairs if len(set(pair) & set(able)) >= needed}
+
+    certain = passing_pairs({"cents": cents})
+    assert passing_pairs({"cents": str(cents)}) <= certain
+    if not any(effect == "reject" for _, effect in book):
+        assert passing_pairs({}) <= certain

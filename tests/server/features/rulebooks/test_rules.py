@@ -64,19 +64,32 @@ def test_a_rejection_gives_the_asker_its_reason(source, admin):
     ],
 )
 def test_a_condition_that_cannot_be_evaluated_fails_closed(source, admin, when):
-    for then, rule_that_asks in (("approve", None), ("ask", "doubtful"), ("reject", None)):
+    on_reject = ("pending", None) if "absent" in when else ("rejected", "doubtful")
+    outcomes = {"approve": ("pending", None), "ask": ("pending", "doubtful"), "reject": on_reject}
+    for then, outcome in outcomes.items():
         later = "" if then == "approve" else APPROVE_ALL
         data(set_rules(admin, source, rule("doubtful", when, then), later))
         action = refund(source, "100")
-        assert (action["verdict"], action["ruling"]["rule"]) == ("pending", rule_that_asks)
+        assert (action["verdict"], action["ruling"]["rule"]) == outcome
         assert '"doubtful" could not be evaluated' in action["ruling"]["notes"][0]
 
 
-def test_doubt_does_not_lower_the_number_of_approvals(server, source, admin, person):
-    small, large = rule("small", "subject.cents < 100", "ask"), rule("large", "true", "ask", approvals=2)
-    data(set_rules(admin, source, small, large))
+def test_doubt_goes_to_the_strictest_rule_that_might_apply(server, source, admin, person):
+    small = rule("small", "subject.cents < 100", "ask", reviewers=[person.email, admin.email])
+    data(set_rules(admin, source, small, rule("large", "true", "ask", approvals=2)))
     verdicts = [data(person.decide(refund(source, cents), "approve"))["verdict"] for cents in (9, "90000")]
     assert verdicts == ["approved", "pending"]
+
+    data(set_rules(admin, source, small, rule("large", "true", "ask", reviewers=[admin.email])))
+    assert refusal(person.decide(action := refund(source, "90000"), "approve")) == (403, "FORBIDDEN")
+    assert data(admin.decide(action, "approve"))["ruling"]["rule"] == "large"
+
+    others = rule("large", "true", "ask", reviewers=[new_person(server).email])
+    for last in (others, rule("large", "true", "reject")):
+        data(set_rules(admin, source, small, last))
+        action = refund(source, "90000")
+        assert action["verdict"] == "rejected"
+        assert "wrong type (string, int64) in subject.cents" in action["ruling"]["notes"][0]
 
 
 def test_no_condition_sees_a_nul_at_which_cel_would_end_the_text(source, admin):
@@ -95,9 +108,10 @@ def test_what_a_condition_never_reaches_raises_no_doubt(source, admin):
 @pytest.mark.parametrize(
     ("when", "subject", "why"),
     [
-        ("!subject.a.exists(x, subject.b.contains(x))", {"a": ["ab"] * 9000, "b": "a" * 120_000}, "8 KiB"),
-        ("!subject.b.contains(subject.a)", {"a": "a" * 60_000 + "b", "b": "a" * 120_000}, "8 KiB"),
-        ("subject.a.all(x, x >= 0)", {"a": [0] * 30_000}, "too many turns"),
+        ("!subject.a.exists(x, subject.b.contains(x))", {"a": ["ab"] * 9000, "b": "a" * 120_000}, "too long"),
+        ("subject.b.lowerAscii() in subject.a", {"a": ["a"] * 9000, "b": "é" * 60_000}, "too long"),
+        ('subject.b.matches("a.{0,200}c")', {"b": "ab" * 60_000}, "only 25,000 characters"),
+        ("subject.a.all(x, x >= 0)", {"a": [0] * 30_000}, "could not be evaluated"),
         (r'subject.a.all(x, x.matches(r"^(\w+/){0,20}\pL*$"))', {"a": ["a"] * 9000}, "too long"),
         ("subject.a.filter(x, x != '').size() > 0", {"a": ["a"] * 9900}, "too long"),
     ],
@@ -107,6 +121,17 @@ def test_a_subject_cannot_make_a_rule_run_long(source, admin, when, subject, why
     action = source.ask(subject=subject)
     assert action["verdict"] == "pending"
     assert why in action["ruling"]["notes"][0]
+
+
+def test_an_ordinary_large_subject_raises_no_doubt(source, admin):
+    secrets = '["BEGIN RSA", "password="].exists(word, subject.text.contains(word))'
+    data(set_rules(admin, source, rule("secrets", secrets, "reject"), APPROVE_ALL))
+    texts = ["x" * 100_000, "x" * 100_000 + "password="]
+    actions = [source.ask(subject={"text": text}) for text in texts]
+    assert [(one["verdict"], one["ruling"]["notes"]) for one in actions] == [
+        ("approved", []),
+        ("rejected", []),
+    ]
 
 
 def test_the_rule_says_who_decides_and_a_request_can_only_narrow_that(server, admin):
@@ -182,6 +207,31 @@ def test_escalation_adds_reviewers_in_time_and_their_decision_says_so(server, so
     data(admin.decide(action, "approve"))
     _, escalated, resolved = source.events(action)
     assert (escalated["type"], resolved["data"]["is_escalated"]) == ("action.escalated", True)
+
+
+def test_naming_reviewers_does_not_keep_out_those_it_is_escalated_to(server, source, admin, person):
+    lead, colleague = new_person(server), new_person(server)
+    steps = f'escalate = [{{ after = "30m", to = ["{lead.email}"] }}]\n'
+    everyone = [person.email, colleague.email, lead.email]
+    data(set_rules(admin, source, rule("slow", "true", "ask", steps, reviewers=everyone)))
+    named, passed_on = source.ask(reviewer_emails=[person.email], visibility="restricted"), source.ask()
+    assert refusal(lead.decide(named, "approve")) == (404, "NOT_FOUND")
+    server.advance_clock(1801)
+    data(person.act(passed_on, "reassignment", to=[person.email]))
+    assert refusal(colleague.decide(passed_on, "approve")) == (403, "FORBIDDEN")
+    for action in (named, passed_on):
+        assert data(lead.decide(action, "approve"))["is_escalated"]
+
+
+def test_no_rule_approves_what_needs_a_passkey_and_doubt_does_not_waive_one(source, admin):
+    middling = rule("middling", "subject.cents < 9000", "ask")
+    data(
+        set_rules(admin, source, APPROVE_SMALL, middling, rule("large", "true", "ask", require_passkey=True))
+    )
+    unsigned = [admin.decide(refund(source, cents), "approve") for cents in (6000, 90_000, "90000")]
+    assert [answer.is_success for answer in unsigned] == [True, False, False]
+    assert "it needs a passkey" in refund(source, 100, require_passkey=True)["ruling"]["notes"][0]
+    assert data(source.patch(refund(source, 90_000), subject={"cents": 60}))["verdict"] == "approved"
 
 
 def test_no_rule_silences_an_alert(source, admin):

@@ -26,6 +26,14 @@ def rules_of(admin, source, **query):
         (rule("b", "1 + 1", "ask"), "true or false"),
         (rule("b", "title.matches('(')", "ask"), "regular expression"),
         (rule("b", "title.matches(subject.pattern)", "ask"), "fixed pattern"),
+        (rule("b", "title.indexOf(subject.word) > 0", "ask"), "a fixed string"),
+        (rule("b", 'priority == "hihg"', "ask"), '"hihg" is no priority; they are low,'),
+        (rule("b", "priority in ['low', 'High']", "ask"), "'High' is no priority"),
+        (rule("b", 'priority >= "high"', "ask"), "by the alphabet"),
+        (rule("b", 'now.getHours("Europe/Berlinn") > 8', "ask"), "Invalid timezone"),
+        (rule("b", 'now - timestamp(subject.at) < duration("1d")', "ask"), '"1d" will not do'),
+        (rule("b", "subject.all.exists(title, title == 1)", "ask"), "a name of its own"),
+        (rule("b", "true", "ask", reviewers=["group:nobody"]), "add-group nobody"),
         (rule("b", "true", "allow"), 'line 10: then: must be "approve"'),
         (rule("b", "true and false", "ask"), "`&&`"),
         (rule("b", "tool == ''", "ask"), "decision_class"),
@@ -36,6 +44,8 @@ def rules_of(admin, source, **query):
         (rule("b", "true", "approve", limit="often"), "20/hour"),
         (rule("b", "true", "approve", limit="3/month"), "no span of time"),
         (rule("b", "true", "ask", grants=True, approvals=2), "one person"),
+        (rule("b", "true", "ask", grants=True, require_passkey=True), "without the passkey"),
+        (rule("b", "true", "approve", require_passkey=True), "only for"),
         (rule("small", "true", "ask"), "an earlier rule"),
         ("[[rules]]\n", "`rules` is out of place"),
         ("[[rule]]\nname = b\n", "line 8, column 8"),
@@ -44,6 +54,34 @@ def rules_of(admin, source, **query):
 def test_a_bad_file_is_refused_whole_with_the_rule_and_the_place(source, admin, second, said):
     assert said in message(set_rules(admin, source, GOOD, second))
     assert rules_of(admin, source)["version"] == 0
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "is_reached"),
+    [
+        ("true", "subject.a > 1", False),
+        ("decision_class == 'a'", 'subject.n > 1 && decision_class=="a"', False),
+        ('decision_class in ["a", "b"]', 'decision_class == "b" && subject.n > 1', False),
+        ("has(subject.n) && subject.n > 100", "has(subject.n) && subject.n >= 1000", False),
+        ("subject.n > 1000", "subject.n > 100", True),
+        ("subject.n > 100", "subject.n >= 100", True),
+        ("subject.n > 100", "subject.n < 1000", True),
+        ("subject.a", "subject.a && subject.b || subject.c", True),
+        ("subject.a", "!(subject.b && subject.a && subject.c)", True),
+        ('title == "a b"', 'title == "a  b"', True),
+        ('decision_class == "a" && priority == "low"', 'decision_class == "a"', True),
+    ],
+)
+def test_a_rule_that_can_never_be_reached_is_refused(source, admin, earlier, later, is_reached):
+    answer = set_rules(admin, source, rule("first", earlier, "approve"), rule("second", later, "reject"))
+    assert answer.is_success == is_reached
+    if not is_reached:
+        assert message(answer).startswith('In rule 2 ("second"), line 8: when: the earlier rule "first"')
+
+
+def test_what_is_over_a_limit_reaches_a_later_rule_that_asks(source, admin):
+    data(set_rules(admin, source, GOOD, rule("the rest", SMALL, "ask")))
+    assert [refund(source, 1)["ruling"]["rule"] for _ in range(2)] == ["small", "the rest"]
 
 
 def test_every_version_is_kept_and_audited_and_a_stale_edit_is_refused(source, admin):

@@ -3,6 +3,7 @@
 import asyncio
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Container
 from functools import partial
 
 from askonce.db import Connection
@@ -133,9 +134,11 @@ def require_runnable(service: Service) -> None:
 
 async def _compiled(text: str) -> Rulebook:
     try:
-        return await asyncio.to_thread(Rulebook, text)
+        rulebook = await asyncio.to_thread(Rulebook, text)
     except MissingExtraError as error:
         raise Refusal(Code.INVALID_STATE, str(error)) from None
+    await asyncio.to_thread(rulebook.require_reachable)
+    return rulebook
 
 
 def _require_known_people(rulebook: Rulebook, lookups: Lookups) -> None:
@@ -148,17 +151,22 @@ def _require_known_people(rulebook: Rulebook, lookups: Lookups) -> None:
         named = [("reviewers", name) for name in rule.reviewers]
         named += [("escalate", name) for _, to in rule.escalations for name in to]
         for field, name in named:
-            if not known[name]:
-                is_group = name.startswith(GROUP)
-                what = (
-                    "has no active member; see Admin, Groups" if is_group else "is not an active person here"
-                )
-                raise rulebook.fault(number, rule.name, invalid(field, f"{name} {what}."))
+            if name not in known:
+                raise rulebook.fault(number, rule.name, invalid(field, _why_unknown(name, known)))
         reviewers = {person_id for name in rule.reviewers for person_id in known[name]} or active
         if len(reviewers) < (rule.approvals or 0):
             raise rulebook.fault(
                 number, rule.name, invalid("approvals", f"is more than the {len(reviewers)} who may approve.")
             )
+
+
+def _why_unknown(name: str, known: Container[str]) -> str:
+    if name.startswith(GROUP):
+        command = f"askonce admin add-group {name.removeprefix(GROUP)} EMAIL"
+        return f"{name} has no active member; add one under Admin, Groups, or make it with `{command}`."
+    if GROUP + name in known:
+        return f"{name} is a group; write {GROUP}{name}."
+    return f"{name} is not an active person here."
 
 
 async def _apply_to_open(service: Service, source_id: str) -> None:

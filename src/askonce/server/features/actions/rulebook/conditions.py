@@ -5,19 +5,24 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, NamedTuple
+from math import prod
+from typing import Any, NamedTuple, get_args
 
 from askonce.extras import needs_extra
 from askonce.protocol.canonical import canonical_json
-from askonce.server.features.actions.rulebook.guarding import IN_TIME, guarded
+from askonce.protocol.fields import Priority
+from askonce.server.features.actions.rulebook.guarding import AT_MOST, HOLDS, IN_TIME, LOOP, guarded
+from askonce.server.features.actions.rules.rulings import Doubt
 
 with needs_extra("rules", "A Source's rules"):
     from cel_expr_python import cel
     from cel_expr_python.ext import ext_strings
 
-#: CEL's own budget counts the turns of loops, but not what each turn costs.
-_MAX_NESTED_BYTES = 8192
 _BUDGET_SECONDS = 0.05
+#: Fifty conditions over a subject of this size cannot use up the budget, but in loops.
+_SMALL_BYTES = 8192
+#: A search may cost the length of its text times its pattern's counts, as in `.{0,200}`.
+_MAX_PATTERN_STEPS = 5_000_000
 # A call into CEL costs as much as ten conditions within it.
 _FEW, _MANY = 10, 50
 _stop_at: ContextVar[float] = ContextVar("stop_at")
@@ -28,16 +33,37 @@ _STRING_OR_COMMENT = re.compile(
 )
 # These match a condition in which each string has been replaced by its number, in quotes.
 _SUBJECT = re.compile(r'(?<!\w)(?<![\w)\]]\.)subject\b(?:\.(\w+)\b(?!\s*\()|\["(\d+)"\])?')
-_SEARCH = re.compile(
-    r"\.(?:all|exists|exists_one|map|filter)\s*\("
-    r'|\.(?:contains|indexOf|lastIndexOf|split|join)\s*\((?!\s*("\d+")?\s*\))'
+_MATCHES = re.compile(r'\.matches\s*\(\s*"(\d+)"\s*\)')
+_COUNT = re.compile(r"(\)?)(?<!\\x)\{(?:\d+,)?(\d+),?}")
+#: Each finds a call whose arguments CEL would look at only once a request has come.
+_PROBES = {
+    '"".matches({})': _MATCHES,
+    "timestamp(0).getHours({})": re.compile(r'\.get[A-Z]\w+\s*\(\s*"(\d+)"\s*\)'),
+    "duration({})": re.compile(r'\bduration\s*\(\s*"(\d+)"\s*\)'),
+    "timestamp({})": re.compile(r'\btimestamp\s*\(\s*"(\d+)"\s*\)'),
+}
+_PRIORITY = r"(?<![\w.])priority\b"
+_PRIORITIES = re.compile(
+    rf'{_PRIORITY}\s*(?:[=!]=\s*("\d+")|in\s*(\[[\s\d",]*]))|("\d+")\s*[=!]=\s*{_PRIORITY}(?!\.)'
 )
-_PATTERN = re.compile(r'\bmatches\s*\((?:\s*"(\d+)"\s*\))?')
-_OPEN_REPLACE = re.compile(r'\.replace\s*\((?!\s*"\d+"\s*,\s*"\d+"\s*[,)])')
+_REFUSED = {
+    r'\bmatches\s*\((?!\s*"\d+"\s*\))': 'give `matches` a fixed pattern, as in `title.matches("^Refund")`',
+    r'\.replace\s*\((?!\s*"\d+"\s*,\s*"\d+"\s*[,)])': "give `replace` two fixed strings",
+    r'\.(?:indexOf|lastIndexOf|split|join)\s*\((?!\s*("\d+")?\s*[,)])': (
+        "give `indexOf`, `lastIndexOf`, `split` and `join` a fixed string"
+    ),
+    rf"{LOOP}\(\s*(?:subject|title|decision_class|priority|now)\s*,": (
+        "a loop's variable needs a name of its own, such as `one`"
+    ),
+    rf"{_PRIORITY}\s*[<>]|[<>]=?\s*{_PRIORITY}": (
+        'that orders priorities by the alphabet; write `priority in ["high", "urgent"]`'
+    ),
+}
 _PROBLEM = re.compile(r"<input>:(\d+):(\d+): (.*)")
 _IN_WORDS = {
     r'Key not found in map : "?(.*?)"?$': r"there is no field '\1'",
     r"No matching overloads found.*\((.*)\)": r"a value has the wrong type (\1)",
+    r"Applying SELECT to non-message type": "a value has the wrong type (it has no fields)",
     r"Iteration budget exceeded.*": "its loops take too many turns",
 }
 _ADVICE = {
@@ -56,36 +82,64 @@ class Condition(NamedTuple):
     program: cel.Expression
     #: The fields of the subject that it reads, or `None` if it may read any.
     fields: frozenset[str] | None
-    searches: int
-    #: Its cost may grow with the square of those fields' size.
-    is_nested: bool
 
 
 def compile_condition(text: str) -> Condition:
     if _compile(text).return_type() not in (cel.Type.BOOL, cel.Type.DYN):
         raise BadCondition("it must be true or false, as in `subject.cents > 0`")
+    bare, strings = without_strings(text)
+    _require_sense(bare, strings)
+    mentions = _SUBJECT.findall(bare)
+    fields = {name or (number and _string(strings[int(number)])) for name, number in mentions}
+    bare = _MATCHES.sub(lambda found: _bounded(found[0], strings[int(found[1])]), bare)
+    strict = with_strings(guarded(bare), strings)
+    return Condition(strict, _compile(strict), None if "" in fields else frozenset(fields))
+
+
+def without_strings(text: str) -> tuple[str, list[str]]:
+    """The condition with each string replaced by its number, in quotes; and the strings as written."""
     strings: list[str] = []
 
     def set_aside(found: re.Match[str]) -> str:
         strings.append(found[0])
         return " " if found[0].startswith("//") else f'"{len(strings) - 1}"'
 
-    bare = re.sub(r"\s*\.\s*", ".", _STRING_OR_COMMENT.sub(set_aside, text))
-    for number in _PATTERN.findall(bare):
-        if not number:
-            raise BadCondition('give `matches` a fixed pattern, as in `title.matches("^Refund")`')
-        if isinstance(problem := _evaluate(_compile(f'"".matches({strings[int(number)]})'), None), str):
-            raise BadCondition(problem)
-    if _OPEN_REPLACE.search(bare):
-        raise BadCondition("give `replace` two fixed strings")
-    mentions = _SUBJECT.findall(bare)
-    fields = {name or (number and _compile(strings[int(number)]).eval().value()) for name, number in mentions}
-    searches = len(_SEARCH.findall(bare))
-    strict = re.sub(r'"(\d+)"', lambda found: strings[int(found[1])], guarded(bare))
-    is_nested = searches > 0 and searches + len(mentions) > 2
-    return Condition(
-        strict, _compile(strict), None if "" in fields else frozenset(fields), searches, is_nested
-    )
+    return re.sub(r"\s*\.\s*", ".", _STRING_OR_COMMENT.sub(set_aside, text)), strings
+
+
+def with_strings(bare: str, strings: Sequence[str]) -> str:
+    return re.sub(r'"(\d+)"', lambda found: strings[int(found[1])], bare)
+
+
+def holds_whatever_else(condition: Condition, **known: str) -> bool:
+    """Whether these facts alone make it true."""
+    _stop_at.set(time.thread_time() + _BUDGET_SECONDS)
+    return _evaluate(condition.program, _environment().Activation(known)) is True
+
+
+def _require_sense(bare: str, strings: Sequence[str]) -> None:
+    for pattern, advice in _REFUSED.items():
+        if re.search(pattern, bare):
+            raise BadCondition(advice)
+    for probe, call in _PROBES.items():
+        for written in (strings[int(number)] for number in call.findall(bare)):
+            if isinstance(problem := _evaluate(_compile(probe.format(written)), None), str):
+                raise BadCondition(f"{written} will not do: {problem}")
+    for number in re.findall(r"\d+", " ".join(map("".join, _PRIORITIES.findall(bare)))):
+        if _string(written := strings[int(number)]) not in get_args(Priority):
+            raise BadCondition(f"{written} is no priority; they are {', '.join(get_args(Priority))}")
+
+
+def _string(written: str) -> str:
+    return str(_compile(written).eval().value())
+
+
+def _bounded(call: str, pattern: str) -> str:
+    counts = [(bool(of_group), int(count)) for of_group, count in _COUNT.findall(pattern)]
+    # A group's count may multiply those within it. RE2 refuses a product of over 1,000.
+    steps = sum(count for of_group, count in counts if not of_group) or 1
+    steps = max(steps, min(steps * prod(count or 1 for of_group, count in counts if of_group), 1000))
+    return f".{AT_MOST}({_MAX_PATTERN_STEPS // steps}){call}" if steps > 10 else call
 
 
 class Conditions:
@@ -100,17 +154,17 @@ class Conditions:
         read = [one.fields for one in conditions]
         self._fields = None if None in read else {name for fields in read for name in fields or ()}
 
-    def not_false(self, facts: Mapping[str, Any]) -> Iterator[tuple[int, str | None]]:
+    def not_false(self, facts: Mapping[str, Any]) -> Iterator[tuple[int, Doubt | None]]:
         """In order, the number of each that holds, or that cannot be evaluated, and then why not."""
         subject = _only(facts["subject"], self._fields)
         activation = _environment().Activation({**facts, "subject": subject})
         _stop_at.set(time.thread_time() + _BUDGET_SECONDS)
-        # But for costly loops, the budget is looked at only between calls.
-        sizes = (_MANY, _FEW) if len(canonical_json(subject)) <= _MAX_NESTED_BYTES else (_FEW,)
+        # But for loops, the budget is looked at only between calls.
+        sizes = (_MANY, _FEW) if len(canonical_json(subject)) <= _SMALL_BYTES else (_FEW,)
         number = 0
         while number < len(self._conditions):
-            if not _is_in_time():
-                yield number, "the rules before it took too long"
+            if number and not _is_in_time():
+                yield number, Doubt("the rules took too long over it")
                 number += 1
                 continue
             for size in sizes:
@@ -126,13 +180,24 @@ class Conditions:
                 number += 1
 
 
-def _judge(condition: Condition, subject: Mapping[str, Any], activation: cel.Activation) -> bool | str:
-    if condition.is_nested and len(canonical_json(_only(subject, condition.fields))) > _MAX_NESTED_BYTES:
-        return f"it is a nested search of over {_MAX_NESTED_BYTES // 1024} KiB"
+def _judge(condition: Condition, subject: Mapping[str, Any], activation: cel.Activation) -> bool | Doubt:
     result = _evaluate(condition.program, activation)
-    if isinstance(result, str) and not _is_in_time():
-        return "it took too long"
-    return result if isinstance(result, bool | str) else "it is neither true nor false"
+    if isinstance(result, bool):
+        return result
+    if not _is_in_time():
+        return Doubt("it took too long")
+    fields = condition.fields or frozenset()
+    is_absent = bool(fields) and all(subject.get(name) is None for name in fields)
+    why = result if isinstance(result, str) else "it is neither true nor false"
+    if fields and "wrong type" in why:
+        why += f" in {' or '.join(f'subject.{name}' for name in sorted(fields))}"
+    return Doubt(why, is_absent)
+
+
+def _at_most(text: str, length: int) -> str:
+    if len(text) > length:
+        raise ValueError(f"its pattern can search only {length:,} characters")
+    return text
 
 
 def _is_in_time() -> bool:
@@ -144,8 +209,6 @@ def _shortcut(conditions: Sequence[Condition]) -> cel.Expression | None:
 
     A chain of choices may be only so deep, so it first finds the group.
     """
-    if any(one.searches for one in conditions):
-        return None
     text = ""
     for start in range(0, len(conditions), _FEW):
         group = [f"({one.text})" for one in conditions[start : start + _FEW]]
@@ -194,6 +257,10 @@ def _environment() -> cel.Env:
     text = cel.Type.STRING
     variables = {"title": text, "decision_class": text, "priority": text, "now": cel.Type.TIMESTAMP}
     variables["subject"] = cel.Type.Map(text, cel.Type.DYN)
-    in_time = cel.Overload(IN_TIME, return_type=cel.Type.BOOL, parameters=[], impl=_is_in_time)
-    ours = cel.CelExtension("askonce", functions=[cel.FunctionDecl(IN_TIME, [in_time])])
+    overloads = {
+        IN_TIME: cel.Overload(IN_TIME, cel.Type.BOOL, [], impl=_is_in_time),
+        HOLDS: cel.Overload(HOLDS, cel.Type.BOOL, [text, text], is_member=True, impl=str.__contains__),
+        AT_MOST: cel.Overload(AT_MOST, text, [text, cel.Type.INT], is_member=True, impl=_at_most),
+    }
+    ours = cel.CelExtension("askonce", [cel.FunctionDecl(name, [one]) for name, one in overloads.items()])
     return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings(), ours])

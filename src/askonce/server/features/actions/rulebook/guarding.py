@@ -1,7 +1,7 @@
 """Rewriting a valid condition so that it fails where plain CEL could be fooled or be kept busy.
 
 To CEL, `"100" == 100` is simply false, and would slip past a rule, whereas `"100" < 100` fails. So each
-`==`, `!=` and `in` over values of unknown type tries `<` first. No result changes, except into a failure.
+`==`, `!=` and `in` over values of unknown type goes through `<`. No result changes, except into a failure.
 
 All of this reads a condition in which each string has been replaced by its number, in quotes.
 """
@@ -12,6 +12,10 @@ from typing import NamedTuple
 
 #: A function that is false once the rules have had their time.
 IN_TIME = "in_time_"
+#: A method of strings: `contains`, in linear time.
+HOLDS = "holds_"
+#: A method of strings: itself, or a failure if it is longer than that.
+AT_MOST = "at_most_"
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _RELATIONS = {"==", "!=", "in", "<", "<=", ">", ">="}
@@ -25,7 +29,8 @@ _ALIKE = [re.compile(rf"\[\s*({kind})(?:\s*,\s*(?:{kind}))*[\s,]*]") for kind in
 _TYPED = re.compile(
     rf"{_LITERAL}|title|decision_class|priority|now|subject|.*\w(?<!dyn)(?<!map)(?<!filter)\s*\(\)", re.DOTALL
 )
-_LOOP = re.compile(r"\.(all|exists|exists_one|map|filter)\s*$")
+LOOP = r"\.(?:all|exists|exists_one|map|filter)\s*"
+_OPEN_CONTAINS = re.compile(r'\.contains\s*\((?!\s*"\d+"\s*\))')
 
 
 class _Operand(NamedTuple):
@@ -42,7 +47,7 @@ class _Operand(NamedTuple):
 
 
 def guarded(condition: str) -> str:
-    return _rewritten(iter(_TOKEN.split(condition)))
+    return _rewritten(iter(_TOKEN.split(_OPEN_CONTAINS.sub(f".{HOLDS}(", condition))))
 
 
 def _rewritten(tokens: Iterator[str]) -> str:
@@ -52,7 +57,10 @@ def _rewritten(tokens: Iterator[str]) -> str:
         if token in _CLOSERS.values():
             break
         if token in _CLOSERS:
-            inner = _timed(right.shape, _rewritten(tokens))
+            inner = _rewritten(tokens)
+            if re.search(f"{LOOP}$", right.shape):
+                name, _, body = inner.partition(",")
+                inner = f"{name}, {_timed(body)}"
             right &= _Operand(token + inner + _CLOSERS[token], token + _CLOSERS[token])
         elif token in _RELATIONS:
             compared = _Operand(_compared(left, relation, right), "compared()")
@@ -65,12 +73,9 @@ def _rewritten(tokens: Iterator[str]) -> str:
     return done + _compared(left, relation, right)
 
 
-def _timed(before: str, arguments: str) -> str:
-    """CEL counts a loop's turns, but each may compile a pattern again, or copy the list so far."""
-    if not ((loop := _LOOP.search(before)) and (loop[1] in ("map", "filter") or "matches" in arguments)):
-        return arguments
-    name, _, body = arguments.partition(",")
-    return f"{name}, !{IN_TIME}() ? dyn(1 / 0) : {body}"
+def _timed(body: str) -> str:
+    """CEL counts a loop's turns, but each may compile a pattern again, or search a long text."""
+    return f"!{IN_TIME}() ? dyn(1 / 0) : {body}"
 
 
 def _compared(left: _Operand, relation: str, right: _Operand) -> str:
@@ -81,16 +86,17 @@ def _compared(left: _Operand, relation: str, right: _Operand) -> str:
     if relation != "in":
         if re.fullmatch(_LITERAL, one):
             one, other = other, one
-        return f"{_checked(one, other)} {relation} {other}"
+        return _equal(one, other) if relation == "==" else f"(!{_equal(one, other)})"
     if not re.fullmatch(_LITERALS, other):
-        return f"({plain} || ({other}).exists(each_, {_checked(f'dyn({one})', 'each_')} == each_))"
+        return f"({plain} || ({other}).exists(each_, {_timed(_equal(f'dyn({one})', 'each_'))}))"
     # A list of several types says which of them are meant.
     alike = next(filter(None, (kind.fullmatch(other) for kind in _ALIKE)), None)
-    return f"{_checked(one, alike[1])} in {other}" if alike and not left.is_typed else plain
+    return f"({plain} || {_equal(one, alike[1])})" if alike and not left.is_typed else plain
 
 
-def _checked(value: str, like: str) -> str:
-    """The value, or a failure if it is not of that type. Numbers of all kinds have one order."""
-    if re.fullmatch(_LITERAL, like):
-        return f"({value} < {like} ? {value} : {value})"
-    return f"(type(dyn({value})) == type(dyn({like})) || dyn({value}) < dyn({like}) ? {value} : {value})"
+def _equal(one: str, other: str) -> str:
+    """It fails unless they are of one type. Numbers of all kinds have one order."""
+    if re.fullmatch(_LITERAL, other):
+        return f"({one} <= {other} && {one} >= {other})"
+    is_alike = f"type(dyn({one})) == type(dyn({other})) || dyn({one}) < dyn({other})"
+    return f"({is_alike} ? {one} == {other} : {one} == {other})"

@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_args
 from msgspec import Meta
 
 from askonce.protocol.decoding import convert
-from askonce.protocol.errors import Refusal, invalid
+from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import MAX_REVIEWERS, Input, Name, RuleEffect, ShortText
 from askonce.protocol.sources import Approvals
 from askonce.server.core.callers import normal_name
@@ -19,7 +19,9 @@ _MAX_USES = 100_000
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 _SPAN = re.compile(r"(\d{0,6})\s*([a-z]+?)s?")
 _LIMIT = re.compile(r"(\d{1,9})\s*(?:/|per\s)\s*(.*)")
-_ONLY_FOR = {"limit": "approve", "reviewers": "ask", "approvals": "ask", "escalate": "ask", "grants": "ask"}
+_ONLY_FOR = {"limit": "approve"} | dict.fromkeys(
+    ("reviewers", "approvals", "escalate", "grants", "require_passkey"), "ask"
+)
 
 _Names = Annotated[list[Name], Meta(min_length=1, max_length=MAX_REVIEWERS)]
 
@@ -39,6 +41,7 @@ class _Written(Input):
     approvals: Approvals | None = None
     escalate: Annotated[list[_WrittenStep], Meta(max_length=10)] = []
     grants: bool = False
+    require_passkey: bool = False
 
 
 class Rulebook:
@@ -50,17 +53,28 @@ class Rulebook:
             return
         from askonce.server.features.actions.rulebook import conditions  # It needs the extra.
 
-        compiled = []
+        self._written = [table.get("when", "") for table in tables]
+        self._compiled: list[conditions.Condition] = []
         for number, table in enumerate(tables):
             try:
                 written = _read(table)
                 self.rules.append(_rule(written, self.rules))
-                compiled.append(conditions.compile_condition(written.when))
+                self._compiled.append(conditions.compile_condition(written.when))
             except Refusal as refusal:
                 raise self.fault(number, table.get("name"), refusal) from None
             except conditions.BadCondition as error:
                 raise self.fault(number, table.get("name"), invalid("when", f"{error}.")) from None
-        self._conditions = conditions.Conditions(compiled)
+        self._conditions = conditions.Conditions(self._compiled)
+
+    def require_reachable(self) -> None:
+        if not self.rules:
+            return
+        from askonce.server.features.actions.rulebook.shadowing import first_unreachable
+
+        if found := first_unreachable(self.rules, self._written, self._compiled):
+            number, earlier = found
+            problem = f'the earlier rule "{earlier.name}" takes all that this one would; put this one first.'
+            raise self.fault(number, self.rules[number].name, invalid("when", problem))
 
     def findings(self, facts: Mapping[str, Any]) -> Iterator[Finding]:
         """In order, the rules that match or may match. Each is evaluated only when it is asked for."""
@@ -75,7 +89,7 @@ class Rulebook:
             its_lines = range(starts[number], [*starts, len(self._lines)][number + 1])
             at = next((at for at in its_lines if re.match(rf"\s*{key}\s*=", self._lines[at])), its_lines[0])
             where += f", line {at + 1}"
-        return invalid("text", f"In {where}: {refusal.message}")
+        return _refused(f"In {where}: {refusal.message}")
 
 
 def as_stored(text: str) -> str:
@@ -83,18 +97,20 @@ def as_stored(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
+def _refused(problem: str) -> Refusal:
+    return Refusal(Code.VALIDATION_ERROR, problem, field="text")
+
+
 def _tables(text: str) -> list[dict[str, Any]]:
     try:
         document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise invalid("text", f"This is not TOML: {error}.") from None
+        raise _refused(f"This is not TOML: {error}.") from None
     tables = document.pop("rule", [])
     if document or not (isinstance(tables, list) and all(isinstance(one, dict) for one in tables)):
-        raise invalid(
-            "text", f"`{next(iter(document), 'rule')}` is out of place; begin each rule with [[rule]]."
-        )
+        raise _refused(f"`{next(iter(document), 'rule')}` is out of place; begin each rule with [[rule]].")
     if len(tables) > _MAX_RULES:
-        raise invalid("text", f"There are more than {_MAX_RULES} rules.")
+        raise _refused(f"There are more than {_MAX_RULES} rules.")
     return tables
 
 
@@ -116,6 +132,8 @@ def _rule(written: _Written, earlier: list[Rule]) -> Rule:
         raise invalid("escalate", "needs `reviewers`, who are asked first.")
     if written.grants and (written.approvals or 1) > 1:
         raise invalid("grants", "would let one person approve what needs several.")
+    if written.grants and written.require_passkey:
+        raise invalid("grants", "would approve without the passkey that this rule requires.")
     steps = [(_span_ms("escalate", one.after), tuple(map(normal_name, one.to))) for one in written.escalate]
     return Rule(
         name=written.name.strip(),
@@ -126,6 +144,7 @@ def _rule(written: _Written, earlier: list[Rule]) -> Rule:
         approvals=written.approvals,
         escalations=tuple(sorted(steps)),
         grants=written.grants,
+        require_passkey=written.require_passkey,
     )
 
 

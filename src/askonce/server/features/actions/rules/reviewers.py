@@ -1,6 +1,7 @@
 """Who may see an Action, and who may decide it.
 
-The Source's policy, or a rule in its place, draws a circle, which a request can only narrow. The policy
+The Source's policy, or a rule in its place, draws a circle, which a request can only narrow. Those whom
+a rule escalates to are added whoever is named, so that no request or reassignment keeps them out. The policy
 is applied as it stands at each decision, not as it stood when the question was asked.
 
 Each reason to stop someone is a `Bar`, which is data. `Bar.stops` applies it to one Action, and
@@ -35,13 +36,15 @@ def asked_people(action: ActionRecord) -> set[str]:
 
 
 def named_people(action: ActionRecord) -> set[str]:
-    """Those, unless it has been reassigned. If there are any, nobody else decides."""
+    """Those, unless it has been reassigned. If there are any, others decide only on escalation."""
     return {one.user_id for one in action.reassigned_to} or asked_people(action)
 
 
 def lists_of(action: ActionRecord) -> Lists:
     """The lists of people that an Action carries. They are also rows of `action_people`."""
     content, named = action.content, named_people(action)
+    if named and action.routing:
+        named.update(action.routing.escalated)
     return {
         "named": named,
         "ruled": (*action.routing.reviewers, *action.routing.escalated) if action.routing else (),
@@ -142,7 +145,9 @@ UNLISTED = Bar(
     policy=lambda person, policy: not is_listed(person, policy),
     without="ruled",
 )
-UNRULED = Bar("A rule of this Source sends this to other people.", outside="ruled")
+UNRULED = Bar(
+    "A rule of this Source sends this to other people; the Action's page lists them.", outside="ruled"
+)
 _REQUESTER = Bar(
     "You asked for this, so someone else must approve it.",
     policy=lambda _, policy: not policy.requester_may_approve,
@@ -156,7 +161,7 @@ _FROM_REJECTING = Bars(
     (
         UNLISTED,
         UNRULED,
-        Bar("This Action names its reviewers, and you are not one of them.", outside="named"),
+        Bar("This Action is for the reviewers that it lists, and you are not one of them.", outside="named"),
     ),
 )
 FROM_APPROVING = Bars((*_FROM_REJECTING.personal, _REQUESTER), _FROM_REJECTING.of_seat)
@@ -234,9 +239,10 @@ def eligible_people(action: ActionRecord, policy: SourcePolicy, people: Iterable
 
 def is_escalated(person: Person, action: ActionRecord) -> bool:
     """The person has a seat only because the question has been escalated."""
-    return bool(
-        action.routing and action.routing.escalated and not is_among(person, action.routing.reviewers)
-    )
+    if not (action.routing and is_among(person, action.routing.escalated)):
+        return False
+    named = named_people(action)
+    return not is_among(person, action.routing.reviewers) or bool(named and not is_among(person, named))
 
 
 def find_people(names: Iterable[str], field: str, people: Directory) -> list[Reviewer]:

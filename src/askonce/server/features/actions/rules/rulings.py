@@ -1,11 +1,13 @@
 """What a Source's rules mean for one Action. The first rule that matches decides.
 
-Doubt never leads to an approval. An `approve` rule that cannot be evaluated is skipped, an `ask` rule
-applies with no fewer approvals than a later one would need, and a `reject` rule keeps every later rule, and
-any grant, from approving.
+Doubt never makes a request's path easier. An `approve` rule that cannot be evaluated is skipped. Of the
+others that might be the first to match, the strictest applies; where none is, the request is rejected. The
+one exception spares ordinary requests: a `reject` rule about fields that the subject lacks altogether only
+keeps rules and grants from approving.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -14,9 +16,11 @@ from msgspec.structs import replace
 from askonce.protocol.approval import approval
 from askonce.protocol.fields import Environment, RuleEffect, from_ms
 from askonce.protocol.responses import Actor, Ruling
+from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import GROUP, SYSTEM, Person
 from askonce.server.features.actions.rules.present import Present
-from askonce.server.features.actions.rules.reviewers import free_seat, is_escalated, named_people
+from askonce.server.features.actions.rules.reviewers import free_seat, is_among, is_escalated, named_people
+from askonce.server.features.actions.rules.signing import needs_passkey
 from askonce.server.features.actions.rules.state import ActionRecord, Change, Routing, step
 from askonce.server.features.actions.rules.voting import approvals_needed, still_counts
 
@@ -38,12 +42,23 @@ class Rule(Struct, frozen=True, kw_only=True):
     #: After how long, and to whom.
     escalations: tuple[tuple[int, tuple[str, ...]], ...] = ()
     grants: bool = False
+    require_passkey: bool = False
+
+
+class Doubt(NamedTuple):
+    why: str
+    #: The subject has none of the fields that the condition reads.
+    is_absent: bool = False
 
 
 class Finding(NamedTuple):
     rule: Rule
     #: Why its condition could not be evaluated. Otherwise it holds.
-    doubt: str | None
+    doubt: Doubt | None
+
+
+#: What applies when no rule does.
+_POLICY = Rule(name="", then="ask")
 
 
 class GrantRecord(Struct, frozen=True, kw_only=True):
@@ -74,36 +89,59 @@ def route(
     action: ActionRecord, findings: Iterator[Finding], uses_of: Callable[[str], int], present: Present
 ) -> Routing:
     """`uses_of` says how many approvals count against a limit now."""
-    version = present.source(action.source_id).rules_version
+    source = present.source(action.source_id)
+    if action.routing:  # What an earlier ruling demanded is no part of the request.
+        action = replace(action, routing=None)
     notes: list[str] = []
+    #: The `ask` rules that might be the first to match.
+    possible: list[Finding] = []
     # After either, no rule approves. Once a rule has wanted to, none rejects: people are asked instead.
     may_be_rejected = was_held_back = False
-    for rule, doubt in findings:
+
+    def ruled(then: RuleEffect, rule: Rule) -> Ruling:
+        return Ruling(version=source.rules_version, then=then, rule=rule.name or None, notes=tuple(notes))
+
+    for finding in findings:
+        rule, doubt = finding
         if doubt:
-            notes.append(f'The rule "{rule.name}" could not be evaluated: {doubt}.')
-        ruling = Ruling(version=version, then=rule.then, rule=rule.name, notes=tuple(notes))
+            notes.append(f'The rule "{rule.name}" could not be evaluated: {doubt.why}.')
         if rule.then == "ask":
-            is_clear = not (doubt or may_be_rejected or was_held_back)
-            if doubt:
-                rule = _no_laxer(rule, findings, present.source(action.source_id).policy.required_approvals)
-            return _asking(action, rule, ruling, present, may_grant=rule.grants and is_clear)
-        if doubt:
-            may_be_rejected |= rule.then == "reject"
-        elif was_held_back or action.content.interaction is None:
+            possible.append(finding)
+            if not doubt:
+                break
+        elif was_held_back or action.content.interaction is None or (doubt and rule.then == "approve"):
             continue
+        elif doubt and doubt.is_absent:
+            may_be_rejected = True
         elif rule.then == "reject":
-            return Routing(ruling=ruling, reason=rule.reason)
+            return Routing(ruling=ruled("reject", rule), reason=_unreadable(doubt) if doubt else rule.reason)
         else:
             name = f"{action.source_id}/{action.environment}/limit/{rule.name}"
-            why_not = "an earlier rule might reject it" if may_be_rejected else _why_people_must(action)
+            why_not = _why_people_must(action, source.policy)
+            if may_be_rejected:
+                why_not = "an earlier rule might reject it"
             if not why_not and rule.limit and uses_of(name) >= rule.limit.uses:
                 why_not = f"its limit of {rule.limit.written} is used up"
-            if not why_not:
+            if why_not:
+                notes.append(f'The rule "{rule.name}" would approve this, but {why_not}.')
+                was_held_back = True
+            elif possible:
+                break
+            else:
                 use = (name, present.now_ms + rule.limit.span_ms) if rule.limit else None
-                return Routing(ruling=ruling, reason=rule.reason, use=use)
-            notes.append(f'The rule "{rule.name}" would approve this, but {why_not}.')
-            was_held_back = True
-    return Routing(ruling=Ruling(version=version, then="ask", notes=tuple(notes)))
+                return Routing(ruling=ruled("approve", rule), reason=rule.reason, use=use)
+    else:
+        possible.append(Finding(_POLICY, None))
+
+    rule, doubt = possible[0]
+    if doubt:
+        if strictest := _strictest([one.rule for one in possible], action, present):
+            rule = strictest
+        elif action.content.interaction:
+            notes.append("The rules that might apply ask different people, so nobody could decide it.")
+            return Routing(ruling=ruled("reject", rule), reason=_unreadable(doubt))
+    is_clear = not (doubt or may_be_rejected or was_held_back)
+    return _asking(action, rule, ruled("ask", rule), present, may_grant=rule.grants and is_clear)
 
 
 def may_grant(action: ActionRecord, present: Present) -> bool:
@@ -112,7 +150,7 @@ def may_grant(action: ActionRecord, present: Present) -> bool:
         action.routing
         and action.routing.may_grant
         and action.content.decision_class
-        and not _why_people_must(action)
+        and not _why_people_must(action, present.source(action.source_id).policy)
         and approvals_needed(action, present.source(action.source_id).policy) == 1
     )
 
@@ -167,42 +205,61 @@ def escalate(action: ActionRecord, routing: Routing, now_ms: int) -> Change:
     return step(action, "action.escalated", SYSTEM, now_ms, {"to": list(routing.escalated)}, routing=routing)
 
 
-def _why_people_must(action: ActionRecord) -> str | None:
+def _why_people_must(action: ActionRecord, policy: SourcePolicy) -> str | None:
+    if needs_passkey(action, policy):
+        return "it needs a passkey"
     if named_people(action) or action.content.approval_policy:
         return "the request asks for people"
     return None if approval(action.content) else "the question has no plain yes"
 
 
-def _no_laxer(rule: Rule, later: Iterable[Finding], by_policy: int) -> Rule:
-    """Or an asker could choose the rule for small sums, by sending a large one as text."""
-    needed = [rule.approvals or by_policy]
-    for other, doubt in later:
-        if other.then == "ask":
-            needed.append(other.approvals or by_policy)
-        if not doubt:
-            break
-    else:
-        needed.append(by_policy)
-    return replace(rule, approvals=max(needed)) if max(needed) > needed[0] else rule
+def _unreadable(doubt: Doubt) -> str:
+    return f"It could not be evaluated, since {doubt.why}. Correct that, and ask again"
+
+
+def _strictest(rules: Sequence[Rule], action: ActionRecord, present: Present) -> Rule | None:
+    """The first that never asks anyone whom another would not, with the most that any of them demands."""
+    policy = present.source(action.source_id).policy
+    people = [person for person in present.people() if person.can_decide]
+
+    @cache
+    def circle(rule: Rule, after_ms: int) -> frozenset[str]:
+        added = (name for at_ms, names in rule.escalations if at_ms <= after_ms for name in names)
+        names = {*(rule.reviewers or policy.reviewer_user_ids), *added}
+        return frozenset(person.id for person in people if not names or is_among(person, names))
+
+    needed = max(rule.approvals or policy.required_approvals for rule in rules)
+    for rule in rules:
+        moments = [0, *(after_ms for after_ms, _ in rule.escalations)]
+        if all(circle(rule, at_ms) <= circle(other, at_ms) for other in rules for at_ms in moments):
+            strictest = replace(rule, require_passkey=any(other.require_passkey for other in rules))
+            if needed == (rule.approvals or policy.required_approvals):
+                return strictest
+            return replace(strictest, approvals=needed) if len(circle(rule, 0)) >= needed else None
+    return None
 
 
 def _asking(
     action: ActionRecord, rule: Rule, ruling: Ruling, present: Present, *, may_grant: bool
 ) -> Routing:
-    def ids(names: Iterable[str]) -> tuple[str, ...]:
-        # Someone who is not found still takes up a place, so that the list stays closed to everyone else.
-        known = {person.email: person.id for person in present.people()}
-        return tuple(name if name.startswith(GROUP) else known.get(name, "") for name in names)
-
     routing = Routing(
         ruling=ruling,
         reason=rule.reason,
-        reviewers=rule.reviewers and ids(rule.reviewers),
         approvals=rule.approvals,
-        # From when it was first asked, so that a question which keeps changing is escalated too.
-        escalations=tuple((action.created_at_ms + after_ms, ids(to)) for after_ms, to in rule.escalations),
+        require_passkey=rule.require_passkey,
         may_grant=may_grant,
     )
+    if not rule.reviewers:
+        return routing
+    known = {person.email: person.id for person in present.people()}
+
+    def ids(names: Iterable[str]) -> tuple[str, ...]:
+        # Someone who is not found still takes up a place, so that the list stays closed to everyone else.
+        return tuple(name if name.startswith(GROUP) else known.get(name, "") for name in names)
+
+    # From when it was first asked, so that a question which keeps changing is escalated too.
+    escalations = tuple((action.created_at_ms + after_ms, ids(to)) for after_ms, to in rule.escalations)
+    routing = replace(routing, reviewers=ids(rule.reviewers), escalations=escalations)
     return _escalated(routing, present.now_ms)
 
 
