@@ -20,16 +20,25 @@ def test_it_makes_the_watch_in_the_machines_zone_and_passes_everything_through(b
     script = "cat; head -c 300000 /dev/zero | tr '\\0' x; sleep 0.1; echo oops >&2; exit 3"
     environ = os.environ | {"TZ": "Asia/Tokyo"}
     process = under_watch(
-        spawn, script, "--cron", "30 2 * * *", "--grace", "1 hour", stdin=subprocess.PIPE, env=environ
+        spawn,
+        script,
+        "--cron",
+        "30 2 * * *",
+        "--grace",
+        "1 hour",
+        "--capture",
+        "all",
+        stdin=subprocess.PIPE,
+        env=environ,
     )
     assert (*process.communicate("in "), process.returncode) == ("in " + "x" * 300_000, "oops\n", 3)
     watch, [run] = box.client.get_watch("backup"), box.client.watch_history("backup")
     assert (watch.timezone, watch.grace_seconds, watch.incident_kind) == ("Asia/Tokyo", 3600, "failed")
     assert (run.exit_status, run.output) == (3, "x" * 10_235 + "oops\n")
 
-    process = under_watch(spawn, "echo dump; echo done >&2", "--capture", "stderr")
-    assert (*process.communicate(), process.returncode) == ("dump\n", "done\n", 0)
-    assert box.client.watch_history("backup")[0].output == "done\n"
+    process = under_watch(spawn, "echo working; echo done >&2", stderr=subprocess.STDOUT)
+    assert (process.communicate()[0], process.returncode) == ("working\ndone\n", 0)
+    assert box.client.watch_history("backup")[0].output == "working\ndone\n"
     assert [action.status for action in box.actions()] == ["resolved"]
 
 
@@ -77,9 +86,11 @@ def test_a_dump_and_askonces_own_secrets_are_not_sent(box, spawn):
     url = box.client.create_watch("backup", every=3600).heartbeat_url
     with open("dump", "w") as dump:
         assert under_watch(spawn, 'echo rows; echo "key $ASKONCE_KEY" >&2', stdout=dump).wait() == 0
+    assert under_watch(spawn, "echo rows; echo piped >&2").communicate() == ("rows\n", "piped\n")
     http().post(f"{url}/1", content=f"+ curl {url}/start")
     assert [run.output for run in box.client.watch_history("backup")] == [
         f"+ curl {box.url}/hb/hb_.../start",
+        "piped\n",
         "key ask_live_...\n",
     ]
     assert Path("dump").read_text() == "rows\n"
@@ -128,7 +139,7 @@ def test_a_zone_that_somebody_chose_stays(box, cli, monkeypatch):
 def test_a_command_that_cannot_start_or_whose_output_is_lost_has_failed(box, spawn):
     assert spawn("run", "--watch", "backup", "./missing.sh").wait() == 127
     with open("/dev/full", "w") as full:
-        assert under_watch(spawn, "echo dump", stdout=full).wait() == 1
+        assert under_watch(spawn, "echo dump", "--capture", "all", stdout=full).wait() == 1
     lost, missing = box.client.watch_history("backup")
     assert (lost.result, "No space left" in lost.output, "is not found" in missing.output) == (
         "failed",

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import signal
-import stat
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -49,7 +48,7 @@ class _ForgivingCommand(click.Command):
 @click.option(
     "--capture",
     type=choice(*_CAPTURED),
-    help="The output whose last 10 KB are sent. [default: all, but for what `> FILE` takes]",
+    help="The output whose last 10 KB are sent. [default: stderr, or all if both go to one place]",
 )
 @click.option("--url", metavar="URL", help="The server. [default: $ASKONCE_URL]")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -83,9 +82,8 @@ def run(
 
 
 def _default_capture() -> str:
-    """What goes to a file of its own is the job's product, such as a dump, and not its log."""
-    is_product = stat.S_ISREG(os.fstat(1).st_mode) and not os.path.sameopenfile(1, 2)
-    return "stderr" if is_product else "all"
+    """Output that goes to a file or a pipe of its own may be the job's product, such as a dump."""
+    return "all" if os.path.sameopenfile(1, 2) else "stderr"
 
 
 def _execute(command: Sequence[str], captured: Sequence[int]) -> tuple[int, str]:
