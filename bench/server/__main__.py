@@ -28,6 +28,7 @@ parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join
 parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
 parser.add_argument("--seconds", type=int, default=2, help="of each run")
 parser.add_argument("--rounds", type=int, default=3, help="figures are the median of these")
+parser.add_argument("--actions", type=int, default=1_000_000, help="in the large database of `scale`")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"there is no part named {min(unknown)}")

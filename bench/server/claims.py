@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 from askonce.db import Database
 from askonce.server.maintenance import catalog
+from bench.server.fill import copy, settle
 from bench.server.rig import Rig
 from tests.support import released
 from tests.support.server import OPTIONS, ServerProcess, binding, data
@@ -47,34 +48,25 @@ def fill(askonce):
         "first-key": "'deploy-' || CAST(n AS TEXT)",
         "first-line": f"'line-' || CAST(n - n / {LINES} * {LINES} AS TEXT)",
     }
-    statements = []
-    for table in catalog.tables():
-        if owner := "id" if table.name == "actions" else "action_id" * ("action_id" in table.columns.types):
-            values = ", ".join(_renaming(name, kind, renamed) for name, kind in table.columns.types.items())
-            statements.append(f"""
-                WITH RECURSIVE
-                    numbers (n) AS (SELECT CAST(? AS INT) UNION ALL SELECT n + 1 FROM numbers WHERE n < ?),
-                    first AS MATERIALIZED (SELECT * FROM {table.name} WHERE {owner} = ?)
-                INSERT INTO {table.name} ({table.columns.names}) SELECT {values} FROM numbers CROSS JOIN first
-            """)
     askonce.server.stop()
     with closing(Database(askonce.database_url).connect(writes=True)) as db:
-        for first in range(0, GATES, _COPIES_AT_ONCE):
-            db.begin(lasting=True)
-            for sql in statements:
-                db.execute(sql, first, first + _COPIES_AT_ONCE - 1, action["id"])
-            db.execute("COMMIT")
-        if db.engine == "postgresql":  # What autovacuum would have done over that time.
-            for sql in ("SET statement_timeout = 0", "VACUUM ANALYZE", "CHECKPOINT"):
-                db.execute(sql)
+        for table in catalog.tables():
+            if (
+                owner := "id"
+                if table.name == "actions"
+                else "action_id" * ("action_id" in table.columns.types)
+            ):
+                for first in range(0, GATES, _COPIES_AT_ONCE):
+                    copy(
+                        db,
+                        table,
+                        f"{owner} = '{action['id']}'",
+                        renamed,
+                        range(first, first + _COPIES_AT_ONCE),
+                    )
+        settle(db)
     askonce.server.start()
     assert askonce.source.look(f"deploy-{GATES - 1}")["state"] == "done"
-
-
-def _renaming(column, kind, renamed):
-    for old, new in renamed.items() if kind is str else ():
-        column = f"replace({column}, '{old}', {new})"
-    return column
 
 
 def approvals(old, new):

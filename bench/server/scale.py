@@ -6,20 +6,19 @@ from functools import partial
 
 from askonce.db import Database
 from bench import wrk
-from bench.server.fill import fill
+from bench.server.fill import SAMPLE, fill
 from bench.server.rig import Rig
 from bench.server.timing import median_ms, page_reader
 from tests.support.server import data
 
-SIZES = (10_000, 1_000_000)
 EXPIRED_KEYS = 200_000
 
 
 def main(options):
     for engine in options.engines:
         with Rig() as rig:
-            small, large = (_filled(rig, engine, size) for size in SIZES)
-            print(f"\n{engine}, {SIZES[0]:,} and {SIZES[1]:,} Actions")
+            small, large = (_filled(rig, engine, size) for size in (SAMPLE, options.actions))
+            print(f"\n{engine}, {SAMPLE:,} and {options.actions:,} Actions")
             compare_reads(small, large)
             compare_creates(small, large, options)
             creates_while_purging(large, options)
@@ -28,9 +27,7 @@ def main(options):
 def _filled(rig, engine, size):
     askonce = rig.askonce(rig.database_url(engine))
     sources = [askonce.source, *(askonce.server.source() for _ in range(4))]
-    askonce.server.stop()
     fill(askonce, sources, size)
-    askonce.server.start()
     return askonce
 
 
@@ -49,8 +46,8 @@ def _reads(askonce):
         "all open": "/?view=open",
         "outcome unknown": "/?view=unknown",
         "history": "/?view=history",
-        "one Source, none match": f"/?view=history&status=expired&source={source.id}",
-        "history, none match": "/?view=history&status=cancelled",
+        "one Source, none match": f"/?view=history&result=expired&source={source.id}",
+        "history, none match": "/?view=history&result=cancelled",
         "one priority": "/?view=open&priority=high",
         "one Source": f"/?view=open&source={source.id}",
         "Action page": f"/actions/{action['id']}",
@@ -66,9 +63,12 @@ def _reads(askonce):
         "API list, dedupe key": {"dedupe_key": action["dedupe_key"]},
         "API search, no match": {"search": "zebra"},
     }
+    bystanders_page = page_reader(askonce, askonce.server.person())
     admin_page = page_reader(askonce, askonce.server.person("--admin"))
     return {
         "Source page and chart": partial(admin_page, f"/admin/sources/{source.id}"),
+        "waiting for me, no match": partial(bystanders_page, "/"),
+        "Action page, no match": partial(bystanders_page, pages["Action page"]),
         **{name: partial(page, path) for name, path in pages.items()},
         **{
             name: lambda query=query: data(source.get("/v1/source/actions", **query))

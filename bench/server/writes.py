@@ -17,9 +17,8 @@ def main(options):
                 for name, result in results.items():
                     share = result.rate / results["bare route"].rate
                     print(f"  {name:12} {share:5.0%}  {result} ({result.p99_ms / result.median_ms:.1f}x)")
-                print(
-                    f"  decisions / new Actions: {results['decisions'].rate / results['new Actions'].rate:.0%}"
-                )
+                share = results["decisions"].rate / results["new Actions"].rate
+                print(f"  decisions / new Actions: {share:.0%}")
 
 
 def _rounds(askonce, yardstick, connections, options):

@@ -6,8 +6,10 @@ import pytest
 
 from askonce.db import Database
 from askonce.server.features.actions.store import actions
+from askonce.server.features.inbox import lists
 from tests.ops.support import opened
 from tests.released.test_upgrade import install
+from tests.server.features.inbox.test_lists import every_page
 from tests.support.pages import Visitor, text_of
 from tests.support.server import Caller, data, new_person
 
@@ -32,5 +34,22 @@ def test_it_is_found_without_accents_and_by_gate_key_and_listed_by_its_outline(
         assert key not in record["gate"]["title"]
         assert record["gate"]["id"] in [one["id"] for one in found(key)]
         browser = Visitor(server, new_person(server))
+        _check_the_kept_counts(server, source, monkeypatch)
         monkeypatch.setattr(actions, "from_row", None)
         assert "Expired" in text_of(browser.get("/?view=history&search=expired")).partition("found")[2]
+
+
+def _check_the_kept_counts(server, source, monkeypatch):
+    admin = new_person(server, is_admin=True)
+    asked = data(source.get("/v1/source/actions", limit=100))
+    source_id, browser = asked[0]["source_id"], Visitor(server, admin)
+    days = data(admin.get(f"/v1/admin/sources/{source_id}/activity"))["days"]
+    assert [sum(day[name] for day in days) for name in ("questions", "merges", "decided")] == [
+        len(asked),
+        sum(one["occurrence_count"] - 1 for one in asked),
+        sum(one["resolved_by_type"] == "user" for one in asked),
+    ]
+    waiting = every_page(browser, f"/?source={source_id}")
+    with monkeypatch.context() as patched:
+        patched.setattr(lists, "PAGE_SIZE", 1)  # Which makes the Source a busy one.
+        assert every_page(browser, f"/?source={source_id}") == waiting != []

@@ -36,7 +36,8 @@ class Connection(ABC):
     #: The same, for a queue that several processes take work from.
     skip_locked: ClassVar[str]
     #: For schema scripts: the types `$key` (text that sorts by bytes), `$int` and `$blob`, and `$strict`,
-    #: which ends a CREATE TABLE with the engine's options.
+    #: which ends a CREATE TABLE with the engine's options. `$narrow` does so for a table of short rows,
+    #: which SQLite then keeps in its primary key alone.
     schema_words: ClassVar[Mapping[str, str]]
 
     #: Added to the database's clock, so that tests can jump in time.

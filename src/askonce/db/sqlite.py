@@ -41,7 +41,15 @@ class SQLiteConnection(Connection):
     engine = "sqlite"
     for_update = ""
     skip_locked = ""
-    schema_words = MappingProxyType({"key": "TEXT", "int": "INTEGER", "blob": "BLOB", "strict": "STRICT"})
+    schema_words = MappingProxyType(
+        {
+            "key": "TEXT",
+            "int": "INTEGER",
+            "blob": "BLOB",
+            "strict": "STRICT",
+            "narrow": "STRICT, WITHOUT ROWID",
+        }
+    )
 
     def __init__(self, path: Path, *, writes: bool) -> None:
         require_recent_sqlite()

@@ -110,7 +110,7 @@ class Day(Struct, kw_only=True):
 
     date: date
     questions: int
-    #: How many of those questions, the latest, the next three figures cover.
+    #: How many of those questions the next three figures cover, which is all of them.
     examined: int
     merges: int
     decided: int

@@ -146,10 +146,9 @@ def rotate_webhook_secret(source: str, overlap_hours: int, as_json: bool) -> Non
 def activity(source: str, days: int, environment: str, as_json: bool) -> None:
     """Count a Source's questions, merges and time to decide."""
     found = operate(sources.activity, source, build(ActivityQuery, days=days, environment=environment))
-    headings = ("DAY (UTC)", "QUESTIONS", "EXAMINED", "MERGES", "DECIDED", "MEDIAN SECONDS TO DECIDE")
+    headings = ("DAY (UTC)", "QUESTIONS", "MERGES", "DECIDED", "MEDIAN SECONDS TO DECIDE")
     rows = [
-        (day.date, day.questions, day.examined, day.merges, day.decided, day.median_seconds_to_decide)
-        for day in found.days
+        (day.date, day.questions, day.merges, day.decided, day.median_seconds_to_decide) for day in found.days
     ]
     show(as_json, found, table([headings, *rows]))
 

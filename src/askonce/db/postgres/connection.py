@@ -66,7 +66,7 @@ class PostgresConnection(Connection):
     for_update = "FOR UPDATE"
     skip_locked = "FOR UPDATE SKIP LOCKED"
     schema_words = MappingProxyType(
-        {"key": 'TEXT COLLATE "C"', "int": "BIGINT", "blob": "BYTEA", "strict": _TABLE_OPTIONS}
+        {"key": 'TEXT COLLATE "C"', "int": "BIGINT", "blob": "BYTEA", "strict": _TABLE_OPTIONS, "narrow": ""}
     )
 
     def __init__(self, address: PostgresAddress, *, writes: bool) -> None:

@@ -51,7 +51,8 @@ class Meter:
     def __init__(self, writer: str, before: dict[str, Usage], is_disk_low: Callable[[], bool]) -> None:
         #: Whose write is running.
         self.caller: Caller | None = None
-        self._writer = writer
+        #: Names this process's own rows.
+        self.writer = writer
         self._before = before
         self._look_at_disk = is_disk_low
         self._opened: Counter[str] = Counter()
@@ -68,7 +69,7 @@ class Meter:
         """For what expires by itself. All that expires within one hour has one footprint."""
         hour_ms = end_of_hour(until_ms)
         self._stored[account] += stored_bytes
-        self._footprints[f"~{self._writer}/{account}/{hour_ms}", account, hour_ms] += stored_bytes
+        self._footprints[f"~{self.writer}/{account}/{hour_ms}", account, hour_ms] += stored_bytes
 
     def require_room(self, *, opens_action: bool = False, more_bytes: int = 0) -> None:
         """Call it before a write stores something new. Only a Source's own request is ever refused."""
@@ -104,12 +105,16 @@ class Meter:
             (owner, account, size, until) for (owner, account, until), size in self._footprints.items()
         ]
         tx.send_batch(_ADD_FOOTPRINTS, _FOOTPRINT, footprints)
-        totals = [(one, self._writer, self._opened[one], size) for one, size in self._stored.items()]
+        totals = [(one, self.writer, self._opened[one], size) for one, size in self._stored.items()]
         tx.send_batch(_ADD_TOTALS, _TOTAL, totals)
 
     @cached_property
     def _is_disk_low(self) -> bool:
         return self._look_at_disk()
+
+
+def account_of(source_id: str, environment: str) -> str:
+    return f"{source_id}/{environment}"
 
 
 def end_of_hour(ms: int) -> int:

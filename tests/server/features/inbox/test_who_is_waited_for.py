@@ -7,8 +7,10 @@ import pytest
 
 from askonce.server.core.lookups import Lookups
 from askonce.server.features.actions.store import actions
+from askonce.server.features.inbox import lists
 from askonce.server.features.notifications.rules.recipients import Audience, why_not_tell
 from tests.server.features.inbox.samples import path_of
+from tests.server.features.inbox.test_lists import every_page
 from tests.support.groups import change_group, go_away, new_group, quorum, set_policy
 from tests.support.pages import Visitor
 from tests.support.rules import rule, set_rules
@@ -74,7 +76,7 @@ class World:
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_all_agree_and_nobody_counts_twice(empty_server, seed):
+def test_all_agree_and_nobody_counts_twice(empty_server, seed, monkeypatch):
     world = World(empty_server, luck := random.Random(seed))
     steps = [*[world.ask] * 9, world.reassign, world.leave, world.regroup, world.govern, world.wait]
     for step in luck.choices(steps, k=70):
@@ -84,6 +86,10 @@ def test_all_agree_and_nobody_counts_twice(empty_server, seed):
     for person in luck.sample(world.people, 6):
         visitor = Visitor(empty_server, person)
         waiting = set(re.findall(r"/actions/(act_\w+)", visitor.get("/").text))
+        with monkeypatch.context() as patched:  # A busy Source is searched through another index.
+            patched.setattr(lists, "PAGE_SIZE", 3)
+            found = [one for source in world.sources for one in every_page(visitor, f"/?source={source.id}")]
+            assert sorted(found) == sorted(waiting)
         visible = {action["id"] for action in data(person.get("/v1/me/actions", limit=100))}
         for action_id in luck.sample([*world.asked], min(12, len(world.asked))):
             action = world.asked[action_id].read({"id": action_id})

@@ -1,9 +1,10 @@
+import random
 import re
+from itertools import pairwise
 
 import pytest
 
 from askonce.cli import main
-from askonce.server.features.sources import operations
 from askonce.server.features.sources import store as sources
 from tests.support.accounts import DAY, PASSWORD, update_user, use_link, works, write
 from tests.support.cli import cli_runner
@@ -169,13 +170,15 @@ def test_activity_counts_each_day_and_times_only_peoples_decisions(server, admin
 
 
 @pytest.mark.usefixtures("morning")
-def test_a_flooded_day_is_counted_whole_and_says_what_was_examined(server, admin, source, monkeypatch):
-    monkeypatch.setattr(operations, "_EXAMINED_A_DAY", 2)
-    for key in "aabcc":
-        source.ask(dedupe_key=key)
+def test_the_median_of_many_waits_is_within_a_tenth(server, admin, source, person):
+    waits = sorted(random.Random(1).sample(range(100, 2000), 21))
+    asked = [source.ask() for _ in waits]
+    for action, (earlier, wait) in zip(asked, pairwise([0, *waits]), strict=True):
+        server.advance_clock(wait - earlier)
+        data(person.decide(action, "approve"))
     [day] = data(admin.get(f"/v1/admin/sources/{source.id}/activity", days=1))["days"]
-    assert (day["questions"], day["examined"], day["merges"]) == (3, 2, 1)
-    assert "1 or more" in text_of(Visitor(server, admin).get(f"/admin/sources/{source.id}"))
+    assert (day["questions"], day["examined"], day["decided"]) == (21, 21, 21)
+    assert day["median_seconds_to_decide"] == pytest.approx(waits[10], rel=0.1)
 
 
 def test_page_api_and_command_line_give_a_requester_one_refusal_until_the_policy_changes(

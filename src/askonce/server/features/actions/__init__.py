@@ -8,7 +8,7 @@ from askonce.server.features.actions import foresight, routing
 from askonce.server.features.actions.gate_records import GATES, follow
 from askonce.server.features.actions.operations import actions, gates, reading, releasing
 from askonce.server.features.actions.records import ACTIONS, recount
-from askonce.server.features.actions.store import allowances, outlines, waiters
+from askonce.server.features.actions.store import activity, allowances, outlines, waiters
 from askonce.server.features.actions.store.listing import DECIDED_BY_PEOPLE
 from askonce.server.http.route import Route
 
@@ -24,8 +24,9 @@ FEATURE = Feature(
         Reaction(ACTIONS, follow),
         Reaction(ACTIONS, routing.keep_allowances),
         Reaction(ACTIONS, outlines.keep_up),
+        Reaction(ACTIONS, activity.keep_up),
     ],
-    purges=[waiters.purge, allowances.purge_uses, allowances.purge_grants],
+    purges=[activity.purge, waiters.purge, allowances.purge_uses, allowances.purge_grants],
     dependents=[
         Dependents("events", "action_id", "action_id, is_repeat, sequence"),
         Dependents("past_contents", "action_id", "action_id, version"),

@@ -6,7 +6,7 @@ from msgspec.structs import astuple, replace
 from askonce.protocol.content import Content
 from askonce.server.core.commit import Commit
 from askonce.server.core.parts import LARGE_DOCUMENT_BYTES
-from askonce.server.core.usage import Charge
+from askonce.server.core.usage import Charge, account_of
 from askonce.server.features.actions.rules.state import NO_CONTENT, ActionRecord, Change
 
 # What a row's other columns and its indexes take.
@@ -33,7 +33,7 @@ def charge_for(change: Change) -> Charge | None:
         if after.content_version != before.content_version:
             size += _ROW_BYTES + _new_bytes(before.content, after.content)
     opened = (after.status == "open") - (before is not None and before.status == "open")
-    return Charge(f"{after.source_id}/{after.environment}", after.id, size, opened)
+    return Charge(account_of(after.source_id, after.environment), after.id, size, opened)
 
 
 def _state_bytes(action: ActionRecord) -> int:

@@ -1,5 +1,7 @@
 """A person's lists of Actions, and their place in one."""
 
+from collections.abc import Collection
+from heapq import nlargest
 from itertools import islice
 from typing import Literal, get_args
 
@@ -100,8 +102,8 @@ async def list_entries(context: Context[PersonCaller], query: ListQuery) -> List
 
     def read(db: Connection, caller: PersonCaller) -> Listing:
         finder = _Finder(db, caller, query.environment)
-        folds, others = finder.fold(query)
-        ids = finder.ids(query, PAGE_SIZE + 1, others)
+        folds = finder.folds(query)
+        ids = finder.ids(query, PAGE_SIZE + 1, [fold.source.id for fold in folds])
         is_empty = not (ids or folds or query.after)
         counts = {view: finder.count(ListQuery(view, query.environment)) for view in _COUNTED}
         entries = as_listed(db, ids[:PAGE_SIZE])
@@ -132,13 +134,15 @@ async def place_in(context: Context[PersonCaller], query: ListQuery, action: Act
 
     def read(db: Connection, caller: PersonCaller) -> Position:
         finder, top = _Finder(db, caller, query.environment), query.from_the_top()
-        folds, others = finder.fold(top)
+        folded = [fold.source.id for fold in finder.folds(top)]
         searches = [
-            (part, among)
-            for among in ([others, None] if folds else [others])
+            (part, without)
+            for without in ([folded, []] if folded else [folded])
             for part in (top.following(action), top)
         ]
-        found = (one for part, among in searches for one in finder.ids(part, 2, among) if one != action.id)
+        found = (
+            one for part, without in searches for one in finder.ids(part, 2, without) if one != action.id
+        )
         next_ids = list(islice(found, 1))
         return Position(
             finder.count(top), next(outlines(db, next_ids), None), finder.sources.get(query.source or "")
@@ -161,7 +165,7 @@ def as_listed(db: Connection, action_ids: list[str]) -> list[ActionRecord]:
 
 
 class _Finder:
-    """A busy Source is counted apart, and once, since that reads all its Actions if they are others'."""
+    """Each busy Source is searched apart, so that finding the others' Actions reads none of its own."""
 
     def __init__(self, db: Connection, caller: PersonCaller, environment: Environment) -> None:
         self._db, self._caller = db, caller
@@ -172,34 +176,27 @@ class _Finder:
         self._quiet = [one for one, count in open_counts.items() if count <= PAGE_SIZE]
         self._counts: dict[tuple[object, ...], int] = {}
 
-    def ids(self, query: ListQuery, limit: int, source_ids: list[str] | None = None) -> list[str]:
+    def ids(self, query: ListQuery, limit: int, folded: Collection[str] = ()) -> list[str]:
+        busy = [one for one, count in self._counts_of_busy(query).items() if count and one not in folded]
         found: list[str] = []
         for part in _parts(query):
-            if len(found) < limit:
-                matching = self._filter(part)
-                if source_ids is not None:
-                    matching.among_sources(source_ids)
-                found += matching.ids(self._db, limit - len(found))
+            if room := limit - len(found):
+                filters = [self._filter(one) for one in (part, *(replace(part, source=one) for one in busy))]
+                newest = [one for matching in filters for one in matching.ids(self._db, room)]
+                found += nlargest(room, newest) if busy else newest
         return found
 
     def count(self, query: ListQuery) -> int:
         if (key := astuple(query := query.from_the_top())) not in self._counts:
-            matching, of_busy = self._filter(query), 0
-            if self._may_fold(query):
-                matching.among_sources(self._quiet)
-                of_busy = sum(self.count(replace(query, source=one)) for one in self._busy)
-            self._counts[key] = min(MANY, of_busy + matching.count(self._db, MANY))
+            of_busy = sum(self._counts_of_busy(query).values())
+            self._counts[key] = min(MANY, of_busy + self._filter(query).count(self._db, MANY))
         return self._counts[key]
 
-    def fold(self, query: ListQuery) -> tuple[list[Fold], list[str] | None]:
-        """The Sources that are folded, and those whose entries are listed. `None` stands for all."""
-        if not self._may_fold(query):
-            return [], None
-        counts = {one: self.count(replace(query, source=one)) for one in self._busy}
+    def folds(self, query: ListQuery) -> list[Fold]:
+        counts = self._counts_of_busy(query)
         floods = [one for one, count in counts.items() if count > PAGE_SIZE]
-        others = [*self._quiet, *(one for one, count in counts.items() if 0 < count <= PAGE_SIZE)]
-        if len(floods) == 1 and not self.ids(query.from_the_top(), 1, others):
-            return [], None  # Nothing is buried.
+        if len(floods) == 1 and not self.ids(query.from_the_top(), 1, floods):
+            return []  # Nothing is buried.
         urgent = replace(query, priority="urgent")
         return [
             Fold(
@@ -208,12 +205,17 @@ class _Finder:
                 0 if query.priority else self.count(replace(urgent, source=one)),
             )
             for one in floods
-        ], others
+        ]
+
+    def _counts_of_busy(self, query: ListQuery) -> dict[str, int]:
+        busy = self._busy if self._may_fold(query) else []
+        return {one: self.count(replace(query, source=one)) for one in busy}
 
     def _may_fold(self, query: ListQuery) -> bool:
         return bool(self._busy) and query.view in ("mine", "open") and not query.source
 
     def _filter(self, query: ListQuery) -> Filter:
+        """Without the busy Sources, unless it names one."""
         matching = Filter(self.lookups, self._caller, query.environment, query.source)
         narrowed = ActionQuery(search=query.search, priority=query.priority, cursor=query.after)
         if query.view == "history":
@@ -234,6 +236,11 @@ class _Finder:
         if query.view == "mine":
             matching.past(FROM_VOTING, self._caller.person)
             matching.leave_out([SNOOZED], self._caller.person)
+            # A search is quicker in the index that holds the text.
+            if query.source in self._busy and not query.search:
+                matching.addressed_to(self._caller.person, self.sources[query.source])
+        if self._may_fold(query):
+            matching.open_among(self._quiet)
         return matching
 
 

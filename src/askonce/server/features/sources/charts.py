@@ -25,8 +25,6 @@ class Chart(NamedTuple):
 def charts(activity: Activity) -> list[Chart]:
     days, wait = activity.days, activity.median_seconds_to_decide
     merges = _count(sum(day.merges for day in days))
-    if any(day.examined < day.questions for day in days):
-        merges += " or more"
     return [
         _chart("Questions", _count(sum(day.questions for day in days)), days, lambda d: d.questions, _count),
         _chart("Merged repeats", merges, days, lambda day: day.merges, _count),

@@ -1,13 +1,10 @@
 """Managing Sources. Wherever one takes a `source_id`, its name will do."""
 
-from statistics import median
-
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from askonce.db import Connection
 from askonce.protocol.admin import (
-    DAY_SECONDS,
     Activity,
     ActivityQuery,
     AddSource,
@@ -34,17 +31,15 @@ from askonce.server.features.accounts.rules.people import clean_name, difference
 from askonce.server.features.actions import foresight
 from askonce.server.features.actions.records import recount
 from askonce.server.features.actions.rules.reviewers import is_listed
-from askonce.server.features.actions.store.activity import asked_between
+from askonce.server.features.actions.store.activity import DAY_MS, median_seconds, tallies
 from askonce.server.features.actions.store.stranded import stranded_by
 from askonce.server.features.sources import store
 from askonce.server.features.sources.rules import checked_policy
 
 _STRANDED_NAMED = 5
-_DAY_MS = DAY_SECONDS * 1000
 # Each one adds a signature to every webhook's headers.
 _MAX_WEBHOOK_SECRETS = 5
 # Far more than people can answer in a day. It bounds the rows that a flood makes a chart read.
-_EXAMINED_A_DAY = 2000
 
 
 @allow(ADMINS)
@@ -215,25 +210,21 @@ async def activity(context: Context[Caller], source_id: str, query: ActivityQuer
     """Count a Source's questions, merges and time to decide for each recent day, oldest first."""
 
     def read(db: Connection, caller: Caller) -> Activity:
-        source, today = require(db, source_id), db.now_ms() // _DAY_MS
-        days, all_waits_ms = [], []
-        for start_ms in range((today + 1 - query.days) * _DAY_MS, today * _DAY_MS + 1, _DAY_MS):
-            questions, latest = asked_between(
-                db, source.id, query.environment, start_ms, start_ms + _DAY_MS, _EXAMINED_A_DAY
+        source, today = require(db, source_id), db.now_ms() // DAY_MS
+        numbers = range(today + 1 - query.days, today + 1)
+        found = tallies(db, usage.account_of(source.id, query.environment), numbers)
+        days = [
+            Day(
+                date=from_ms(number * DAY_MS).date(),
+                questions=tally.questions,
+                examined=tally.questions,
+                merges=tally.merges,
+                decided=sum(one.times for one in tally.waits),
+                median_seconds_to_decide=median_seconds(tally.waits),
             )
-            waits_ms = [wait_ms for _, wait_ms in latest if wait_ms is not None]
-            all_waits_ms += waits_ms
-            days.append(
-                Day(
-                    date=from_ms(start_ms).date(),
-                    questions=questions,
-                    examined=len(latest),
-                    merges=sum(merges for merges, _ in latest),
-                    decided=len(waits_ms),
-                    median_seconds_to_decide=_median_seconds(waits_ms),
-                )
-            )
-        return Activity(days, _median_seconds(all_waits_ms))
+            for number, tally in zip(numbers, found, strict=True)
+        ]
+        return Activity(days, median_seconds([one for tally in found for one in tally.waits]))
 
     return await context.read(read)
 
@@ -271,7 +262,3 @@ def _details(db: Connection, source: Source, everyone: list[Person], now_ms: int
         webhook_secrets=store.describe_webhook_secrets(db, source.id, now_ms),
         usage={environment: used[account] for environment, account in accounts.items()},
     )
-
-
-def _median_seconds(waits_ms: list[int]) -> float | None:
-    return median(waits_ms) / 1000 if waits_ms else None

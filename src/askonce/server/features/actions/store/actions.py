@@ -12,7 +12,7 @@ from askonce.server.core.search import searchable
 from askonce.server.features.actions.rules.approvals import valid_until_ms
 from askonce.server.features.actions.rules.reviewers import lists_of
 from askonce.server.features.actions.rules.state import NO_CONTENT, ActionRecord, Change
-from askonce.server.features.actions.store import events
+from askonce.server.features.actions.store import events, pending
 
 _AT_ONCE = 50
 _NAME = Columns(name=str)
@@ -103,21 +103,18 @@ def save(tx: Connection, changes: Sequence[Change]) -> None:
             past = (before.id, before.content_version, before.content_fingerprint, _packed(tx, before))
             replaced.append(past)
     rows: list[Row] = []
-    gone: list[Row] = []
-    came: list[Row] = []
     # Closed ones first: each frees its dedupe key for a successor in the same batch.
     for action in sorted(latest.values(), key=lambda action: action.status == "open"):
         stored = earliest[action.id]
         has_content = stored is not None and stored.content_version == action.content_version
         rows.append(_to_row(action, "" if has_content else _packed(tx, action)))
-        if (was := _listed(stored) if stored else set()) != (now := _listed(action)):
-            gone += was - now
-            came += now - was
+    was_listed, was_pending = _index_rows(filter(None, earliest.values()))
+    listed, now_pending = _index_rows(latest.values())
     tx.send_batch(_SAVE, _ROW, rows)
-    if replaced or gone or came:
-        tx.send_batch(_KEEP_PAST, _PAST, replaced)
-        tx.send_batch(_UNLIST, _LISTED, gone)
-        tx.send_batch(_LIST, _LISTED, came)
+    tx.send_batch(_KEEP_PAST, _PAST, replaced)
+    tx.send_batch(_UNLIST, _LISTED, list(was_listed - listed))
+    tx.send_batch(_LIST, _LISTED, list(listed - was_listed))
+    pending.save(tx, was_pending, now_pending)
     events.add(tx, changes)
 
 
@@ -176,6 +173,13 @@ def outlived(db: Connection, action_ids: Collection[str], cutoff_ms: int) -> lis
     return [action.id for action in old if action.id not in still_good]
 
 
+def decided_after_ms(action: ActionRecord) -> int | None:
+    """How long people took, if they decided it."""
+    if (closing := action.closing) and closing.verdict != "not_answered" and not action.is_ruled_on:
+        return closing.at_ms - action.created_at_ms
+    return None
+
+
 def _packed(tx: Connection, action: ActionRecord) -> str:
     return parts.pack(tx, action.id, _encode(action.content)).decode()
 
@@ -184,8 +188,15 @@ def _unpacked(db: Connection, action_id: str, packed: str) -> Content:
     return _decode_content(parts.unpack(db, action_id, packed.encode()))
 
 
-def _listed(action: ActionRecord) -> set[Row]:
-    return {(action.id, which, name) for which, names in lists_of(action).items() for name in names}
+def _index_rows(actions: Iterable[ActionRecord]) -> tuple[set[Row], set[Row]]:
+    """Their rows of `action_people` and of `pending`."""
+    listed: set[Row] = set()
+    addressed: set[Row] = set()
+    for action in actions:
+        if any((lists := lists_of(action)).values()):
+            listed |= {(action.id, which, name) for which, names in lists.items() for name in names}
+        addressed |= pending.rows_of(action, lists)
+    return listed, addressed
 
 
 def _to_row(action: ActionRecord, packed_content: str) -> Row:
@@ -202,9 +213,7 @@ def _to_row(action: ActionRecord, packed_content: str) -> Row:
         action.execution_state,
         action.occurrence_count,
         closing and closing.at_ms,
-        closing.at_ms - action.created_at_ms
-        if closing and closing.verdict != "not_answered" and not action.is_ruled_on
-        else None,
+        decided_after_ms(action),
         action.due_at_ms,
         int(content.visibility == "restricted"),
         action.verdict,

@@ -2,22 +2,27 @@
 
 import re
 from collections.abc import Sequence
+from heapq import nlargest
 from typing import get_args
 
 from askonce.db import Connection
 from askonce.protocol.fields import Environment, Status
 from askonce.protocol.requests import ActionQuery
 from askonce.server.core import directory
-from askonce.server.core.callers import Caller, Person, PersonCaller, SourceCaller
+from askonce.server.core.callers import Caller, Person, PersonCaller, Source, SourceCaller
 from askonce.server.core.lookups import Lookups
 from askonce.server.core.search import searchable
+from askonce.server.core.usage import account_of
 from askonce.server.features.actions.rules.reviewers import FROM_SEEING, Bar, Bars, names_of
 from askonce.server.features.actions.rules.state import dedupe_name
+from askonce.server.features.actions.store import pending
 
 #: And not by a rule or a grant.
 DECIDED_BY_PEOPLE = "decided_after_ms IS NOT NULL"
 _ACTION_ID = re.compile("act_[0-9a-f]+")
 _ALL = 2**31
+#: A condition, and its values.
+_Term = tuple[str, Sequence[object]]
 # 1 or 0, or null if the list is empty.
 _IS_LISTED = """
     SELECT max(CASE WHEN name IN ({}) THEN 1 ELSE 0 END) FROM action_people
@@ -42,7 +47,10 @@ class Filter:
         self._scope: tuple[str, list[object]] = ("environment = ?", [environment])
         if source_id:
             self._scope = ("environment = ? AND source_id = ?", [environment, source_id])
-        self._conditions: list[tuple[str, Sequence[object]]] = []
+        self._conditions: list[_Term] = []
+        self._query = ActionQuery()
+        #: If set, the search goes through these parts of `pending`, and not through an index of `actions`.
+        self._ranges: list[_Term] | None = None
         if isinstance(caller, PersonCaller) and not caller.person.sees_everything:
             self.past(FROM_SEEING, caller.person)
         # It costs a look-up for each row and seldom rules one out, so it is checked last.
@@ -92,8 +100,16 @@ class Filter:
                 values += [*names, which]
         return " AND ".join(terms), values
 
-    def among_sources(self, source_ids: Sequence[str]) -> None:
-        self.add(f"source_id IN ({_marks(source_ids)})" if source_ids else "false", *source_ids)
+    def open_among(self, source_ids: Sequence[str]) -> None:
+        """Only the open Actions of these Sources. It reads them all, and no others."""
+        accounts = [account_of(source_id, self._environment) for source_id in source_ids]
+        self._ranges = [(f"account IN ({_marks(accounts)})", accounts)] if accounts else []
+
+    def addressed_to(self, person: Person, source: Source) -> None:
+        """Only the open Actions of this Source that may be this person's to decide. It reads no others."""
+        account = account_of(source.id, self._environment)
+        names = pending.addressees(self._lookups.db, account, person, source.policy)
+        self._ranges = [("account = ? AND addressee = ?", (account, name)) for name in names]
 
     def closed(self, before: tuple[int, str] | None = None) -> None:
         """Only closed Actions, the last to close first. `before` is a closing time and an id."""
@@ -103,6 +119,7 @@ class Filter:
             self.add("(closed_at_ms, id) < (?, ?)", *before)
 
     def narrow(self, db: Connection, query: ActionQuery) -> None:
+        self._query = query
         if query.status:
             self.statuses = (query.status,)
         if query.priority:
@@ -130,21 +147,35 @@ class Filter:
 
     def ids(self, db: Connection, limit: int = _ALL) -> list[str]:
         """The query stays within an index."""
+        if self._ranges is not None:
+            return nlargest(limit, self._pending_ids(db, f"ORDER BY action_id DESC LIMIT {limit:d}"))
         newest, values = self._newest_ids(limit)
         return [action_id for (action_id,) in db.execute(newest, *values)]
 
     def count(self, db: Connection, at_most: int) -> int:
+        if self._ranges is not None:
+            return min(at_most, len(self._pending_ids(db, f"LIMIT {at_most:d}")))
         newest, values = self._newest_ids(at_most)
         return int(db.execute(f"SELECT count(*) FROM ({newest}) AS found", *values)[0][0])
+
+    def _pending_ids(self, db: Connection, ending: str) -> set[str]:
+        narrowed = {"urgency = ?": self._query.priority, "action_id < ?": self._query.cursor}
+        given = [(condition, [value]) for condition, value in narrowed.items() if value]
+        found: set[str] = set()
+        for one in self._ranges or ():
+            where, values = _all_of([one, *given, *self._conditions, *self._visibility])
+            sql = (
+                f"SELECT DISTINCT action_id FROM pending CROSS JOIN actions WHERE id = action_id AND {where}"
+            )
+            found.update(action_id for (action_id,) in db.execute(f"{sql} {ending}", *values))
+        return found
 
     def _newest_ids(self, limit: int) -> tuple[str, list[object]]:
         by_status = [f"status = '{status}'" for status in self.statuses]
         if self._has_own_index or self._is_by_closing:
             # In a form that no index fits, so that the narrower one is used.
             by_status = [f"status || '' IN ({', '.join(map(repr, self.statuses))})"]
-        terms = [self._scope, *self._conditions, *self._visibility]
-        where = " AND ".join(condition for condition, _ in terms)
-        values = [value for _, given in terms for value in given]
+        where, values = _all_of([self._scope, *self._conditions, *self._visibility])
         if self._is_by_closing:
             latest_first = f"ORDER BY closed_at_ms DESC, id DESC LIMIT {limit:d}"
             return f"SELECT id FROM actions WHERE {by_status[0]} AND {where} {latest_first}", values
@@ -154,6 +185,10 @@ class Filter:
             for status in by_status
         )
         return f"{' UNION ALL '.join(parts)} {newest_first}", values * len(by_status)
+
+
+def _all_of(terms: Sequence[_Term]) -> tuple[str, list[object]]:
+    return " AND ".join(condition for condition, _ in terms), [one for _, values in terms for one in values]
 
 
 def _marks(values: Sequence[object]) -> str:
