@@ -3,13 +3,14 @@ import { Listener } from "./conversation.js";
 import { AlreadyDone, AskonceError, Rejected, Unavailable } from "./errors.js";
 import { backoff, call, invalid, now, requireKey, sleep, toJson } from "./http.js";
 import { Patience } from "./patience.js";
-import { doNotRun, notUnderstood } from "./verdicts.js";
+import { doNotRun, notUnderstood, requireNoReviewerKeys } from "./verdicts.js";
 
 const MAX_LEASE_SECONDS = 24 * 3600;
 const NEVER_SENT = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNECT_TIMEOUT"];
 
 /** A function that asks. The request is copied here, so it is the same each time that it is sent. */
 export function asking(endpoint, input, key, { attempt = 1, allowTest, signal }) {
+  requireNoReviewerKeys();
   if (endpoint.key.startsWith("ask_test_") && !allowTest) {
     throw new AskonceError("This is a test key, which can approve its own questions. If that is meant, pass allowTest.");
   }
@@ -56,18 +57,32 @@ export async function obtain(endpoint, input, key, options) {
 }
 
 /** Losing the lease never stops the work: nobody else is given it, and a late report still counts. */
-export async function perform(endpoint, { gate, worker }, work, report) {
+export async function perform(endpoint, { gate, worker }, work, report, releaseOn = []) {
   const { action } = gate;
   const approval = { action, subject: action.subject ?? {}, downstreamKey: gate.downstream_key, outcome: null };
   const interval = worker.lease_seconds / 4;
   const renewing = { ...endpoint, timeout: Math.max(interval, 5), retry: { ...endpoint.retry, maxSeconds: interval } };
   // Any other refusal means that there is an outcome, or that the key is revoked. The report will say so.
   const warn = (error) => error instanceof Unavailable && console.warn(`The lease on ${action.id} was not renewed.`);
-  const lease = setInterval(() => hold(renewing, action, worker).catch(warn), interval * 1000);
+  let renewals;
+  const renew = () => (renewals = Promise.all([renewals, hold(renewing, action, worker).catch(warn)]).then(() => {}));
+  const lease = setInterval(renew, interval * 1000);
   const started = now();
+
+  async function release() {
+    clearInterval(lease);
+    await renewals; // One that came after the release would claim again.
+    const body = { worker_id: worker.worker_id };
+    try {
+      await call(persistent(endpoint), "POST", `/v1/actions/${action.id}/release`, { body });
+    } catch (error) {
+      console.warn(`The approval was not handed back. ${error.message} See ${action.review_url}`);
+    }
+  }
 
   // Never throws: the work's own result matters more, and an unreported outcome goes to people.
   async function finish(status, reasonCode) {
+    if (approval.isReleased) return release();
     const details = {
       worker_id: worker.worker_id,
       duration_ms: Math.round((now() - started) * 1000),
@@ -87,8 +102,9 @@ export async function perform(endpoint, { gate, worker }, work, report) {
   try {
     result = await work(approval);
   } catch (error) {
+    approval.isReleased ||= releaseOn.some((kind) => error instanceof kind);
     // An error's text may hold secrets, so only its name is sent. Of aborted work nobody knows how far it got.
-    if (error?.name === "AbortError") clearInterval(lease);
+    if (error?.name === "AbortError" && !approval.isReleased) clearInterval(lease);
     else await finish("failed", error?.name);
     if (!(error instanceof AlreadyDone)) throw error;
     // Our caller would take it to mean that this work is done.

@@ -67,6 +67,8 @@ export interface ActionInput {
   /** The exact thing to be done. It is shown verbatim and signed into the receipt. */
   subject?: JsonObject;
   context?: ContextBlock[];
+  /** Only an answer that is signed with a passkey counts. */
+  require_passkey?: boolean;
   decision_class?: string;
   decision_context?: JsonObject;
   open_url?: string;
@@ -208,6 +210,8 @@ export interface Approval<Subject = JsonObject> {
   note?: string;
   reasonCode?: string;
   rollback?: boolean;
+  /** Set during the work, this records no outcome and hands the approval back, for a later run to claim. */
+  isReleased?: boolean;
   /** After the work: what the server recorded. Null if it was aborted, or the report failed. */
   readonly outcome: Outcome | null;
 }
@@ -250,7 +254,10 @@ export interface GateOptions extends RequestOptions {
   onWait?: (status: GateStatus) => unknown;
   /** How long a worker may be silent before its outcome is unknown. Default: 60. */
   leaseSeconds?: number;
+  /** Errors that mean "paused, and safe to start again". They hand the approval back. */
+  releaseOn?: ErrorClass | ErrorClass[];
 }
+type ErrorClass = abstract new (...args: never[]) => unknown;
 
 export class Client {
   constructor(options?: ClientOptions);

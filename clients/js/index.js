@@ -6,7 +6,7 @@ import { asking, obtain, perform } from "./gate.js";
 import { DEFAULT_RETRY, call, invalid, now, requireKey } from "./http.js";
 import { Patience } from "./patience.js";
 import { Runs } from "./runs.js";
-import { requireOneAsker, requireYes } from "./verdicts.js";
+import { requireNoReviewerKeys, requireOneAsker, requireYes } from "./verdicts.js";
 import { Watches } from "./watches.js";
 
 export * from "./errors.js";
@@ -70,6 +70,7 @@ export class Client {
   }
 
   async ask(input, key, { onAsked, ...options } = {}) {
+    requireNoReviewerKeys();
     const body = input.interaction || input.options?.length ? input : { ...input, options: APPROVE_OR_REJECT };
     const patience = new Patience(this.#endpoint, options);
     const sent = { body, key: key ?? crypto.randomUUID(), keyTtl: options.keyTtl, signal: options.signal };
@@ -85,7 +86,9 @@ export class Client {
     if (typeof work !== "function" || /Generator/.test(work[Symbol.toStringTag])) {
       throw new TypeError("The work must be a plain or async function.");
     }
-    return perform(this.#endpoint, await obtain(this.#endpoint, input, key, options), work, report);
+    const releaseOn = [options.releaseOn ?? []].flat();
+    if (!releaseOn.every((kind) => kind?.prototype)) throw new TypeError("releaseOn: give classes of error.");
+    return perform(this.#endpoint, await obtain(this.#endpoint, input, key, options), work, report, releaseOn);
   }
 
   async request(input, key, options = {}) {

@@ -45,3 +45,12 @@ export function requireYes(action) {
   const reason = action.withdrawal ? action.withdrawal.reason : action.resolution_reason;
   throw doNotRun({ state, message: `Not approved: ${action.id} is ${what}${reason ? `: ${reason}` : "."}`, action });
 }
+
+/** Whoever sets the variable relies on a check that this client cannot make. */
+export function requireNoReviewerKeys() {
+  if (globalThis.process?.env?.ASKONCE_REVIEWER_KEYS === undefined) return;
+  throw new errors.AskonceError(
+    "ASKONCE_REVIEWER_KEYS is set, and the JavaScript client cannot check reviewers' signatures. " +
+      "Run this work under `askonce gate`, which can.",
+  );
+}

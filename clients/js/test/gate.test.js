@@ -34,6 +34,27 @@ test("a failure is recorded without its text, and needs a new attempt", async ()
   assert.equal(await client.gate(input, "fails", (a) => a.downstreamKey, { attempt: 2 }), downstream_key);
 });
 
+test("work that hands its approval back runs again, and nobody is asked again", async () => {
+  class Paused extends Error {}
+  const gate = (work) => client.gate({ title: "Approve a pause?" }, "pauses", work, { releaseOn: Paused });
+  await assert.rejects(gate(() => Promise.reject(new Paused())), Paused);
+  const { state, action } = await client.status("pauses");
+  assert.deepEqual([state, action.outcome], ["approved", null]);
+  await gate((approval) => (approval.isReleased = true));
+  assert.equal(await gate((approval) => approval.action.id), action.id);
+  await assert.rejects(gate(never), askonce.AlreadyDone);
+});
+
+test("reviewers' keys are never ignored", async (context) => {
+  context.after(() => delete process.env.ASKONCE_REVIEWER_KEYS);
+  const input = { title: "Approve unchecked?" };
+  for (process.env.ASKONCE_REVIEWER_KEYS of ["reviewers.json", ""]) {
+    await assert.rejects(client.gate(input, "pinned", never), /cannot check reviewers' signatures/);
+    await assert.rejects(client.ask(input), /cannot check reviewers' signatures/);
+  }
+  await assert.rejects(client.status("pinned"), { code: "NOT_FOUND" });
+});
+
 test("only an approval that stands runs", async () => {
   await assert.rejects(client.gate({ title: "Reject?" }, "no", never), askonce.Rejected);
   await assert.rejects(client.gate({ title: "Slow?" }, "slow", never, { timeout: 0 }), askonce.StillOpen);
