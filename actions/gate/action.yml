@@ -37,6 +37,8 @@ inputs:
     description: Who may answer, one email address a line.
   approvals:
     description: How many of the reviewers must approve.
+  reviewer-keys:
+    description: Files of reviewers' public keys, one path a line. Only an approval that they signed then counts.
   requested-by:
     description: The email address of the person who asked, who may not approve.
   timeout:
@@ -56,7 +58,7 @@ outputs:
   result:
     description: >-
       done, already_done, asked, failed, interrupted, rejected, not_answered, revoked, lapsed, superseded,
-      running_elsewhere, outcome_unknown, failed_earlier, still_open, not_understood or error.
+      running_elsewhere, outcome_unknown, failed_earlier, still_open, not_proven, not_understood or error.
     value: ${{ steps.gate.outputs.result }}
   action-id:
     description: The Action's id.
@@ -82,7 +84,7 @@ runs:
         export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         "$PYTHON" -m venv "$RUNNER_TEMP/askonce"
         cd "$GITHUB_ACTION_PATH/../.."
-        "$RUNNER_TEMP/askonce/bin/pip" install --quiet --constraint constraints.txt .
+        "$RUNNER_TEMP/askonce/bin/pip" install --quiet --constraint constraints.txt ".[passkeys]"
     - id: gate
       name: Ask, wait and run
       shell: bash

@@ -14,6 +14,7 @@ from askonce.cli import main as askonce
 AS_GIVEN = ["description", "approvals", "requested-by", "attempt", "callback-url"]
 AS_GIVEN += ["timeout", "expires-in", "valid-for"]
 ONE_A_LINE = {"subject": "subject", "files": "file", "pins": "pin", "reviewers": "reviewer"}
+ONE_A_LINE |= {"reviewer-keys": "reviewer-keys"}
 NAME_IT = "Give the gate a `name` that tells it from all others of this run, such as `${{ toJSON(inputs) }}`."
 
 

@@ -45,6 +45,7 @@ else:
             "NotAnswered",
             "NotApproved",
             "NotFound",
+            "NotProven",
             "NotUnderstood",
             "OutcomeConflict",
             "OutcomeUnknown",

@@ -125,6 +125,7 @@ def askonce_fixture(
     """An empty askonce server. ASKONCE_URL and ASKONCE_KEY point at it, for this process and its children."""
     from askonce.server.embedded import EmbeddedServer
 
+    monkeypatch.delenv("ASKONCE_REVIEWER_KEYS", raising=False)  # Nobody in them reviews on this server.
     settings = {"ASKONCE_CALLBACK_ALLOW": "127.0.0.1"}
     with EmbeddedServer(tmp_path_factory.mktemp("askonce"), settings) as server, Sandbox(server) as sandbox:
         monkeypatch.setenv("ASKONCE_URL", sandbox.url)

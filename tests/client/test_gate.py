@@ -242,6 +242,8 @@ def test_a_later_build_waits_for_the_one_that_is_running_and_says_so(box, caplog
             second = pool.submit(refund, box.client, **build(2))
             eventually(lambda: f"waits behind {first.action.id}" in caplog.text)
             assert "waits behind" in str(stopped(askonce.StillOpen, box.client, **build(2), timeout=0))
+            late = stopped(askonce.StillOpen, box.client, **build(2), timeout=0.1)
+            assert (caplog.text + str(late)).count("waits behind") == 2  # Once for each who has waited.
         assert second.result().action.execution.claimed_at >= first.outcome.created_at
 
 

@@ -8,13 +8,12 @@ import msgspec
 from rich.console import Console
 from rich.progress import open as open_with_progress
 
+from askonce.cli.common import reviewer_keys_option
+from askonce.cli.key_files import FILE, read_key_set, read_reviewer_keys
 from askonce.client.audit import verify_export
 from askonce.protocol.chain import Checkpoint
-from askonce.protocol.receipts import KEY_SET_PATH, KeySet
+from askonce.protocol.receipts import KEY_SET_PATH
 from askonce.protocol.text import defuse
-from askonce.protocol.tolerant import read_json
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.group()
@@ -23,27 +22,29 @@ def audit() -> None:
 
 
 @audit.command()
-@click.argument("file", type=_FILE)
-@click.option("--keys", required=True, type=_FILE, help=f"A saved copy of the server's {KEY_SET_PATH}.")
+@click.argument("file", type=FILE)
+@click.option("--keys", required=True, type=FILE, help=f"A saved copy of the server's {KEY_SET_PATH}.")
 @click.option(
-    "--checkpoints", multiple=True, type=_FILE, help="Any text that holds checkpoints, such as a log."
+    "--checkpoints", multiple=True, type=FILE, help="Any text that holds checkpoints, such as a log."
 )
+@reviewer_keys_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def verify(file: Path, keys: Path, checkpoints: Sequence[Path], as_json: bool) -> None:
+def verify(
+    file: Path, keys: Path, checkpoints: Sequence[Path], reviewer_keys: Sequence[str], as_json: bool
+) -> None:
     """Name each entry of a JSON Lines export that was changed, removed or added.
+
+    With --reviewer-keys, also each decision that their signatures do not bear out.
 
     The exit code is 0 if there is none, and 1 otherwise.
     """
-    try:
-        key_set = read_json(keys.read_text(encoding="utf-8-sig"), KeySet)
-    except (ValueError, msgspec.DecodeError):
-        raise click.BadParameter(f"{keys} is no copy of {KEY_SET_PATH}.", param_hint="--keys") from None
+    key_set, reviewers = read_key_set(keys), read_reviewer_keys(reviewer_keys)
     console = Console(stderr=True)
     quiet = not console.is_terminal
     with open_with_progress(
         file, "rb", description="Checking", console=console, transient=True, disable=quiet
     ) as lines:
-        findings = verify_export(lines, key_set, _found_in(checkpoints) if checkpoints else None)
+        findings = verify_export(lines, key_set, _found_in(checkpoints) if checkpoints else None, reviewers)
     if as_json:
         click.echo(msgspec.json.encode(findings))
     else:

@@ -63,7 +63,7 @@ class ClientCommand(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         as_json = ctx.meta["as_json"] = ctx.params.pop("as_json")
         try:
-            with warnings_shown(), Client(ctx.params.pop("url")) as ctx.obj:
+            with warnings_shown(), self._connect(ctx.params) as ctx.obj:
                 return super().invoke(ctx)
         except click.UsageError as error:
             self._refuse(error, as_json)
@@ -78,6 +78,9 @@ class ClientCommand(click.Command):
                 _print_error("INTERRUPTED", "Interrupted.", {})
             tell("Interrupted.")
             ctx.exit(self.error_exit_code if isinstance(error, click.Abort) else 130)
+
+    def _connect(self, params: dict[str, Any]) -> Client:
+        return Client(params.pop("url"), reviewer_keys=params.pop("reviewer_keys", None) or None)
 
     def _refuse(self, error: click.UsageError, as_json: bool) -> NoReturn:
         if as_json:
@@ -130,6 +133,16 @@ def pin_option(command: F) -> F:
     )(command)
 
 
+def reviewer_keys_option(command: F) -> F:
+    return click.option(
+        "--reviewer-keys",
+        metavar="FILE",
+        type=click.Path(),
+        multiple=True,
+        help="Accept only what these passkeys signed. [default: $ASKONCE_REVIEWER_KEYS]",
+    )(command)
+
+
 def wants_json() -> bool:
     return bool(click.get_current_context().meta["as_json"])
 
@@ -137,7 +150,7 @@ def wants_json() -> bool:
 def output(value: object, text: Callable[[], str]) -> None:
     """The command's result, on standard output. `text` must have defused what it shows."""
     if wants_json():
-        _print_json(value)
+        print_json(value)
     elif shown := text():
         click.echo(shown)
 
@@ -164,10 +177,10 @@ def snake_case(name: str) -> str:
 
 
 def _print_error(code: str, message: str, details: dict[str, Any]) -> None:
-    _print_json({"error": {"code": code, "message": message, "details": details}})
+    print_json({"error": {"code": code, "message": message, "details": details}})
 
 
-def _print_json(value: object) -> None:
+def print_json(value: object) -> None:
     text = msgspec.json.encode(value).decode()
     # JSON escapes the C0 controls only, and terminals and CI runners obey more than those.
     unsafe = f"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]|{_RUNNER_BRACKET}"

@@ -9,9 +9,8 @@ import msgspec
 
 from askonce.cli.common import inert, one_line
 from askonce.client.clients import Client
+from askonce.client.contents import content_of
 from askonce.client.gate_steps import answer_of
-from askonce.protocol.canonical import content_fingerprint
-from askonce.protocol.content import Content, ReturnExpired
 from askonce.protocol.context import (
     AttachmentBlock,
     CommandBlock,
@@ -67,14 +66,7 @@ def describe(action: Action, client: Client) -> str:
 
 def is_whole(action: Action) -> bool:
     """Whether nothing of the content was dropped in reading it, as a later version's fields are."""
-    content = {name: getattr(action, name) for name in Content.__struct_fields__}
-    if action.amendment:
-        content["subject"] = {**(action.subject or {}), **action.amendment.original}
-    if isinstance(action.on_expire, ReturnExpired):
-        content["on_expire"] = None
-    # The Action gives the option that means yes whether or not the content names it.
-    spellings = [content, content | {"approval_option_id": None}]
-    return any(content_fingerprint(Content(**one)) == action.content_fingerprint for one in spellings)
+    return content_of(action) is not None
 
 
 def table(actions: Sequence[Action]) -> str:

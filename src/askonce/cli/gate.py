@@ -9,7 +9,7 @@ from typing import Any, NoReturn, cast
 
 import click
 
-from askonce.cli.common import Duration, tell, wants_json
+from askonce.cli.common import Duration, reviewer_keys_option, tell, wants_json
 from askonce.cli.question import question_fields, question_options, timeout_option
 from askonce.cli.runnable import require_runnable
 from askonce.cli.shown import Shown
@@ -17,7 +17,7 @@ from askonce.cli.surroundings import Surroundings
 from askonce.cli.waiting import OUR_EXIT_CODES, WaitingCommand, WaitingLine, finish, stop
 from askonce.client.clients import Client
 from askonce.client.errors import AskonceError, DoNotRun
-from askonce.client.fields import GateFields
+from askonce.client.fields import GateFields, Json
 from askonce.client.gate_steps import Approval
 from askonce.client.retry import Retry
 from askonce.client.verdicts import decider, do_not_run
@@ -61,6 +61,7 @@ class _GateCommand(WaitingCommand):
 @click.option("--cancel-on-signal", is_flag=True, help="If stopped while waiting, withdraw the question.")
 @click.option("--lease", type=Duration(), default="60s", help="Silent this long, a run is outcome unknown.")
 @click.option("--allow-test", is_flag=True, help="Accept a test key, which can approve its own questions.")
+@reviewer_keys_option
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...", type=click.UNPROCESSED)
 @click.pass_obj
 def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **given: Any) -> None:
@@ -78,7 +79,7 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
       122  superseded
       123  running elsewhere, outcome unknown, or failed earlier
       124  still waiting at --timeout
-      125  could not ask, or a file or the folder has changed since
+      125  could not ask, a file or the folder has changed since, or the approval is not proven
     Any other is the command's own; its 120 to 125 become 1.
     """
     _check_command(command)
@@ -86,6 +87,8 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
     surroundings = Surroundings(key, command, given["may_change"])
     fields = _fields(command, shown, given)
     fields["metadata"] = {**(fields.get("metadata") or {}), **surroundings.metadata()}
+    if client.reviewer_keys:
+        fields["subject"] = _joined(fields["subject"] or {}, surroundings.to_sign())
 
     def on_wait(action: Action) -> None:
         if not line.has_begun:  # So that nobody waits for an approval that cannot be used.
@@ -150,6 +153,12 @@ def _fields(command: tuple[str, ...], shown: Shown, given: dict[str, Any]) -> Ga
     return fields
 
 
+def _joined(subject: Json, ours: Json) -> Json:
+    if taken := subject.keys() & ours.keys():
+        raise click.UsageError(f"With reviewers' keys, --subject cannot be named {min(taken)!r}.")
+    return {**subject, **ours}
+
+
 def _tell_how_it_stands(status: GateStatus, surroundings: Surroundings) -> NoReturn:
     if status.action and status.state in ("pending", "approved"):
         surroundings.require_as_asked(status.action)
@@ -177,7 +186,9 @@ def _run(command: tuple[str, ...], approval: Approval, shown: Shown) -> None:
 
     values = {_slot(name): approval.subject[name] for name in approval.action.editable}
     command = (command[0], *(_as_argument(values.get(word, word)) for word in command[1:]))
-    tell(f"Approved by {decider(approval.action)}. Running: {shlex.join(command)}")
+    signers = ", ".join(approval.signed_by)
+    by = f"Approved and signed by {signers}" if signers else f"Approved by {decider(approval.action)}"
+    tell(f"{by}. Running: {shlex.join(command)}")
     # The key could ask and cancel in the Source's name, and a command may well print its environment.
     environment = {name: value for name, value in os.environ.items() if name != "ASKONCE_KEY"}
     environment |= {

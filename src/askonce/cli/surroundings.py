@@ -45,6 +45,12 @@ class Surroundings:
     def metadata(self) -> dict[str, Any]:
         return _folder() | ({_FILES: self._at_start} if self._at_start else {})
 
+    def to_sign(self) -> dict[str, Any]:
+        """For the subject of a gate that does not trust the server, since no signature covers metadata."""
+        here = _folder()
+        folder = {} if self._is_folder_free else {_FOLDER: here.get(_IN_CHECKOUT, here[_FOLDER])}
+        return folder | ({_FILES: self._at_start} if self._at_start else {})
+
     def require_as_asked(self, action: Action, *, read_again: bool = False) -> None:
         """An earlier run may have asked, on another machine. What it did not note must stay as found."""
         then, now = action.metadata, _folder()

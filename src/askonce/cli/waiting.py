@@ -19,6 +19,7 @@ from askonce.client.errors import (
     FailedEarlier,
     Lapsed,
     NotAnswered,
+    NotProven,
     NotUnderstood,
     OutcomeUnknown,
     Rejected,
@@ -43,6 +44,7 @@ EXIT_CODES: dict[type[DoNotRun], int] = {
     OutcomeUnknown: 123,
     FailedEarlier: 123,
     StillOpen: 124,
+    NotProven: COULD_NOT_ASK,
     NotUnderstood: COULD_NOT_ASK,
 }
 OUR_EXIT_CODES = range(120, 126)
@@ -80,8 +82,8 @@ def finish(result: str, exit_code: int, message: str, action: Action | None, *, 
         "result": result,
         "exit_code": exit_code,
         "message": message,
-        # A superseded Action's answer is to another question.
-        "answer": answer_of(action) if action and result != "superseded" else None,
+        # A superseded Action's answer is to another question, and an unproven one may be nobody's.
+        "answer": answer_of(action) if action and result not in ("superseded", "not_proven") else None,
         "action": action,
     }
     output(report, lambda: text)

@@ -16,6 +16,9 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from msgspec import Raw
 
+from askonce.client.audit_signatures import SignatureCheck
+from askonce.client.errors import InvalidReceipt
+from askonce.client.reviewer_keys import ReviewerKeys
 from askonce.protocol import chain
 from askonce.protocol.admin import AuditEntry
 from askonce.protocol.canonical import canonical_json
@@ -73,12 +76,16 @@ class Findings:
 
 
 def verify_export(
-    lines: Iterable[bytes], keys: KeySet, checkpoints: Iterable[Checkpoint] | None = None
+    lines: Iterable[bytes],
+    keys: KeySet,
+    checkpoints: Iterable[Checkpoint] | None = None,
+    reviewers: ReviewerKeys | None = None,
 ) -> Findings:
     """The export is sound if there are no `faults`."""
     with closing(sqlite3.connect("")) as scratch:
         scratch.executescript(_TABLES)
-        reading = _Reading(scratch, keys)
+        signatures = SignatureCheck(keys, reviewers) if reviewers else None
+        reading = _Reading(scratch, keys, signatures)
         scratch.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", reading.entries(lines))
         if statement := reading.signed_statement():
             scratch.executescript(_INDEXES)
@@ -86,14 +93,15 @@ def verify_export(
             reading.check_absent(statement)
             reading.check_checkpoints(statement, checkpoints)
             reading.findings.notes[:0] = _extent(statement, reading.first)
+        reading.findings.notes += signatures.notes() if signatures else []
         return reading.findings
 
 
 class _Reading:
-    def __init__(self, scratch: sqlite3.Connection, keys: KeySet) -> None:
+    def __init__(self, scratch: sqlite3.Connection, keys: KeySet, signatures: SignatureCheck | None) -> None:
         self.findings = Findings()
         self.first: Block | None = None
-        self._scratch = scratch
+        self._scratch, self._signatures = scratch, signatures
         self._keys = [
             Ed25519PublicKey.from_public_bytes(urlsafe_b64decode(key.x + "==")) for key in keys.keys
         ]
@@ -118,6 +126,12 @@ class _Reading:
                     digest = chain.link_of(line).digest if its_fingerprint == line.content_fingerprint else ""
                     self.findings.entries += 1
                     yield line.id, digest, number, line.source_id, line.source_name
+                    if self._signatures and line.type == "action.resolved":
+                        self._signatures.check(line, line.content)
+            except InvalidReceipt as error:
+                self.findings.fault(
+                    f"The decision on {line.action_id} (line {number}) is not proven. {error}"
+                )
             except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
                 self.findings.fault(f"Line {number} is not an entry: {error}")
 

@@ -3,18 +3,20 @@
 import inspect
 import ssl
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 import httpx2
 
-from askonce.client import attachments, conversation, gate_steps, operations, runs, watches
+from askonce.client import attachments, conversation, gate_steps, handing_over, operations, runs, watches
 from askonce.client.decorator import GatedCalls, Template
 from askonce.client.endpoint import Endpoint
 from askonce.client.fields import GateFields
 from askonce.client.flow import Flow, arun, run
 from askonce.client.gate import AsyncGateBlock, GateBlock
 from askonce.client.retry import Retry
+from askonce.client.reviewer_keys import KeyFiles, ReviewerKeys
 from askonce.client.watch_blocks import AsyncWatchBlock, WatchBlock
 from askonce.client.watches import WatchedRun, WatchFields
 
@@ -53,9 +55,14 @@ class _BaseClient:
         timeout: float = 15,
         retry: Retry = _DEFAULT_RETRY,
         verify: ssl.SSLContext | None = None,
+        reviewer_keys: KeyFiles | None = None,
     ) -> None:
-        """`url` and `key` default to ASKONCE_URL and ASKONCE_KEY. `timeout` is for one try, in seconds."""
-        self._api = Endpoint.configure(url, key, timeout, retry, verify)
+        """`url` and `key` default to ASKONCE_URL and ASKONCE_KEY. `timeout` is for one try, in seconds.
+
+        With `reviewer_keys`, or ASKONCE_REVIEWER_KEYS, a gate runs only what those passkeys signed.
+        """
+        api = Endpoint.configure(url, key, timeout, retry, verify)
+        self._api = replace(api, reviewer_keys=ReviewerKeys.configured(reviewer_keys))
         self._open()
 
     def _open(self) -> None:
@@ -64,6 +71,10 @@ class _BaseClient:
     @property
     def url(self) -> str:
         return self._api.url
+
+    @property
+    def reviewer_keys(self) -> ReviewerKeys | None:
+        return self._api.reviewer_keys
 
 
 class Client(_BaseClient):
@@ -97,6 +108,10 @@ class Client(_BaseClient):
     on_it = _sync(conversation.on_it)
     snooze = _sync(conversation.snooze)
     press = _sync(conversation.press)
+    reassign = _sync(handing_over.reassign)
+    name_stand_in = _sync(handing_over.name_stand_in)
+    end_stand_in = _sync(handing_over.end_stand_in)
+    absences = _sync(handing_over.absences)
     whoami = _sync(operations.whoami)
     health = _sync(operations.health)
     receipt_keys = _sync(operations.receipt_keys)
@@ -196,6 +211,10 @@ class AsyncClient(_BaseClient):
     on_it = _async(conversation.on_it)
     snooze = _async(conversation.snooze)
     press = _async(conversation.press)
+    reassign = _async(handing_over.reassign)
+    name_stand_in = _async(handing_over.name_stand_in)
+    end_stand_in = _async(handing_over.end_stand_in)
+    absences = _async(handing_over.absences)
     whoami = _async(operations.whoami)
     health = _async(operations.health)
     receipt_keys = _async(operations.receipt_keys)

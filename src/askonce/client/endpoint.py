@@ -13,8 +13,9 @@ from httpx2 import URL, InvalidURL, LocalProtocolError, Request, Response, Timeo
 from askonce.client.errors import ConfigurationError, Unavailable, Unreadable, api_error, invalid, refusal
 from askonce.client.flow import Flow
 from askonce.client.retry import KEY_HEADER, Retry, retrying
+from askonce.client.reviewer_keys import ReviewerKeys
 from askonce.protocol.errors import Code, ErrorBody
-from askonce.protocol.fields import MAX_REQUEST_BYTES
+from askonce.protocol.fields import MAX_REQUEST_BYTES, Environment
 from askonce.protocol.tolerant import read_json
 
 T = TypeVar("T")
@@ -35,6 +36,8 @@ class Endpoint:
     timeout: float
     retry: Retry
     verify: ssl.SSLContext | None
+    #: If there are any, an approval counts only if they signed it.
+    reviewer_keys: ReviewerKeys | None = None
 
     @classmethod
     def configure(
@@ -59,6 +62,11 @@ class Endpoint:
     @property
     def is_person(self) -> bool:
         return self.key.startswith("ask_usr_")
+
+    @property
+    def environment(self) -> Environment:
+        """Of a Source's key."""
+        return "test" if self.key.startswith("ask_test_") else "live"
 
     @property
     def tls(self) -> ssl.SSLContext | bool:

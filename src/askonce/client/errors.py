@@ -16,7 +16,7 @@ class AskonceError(Exception):
 
 
 class ConfigurationError(AskonceError):
-    """The URL or the key is missing, malformed, or of the wrong kind."""
+    """The URL, the key or a file of reviewers' keys is missing, malformed, or of the wrong kind."""
 
 
 class InvalidReceipt(AskonceError):
@@ -153,6 +153,10 @@ class OutcomeUnknown(DoNotRun):
 
 class FailedEarlier(DoNotRun):
     """An earlier run failed. The next `attempt` asks afresh."""
+
+
+class NotProven(DoNotRun):
+    """The server says that the work is approved, and the reviewers' signatures do not bear that out."""
 
 
 class NotUnderstood(DoNotRun):

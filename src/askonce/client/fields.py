@@ -62,6 +62,8 @@ class ActionFields(_Changeable, total=False):
     valid_for: Duration | None
     #: The fields of the subject that a reviewer may change before approving.
     editable: Sequence[str]
+    #: Only an answer that is signed with a passkey counts.
+    require_passkey: bool
 
 
 class AskFields(ActionFields, total=False):

@@ -6,7 +6,7 @@ The server knows how each gate stands, so these only read its `state`. Only `obt
 import math
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Unpack
@@ -21,16 +21,18 @@ from askonce.client.errors import (
     ApiError,
     AttemptRefused,
     ConfigurationError,
+    InvalidReceipt,
     LineBusy,
     NotApproved,
     Rejected,
     Unavailable,
     invalid,
 )
-from askonce.client.fields import GateFields, spell_out
+from askonce.client.fields import GateFields, as_question, spell_out
 from askonce.client.flow import Flow
 from askonce.client.patience import Patience, logger
-from askonce.client.verdicts import do_not_run
+from askonce.client.proof import signers_of_gate
+from askonce.client.verdicts import do_not_run, proving
 from askonce.protocol.fields import Environment, OutcomeStatus
 from askonce.protocol.requests import Worker
 from askonce.protocol.responses import Action, Execution, GateStatus, Outcome
@@ -58,6 +60,8 @@ class Approval:
     option_id: str | None
     lease_seconds: int
     worker_id: str = field(repr=False)
+    #: With reviewers' keys: the email addresses of those whose signatures were checked.
+    signed_by: Sequence[str] = ()
     #: Set in the block, these are recorded with the outcome.
     note: str = ""
     reason_code: str | None = None
@@ -87,7 +91,7 @@ def answer_of(action: Action) -> Any:
 
 def request(api: Endpoint, title: str, *, key: str, **fields: Unpack[GateFields]) -> Flow[GateStatus]:
     """Ask what `gate` would, and return how it stands, with no waiting. Nothing is spent."""
-    return Patience(api, fields.get("timeout")).send(_asking(api, title, key, fields))
+    return Patience(api, fields.get("timeout")).send(partial(_ask, body=_body(api, title, key, fields)))
 
 
 def status(
@@ -104,35 +108,41 @@ def status(
 
 def await_approval(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) -> Flow[Action]:
     """Asks, waits and raises as `obtain` does, but spends nothing."""
-    patience, asking = Patience(api, fields.get("timeout")), _asking(api, title, key, fields)
+    patience, body = Patience(api, fields.get("timeout")), _body(api, title, key, fields)
+    asking = partial(_ask, body=body)
     gate, listener = (yield from patience.send(asking)), Listener(fields.get("on_question"))
     gate = yield from _wait(patience, gate, asking, fields.get("on_wait"), listener)
+    _signed_by(api, body, gate)
     return require_cleared(gate, fields.get("option_id"))
 
 
 def obtain(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) -> Flow[Approval]:
     """Ends with this worker holding the execution, or raises."""
-    patience, asking = Patience(api, fields.get("timeout")), _asking(api, title, key, fields)
+    patience, body = Patience(api, fields.get("timeout")), _body(api, title, key, fields)
+    asking = partial(_ask, body=body)
     option_id, lease_seconds = fields.get("option_id"), fields.get("lease_seconds", 60)
     if not (isinstance(lease_seconds, int) and 1 <= lease_seconds <= _MAX_LEASE_SECONDS):
         raise invalid(f"lease_seconds: give a whole number from 1 to {_MAX_LEASE_SECONDS}.")
     worker = Worker(secrets.token_urlsafe(24), lease_seconds)
-    if option_id or fields.get("before_claim"):
+    if option_id or fields.get("before_claim") or api.reviewer_keys:
         gate = yield from patience.send(asking)
     else:
         gate = yield from _ask_and_claim(api, patience, asking, worker)
-    if gate.is_claimed and gate.state == "running" and gate.action:
-        return Approval(gate.action, gate.downstream_key, option_id, lease_seconds, worker.worker_id)
+        if gate.is_claimed and gate.state == "running" and gate.action:
+            return Approval(gate.action, gate.downstream_key, option_id, lease_seconds, worker.worker_id)
     listener = Listener(fields.get("on_question"))
     while True:
         gate = yield from _wait(patience, gate, asking, fields.get("on_wait"), listener)
-        action = require_cleared(gate, option_id)
-        approval = Approval(action, gate.downstream_key, option_id, lease_seconds, worker.worker_id)
+        signed_by, action = _signed_by(api, body, gate), require_cleared(gate, option_id)
+        approval = Approval(
+            action, gate.downstream_key, option_id, lease_seconds, worker.worker_id, signed_by
+        )
         try:
             return (yield from take(api, approval, patience, fields.get("before_claim")))
         except (AlreadyClaimed, LineBusy, NotApproved) as refusal:
             gate = yield from patience.poll(partial(_look, key=key, attempt=gate.attempt), hold=False)
             if not isinstance(refusal, LineBusy):
+                _signed_by(api, body, gate)
                 # If the gate is cleared even so, it is for another option than this caller's.
                 raise Rejected(str(refusal), require_cleared(gate, option_id)) from None
 
@@ -144,6 +154,27 @@ def require_cleared(gate: GateStatus, option_id: str | None = None) -> Action:
     if action and (gate.state == "approved" or is_chosen) and not gate.waiting_behind:
         return action
     raise do_not_run(gate.state, gate.message, action)
+
+
+def _signed_by(api: Endpoint, body: dict[str, Any], gate: GateStatus) -> list[str]:
+    """With reviewers' keys, every state on which a caller goes ahead needs proof. That includes `done`."""
+    if not api.reviewer_keys or gate.state not in ("approved", "answered", "done"):
+        return []
+    if (
+        gate.state == "answered"
+        and gate.action
+        and gate.action.resolution_option_id != body.get("approval_option_id")
+    ):
+        return []  # Another option than this caller's, which stops it.
+    with proving(gate.action):
+        if gate.action is None:
+            raise InvalidReceipt(
+                f"The server says {gate.state!r}, and no longer has the Action to show for it."
+            )
+        found = signers_of_gate(
+            api.reviewer_keys, body, api.environment, gate.action, is_done=gate.state == "done"
+        )
+    return [one.key.email for one in found]
 
 
 def take(
@@ -162,9 +193,9 @@ def take(
 
 
 def hold(api: Endpoint, approval: Approval) -> Flow[Execution]:
-    """Takes the execution, or renews its lease."""
+    """Takes the execution, or renews its lease. Its signatures were checked before the work had it."""
     return operations.claim(
-        api,
+        replace(api, reviewer_keys=None),
         approval.action,
         worker_id=approval.worker_id,
         option_id=approval.option_id,
@@ -225,26 +256,30 @@ def _ask_and_claim(
         return (yield from claiming(_persistent(api)))
 
 
-def _asking(api: Endpoint, title: str, key: str, fields: GateFields) -> Callable[..., Flow[GateStatus]]:
+def _body(api: Endpoint, title: str, key: str, fields: GateFields) -> dict[str, Any]:
     """The request is fixed here, so it is the same each time that it is sent."""
-    if not fields.get("allow_test") and api.key.startswith("ask_test_"):
+    if not fields.get("allow_test") and api.environment == "test":
         raise ConfigurationError(
             "This is a test key, which can approve its own questions. Use the live key, or say that a test "
             "key is meant: allow_test=True, or --allow-test."
         )
-    body = spell_out({name: value for name, value in fields.items() if name not in _NOT_SENT})
-    body |= {"title": title, "gate": {"key": require_key("key", key), "attempt": fields.get("attempt", 1)}}
+    sent = {name: value for name, value in fields.items() if name not in _NOT_SENT}
+    # What is to be compared with the signed content leaves the server no default to choose.
+    body = as_question(sent) | {"require_passkey": True} if api.reviewer_keys else spell_out(sent)
+    return body | {
+        "title": title,
+        "gate": {"key": require_key("key", key), "attempt": fields.get("attempt", 1)},
+    }
 
-    def ask(api: Endpoint, **more: object) -> Flow[GateStatus]:
-        try:
-            return (yield from api.call("POST", "/v1/gates", Data[GateStatus], body=body | more)).data
-        except AttemptRefused as refusal:
-            if (state := refusal.details.get("state")) not in ("running", "outcome_unknown"):
-                raise
-            earlier = yield from operations.get(api, refusal.details["action_id"])
-            raise do_not_run(state, str(refusal), earlier) from None
 
-    return ask
+def _ask(api: Endpoint, *, body: dict[str, Any], **more: object) -> Flow[GateStatus]:
+    try:
+        return (yield from api.call("POST", "/v1/gates", Data[GateStatus], body=body | more)).data
+    except AttemptRefused as refusal:
+        if (state := refusal.details.get("state")) not in ("running", "outcome_unknown"):
+            raise
+        earlier = yield from operations.get(api, refusal.details["action_id"])
+        raise do_not_run(state, str(refusal), earlier) from None
 
 
 def _wait(
@@ -261,6 +296,8 @@ def _wait(
             on_wait(asked)
         yield from listener.hear(patience, asked)
         if not patience.left:
+            if behind and gate.waiting_behind == behind:  # The warning has given the rest.
+                gate.message = f"The time is up, and {behind} has not ended. A later run carries on."
             break
         if gate.waiting_behind not in (None, behind):
             logger.warning("%s", gate.message)

@@ -22,7 +22,8 @@ from askonce.client.fields import (
 )
 from askonce.client.flow import Flow
 from askonce.client.patience import Patience
-from askonce.client.verdicts import not_understood, require_one_asker, require_yes
+from askonce.client.proof import approvers, require_content
+from askonce.client.verdicts import not_understood, proving, require_no_keys, require_one_asker, require_yes
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import Environment, ExecutionState, OutcomeStatus, Priority, Status
 from askonce.protocol.receipts import KEY_SET_PATH, KeySet
@@ -262,6 +263,7 @@ def ask(
 
     A `notice` has no options, and waits for somebody to mark it done.
     """
+    require_no_keys(api.reviewer_keys)
     patience, on_wait = Patience(api, fields.pop("timeout", None)), fields.pop("on_wait", None)
     listener = Listener(fields.pop("on_question", None))
     body = {"title": title, **(spell_out if notice else as_question)(fields)}
@@ -276,6 +278,9 @@ def claim(
     api: Endpoint, action: Action, *, worker_id: str, option_id: str | None = None, lease_seconds: int = 60
 ) -> Flow[Execution]:
     """Take the right to act on an approval, or renew the lease. A gate does both for you."""
+    if api.reviewer_keys:
+        with proving(action):
+            approvers(api.reviewer_keys, action, require_content(action))
     body = {
         "content_fingerprint": action.content_fingerprint,
         "worker_id": worker_id,

@@ -1,11 +1,17 @@
 """From the state that the server gives to the exception that says "do not run". Pure."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from askonce.client.errors import (
     AlreadyDone,
+    ConfigurationError,
     DoNotRun,
     FailedEarlier,
+    InvalidReceipt,
     Lapsed,
     NotAnswered,
+    NotProven,
     NotUnderstood,
     OutcomeUnknown,
     Rejected,
@@ -67,6 +73,23 @@ def require_yes(action: Action) -> None:
         "superseded": f"{action.id} was superseded",
     }.get(state, f"{action.id} is {action.status}, with no person's answer")
     raise do_not_run(state, what + (f": {reason}" if reason else "."), action)
+
+
+@contextmanager
+def proving(action: Action | None) -> Iterator[None]:
+    try:
+        yield
+    except InvalidReceipt as fault:
+        raise NotProven(f"The approval is not proven, so nothing ran. {fault}", action) from fault
+
+
+def require_no_keys(keys: object) -> None:
+    """Without a gate's key in it, the signature on last week's question would do for today's."""
+    if keys:
+        raise ConfigurationError(
+            "Reviewers' keys are given (ASKONCE_REVIEWER_KEYS), and only a gate can hold an answer to them. "
+            "Use a gate, or ask without the keys."
+        )
 
 
 def require_one_asker(action: Action) -> Action:
