@@ -99,7 +99,7 @@ def test_the_javascript_gate(box, proxy):
     box.reviewer.approves("Approve")
     box.reviewer.rejects("Reject")
     variables = {"LOSSY_URL": proxy.url, "TEST_KEY": box.test_key}
-    assert "# pass 9\n" in node("--expose-gc", "--test-reporter=tap", "test/gate.test.js", **variables)
+    assert "# pass 11\n" in node("--expose-gc", "--test-reporter=tap", "test/gate.test.js", **variables)
     with pytest.raises(AlreadyDone), box.client.gate("Approve once?", key="once", subject={"build": 42}):
         pass
 
