@@ -1,0 +1,2 @@
+from tests.cli.conftest import workplace  # noqa: F401
+from tests.support.sandbox import box, embedded  # noqa: F401
