@@ -152,7 +152,7 @@ class OwnedCredential(Struct):
     owner_id: str
     owner_name: str
     id: str
-    kind: Literal["live", "test", "token", "invite"]
+    kind: Literal["live", "test", "token", "invite", "passkey"]
     label: str
     last_four: str
     expires_at: datetime | None = None
@@ -164,7 +164,9 @@ class OwnedCredential(Struct):
 
     @property
     def name(self) -> str:
-        return {"token": "token", "invite": "invite or reset link"}.get(self.kind, f"{self.kind} key")
+        return {"token": "token", "passkey": "passkey", "invite": "invite or reset link"}.get(
+            self.kind, f"{self.kind} key"
+        )
 
 
 class HeartbeatUrl(Struct):

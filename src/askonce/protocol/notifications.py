@@ -31,7 +31,7 @@ NoticeKind = Literal[
     "replied",
     "control_failed",
 ]
-DeliveryKind = Literal[WebhookType, NoticeKind, "test"]
+DeliveryKind = Literal[WebhookType, NoticeKind, "test", "account"]
 DeliveryStatus = Literal["pending", "sent", "skipped", "failed"]
 
 

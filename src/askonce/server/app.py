@@ -50,9 +50,9 @@ from askonce.server.outbox import store as outbox
 
 #: Each may use, and react to, those before it.
 FEATURES = (
+    passkeys.FEATURE,
     accounts.FEATURE,
     receipts.FEATURE,
-    passkeys.FEATURE,
     actions.FEATURE,
     sources.FEATURE,
     groups.FEATURE,

@@ -89,6 +89,7 @@ for stated in map(run_path, sorted(map(str, Path(__file__).parents[1].glob("feat
     PAGES_ARE_FOR = stated.get("PAGES_ARE_FOR", {}) | PAGES_ARE_FOR
     BODIES = stated.get("BODIES", {}) | BODIES
     TAKE_NO_KEY |= stated.get("TAKE_NO_KEY", set())
+    AUDITORS_MAY += stated.get("AUDITORS_MAY", [])
 
 
 def look_up(table, name):

@@ -25,6 +25,7 @@ _COMMANDS = {
         "list-tokens",
         "revoke-token",
     ],
+    "passkeys": ["list-passkeys", "remove-passkey", "reviewer-keys"],
     "groups": [
         "add-group",
         "list-groups",

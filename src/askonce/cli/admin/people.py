@@ -27,6 +27,9 @@ _other_names_option = click.option(
     "--auditor", "is_auditor", is_flag=True, help="Someone who reads everything and decides nothing."
 )
 @click.option("--token", "with_token", is_flag=True, help="Also make a token for the API and the CLI.")
+@click.option(
+    "--token-days", type=click.IntRange(1, 3650), help="How long that token works.  [default: until revoked]"
+)
 @_name_option
 @_other_names_option
 @json_option
@@ -35,6 +38,7 @@ def add_user(
     is_admin: bool,
     is_auditor: bool,
     with_token: bool,
+    token_days: int | None,
     name: str | None,
     other_names: list[str] | None,
     as_json: bool,
@@ -46,6 +50,7 @@ def add_user(
         is_admin=is_admin,
         is_auditor=is_auditor,
         with_token=with_token,
+        token_expires_in=token_days and token_days * DAY_SECONDS,
         display_name=name,
         other_names=other_names,
     )
@@ -105,9 +110,9 @@ def update_user(
 @_email_argument
 @json_option
 def reset_password(email: str, as_json: bool) -> None:
-    """Print a link with which a person chooses a new password.
+    """Print a link with which a person gets back in, with a new password or passkey.
 
-    It also replaces an invite link. Nothing else changes until it is used.
+    It also replaces an invite link. The person is told. Using it ends every other way into their account.
     """
     link = operate(people.make_link, email).read(Link)
     show(as_json, link, f"This link works once, until {link.expires_at:%Y-%m-%d %H:%M} UTC:\n", link.url)
@@ -131,8 +136,10 @@ def add_token(email: str, label: str | None, days: int | None, as_json: bool) ->
 def list_tokens(email: str, as_json: bool) -> None:
     """List a person's tokens."""
     found = operate(tokens.list_for, email).data
-    rows = [(one.id, one.last_four, one.created_at, one.expires_at, one.label) for one in found]
-    show(as_json, found, table([("ID", "ENDS IN", "CREATED", "WORKS UNTIL", "LABEL"), *rows]))
+    rows = [
+        (one.id, one.last_four, one.created_at, one.last_used_at, one.expires_at, one.label) for one in found
+    ]
+    show(as_json, found, table([("ID", "ENDS IN", "CREATED", "LAST USED", "WORKS UNTIL", "LABEL"), *rows]))
 
 
 @click.command()

@@ -12,7 +12,7 @@ from askonce.protocol.admin import DAY_SECONDS, Credential, OwnedCredential
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import from_ms, from_ms_if_set
 from askonce.protocol.responses import How
-from askonce.server.core import directory
+from askonce.server.core import directory, sign_ins
 from askonce.server.core.callers import SYSTEM, Caller, PersonCaller, Role, Stopped, as_person, as_source
 from askonce.server.core.ids import new_id
 
@@ -98,7 +98,7 @@ def callers(db: Connection, hashes: Collection[str]) -> dict[str, Caller]:
         else:
             is_stand_in, person = owner[6], directory.person_from_row(*owner[7:])
             if kind == "session":
-                how = How("page", signed_in_with="passkey" if label.startswith("pky_") else label or None)
+                how = How("page", signed_in_with=sign_ins.proof(label) or None)
             else:
                 how = How("token", token_id=token_id, token_label=label or None, issued_by=issuer_id)
             found[hashed] = as_person(

@@ -55,5 +55,7 @@ class Hooks:
     gauges: Sequence[Gauge] = ()
     #: Runs in the commit that has changed a person's names, role, groups or standing.
     after_person_changes: Callable[[Commit], None] | None = None
+    #: Runs in the commit that has told a person something, given their id and the notice's.
+    after_notice: Callable[[Commit, str, str], None] | None = None
     #: Given everyone as a change would leave them, it says what an admin should know first.
     before_person_changes: Callable[[Connection, Sequence[Person]], list[str]] | None = None

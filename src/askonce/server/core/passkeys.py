@@ -47,6 +47,15 @@ def every(db: Connection) -> list[StoredPasskey]:
     return [_from_row(row) for row in db.execute(f"SELECT {_COLUMNS} FROM passkeys ORDER BY id")]
 
 
+def hosts(db: Connection) -> set[str]:
+    return {rp_id for (rp_id,) in db.execute("SELECT DISTINCT rp_id FROM passkeys")}
+
+
+def is_taken(db: Connection, credential_id: str, public_key: bytes) -> bool:
+    sql = "SELECT 1 FROM passkeys WHERE credential_id = ? OR public_key = ?"
+    return bool(db.execute(sql, credential_id, public_key))
+
+
 def save_use(tx: Connection, used: StoredPasskey) -> None:
     """The counter never goes back, in whichever order two servers commit."""
     tx.execute(

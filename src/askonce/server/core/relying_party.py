@@ -1,9 +1,12 @@
 """Where this server's passkeys work. A browser ties each to a host name, and uses it only over HTTPS."""
 
+from contextlib import suppress
 from importlib.util import find_spec
 from ipaddress import ip_address
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+import idna
 
 _LOOPBACK = ("127.0.0.1", "::1")
 _HAS_LIBRARY = find_spec("webauthn") is not None
@@ -20,7 +23,8 @@ class RelyingParty(NamedTuple):
         """An address cannot have passkeys, but this machine's own is also called `localhost`."""
         parts = urlsplit(public_url)
         host = "localhost" if parts.hostname in _LOOPBACK else parts.hostname or ""
-        host = host if host.isascii() else host.encode("idna").decode()
+        with suppress(idna.IDNAError):
+            host = host if host.isascii() else idna.encode(host, uts46=True).decode()
         return cls(host, f"{parts.scheme}://{host}{f':{parts.port}' if parts.port else ''}")
 
     @property

@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Meta
 
 from askonce.db import Connection, Database, DatabaseError
+from askonce.server.core.relying_party import RelyingParty
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8642
@@ -23,6 +24,7 @@ SECRET_KEY_FILE = "secret.key"
 DATABASE_FILE = "askonce.db"
 _ADDRESS_FILE = "address"
 _MIN_SECRET_LENGTH = 32
+_WAYS_IN = frozenset({"password", "passkey", "sso"})
 DISCOVERY_PATH = "/.well-known/openid-configuration"
 HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 
@@ -82,6 +84,8 @@ class Settings:
     trusted_proxies: list[str]
     callback_allow: Allowed
     provider: Provider | None
+    #: The ways of signing in that are allowed, where they are possible.
+    sign_in: frozenset[str] = _WAYS_IN
     #: Unset, these two suit a terminal if the log goes to one, and a log collector if not.
     log_level: str | None = None
     log_format: str | None = None
@@ -117,15 +121,18 @@ class Settings:
             raise SetupError(
                 f"The secret key needs at least {_MIN_SECRET_LENGTH} characters: `openssl rand -hex 32`."
             )
+        public_url = _origin(variables.get("ASKONCE_PUBLIC_URL") or _own_address(data, listening_at))
+        provider = _provider(variables)
         return cls(
             data=data,
-            public_url=_origin(variables.get("ASKONCE_PUBLIC_URL") or _own_address(data, listening_at)),
+            public_url=public_url,
             database_url=database_url,
             secret_key=secret_key,
             variables=variables,
             trusted_proxies=_proxies(variables.get("ASKONCE_TRUSTED_PROXIES", "127.0.0.1,::1")),
             callback_allow=_allowed(variables.get("ASKONCE_CALLBACK_ALLOW", "")),
-            provider=_provider(variables),
+            provider=provider,
+            sign_in=_ways_in(variables.get("ASKONCE_SIGN_IN"), public_url, provider),
             **dict(_plain(name, value) for name, value in variables.items() if name in _PLAIN),
         )
 
@@ -238,6 +245,23 @@ def _provider(variables: Mapping[str, str]) -> Provider | None:
         groups_claim=variables.get("ASKONCE_OIDC_GROUPS_CLAIM", Provider.groups_claim),
         grace_hours=int(grace),
     )
+
+
+def _ways_in(setting: str | None, public_url: str, provider: Provider | None) -> frozenset[str]:
+    if setting is None:
+        return _WAYS_IN
+    ways = frozenset(entry.removesuffix("s") for entry in _entries(setting))
+    if not ways or ways - _WAYS_IN:
+        raise SetupError("ASKONCE_SIGN_IN must be some of password, passkey and sso, with commas between.")
+    if "sso" in ways and not provider:
+        raise SetupError(
+            "ASKONCE_SIGN_IN names sso, which needs ASKONCE_OIDC_ISSUER and ASKONCE_OIDC_CLIENT_ID."
+        )
+    if provider and "sso" not in ways:
+        raise SetupError("ASKONCE_SIGN_IN leaves out sso. Add it, or unset the ASKONCE_OIDC_ settings.")
+    if "passkey" in ways and (obstacle := RelyingParty.at(public_url).obstacle):
+        raise SetupError(f"ASKONCE_SIGN_IN names passkey. {obstacle}")
+    return ways
 
 
 def _entries(setting: str) -> list[str]:

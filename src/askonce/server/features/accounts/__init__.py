@@ -2,15 +2,22 @@
 
 from pathlib import Path
 
-from askonce.server.core import upkeep
+from askonce.server.core import notices, upkeep
 from askonce.server.core.hooks import Gauge
+from askonce.server.core.service import Service
 from askonce.server.feature import Feature
-from askonce.server.features.accounts import oidc, rechecks
-from askonce.server.features.accounts.operations import people, tokens
+from askonce.server.features.accounts import oidc, rechecks, ways_in
+from askonce.server.features.accounts.operations import passkeys, people, tokens
 from askonce.server.features.accounts.pages import admin, entry, own, provider
 from askonce.server.http.route import Route
 
 _USER = "/v1/admin/users/{user_id}"
+
+
+def _check(service: Service) -> None:
+    oidc.check(service.settings)
+    ways_in.check(service)
+
 
 FEATURE = Feature(
     routes=[
@@ -27,7 +34,15 @@ FEATURE = Feature(
         Route("GET", f"{_USER}/tokens", tokens.list_for),
         Route("DELETE", f"{_USER}/tokens/{{token_id}}", tokens.revoke_for),
         Route("GET", "/v1/admin/expiring", tokens.list_expiring),
+        Route("GET", "/v1/me/passkeys", passkeys.list_own),
+        Route("PATCH", "/v1/me/passkeys/{passkey_id}", passkeys.rename_own),
+        Route("DELETE", "/v1/me/passkeys/{passkey_id}", passkeys.remove_own),
+        Route("GET", "/v1/me/reviewer-keys", passkeys.own_reviewer_keys, wrapped=False),
+        Route("GET", f"{_USER}/passkeys", passkeys.list_for),
+        Route("DELETE", f"{_USER}/passkeys/{{passkey_id}}", passkeys.remove_for),
+        Route("GET", "/v1/admin/reviewer-keys", passkeys.reviewer_keys, wrapped=False),
     ],
+    purges=[notices.purge],
     pages=[*entry.PAGES, *provider.PAGES, *own.PAGES, *admin.PAGES],
     workers=[rechecks.ask_again, rechecks.mark_lapses, upkeep.keep_noting_uses, upkeep.mark_expiries],
     gauges=[
@@ -38,5 +53,5 @@ FEATURE = Feature(
         )
     ],
     folder=Path(__file__).parent,
-    check=lambda service: oidc.check(service.settings),
+    check=_check,
 )

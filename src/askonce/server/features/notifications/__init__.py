@@ -6,7 +6,7 @@ from askonce.server.core.callers import ADMINS
 from askonce.server.core.hooks import Dependents, Reaction
 from askonce.server.feature import Feature
 from askonce.server.features.actions.records import ACTIONS
-from askonce.server.features.notifications import hand_overs, queueing, sending
+from askonce.server.features.notifications import account_notices, hand_overs, queueing, sending
 from askonce.server.features.notifications.operations import deliveries, destinations
 from askonce.server.features.notifications.pages import delivery_log
 from askonce.server.features.notifications.pages import destinations as destination_pages
@@ -17,6 +17,7 @@ _OWN = "/v1/me/destinations/{destination_id}"
 
 FEATURE = Feature(
     reactions=[Reaction(ACTIONS, queueing.enqueue)],
+    after_notice=account_notices.enqueue,
     dependents=[Dependents("reminders", "action_id", "action_id")],
     channels=sending.CHANNELS,
     workers=[queueing.enqueue_reminders, hand_overs.tell_stand_ins],

@@ -12,6 +12,7 @@ from askonce.db import Connection
 from askonce.extras import MissingExtraError
 from askonce.protocol.notifications import NoticeKind
 from askonce.server.core import directory
+from askonce.server.core import notices as account_notices
 from askonce.server.core.service import Service
 from askonce.server.features.actions.store import actions
 from askonce.server.features.notifications.rules import messages
@@ -45,7 +46,11 @@ def _prepare(service: Service, parcels: Sequence[Parcel], client_of: ClientOf) -
 
 
 # A destination's lane is its id.
-CHANNELS = [Channel("dst", _prepare, is_paced=True), Channel("test", _prepare, ignores_hold=True)]
+CHANNELS = [
+    Channel("dst", _prepare, is_paced=True),
+    Channel("test", _prepare, ignores_hold=True),
+    Channel("acct", _prepare, is_paced=True),
+]
 
 
 async def send(url: str, message: Message, allowed: list[str] | None) -> SendResult:
@@ -89,6 +94,10 @@ def _write(
     notices, skipped = _still_news(db, audience, parcel)
     if parcel[0].kind == "test":
         message, skipped = messages.trial(address.name, public_url), {}
+    elif parcel[0].kind == "account" and audience.person:
+        told = filter(None, (account_notices.get(db, due.note or "") for due in parcel))
+        texts = [one.text for one in sorted(told)]
+        message, skipped = messages.about_account(audience.person.email, texts, public_url), {}
     elif notices:
         message = messages.compose(list(notices.values()), public_url, db.now_ms())
     else:

@@ -1,7 +1,8 @@
-"""People's passkeys: adding and removing them, signing in with one, and checking what one has signed."""
+"""WebAuthn itself: challenges, the browser's script, and checking what a passkey has made or signed."""
 
 from pathlib import Path
 
 from askonce.server.feature import Feature
+from askonce.server.features.passkeys import challenges
 
-FEATURE = Feature(folder=Path(__file__).parent)
+FEATURE = Feature(purges=[challenges.purge], folder=Path(__file__).parent)

@@ -1,9 +1,10 @@
 """Reviewing a restored database, and letting it send."""
 
 from askonce.db import Connection
-from askonce.protocol.admin import HeartbeatUrl, Restored
+from askonce.protocol.admin import HeartbeatUrl, OwnedCredential, Restored
+from askonce.protocol.passkeys import fingerprint
 from askonce.protocol.responses import Reviewer
-from askonce.server.core import admin_log, credentials, directory
+from askonce.server.core import admin_log, credentials, directory, passkeys
 from askonce.server.core.callers import ADMINS, Caller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
@@ -31,12 +32,24 @@ async def resume(context: Context[Caller]) -> Reply[Restored]:
     return await context.transact(run)
 
 
+def _passkeys(db: Connection) -> list[OwnedCredential]:
+    held = passkeys.every(db)
+    return [
+        OwnedCredential(
+            person.id, person.email, one.id, "passkey", one.name, fingerprint(one.public_key)[-4:]
+        )
+        for person in directory.people(db)
+        for one in held
+        if person.is_active and one.person_id == person.id
+    ]
+
+
 def _describe(db: Connection) -> Restored:
     source_names = {source.id: source.name for source in directory.sources(db)}
     return Restored(
         is_held=admin_log.is_held(db),
         deliveries_waiting=hold.waiting(db),
-        credentials=credentials.all_working(db, db.now_ms()),
+        credentials=[*credentials.all_working(db, db.now_ms()), *_passkeys(db)],
         heartbeat_urls=[
             HeartbeatUrl(one.id, one.plan.name, source_names[one.source_id], one.token.prefix)
             for one in watches.unarchived(db)

@@ -6,9 +6,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from askonce.db import Connection
 from askonce.protocol.decoding import require_storable
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import MAX_REQUEST_BYTES
+from askonce.server.core import notices, sign_ins
 from askonce.server.core.callers import EVERYONE, NOBODY, PEOPLE, Caller, Role
 from askonce.server.core.context import Context
 from askonce.server.core.credentials import PREFIXES
@@ -18,7 +20,7 @@ from askonce.server.http.pages.cookies import SESSION, VISITOR
 from askonce.server.http.pages.drawing import Refused
 from askonce.server.http.pages.fields import Fields
 from askonce.server.http.pages.forms import ALREADY_SENT
-from askonce.server.http.pages.request import CSRF_FIELD, KEY_FIELD, PageRequest, Site
+from askonce.server.http.pages.request import CSRF_FIELD, KEY_FIELD, PageRequest, Site, seen_cookie
 from askonce.server.http.pages.route import PageRoute
 
 _HEADERS = {
@@ -78,7 +80,7 @@ class PageEndpoint:
 
     async def _run(self, request: PageRequest) -> Response:
         page, http = self._page, request.http
-        request.context = Context(self._service, await self._caller(request.cookies.get(SESSION)))
+        request.context = Context(self._service, await self._caller(request))
         if request.context.caller.role not in page.roles:
             if request.person:
                 is_for_reviewers = Role.REVIEWER in page.roles
@@ -94,14 +96,23 @@ class PageEndpoint:
             await self._read_form(request)
         return await page.handler(request, **http.path_params)
 
-    async def _caller(self, secret: str) -> Caller:
-        """Only a session counts: keys and tokens are for the API."""
+    async def _caller(self, request: PageRequest) -> Caller:
+        """Only a session counts, begun in a way that is still allowed: keys and tokens are for the API."""
+
+        def read(db: Connection, caller: Caller) -> Caller:
+            sign_in, person_id = sign_ins.of_session(db, caller.credential), caller.actor.id or ""
+            if not (sign_in and sign_in.is_allowed(self._service.settings)):
+                return NOBODY
+            request.unseen = notices.unseen(db, person_id, request.cookies.get(seen_cookie(person_id)))
+            return caller
+
+        secret = request.cookies.get(SESSION)
         if not secret.startswith(PREFIXES["session"]):
             return NOBODY
         try:
             remembered = await self._service.authenticate(secret, PEOPLE)
             # Checked afresh, since not every page goes on to read or write.
-            return await Context(self._service, remembered).read(lambda db, caller: caller)
+            return await Context(self._service, remembered).read(read)
         except Refusal:
             return NOBODY
 

@@ -15,6 +15,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from askonce.protocol.errors import Refusal
 from askonce.server.core.callers import NOBODY, Person, PersonCaller
 from askonce.server.core.context import Context
+from askonce.server.core.notices import Notice
 from askonce.server.core.service import Service
 from askonce.server.http.pages.cookies import NOTICE, SESSION, VISITOR, Cookies
 from askonce.server.http.pages.drawing import Refused
@@ -28,6 +29,7 @@ _HIDDEN = Markup('<input type="hidden" name="{}" value="{}">')
 # Browsers read `//host` and `/\host` as another site, and drop tabs and newlines before they look.
 _LOCAL_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
 _NOTICE_SECONDS = 60
+_SEEN_SECONDS = 365 * 24 * 3600
 _MAX_NOTICE_LENGTH = 300
 _VISITOR_KEY_SECONDS = 600
 
@@ -35,6 +37,10 @@ _VISITOR_KEY_SECONDS = 600
 def local_path(path: str) -> str:
     """The path if it stays on this server, else the inbox."""
     return path if _LOCAL_PATH.fullmatch(path) else "/"
+
+
+def seen_cookie(person_id: str) -> str:
+    return f"seen_{person_id}"
 
 
 class Site(NamedTuple):
@@ -55,6 +61,16 @@ class PageRequest:
         self.form = Fields()
         self.form_key = ""
         self.refused: Refused | None = None
+        #: The person's account notices that this browser has not seen, newest first.
+        self.unseen: list[Notice] = []
+
+    @property
+    def browser(self) -> str:
+        """A secret of this browser's, to which its forms are tied."""
+        owner = SESSION if self.person else VISITOR
+        if not self.cookies.get(owner):
+            self.cookies.set(owner, secrets.token_hex(16))
+        return self.cookies.get(owner)
 
     @property
     def person(self) -> Person | None:
@@ -105,6 +121,12 @@ class PageRequest:
         found = sorted((tab, page.path) for page in pages for tab in page.tabs if tab.menu == menu)
         return [(path, tab.label) for tab, path in found]
 
+    def see(self, notices: Sequence[Notice]) -> None:
+        """Stop pointing this browser to these account notices, which are newest first, or to older ones."""
+        if notices and self.person:
+            self.cookies.set(seen_cookie(self.person.id), notices[0].id, seconds=_SEEN_SECONDS)
+            self.unseen = []
+
     def start_session(self, secret: str, *, seconds: int) -> None:
         self.cookies.set(SESSION, secret, seconds=seconds)
 
@@ -129,10 +151,7 @@ class PageRequest:
 
     def form_fields(self) -> Markup:
         """The hidden fields that every POST form needs: its CSRF token, and an idempotency key of its own."""
-        owner = SESSION if self.person else VISITOR
-        if not self.cookies.get(owner):
-            self.cookies.set(owner, secrets.token_hex(16))
-        token = self._sign("csrf", self.cookies.get(owner))
+        token = self._sign("csrf", self.browser)
         return _HIDDEN.format(CSRF_FIELD, token) + _HIDDEN.format(KEY_FIELD, secrets.token_hex(16))
 
     def is_csrf_token(self, token: str, *, of: str) -> bool:

@@ -10,7 +10,7 @@ from askonce.protocol.fields import JsonObject, from_ms, from_ms_if_set
 from askonce.protocol.people import AddOtherNames, AddUser, Link, NewUser, UpdateUser, User
 from askonce.protocol.responses import Page
 from askonce.protocol.text import reveal
-from askonce.server.core import credentials, directory
+from askonce.server.core import credentials, directory, notices
 from askonce.server.core.callers import (
     ADMINS,
     AUDITORS,
@@ -26,6 +26,7 @@ from askonce.server.core.context import Context, allow
 from askonce.server.core.ids import new_id
 from askonce.server.core.replies import Reply
 from askonce.server.core.settings import Settings
+from askonce.server.features.accounts import ways_in
 from askonce.server.features.accounts.rules.people import (
     Account,
     clean_email,
@@ -197,6 +198,9 @@ async def make_link(context: Context[Caller], user_id: str) -> Reply[Link]:
         account = require_active(commit.db, user_id)
         credentials.revoke_all(commit.db, account.person.id, "invite")
         log(commit, caller, "user.link_made", account.person)
+        if not account.is_new:
+            text = f"A reset link was made by {ways_in.who(caller)}. Whoever uses it takes over your account."
+            notices.tell(context, commit, account.person.id, text)
         return Reply.of(_issue_link(commit, caller, account, context.service.settings), 201)
 
     return await context.transact(run)

@@ -5,9 +5,12 @@ from typing import Any
 from msgspec import UNSET
 from starlette.responses import Response
 
+from askonce.protocol.passkeys import ReviewerKeysQuery
 from askonce.protocol.people import AddUser, Link, NewUser, UpdateUser, User
+from askonce.server.core import notices
 from askonce.server.core.callers import ADMINS
-from askonce.server.features.accounts.operations import people, tokens
+from askonce.server.features.accounts.operations import passkeys, people, tokens
+from askonce.server.features.accounts.pages.passkeys import as_download
 from askonce.server.features.accounts.rules.people import (
     clean_email,
     clean_other_names,
@@ -40,7 +43,13 @@ async def person_page(request: PageRequest, user_id: str, link: Secret | None = 
     user = await people.get(request.context, user_id)
     held = (await tokens.list_for(request.context, user.id)).data
     return request.render(
-        "accounts/person.html", user=user, path=f"{_LIST}/{user.id}", tokens=held, link=link
+        "accounts/person.html",
+        user=user,
+        path=f"{_LIST}/{user.id}",
+        tokens=held,
+        link=link,
+        passkeys=(await passkeys.list_for(request.context, user.id)).data,
+        notices=await request.context.read(lambda db, _: notices.latest(db, user.id)),
     )
 
 
@@ -68,6 +77,8 @@ async def update_person(request: PageRequest, user_id: str) -> Response:
 async def make_link(request: PageRequest, user_id: str) -> Response:
     user = await people.get(request.context, user_id)
     warnings = await people.made_for_others(request.context, user.id)
+    if (await passkeys.list_for(request.context, user.id)).data:
+        warnings.append("Their passkeys will be removed, and a worker that pins those will need the new one.")
     heading = f"Make a link for {user.email}? Once it is used:"
     if asking := forms.ask_first(request, heading, warnings, "Make the link"):
         return asking
@@ -81,6 +92,16 @@ async def revoke_token(request: PageRequest, user_id: str) -> Response:
     return request.redirect(f"{_LIST}/{user_id}", notice="The token is revoked.")
 
 
+@refused_on(person_page)
+async def remove_passkey(request: PageRequest, user_id: str) -> Response:
+    await passkeys.remove_for(request.context, user_id, request.form.text("passkey_id"))
+    return request.redirect(f"{_LIST}/{user_id}", notice="The passkey is removed.")
+
+
+async def reviewer_keys(request: PageRequest, user_id: str = "") -> Response:
+    return as_download(await passkeys.reviewer_keys(request.context, ReviewerKeysQuery(people=user_id)))
+
+
 PAGES = [
     PageRoute("GET", _LIST, people_page, ADMINS, tabs=[Tab("admin", 20, "People")]),
     PageRoute("POST", _LIST, invite, ADMINS),
@@ -89,4 +110,7 @@ PAGES = [
     PageRoute("GET", f"{_ONE}/link", person_page, ADMINS),  # The form's answer leaves the browser here.
     PageRoute("POST", f"{_ONE}/link", make_link, ADMINS),
     PageRoute("POST", f"{_ONE}/revoke", revoke_token, ADMINS),
+    PageRoute("POST", f"{_ONE}/passkeys/remove", remove_passkey, ADMINS),
+    PageRoute("GET", f"{_ONE}/reviewer-keys", reviewer_keys, ADMINS),
+    PageRoute("GET", "/admin/reviewer-keys", reviewer_keys, ADMINS),
 ]

@@ -5,8 +5,11 @@ from starlette.responses import Response
 from askonce.protocol.admin import NewSecret
 from askonce.protocol.errors import invalid
 from askonce.protocol.people import AddOtherNames, AddToken
+from askonce.server.core import notices
 from askonce.server.core.callers import PEOPLE
+from askonce.server.features.accounts import ways_in
 from askonce.server.features.accounts.operations import people, sessions, tokens
+from askonce.server.features.accounts.pages import passkeys
 from askonce.server.features.accounts.pages.entry import remember_browser
 from askonce.server.features.accounts.rules.people import MIN_PASSWORD_LENGTH, split_names
 from askonce.server.http.pages import forms
@@ -17,10 +20,17 @@ from askonce.server.http.pages.route import PageRoute, Tab
 
 async def account_page(request: PageRequest) -> Response:
     provider = request.service.settings.provider
+    told, is_fresh = await request.context.read(
+        lambda db, caller: (notices.latest(db, caller.person.id), ways_in.fresh(db, caller))
+    )
+    request.see(told)
     return request.render(
         "accounts/account.html",
         user=await people.get_own(request.context),
         provider_name=provider and provider.name,
+        notices=told,
+        is_fresh=is_fresh,
+        has_passwords="password" in request.service.settings.sign_in,
         min_length=MIN_PASSWORD_LENGTH,
     )
 
@@ -76,4 +86,5 @@ PAGES = [
     PageRoute("GET", "/account/tokens", tokens_page, PEOPLE, tabs=[Tab("account", 30, "Tokens")]),
     PageRoute("POST", "/account/tokens", add_token, PEOPLE),
     PageRoute("POST", "/account/tokens/revoke", revoke_token, PEOPLE),
+    *passkeys.PAGES,
 ]

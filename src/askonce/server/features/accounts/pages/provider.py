@@ -89,7 +89,7 @@ async def _turn_back(request: PageRequest, refusal: Refusal, next_path: str, inv
     if request.person and not invite:
         raise Refusal(refusal.code, refusal.message, cause="provider")
     request.refuse(refusal)
-    return await invite_page(request, invite) if invite else sign_in_form(request, next_path)
+    return await invite_page(request, invite) if invite else await sign_in_form(request, next_path)
 
 
 def _code(request: PageRequest, trip: oidc.Trip) -> str:

@@ -34,11 +34,12 @@ class Account(Struct, frozen=True):
     signed_in_at_ms: int | None
     #: `None` while the sign-in provider has no say over them, and 0 once its word has lapsed.
     vouched_until_ms: int | None
+    has_passkey: bool = False
 
     @property
     def is_new(self) -> bool:
         """Invited, and not yet taken up by anyone."""
-        return self.password_hash is None and self.oidc_subject is None
+        return self.password_hash is None and self.oidc_subject is None and self.signed_in_at_ms is None
 
     def uses(self, issuer: str | None) -> bool:
         return issuer is not None and self.oidc_issuer == issuer
@@ -135,7 +136,7 @@ _NOT_ADMIN, _INVITED, _CAN_SIGN_IN = range(3)
 def _standing(account: Account, issuer: str | None) -> int:
     if not (account.person.is_admin and account.person.is_active):
         return _NOT_ADMIN
-    return _CAN_SIGN_IN if account.password_hash or account.uses(issuer) else _INVITED
+    return _CAN_SIGN_IN if account.password_hash or account.has_passkey or account.uses(issuer) else _INVITED
 
 
 def patched(old: S, change: Struct) -> S:

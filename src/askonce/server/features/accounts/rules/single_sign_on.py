@@ -107,8 +107,10 @@ def require_may_join(account: Account, identity: ProviderIdentity, signed_in_id:
             Code.FORBIDDEN,
             f"{email} belongs to another account at your sign-in provider. Ask an admin for a reset link.",
         )
-    if account.password_hash and account.person.id != signed_in_id:
+    if (account.password_hash or account.has_passkey) and account.person.id != signed_in_id:
+        way = "password" if account.password_hash else "passkey"
         raise Refusal(
             Code.FORBIDDEN,
-            f"{email} has a password. Sign in with it, then connect single sign-on on your account page.",
+            f"{email} has a {way}. Sign in with it, then connect "
+            "single sign-on on your account page. If you cannot, ask an admin for a reset link.",
         )

@@ -20,6 +20,7 @@ from askonce.server.features.actions.rules.views import review_url
 _TITLE_LENGTH = 200
 _DIGEST_TITLE_LENGTH = 70
 _DIGEST_LINES = 8
+_ACCOUNT_LINES = 3
 _PREFIX: dict[NoticeKind, str] = {
     "new": "",
     "changed": "Changed: ",
@@ -117,6 +118,15 @@ def compose(notices: Sequence[Notice], public_url: str, now_ms: int) -> Message:
 def trial(destination_name: str, public_url: str) -> Message:
     line = f"The destination “{inert(destination_name, _TITLE_LENGTH)}” works. Questions will arrive here."
     return Message("A test from askonce", [line], public_url)
+
+
+def about_account(email: str, texts: Sequence[str], public_url: str) -> Message:
+    lines = [inert(text, _TITLE_LENGTH) for text in texts[:_ACCOUNT_LINES]]
+    if rest := len(texts[_ACCOUNT_LINES:]):
+        lines.append(f"…and {rest:,} more.")
+    title = f"Your askonce account, {inert(email, _DIGEST_TITLE_LENGTH)}"
+    lines.append("If you did not expect this, tell an admin at once.")
+    return Message(title, lines, f"{public_url}/account")
 
 
 def inert(text: str, length: int) -> str:

@@ -109,7 +109,7 @@ def why_not_tell(
         if policy.is_private and audience.source_id is None:
             return "The Source is private, and this destination follows all Sources."
         return "The Action is restricted." if action.content.visibility == "restricted" else None
-    if not (person.is_active and may_see(person, action, policy)):
+    if not (person.is_active and not person.is_disowned and may_see(person, action, policy)):
         return "This person may not see the Action."
     if SNOOZED.stops(person, action):
         return "This person has snoozed the Action."

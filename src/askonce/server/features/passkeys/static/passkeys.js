@@ -50,7 +50,7 @@ const passkeys = (() => {
   // A form with the `ask` part of parts.html gets its passkey's answer, and is then sent.
   for (const part of document.querySelectorAll("[data-passkey]")) {
     const options = JSON.parse(part.dataset.passkey);
-    const [form, button, problem] = [part.closest("form"), part.querySelector("button"), part.querySelector(".problem")];
+    const [form, button, problem] = [part.closest("form"), part.querySelector("button"), part.querySelector("[role=alert]")];
     if (elsewhere(options)) {
       const note = part.querySelector("[data-elsewhere]");
       note.querySelector("a").href = elsewhere(options);
@@ -69,14 +69,16 @@ const passkeys = (() => {
       problem.hidden = button.disabled = true;
       try {
         form.elements.passkey.value = await (options.user ? create({ ...options, ...named }) : get(options));
-        if (button.hasAttribute("formaction")) form.action = button.formAction;
         form.submit();
       } catch (error) {
         problem.textContent = error.message;
         problem.hidden = button.disabled = false;
       }
     });
-    addEventListener("pageshow", () => (button.disabled = false));
+    addEventListener("pageshow", () => {
+      button.disabled = false;
+      form.elements.passkey.value = "";
+    });
   }
 
   return { get, create, elsewhere };
