@@ -39,6 +39,8 @@ inputs:
     description: How many of the reviewers must approve.
   reviewer-keys:
     description: Files of reviewers' public keys, one path a line. Only an approval that they signed then counts.
+    # Not empty, so that an unset variable is an error and does not lift the check.
+    default: none
   requested-by:
     description: The email address of the person who asked, who may not approve.
   timeout:

@@ -50,7 +50,7 @@ def gate_arguments(inputs: dict[str, str], matrix: object) -> list[str]:
 
 def mistake(inputs: dict[str, str], workflow_of_job: str) -> str | None:
     """Under the default key, a second gate that asked the same would be taken for work already done."""
-    if missing := [name for name in ("url", "token", "title", "run") if name not in inputs]:
+    if missing := [name for name in ("url", "token", "title", "run", "reviewer-keys") if name not in inputs]:
         return f"These inputs are empty: {', '.join(missing)}. Is a secret or variable unset?"
     if (ask_only := inputs.get("ask-only", "false").lower()) not in ("true", "false"):
         return "`ask-only` is true or false."
@@ -79,6 +79,8 @@ def main() -> None:
     inputs = {name: value.strip() for name, value in given.items() if value.strip()}
     if problem := mistake(inputs, os.environ.pop("ASKONCE_GATE_WORKFLOW")):
         _fail(problem)
+    if inputs["reviewer-keys"] == "none":
+        del inputs["reviewer-keys"]
     os.environ |= {"ASKONCE_URL": inputs["url"], "ASKONCE_KEY": inputs["token"]}
     arguments = gate_arguments(inputs, json.loads(os.environ.pop("ASKONCE_GATE_MATRIX")))
     printed = io.BytesIO()

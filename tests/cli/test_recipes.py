@@ -212,6 +212,12 @@ def test_a_later_server_deploys_unless_its_state_is_unknown(box, proxy, step, de
     assert (step(url=proxy.url).wait(), outputs()["result"], deploys()) == (0, "done", 1)
 
 
+def test_reviewers_keys_that_are_missing_fail_the_step(box, step, capfd):
+    for given, cause in [("", "are empty: reviewer-keys"), ("ana.json\n", "'ana.json' cannot be read")]:
+        assert (step(**{"reviewer-keys": given}).wait(), box.actions()) == (125, [])
+        assert cause in "".join(capfd.readouterr())
+
+
 def test_an_unset_secret_fails_the_step(box, step):
     assert (step(token="").wait(), box.actions()) == (125, [])
 
