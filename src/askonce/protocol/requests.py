@@ -38,6 +38,7 @@ from askonce.protocol.fields import (
     require_web_url,
 )
 from askonce.protocol.interactions import Interaction, Option, Response, arrange
+from askonce.protocol.signatures import Base64Url
 
 Seconds = Annotated[int, Meta(ge=1, le=MAX_DEADLINE_SECONDS)]
 People = Annotated[list[Name], Meta(max_length=MAX_REVIEWERS)]
@@ -160,6 +161,15 @@ class PatchAction(Input):
             self.expires_at = _in_utc(self.expires_at)
 
 
+class Assertion(Input):
+    """What a passkey answers to a challenge."""
+
+    credential_id: Base64Url
+    authenticator_data: Base64Url
+    client_data_json: Base64Url
+    signature: Base64Url
+
+
 class Decide(Input):
     """A person's answer, bound to the version that they read."""
 
@@ -172,6 +182,7 @@ class Decide(Input):
     reject: Annotated[bool, Meta(description="Says no, in place of an answer.")] = False
     amend: Annotated[JsonObject, Meta(description="New values for `editable` fields of the subject.")] = {}
     grant_seconds: GrantSeconds | None = None
+    signature: Annotated[Assertion, Meta(description="Your passkey's, of just this answer.")] | None = None
 
 
 class Resolve(Input):

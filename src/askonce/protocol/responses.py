@@ -73,7 +73,7 @@ class How(Struct, frozen=True, omit_defaults=True):
     """How a decision or a vote was made. What is not known is left out."""
 
     type: Literal["page", "token", "slack", "test_key", "source", "rule", "grant", "expiry", "server"]
-    #: On a page: `password`, `passkey`, `single sign-on`, or `link` for an invite or a reset.
+    #: On a page: `password`, `passkey`, `sso`, or `link` for an invite or a reset.
     signed_in_with: str | None = None
     token_id: str | None = None
     token_label: str | None = None

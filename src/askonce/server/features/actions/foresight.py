@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from askonce.db import Connection
-from askonce.server.core import directory
+from askonce.server.core import directory, passkeys
 from askonce.server.core.callers import Person, Source
 from askonce.server.core.lookups import Lookups
+from askonce.server.core.relying_party import RelyingParty
+from askonce.server.core.settings import Settings
 from askonce.server.features.actions.rulebook.store import rulebook_of
 from askonce.server.features.actions.rules import deciding
 from askonce.server.features.actions.rules.approvals import withdrawal_of
@@ -14,6 +16,7 @@ from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.store import actions, outlines, stranded
 
 _NAMED = 3
+_PEOPLE_NAMED = 10
 _APPROVALS_EXAMINED = 10_000
 
 
@@ -35,6 +38,30 @@ def warnings(db: Connection, then: Sequence[Person]) -> list[str]:
 def under_policy(db: Connection, changed: Source) -> list[str]:
     """What the Source's new policy would approve, and which approvals it would end."""
     return _settled_by(_AsIf(db, directory.people(db), changed), changed.id)
+
+
+def without_passkeys(db: Connection, settings: Settings, source: Source) -> list[str]:
+    """Whom the Source's policy or its rules ask for a passkey that they do not have."""
+    policy = source.policy
+    circles: list[Sequence[str]] = [policy.reviewer_user_ids] if policy.require_passkey else []
+    for rule in rulebook_of(db, source).rules if source.rules_digest else ():
+        if rule.then == "ask" and (policy.require_passkey or rule.require_passkey):
+            circles += [rule.reviewers or policy.reviewer_user_ids, *(to for _, to in rule.escalations)]
+    if not circles:
+        return []
+    if obstacle := RelyingParty.at(settings.public_url).obstacle:
+        return [f"Nobody will be able to approve what needs a passkey. {obstacle}"]
+    holders = {one.person_id for one in passkeys.every(db)}
+    lacking = sorted(
+        person.email
+        for person in directory.people(db)
+        if person.id not in holders and any(_headcount(names, [person]) for names in circles)
+    )
+    if not lacking:
+        return []
+    named = ", ".join(lacking[:_PEOPLE_NAMED])
+    more = f" and {len(lacking) - _PEOPLE_NAMED:,} more" * (len(lacking) > _PEOPLE_NAMED)
+    return [f"These reviewers cannot approve until they add a passkey: {named}{more}."]
 
 
 def _settled_by(as_if: Lookups, source_id: str | None = None) -> list[str]:

@@ -10,8 +10,9 @@ import msgspec
 
 from askonce.protocol.admin import AuditEntry
 from askonce.protocol.interactions import Response
+from askonce.protocol.responses import How
 from askonce.protocol.text import defuse, reveal
-from askonce.server.features.actions.rules.wording import answer_in_words
+from askonce.server.features.actions.rules.wording import answer_in_words, how_in_words
 
 CSV_COLUMNS = (
     *("id", "at", "type", "actor_type", "actor_id", "actor", "source_id", "source", "environment"),
@@ -25,7 +26,7 @@ CSV_COLUMNS = (
         "reason",
         "details",
     ),
-    *("verdict", "vote", "answer_as_sent", "lapsed"),
+    *("verdict", "vote", "answer_as_sent", "lapsed", "how"),
 )
 # A longer cell spills into the next row in Excel, where its rest would start a cell of its own.
 _MAX_CELL_LENGTH = 16_000
@@ -80,6 +81,8 @@ def _row(step: Step, emails: Mapping[str, str]) -> list[str]:
     subject = content and content.subject and content.subject | details.get("amended", {})
     answer = msgspec.convert(details.pop("response", None), Response | None)
     reason = details.pop("reason", None)
+    how = msgspec.convert(details.pop("how", None), How | None)
+    details.pop("signature", None)  # It can be checked only against exact data, which JSON Lines has.
     details = {
         name: value if name == "user_id" else _with_addresses(value, emails)
         for name, value in details.items()
@@ -98,7 +101,7 @@ def _row(step: Step, emails: Mapping[str, str]) -> list[str]:
         *(entry.content_fingerprint, content and content.title, reveal(_text(subject))),
         *(answer_in_words(content.interaction if content else None, answer), reason, details or None),
         *(step.verdict, step.vote, answer and (answer.value if answer.values is None else answer.values)),
-        step.lapsed,
+        *(step.lapsed, how_in_words(how)),
     )
     return [_text(cell) for cell in cells]
 

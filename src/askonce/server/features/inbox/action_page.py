@@ -4,13 +4,14 @@ import asyncio
 from typing import Any
 
 from msgspec import Struct
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from askonce.protocol.approval import verdict_of
+from askonce.protocol.decoding import convert, parse_json
 from askonce.protocol.errors import Code, Refusal
-from askonce.protocol.requests import Decide, GrantSeconds, ReportOutcome, Revoke
+from askonce.protocol.requests import Assertion, Decide, GrantSeconds, ReportOutcome, Revoke
 from askonce.server.core.callers import PEOPLE, REVIEWERS
-from askonce.server.features.actions.operations import actions
+from askonce.server.features.actions.operations import actions, signing
 from askonce.server.features.actions.rules.views import Gist
 from askonce.server.features.inbox import answer_form, edit_form, list_page
 from askonce.server.features.inbox.live import HOLD_SECONDS, NOTHING_NEW, require_running
@@ -26,7 +27,14 @@ _CHANGED = (
     "Read the difference, then answer again."
 )
 _ALREADY_SENT = "You had already sent this form with another answer, and that one stands."
-_REFUSALS = {Code.ACTION_CHANGED: _CHANGED, Code.IDEMPOTENCY_KEY_REUSED: _ALREADY_SENT}
+_UNSIGNED = (
+    "Your answer was not recorded: it has to be signed with a passkey. Answer again, with JavaScript on."
+)
+_REFUSALS = {
+    Code.ACTION_CHANGED: _CHANGED,
+    Code.IDEMPOTENCY_KEY_REUSED: _ALREADY_SENT,
+    Code.PASSKEY_REQUIRED: _UNSIGNED,
+}
 
 
 class _Granting(Struct):
@@ -80,11 +88,41 @@ async def _as_it_was_read(request: PageRequest, action_id: str, panel: Panel) ->
 @refused_on(_as_it_was_read)
 async def _submit_to(request: PageRequest, action_id: str, panel: Panel) -> Response:
     notice = await panel.forms[request.form.get("do")](request, action_id)
+    if isinstance(notice, Response):
+        return notice
     place = "" if notice else f"#{panel.name}"
     return request.redirect(f"/actions/{action_id}{list_page.carried(request)}{place}", notice=notice)
 
 
+async def challenge(request: PageRequest, action_id: str) -> Response:
+    """For the script: what a passkey must sign before the same form is sent.
+
+    With neither `options` nor a `problem`, it sends the form unsigned, and the page says what became of it.
+    """
+    try:
+        options = await signing.options_for(request.context, action_id, await _answer(request, action_id))
+    except Refusal as refusal:
+        is_about_passkeys = refusal.code in (Code.PASSKEY_REQUIRED, Code.INVALID_STATE)
+        return JSONResponse(
+            {"problem": refusal.message} if is_about_passkeys or refusal.code.status >= 500 else {}
+        )
+    return JSONResponse({"options": options})
+
+
 async def _decide(request: PageRequest, action_id: str) -> str:
+    body, context = await _answer(request, action_id), request.context
+    if "signature" in request.form:
+        if text := request.form.take("signature"):
+            body.signature = convert(parse_json(text.encode()), Assertion)
+        # No two signatures are alike, and the same answer signed again is still a retry.
+        context = context.keyed(request.form_key, (request.http.scope["path"], request.form.values))
+    decided = (await actions.decide(context, action_id, body)).read(Gist)
+    if body.amend:
+        return f"Your change is recorded{', and needs others to approve it' * (decided.status == 'open')}."
+    return f"Your {'vote' if decided.status == 'open' else 'answer'} is recorded."
+
+
+async def _answer(request: PageRequest, action_id: str) -> Decide:
     form, action = request.form, (await read_action(request.context, action_id)).action
     # A form for an earlier version may not fit today's question. The rules refuse it as stale.
     version = _whole_number(form, "action_version") or 0
@@ -104,10 +142,7 @@ async def _decide(request: PageRequest, action_id: str) -> str:
                 grant_seconds = parse(request, _Granting).grant_seconds
     body.response, body.reject, body.allow_repeats = answer, "reject" in form, True
     body.amend, body.grant_seconds = amend, grant_seconds
-    decided = (await actions.decide(request.context, action_id, body)).read(Gist)
-    if amend:
-        return f"Your change is recorded{', and needs others to approve it' * (decided.status == 'open')}."
-    return f"Your {'vote' if decided.status == 'open' else 'answer'} is recorded."
+    return body
 
 
 async def _revoke(request: PageRequest, action_id: str) -> str:
@@ -176,4 +211,5 @@ PAGES = [
     PageRoute("GET", "/actions/{action_id}", show, PEOPLE),
     PageRoute("GET", "/actions/{action_id}/live", refresh, PEOPLE),
     PageRoute("POST", "/actions/{action_id}", submit, REVIEWERS),
+    PageRoute("POST", "/actions/{action_id}/challenge", challenge, REVIEWERS),
 ]

@@ -4,15 +4,16 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
 from markupsafe import Markup
 from msgspec.structs import replace
 
 from askonce.protocol.approval import rejection
 from askonce.protocol.fields import State
 from askonce.protocol.interactions import Boolean, MultiChoice, Rating, SingleChoice
-from askonce.protocol.responses import Event
+from askonce.protocol.responses import Event, How
 from askonce.server.core.callers import as_person
-from askonce.server.features.actions.rules import approvals
+from askonce.server.features.actions.rules import approvals, deciding
 from askonce.server.features.actions.rules.reviewers import (
     free_seat,
     is_escalated,
@@ -20,7 +21,9 @@ from askonce.server.features.actions.rules.reviewers import (
     obstacle,
     why_voted,
 )
+from askonce.server.features.actions.rules.signing import needs_passkey
 from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.actions.rules.wording import how_in_words
 from askonce.server.features.inbox import answer_form, answers, edit_form
 from askonce.server.features.inbox.reading import Reading
 from askonce.server.features.inbox.rendering import changes, prose, subjects, verbatim
@@ -48,6 +51,8 @@ class ActionView:
         self.votes = now.voting.votes if now.voting else ()
         self.buttons = answers.button_styles(action.content)
         self.obstacle = obstacle(now.reader, action, policy)
+        self.may_approve = self.obstacle is None and (now.signing is None or now.signing.reader_can)
+        self.fallback = deciding.fallback_of(action, policy)
         self.may_reject = obstacle(now.reader, action, policy, approving=False) is None
         counted = replace(action, voting=now.voting)
         #: The owner of the seat in which the reader would decide.
@@ -68,8 +73,11 @@ class ActionView:
             return "voted"
         if self.may_reject and self.seat is None:
             return "voted for"
-        has_a_no = self.has_reject_button or rejection(action.content)
-        return "asking" if self.obstacle is None or (self.may_reject and has_a_no) else "watching"
+        return "asking" if self.obstacle is None or (self.may_reject and self.has_a_no) else "watching"
+
+    @property
+    def has_a_no(self) -> bool:
+        return bool(self.has_reject_button or rejection(self.reading.action.content))
 
     @property
     def has_reject_button(self) -> bool:
@@ -92,11 +100,18 @@ class ActionView:
             return [(str(score), str(score), None) for score in range(question.min, question.max + 1)]
         return [(choice.value, choice.label, choice.meaning) for choice in self.choices(question)]
 
+    def how(self, how: How | dict[str, str] | None) -> str:
+        """An event has it as plain data."""
+        return how_in_words(msgspec.convert(how, How) if isinstance(how, dict) else how)
+
     def lost_votes(self) -> list[Event]:
-        """Each person's last vote, if a change has voided it or they have lost the right to give it."""
+        """Each person's last vote, if a change has voided it or it no longer counts."""
         cast = {one.actor.id: one for one in self.reading.events if one.type == "action.approval_recorded"}
         counted = {vote.reviewer_user_id for vote in self.votes}
         return [event for voter_id, event in cast.items() if voter_id not in counted]
+
+    def is_unsigned(self, vote: Event) -> bool:
+        return "signature" not in vote.data and needs_passkey(self.reading.action, self.now.source.policy)
 
     def attempts(self) -> list[OtherAttempt]:
         gate, found = self.reading.action.content.gate, []

@@ -16,17 +16,29 @@ from askonce.protocol.responses import Event, Withdrawal
 from askonce.server.core.callers import PEOPLE, Person, PersonCaller, Source
 from askonce.server.core.context import Context, allow
 from askonce.server.core.lookups import Lookups
+from askonce.server.core.relying_party import RelyingParty
+from askonce.server.core.settings import Settings
 from askonce.server.features.actions.rules import approvals, reviewers, rulings
 from askonce.server.features.actions.rules.execution import blocking
 from askonce.server.features.actions.rules.gates import GateAttempt, gate_name
+from askonce.server.features.actions.rules.signing import needs_passkey
 from askonce.server.features.actions.rules.state import ActionRecord, Voting
 from askonce.server.features.actions.rules.stranding import why_stranded
 from askonce.server.features.actions.rules.voting import present_voting
 from askonce.server.features.actions.store import actions, events, gates, waiters
+from askonce.server.features.passkeys.ceremonies import usable_by
 from askonce.server.http.pages.route import Panel
 
 _TIMELINE_STEPS = 100
 _ATTEMPTS_SHOWN = 10
+
+
+class Signing(Struct, frozen=True):
+    """Of an open Action that needs a passkey."""
+
+    #: Why none works on this server.
+    obstacle: str | None
+    reader_can: bool
 
 
 class Circumstances(Struct, frozen=True):
@@ -39,6 +51,7 @@ class Circumstances(Struct, frozen=True):
     unknown_requesters: list[str]
     is_unattended: bool
     may_grant: bool
+    signing: Signing | None
     withdrawal: Withdrawal | None
     #: The earlier Action of its line that must end first, and its phase.
     waiting_behind: tuple[str, str] | None
@@ -81,7 +94,7 @@ async def read_action(
 
     def read(db: Connection, caller: PersonCaller) -> Reading:
         action = _visible(present := Lookups(db), caller, action_id)
-        circumstances = _circumstances(present, caller.person, action, panels)
+        circumstances = _circumstances(present, context.service.settings, caller.person, action, panels)
         named = reviewers.named_people(action)
         steps = events.latest_without_repeats(db, action_id, _TIMELINE_STEPS)
         is_revised = since is not None and 0 < since < action.unchanged_since_version
@@ -114,13 +127,15 @@ async def has_moved_on(
 
     If not, wait up to `wait` seconds for a step.
     """
-    signals, answer_by = context.service.signals, time.monotonic() + wait
+    signals, settings, answer_by = context.service.signals, context.service.settings, time.monotonic() + wait
 
     def read(db: Connection, caller: PersonCaller) -> bool:
         action = _visible(present := Lookups(db), caller, action_id)
         if action.event_count != event_count:
             return True
-        return bool(digest) and _circumstances(present, caller.person, action, panels).digest != digest
+        return (
+            bool(digest) and _circumstances(present, settings, caller.person, action, panels).digest != digest
+        )
 
     with signals.subscribe(action_id, is_onlooker=True) as subscription:
         while not await context.read(read):
@@ -138,12 +153,13 @@ def _visible(present: Lookups, caller: PersonCaller, action_id: str) -> ActionRe
 
 
 def _circumstances(
-    present: Lookups, reader: Person, action: ActionRecord, panels: Sequence[Panel]
+    present: Lookups, settings: Settings, reader: Person, action: ActionRecord, panels: Sequence[Panel]
 ) -> Circumstances:
     source, is_open = present.source(action.source_id), action.status == "open"
     people = present.people() if is_open else ()
     # Where requesters may approve, it is no matter who they are.
     bars_requesters = is_open and action.content.interaction and not source.policy.requester_may_approve
+    is_signed = is_open and needs_passkey(action, source.policy)
     blocker = blocking(gates.ahead_of(present.db, action))
     return Circumstances(
         reader=reader,
@@ -152,12 +168,18 @@ def _circumstances(
         why_stranded=why_stranded(action, source.policy, people),
         unknown_requesters=reviewers.unknown_requesters(action, people) if bars_requesters else [],
         may_grant=is_open and rulings.may_give_grant(reader, action, present),
+        signing=_signing(present.db, settings, reader) if is_signed else None,
         is_unattended=waiters.is_unattended(present.db, action, present.now_ms),
         withdrawal=approvals.withdrawal_of(action, present),
         waiting_behind=(blocker.id, blocker.phase) if blocker else None,
         attempts=_other_attempts(present.db, action),
         watched=[panel.watch(present, reader, action) for panel in panels if panel.watch],
     )
+
+
+def _signing(db: Connection, settings: Settings, reader: Person) -> Signing:
+    obstacle = RelyingParty.at(settings.public_url).obstacle
+    return Signing(obstacle, not obstacle and bool(usable_by(db, settings, reader.id)))
 
 
 def _other_attempts(db: Connection, action: ActionRecord) -> list[GateAttempt]:

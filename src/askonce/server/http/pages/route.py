@@ -53,6 +53,7 @@ class Panel:
     #: Like `read`, for what can change with no event of the Action. Each poll calls it, so it must be cheap.
     watch: Callable[[Lookups, Person, Any], object] | None = None
     #: A form goes to the Action's address, and its field `do` picks one of these, which is called with the
-    #: `PageRequest` and the Action's id. It may return a notice, and then the page opens at the top.
-    forms: Mapping[str, Callable[..., Awaitable[str | None]]] = field(default_factory=dict)
+    #: `PageRequest` and the Action's id. It may return a notice, and then the page opens at the top; or a
+    #: response of its own.
+    forms: Mapping[str, Callable[..., Awaitable[str | Response | None]]] = field(default_factory=dict)
     stylesheet: str | None = None

@@ -17,14 +17,15 @@ from askonce.protocol.requests import (
     Resolve,
     Revoke,
 )
-from askonce.protocol.responses import Action, Execution, Outcome
-from askonce.server.core import admin_log
+from askonce.protocol.responses import Action, Execution, How, Outcome
+from askonce.server.core import admin_log, passkeys
 from askonce.server.core.callers import REVIEWERS, SOURCES, Caller, PersonCaller, Role, SourceCaller
 from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
 from askonce.server.core.settings import Settings
 from askonce.server.features.actions import gate_records
+from askonce.server.features.actions.operations import signing
 from askonce.server.features.actions.records import (
     ACTIONS,
     admitted,
@@ -44,8 +45,10 @@ from askonce.server.features.actions.rules import (
     reassigning,
 )
 from askonce.server.features.actions.rules.reviewers import obstacle
+from askonce.server.features.actions.rules.signing import Signed, require_signed
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.rules.views import action_view, execution_view
+from askonce.server.features.passkeys.ceremonies import relying_party
 from askonce.server.outbox.addresses import require_deliverable
 
 C = TypeVar("C", bound=Caller)
@@ -79,6 +82,8 @@ async def create(context: Context[SourceCaller], body: CreateAction) -> Reply[Ac
 def check_request(request: CreateAction, settings: Settings) -> None:
     if request.callback_url:
         require_deliverable(request.callback_url, settings.callback_allow)
+    if request.require_passkey:
+        relying_party(settings)  # Or the asker would wait for an answer that nobody can give.
     if request.dedupe_key and request.dedupe_key.startswith(asking.ALERT_PREFIX):
         raise invalid("dedupe_key", f"`{asking.ALERT_PREFIX}` is kept for alerts; use another prefix.")
 
@@ -103,26 +108,48 @@ async def decide(context: Context[Caller], action_id: str, body: Decide) -> Repl
     With `amend`, the subject is changed first and goes through the rules again. Your approval then counts
     unless they decide it, or send it to other people.
     """
+    return await decide_by(context, action_id, body, None)
+
+
+@allow(REVIEWERS | {Role.TEST_KEY})
+async def decide_by(context: Context[Caller], action_id: str, body: Decide, how: How | None) -> Reply[Action]:
+    """`how` is for an interface that the caller's credential does not reveal, such as a chat."""
+    checked = await signing.check(context, action_id, body, body.signature) if body.signature else None
 
     def rule(commit: Commit, action: ActionRecord, caller: Caller) -> list[Change]:
         action = under_present_rules(commit, action)
-        by = deciding.what_is_said(action, body, caller, commit).by if body.amend else None
-        if not (by and (change := amending.amend(action, body.amend, by, commit.now_ms))):
-            return deciding.decide(action, body, caller, commit)
-        routing = (change := admitted(commit, change)).after.routing
-        if routing and routing.ruling.then == "reject":
-            raise invalid(
-                "amend",
-                f'The rule "{routing.ruling.rule}" would reject that{approvals.because(routing.reason)}',
-            )
-        stage(commit, change)
-        action, policy = latest(commit, action), commit.source(action.source_id).policy
-        if action.closing or (isinstance(caller, PersonCaller) and obstacle(caller.person, action, policy)):
-            return []
-        read = replace(body, action_version=action.version, fingerprint=action.fingerprint)
-        return deciding.decide(action, read, caller, commit)
+        if how and isinstance(caller, PersonCaller):
+            caller = replace(caller, how=how)
+        signed = signing.bound(commit.db, checked, action, body) if checked else None
+        decided = _amend_and_decide if body.amend else deciding.decide
+        changes = decided(action, body, caller, commit, signed)
+        # Last, since a refusal does not take SQL back.
+        if isinstance(checked, signing.Checked):
+            passkeys.save_use(commit.db, checked.passkey)
+        return changes
 
     return await apply_rule(context, action_id, rule)
+
+
+def _amend_and_decide(
+    action: ActionRecord, body: Decide, caller: Caller, commit: Commit, signed: Signed | None
+) -> list[Change]:
+    said = deciding.what_is_said(action, body, caller, commit, signed)
+    if not (change := amending.amend(action, body.amend, said)):
+        return deciding.decide(action, body, caller, commit, signed)
+    amended, policy = (change := admitted(commit, change)).after, commit.source(action.source_id).policy
+    if (routing := amended.routing) and routing.ruling.then == "reject":
+        raise invalid(
+            "amend", f'The rule "{routing.ruling.rule}" would reject that{approvals.because(routing.reason)}'
+        )
+    is_for_others = isinstance(caller, PersonCaller) and obstacle(caller.person, amended, policy)
+    if not is_for_others:
+        require_signed(amended, policy, said.how, said.verdict)  # It may have come under another rule.
+    stage(commit, change)
+    if (action := latest(commit, action)).closing or is_for_others:
+        return []
+    read = replace(body, action_version=action.version, fingerprint=action.fingerprint)
+    return deciding.decide(action, read, caller, commit, signed)
 
 
 @allow(REVIEWERS)

@@ -7,8 +7,8 @@ has to name in its claim: one that knows nothing of amendments would run what it
 from askonce.protocol.canonical import canonical_json
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import MAX_SUBJECT_BYTES, JsonObject
-from askonce.protocol.responses import Actor, Amendment
-from askonce.server.features.actions.rules.state import ActionRecord, Change, step
+from askonce.protocol.responses import Amendment
+from askonce.server.features.actions.rules.state import ActionRecord, Change, Closing, step
 
 _KINDS = {
     bool: "true or false",
@@ -20,8 +20,8 @@ _KINDS = {
 }
 
 
-def amend(action: ActionRecord, values: JsonObject, by: Actor, now_ms: int) -> Change | None:
-    """`None` if these are the values that it has."""
+def changed_fields(action: ActionRecord, values: JsonObject) -> JsonObject:
+    """All that would differ from the subject as it was asked, with these values and earlier amendments."""
     asked = action.content.subject or {}
     for name, value in values.items():
         if name not in action.content.editable:
@@ -33,11 +33,16 @@ def amend(action: ActionRecord, values: JsonObject, by: Actor, now_ms: int) -> C
         kind = type(asked[name])
         if kind in _KINDS and type(value) is not kind and (kind, type(value)) != (float, int):
             raise invalid(f"amend.{name}", f"must be {_KINDS[kind]}, as it was asked.")
-    amended = {
+    return {
         name: value
         for name, value in (action.amended | values).items()
         if canonical_json(value) != canonical_json(asked[name])
     }
+
+
+def amend(action: ActionRecord, values: JsonObject, said: Closing) -> Change | None:
+    """`said` is the approval that they came with. `None` if these are the values that it has."""
+    asked, amended = action.content.subject or {}, changed_fields(action, values)
     if canonical_json(amended) == canonical_json(action.amended):
         return None
     if len(canonical_json([asked | amended, {name: asked[name] for name in amended}])) > MAX_SUBJECT_BYTES:
@@ -49,17 +54,18 @@ def amend(action: ActionRecord, values: JsonObject, by: Actor, now_ms: int) -> C
         "changed": ["subject"],
         "amended": amended,
         "votes_voided": len(action.voting.votes) if action.voting else 0,
+        "how": said.how,
     }
     version = action.version + 1
     return step(
         action,
         "action.updated",
-        by,
-        now_ms,
+        said.by,
+        said.at_ms,
         data,
         version=version,
         unchanged_since_version=version,
         amended=amended,
-        amendment=Amendment(by, {name: asked[name] for name in amended}) if amended else None,
+        amendment=Amendment(said.by, {name: asked[name] for name in amended}) if amended else None,
         voting=None,
     )

@@ -4,13 +4,16 @@ from msgspec.structs import replace
 
 from askonce.protocol.approval import approval, rejection, verdict_of
 from askonce.protocol.canonical import action_fingerprint
+from askonce.protocol.content import ResolveOnExpiry
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import JsonObject, from_ms
 from askonce.protocol.interactions import Response
 from askonce.protocol.requests import Cancel, Decide, Resolve
 from askonce.protocol.responses import Actor, EventType, How, Vote
+from askonce.protocol.signatures import Statement, response_fingerprint, subject_fingerprint
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import SYSTEM, Caller, Person, PersonCaller, SourceCaller
+from askonce.server.features.actions.rules.amending import changed_fields
 from askonce.server.features.actions.rules.answers import answer_to, require_substance
 from askonce.server.features.actions.rules.asking import asker_may_not
 from askonce.server.features.actions.rules.present import Present
@@ -21,7 +24,7 @@ from askonce.server.features.actions.rules.reviewers import (
     why_voted,
 )
 from askonce.server.features.actions.rules.rulings import may_give_grant, may_grant
-from askonce.server.features.actions.rules.signing import lacks_passkey, require_signed
+from askonce.server.features.actions.rules.signing import Signed, lacks_passkey, require_signed
 from askonce.server.features.actions.rules.state import (
     ActionRecord,
     Change,
@@ -38,8 +41,10 @@ _BY_TEST_KEY, _BY_SOURCE, _BY_SERVER = How("test_key"), How("source"), How("serv
 _BY_RULE, _BY_GRANT, _BY_EXPIRY = How("rule"), How("grant"), How("expiry")
 
 
-def decide(action: ActionRecord, request: Decide, caller: Caller, present: Present) -> list[Change]:
-    closing = what_is_said(action, request, caller, present)
+def decide(
+    action: ActionRecord, request: Decide, caller: Caller, present: Present, signed: Signed | None = None
+) -> list[Change]:
+    closing = what_is_said(action, request, caller, present, signed)
     voting = present_voting(action, present)
     if isinstance(caller, PersonCaller):
         closing = _seated(replace(action, voting=voting), closing, caller.person, present)
@@ -58,21 +63,37 @@ def _seated(action: ActionRecord, closing: Closing, person: Person, present: Pre
     return replace(closing, stand_in_for=stand_in_for, is_escalated=is_escalated(owner, action))
 
 
-def what_is_said(action: ActionRecord, request: Decide, caller: Caller, present: Present) -> Closing:
-    """A person answers the version that they read. A test key plays the next reviewer."""
-    require_open(action, "action.resolved")
-    if not (request.allow_repeats and _only_repeats_followed(action, request)):
-        require_unchanged(action, version=request.action_version, fingerprint=request.fingerprint)
-    answer = _answer(action, request)
+def statement_of(action: ActionRecord, request: Decide) -> Statement:
+    """What a person signs in order to give this answer."""
+    answer, amended = _answer_to_what_was_read(action, request), changed_fields(action, request.amend)
+    return Statement(
+        action_id=action.id,
+        source_id=action.source_id,
+        environment=action.environment,
+        action_version=request.action_version,
+        content_fingerprint=action.content_fingerprint,
+        verdict=verdict_of(action.content, answer),
+        response=response_fingerprint(answer),
+        amended_subject=subject_fingerprint((action.content.subject or {}) | amended) if amended else None,
+    )
+
+
+def what_is_said(
+    action: ActionRecord, request: Decide, caller: Caller, present: Present, signed: Signed | None = None
+) -> Closing:
+    """A test key plays the next reviewer."""
+    answer = _answer_to_what_was_read(action, request)
     verdict = verdict_of(action.content, answer)
     policy = present.source(action.source_id).policy
     if isinstance(caller, PersonCaller):
         if reason := obstacle(caller.person, action, policy, approving=verdict != "rejected"):
             raise Refusal(Code.FORBIDDEN, reason)
-        actor, how = caller.actor, getattr(caller, "how", None)
+        actor, how = caller.actor, caller.how
     else:
         number = len(action.voting.votes) + 1 if action.voting else 1
         actor, how = Actor("user", f"{TEST_REVIEWER}{number}", f"Test reviewer {number}"), _BY_TEST_KEY
+    if signed and how:
+        how = replace(how, passkey=signed.passkey)
     require_signed(action, policy, how, verdict)
 
     if (request.amend or request.grant_seconds) and verdict != "approved":
@@ -91,10 +112,14 @@ def what_is_said(action: ActionRecord, request: Decide, caller: Caller, present:
         verdict=verdict,
         grant_until_ms=until_ms,
         how=how,
+        signature=signed.signature if signed else None,
     )
 
 
-def _answer(action: ActionRecord, request: Decide) -> Response | None:
+def _answer_to_what_was_read(action: ActionRecord, request: Decide) -> Response | None:
+    require_open(action, "action.resolved")
+    if not (request.allow_repeats and _only_repeats_followed(action, request)):
+        require_unchanged(action, version=request.action_version, fingerprint=request.fingerprint)
     content = action.content
     if request.reject:
         if request.option_id or request.response:
@@ -220,16 +245,20 @@ def cancel(action: ActionRecord, request: Cancel, caller: Caller, now_ms: int) -
 
 
 def expire(action: ActionRecord, policy: SourcePolicy, now_ms: int) -> Change:
-    """A fallback other than "no" needs the Source's leave to answer itself, now as when it was set."""
-    content = action.content
-    if fallback := content.on_expire:
-        answer = answer_to(content.interaction, None, fallback.response)
-        has_leave = action.environment == "test" or policy.allow_self_resolve
-        verdict = verdict_of(content, answer)
-        if (has_leave or verdict == "rejected") and not lacks_passkey(action, policy, _BY_EXPIRY, verdict):
-            closing = Closing(now_ms, SYSTEM, answer, fallback.reason or None, how=_BY_EXPIRY)
-            return _close(action, "action.resolved", closing)
-    return _close(action, "action.expired", Closing(now_ms, SYSTEM))
+    if not (fallback := fallback_of(action, policy)):
+        return _close(action, "action.expired", Closing(now_ms, SYSTEM))
+    answer = answer_to(action.content.interaction, None, fallback.response)
+    closing = Closing(now_ms, SYSTEM, answer, fallback.reason or None, how=_BY_EXPIRY)
+    return _close(action, "action.resolved", closing)
+
+
+def fallback_of(action: ActionRecord, policy: SourcePolicy) -> ResolveOnExpiry | None:
+    """One other than "no" needs the Source's leave to answer itself, now as when it was set."""
+    if not (fallback := action.content.on_expire):
+        return None
+    verdict = verdict_of(action.content, fallback.response)
+    has_leave = verdict == "rejected" or action.environment == "test" or policy.allow_self_resolve
+    return fallback if has_leave and not lacks_passkey(action, policy, _BY_EXPIRY, verdict) else None
 
 
 def with_receipt(change: Change, receipt: str) -> Change:

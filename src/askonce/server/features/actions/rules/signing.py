@@ -4,14 +4,24 @@ Whatever closes an Action, counts a vote or spends an approval asks `lacks_passk
 have no answer to show yet, ask `needs_passkey`.
 """
 
+from typing import NamedTuple
+
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import Verdict
 from askonce.protocol.responses import How
+from askonce.protocol.signatures import Signature
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.features.actions.rules.state import ActionRecord
 
 #: A test key may always answer its own questions, which guard nothing.
 _BY_A_TEST_KEY = ("test_key", "source", "expiry")
+
+
+class Signed(NamedTuple):
+    """A signature that has been checked, and the name of its passkey."""
+
+    signature: Signature
+    passkey: str
 
 
 def needs_passkey(action: ActionRecord, policy: SourcePolicy) -> bool:

@@ -129,8 +129,9 @@ def require_within_circle(
     if all(UNLISTED.stops_on(person, lists, policy) for person in found):
         raise invalid(field, f"{shown} is not one of this Source's reviewers.")
     if action.routing and all(UNRULED.stops_on(person, lists, policy) for person in found):
-        rule = action.routing.ruling.rule
-        raise invalid(field, f'the rule "{rule}" sends this to other people than {shown}.')
+        rule, emails = action.routing.ruling.rule, {person.id: person.email for person in people}
+        who = ", ".join(emails.get(one, one) for one in dict.fromkeys(lists["ruled"]) if one)
+        raise invalid(field, f'the rule "{rule}" sends this to other people than {shown}: {who}.')
 
 
 def can_be_voted_on(content: Content) -> bool:

@@ -1,8 +1,27 @@
-"""An answer in the words that its question used, for people to read."""
+"""An answer in the words that its question used, and how it was given, for people to read."""
 
 from typing import Any
 
 from askonce.protocol.interactions import Boolean, Form, Interaction, MultiChoice, Response, SingleChoice
+from askonce.protocol.responses import How
+
+_WAYS = {
+    "page": "on the page",
+    "token": "with a token",
+    "slack": "in Slack",
+    "test_key": "with a test key",
+    "source": "with the Source's key",
+    "rule": "by a rule",
+    "grant": "under a grant",
+    "expiry": "at the deadline",
+    "server": "by the server",
+}
+_SIGN_INS = {
+    "password": "a password",
+    "passkey": "a passkey",
+    "sso": "single sign-on",
+    "link": "an invite or reset link",
+}
 
 
 def answer_in_words(question: Interaction | None, answer: Response | None) -> str:
@@ -13,6 +32,20 @@ def answer_in_words(question: Interaction | None, answer: Response | None) -> st
         given = (field for field in question.fields if values.get(field.id) is not None)
         return "; ".join(f"{field.label}: {_value(field, values[field.id])}" for field in given)
     return "" if answer.value is None else _value(question, answer.value)
+
+
+def how_in_words(how: How | None) -> str:
+    """It follows a verb, such as "approved"."""
+    if how is None:
+        return ""
+    words = _WAYS[how.type]
+    if how.signed_in_with in _SIGN_INS:
+        words += f", signed in by {_SIGN_INS[how.signed_in_with]}"
+    if how.token_id:
+        words += f" (“{how.token_label}”, {how.token_id})" if how.token_label else f" ({how.token_id})"
+    if how.issued_by:
+        words += f" that {'the operator' if how.issued_by == 'operator' else 'an admin'} made for them"
+    return f"{words}, and signed with the passkey “{how.passkey}”" if how.passkey else words
 
 
 def _value(question: Interaction | None, value: Any) -> str:

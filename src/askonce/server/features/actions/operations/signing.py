@@ -1,0 +1,84 @@
+"""A passkey's part in a decision: the challenge that it is given, and the check of its answer."""
+
+from typing import NamedTuple
+
+from msgspec.structs import asdict
+
+from askonce.db import Connection
+from askonce.protocol.errors import Code, Refusal, invalid
+from askonce.protocol.fields import JsonObject
+from askonce.protocol.requests import Assertion, Decide
+from askonce.protocol.signatures import Signature, Statement, challenge
+from askonce.server.core import passkeys
+from askonce.server.core.callers import REVIEWERS, Caller, PersonCaller
+from askonce.server.core.context import Context, allow
+from askonce.server.core.lookups import Lookups
+from askonce.server.features.actions.rules.deciding import statement_of
+from askonce.server.features.actions.rules.reviewers import require_visible
+from askonce.server.features.actions.rules.signing import Signed
+from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.actions.store import actions
+from askonce.server.features.passkeys import ceremonies
+
+
+class Checked(NamedTuple):
+    signature: Signature
+    #: As it is after this use.
+    passkey: passkeys.StoredPasskey
+
+
+@allow(REVIEWERS)
+async def options_for(context: Context[PersonCaller], action_id: str, body: Decide) -> JsonObject | None:
+    """What the browser passes to the person's authenticator. `None` for a no, which needs no passkey."""
+    settings = context.service.settings
+
+    def read(db: Connection, caller: PersonCaller) -> JsonObject | None:
+        if (statement := _statement(db, caller, action_id, body)).verdict == "rejected":
+            return None
+        ceremonies.relying_party(settings)
+        if not (held := ceremonies.usable_by(db, settings, caller.person.id)):
+            raise Refusal(Code.PASSKEY_REQUIRED, "You have no passkey. Add one under your account first.")
+        return ceremonies.signing_options(settings, challenge(statement), held)
+
+    return await context.read(read)
+
+
+async def check(
+    context: Context[Caller], action_id: str, body: Decide, assertion: Assertion
+) -> Checked | Refusal:
+    """The costly part, away from the writer.
+
+    A refusal waits for the commit, where a retry of a decision that took effect is replayed instead.
+    """
+
+    def read(db: Connection, caller: Caller) -> Checked | Refusal:
+        if not isinstance(caller, PersonCaller):
+            return invalid("signature", "is a person's; a test key needs none.")
+        given, person_id = asdict(assertion), caller.person.id
+        try:
+            statement = _statement(db, caller, action_id, body)
+            passkey = ceremonies.check(
+                db, context.service.settings, ceremonies.Assertion(**given), challenge(statement), person_id
+            )
+        except Refusal as refusal:
+            return refusal
+        return Checked(Signature(statement=statement, user_id=person_id, **given), passkey)
+
+    return await context.read(read)
+
+
+def bound(db: Connection, checked: Checked | Refusal, action: ActionRecord, body: Decide) -> Signed:
+    """In the commit: it signs this answer to the Action as it now is, and its passkey is still held."""
+    statement = statement_of(action, body)
+    if isinstance(checked, Refusal):
+        raise checked
+    if statement != checked.signature.statement:
+        raise Refusal(Code.ACTION_CHANGED, "This Action changed while you were signing. Read it again.")
+    held = passkeys.find(db, checked.passkey.credential_id)
+    if held is None or held.id != checked.passkey.id:
+        raise Refusal(Code.FORBIDDEN, "That passkey has just been removed; choose another.")
+    return Signed(checked.signature, held.name)
+
+
+def _statement(db: Connection, caller: Caller, action_id: str, body: Decide) -> Statement:
+    return statement_of(require_visible(caller, actions.get(db, action_id), Lookups(db)), body)
