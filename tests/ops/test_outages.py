@@ -159,7 +159,7 @@ def test_a_replaced_key_stays_dead_when_the_clock_goes_back(tmp_path, clocks):
 
 
 # A private mount, which is gone with the server. Only the server's own processes can see into it.
-SMALL_DISK = 'mount -t tmpfs -o size=40m none "$ASKONCE_DATA" && exec "$@"'
+SMALL_DISK = 'mount -t tmpfs -o size=72m none "$ASKONCE_DATA" && exec "$@"'
 # Or SQLite would go on writing over its old log, and need no space.
 EMPTY_THE_LOG = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('PRAGMA wal_checkpoint(TRUNCATE)')"
 

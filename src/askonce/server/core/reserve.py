@@ -10,7 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from shutil import disk_usage
 
-_LOW_BYTES = 16 * 1024 * 1024
+from askonce.db.sqlite import LOG_BYTES
+
+# All that is in the log may still have to be copied into the database.
+_LOW_BYTES = LOG_BYTES + 16 * 1024 * 1024
 _RESERVE_BYTES = 8 * 1024 * 1024
 _PIECE_BYTES = 256 * 1024
 
