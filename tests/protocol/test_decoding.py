@@ -1,11 +1,12 @@
-"""The quick check of free-form JSON refuses exactly what the walk that names the place does."""
+"""The quick checks of JSON refuse exactly what the walk that names the place does."""
 
+import json
 from typing import Any
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from askonce.protocol.decoding import convert
+from askonce.protocol.decoding import convert, decode_body
 from askonce.protocol.errors import Refusal
 
 _TEXT = st.sampled_from(["", "a", "é", "\x00", "\ud800"])
@@ -28,3 +29,19 @@ def test_a_free_form_field_is_judged_like_any_other(value, depth):
     for _ in range(depth):
         value = [value]
     assert outcome("metadata", value) == outcome("other", value)
+
+
+@given(value=_VALUES | st.none(), depth=st.sampled_from([0, 30, 31, 32]))
+@example(value=10**100, depth=0)
+@example(value=1, depth=30)
+@example(value=1, depth=31)
+@example(value="\udfff", depth=0)
+@example(value={"a": None}, depth=0)
+def test_a_body_is_judged_like_its_value(value, depth):
+    for _ in range(depth):
+        value = [value]
+    try:
+        found = decode_body(json.dumps({"other": [value]}).encode(), dict[str, Any])["other"]
+    except Refusal as refusal:
+        found = refusal.message.removeprefix("other")
+    assert found == outcome("other", [value])

@@ -20,6 +20,9 @@ _FREE_FORM = frozenset({"subject", "metadata", "value", "values"})
 _JSON_KINDS = frozenset({dict, list, str, int, float, bool, type(None)})
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _TOO_MANY_DIGITS = 10**MAX_INTEGER_DIGITS
+_SHAPES = bytes.maketrans(b"{123456789", b"[000000000")
+_LONG_NUMBER = b"0" * (MAX_INTEGER_DIGITS + 1)
+_NULL_OR_ESCAPE = re.compile(rb"null|\\u(?:0000|[dD][89a-fA-F])")
 _TOO_DEEP = f"JSON is nested more than {MAX_JSON_DEPTH} levels deep; flatten it, or send it as text."
 # msgspec's words for a broken limit, and ours. The first that fits is used.
 _PLAIN_WORDS = [
@@ -37,7 +40,8 @@ _PLAIN_WORDS = [
 
 def decode_body(body: bytes, kind: type[T]) -> T:
     """Read a JSON body. No body at all counts as `{}`."""
-    return convert(parse_json(body) if body.strip() else {}, kind)
+    value = parse_json(body) if body.strip() else {}
+    return _typed(value, kind) if _is_plain(body) else convert(value, kind)
 
 
 def parse_json(body: bytes) -> Any:
@@ -62,10 +66,7 @@ def convert(value: Any, kind: type[T], *, strict: bool = True) -> T:
     tidy = _tidy(value, (), free_form=False)
     if isinstance(value, dict):
         tidy |= {name: None for name in _clearable_fields(cast(type, kind)) if value.get(name, ...) is None}
-    try:
-        return msgspec.convert(tidy, kind, strict=strict)
-    except msgspec.ValidationError as error:
-        raise _explain(str(error)) from None
+    return _typed(tidy, kind, strict=strict)
 
 
 def require_storable(field: str, text: str) -> None:
@@ -73,6 +74,26 @@ def require_storable(field: str, text: str) -> None:
     if found := _find_unstorable(text):
         what = "a NUL character" if found[0] == "\x00" else "half of a surrogate pair"
         raise invalid(field, f"holds {what} at position {found.start()}; remove it.")
+
+
+def _typed(value: Any, kind: type[T], *, strict: bool = True) -> T:
+    try:
+        return msgspec.convert(value, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        raise _explain(str(error)) from None
+
+
+def _is_plain(body: bytes) -> bool:
+    """Whether JSON text shows that `_tidy` would neither drop nor refuse anything, as most bodies do.
+
+    A NUL or half a character can only be written as an escape.
+    """
+    shape = body.translate(_SHAPES)
+    return (
+        shape.count(b"[") <= MAX_JSON_DEPTH
+        and shape.find(_LONG_NUMBER) < 0
+        and not _NULL_OR_ESCAPE.search(body)
+    )
 
 
 def _tidy(value: Any, path: tuple[str | int, ...], *, free_form: bool) -> Any:
