@@ -35,7 +35,7 @@ def fill(askonce, sources, count):
 
     All are for `askonce.person` alone: the first Source has no other reviewer, and the others name them.
     """
-    askonce.server.admin("set-policy", sources[0].id, "--reviewer", askonce.person.email)
+    askonce.server.admin("update-source", sources[0].id, "--reviewer", askonce.person.email)
     askonce.server.stop()
     with closing(open_service(Settings.load(askonce.server.environ))) as service:
         for start in range(0, SAMPLE, _AT_ONCE):
@@ -91,10 +91,11 @@ def _sample(person, sources, start, commit, _):
         commit.now_ms = at_ms = now_ms - 30 * DAY_MS * (SAMPLE - number) // SAMPLE
         asker = dice.choice(askers)
         request = _request(dice, number, [] if asker is askers[0] else [person.id])
+        question = asking.asked(request, asker, commit.people)
         action_id = new_id("act", at_ms)[: -len(_MARK)] + _MARK
         stage(
             commit,
-            opened := asking.open_action(action_id, request, asker, commit.people, at_ms, is_raised=False),
+            opened := asking.open_action(action_id, question, asker, commit.people, at_ms, is_raised=False),
         )
         reply = Reply.of(action_view(opened.after, asker, "", commit), 201, about=action_id)
         key = RequestKey(dice.randbytes(14).hex() + _MARK, "0" * 40, 31 * DAY_MS // 1000)

@@ -11,7 +11,7 @@ from askonce.protocol.requests import Cancel, CreateAction
 from askonce.server.core import admin_log
 from askonce.server.core.callers import OPERATOR, SourceCaller
 from askonce.server.core.commit import Commit, RecordType, Wanted
-from askonce.server.features.actions.records import ACTIONS, latest, open_or_merge, stage
+from askonce.server.features.actions.records import ACTIONS, latest, pose, stage
 from askonce.server.features.actions.rules import approvals, asking, deciding, execution, gates
 from askonce.server.features.actions.rules.gates import (
     GateAttempt,
@@ -42,14 +42,16 @@ def wanted(request: CreateAction, caller: SourceCaller) -> list[Wanted]:
     return [open_one, Wanted(GATES, name=gate_name(*scope, request.gate.key))] if request.gate else [open_one]
 
 
-def ask(commit: Commit, request: CreateAction, caller: SourceCaller) -> Asked:
+def ask(commit: Commit, request: CreateAction, caller: SourceCaller, *, needs_a_yes: bool = False) -> Asked:
     assert request.gate
+    content = (question := asking.asked(request, caller, commit.people)).content
+    if needs_a_yes:
+        gates.require_approvable(content)
     name, number = gate_name(caller.source.id, caller.environment, request.gate.key), request.gate.attempt
     gate = commit.holder(GATES, name) or GateRecord(name, ())
     for earlier in _unfinished(commit, gate):
         _settle_lapse(commit, earlier)
     standings = gates.standings(gate, partial(commit.get, ACTIONS), commit)
-    content, _ = asking.asked(request, caller, commit.people)
     fingerprint = work_fingerprint(content, content.reviewer_user_ids, request.dedupe_key)
     if found := gates.joined(standings, number):
         action = gates.asks_for(commit.get(ACTIONS, found.attempt.action_id), name, found.attempt.number)
@@ -68,7 +70,7 @@ def ask(commit: Commit, request: CreateAction, caller: SourceCaller) -> Asked:
         place = max((other.place + 1 for other in in_line), default=0)
     gates.require_its_turn(standings, request.gate)
 
-    change = open_or_merge(commit, request, caller, is_raised=False)
+    change = pose(commit, question, caller, is_raised=False)
     change = replace(change, after=replace(change.after, place=place))
     action = change.after
     attempt = GateAttempt(number, action.id, fingerprint, line=line, sequence=request.sequence)

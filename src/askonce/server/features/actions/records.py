@@ -25,12 +25,17 @@ def open_or_merge(
     commit: Commit, request: CreateAction, caller: SourceCaller, *, is_raised: bool = True
 ) -> Change:
     """The change is not staged yet. Rules pass over what the server raises itself."""
-    name = dedupe_name(caller.source.id, caller.environment, request.dedupe_key)
+    return pose(commit, asking.asked(request, caller, commit.people), caller, is_raised=is_raised)
+
+
+def pose(commit: Commit, question: asking.Question, caller: SourceCaller, *, is_raised: bool) -> Change:
+    """The same, for a caller that has already had to look at what is asked."""
+    name = dedupe_name(caller.source.id, caller.environment, question.request.dedupe_key)
     if name and (existing := commit.holder(ACTIONS, name)):
-        change = asking.merge(existing, request, caller, commit.people, commit.now_ms, is_raised=is_raised)
+        change = asking.merge(existing, question, caller, commit.people, commit.now_ms, is_raised=is_raised)
     else:
         change = asking.open_action(
-            new_id("act", commit.now_ms), request, caller, commit.people, commit.now_ms, is_raised=is_raised
+            new_id("act", commit.now_ms), question, caller, commit.people, commit.now_ms, is_raised=is_raised
         )
     return admitted(commit, change)
 

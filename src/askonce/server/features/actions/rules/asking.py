@@ -3,7 +3,7 @@
 import math
 from datetime import datetime
 from operator import attrgetter
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -53,16 +53,24 @@ _ANSWERING = ("context", "decision_context")
 _BLANK = Content(title="")
 
 
+class Question(NamedTuple):
+    """What `asked` has made of a request."""
+
+    content: Content
+    reviewers: tuple[Reviewer, ...]
+    request: CreateAction
+
+
 def open_action(
     action_id: str,
-    request: CreateAction,
+    question: Question,
     caller: SourceCaller,
     people: Directory,
     now_ms: int,
     *,
     is_raised: bool,
 ) -> Change:
-    content, reviewers = asked(request, caller, people)
+    content, reviewers, request = question
     action = ActionRecord(
         id=action_id,
         source_id=caller.source.id,
@@ -88,7 +96,7 @@ def open_action(
 
 def merge(
     action: ActionRecord,
-    request: CreateAction,
+    question: Question,
     caller: SourceCaller,
     people: Directory,
     now_ms: int,
@@ -96,7 +104,7 @@ def merge(
     is_raised: bool,
 ) -> Change:
     """Replace an open Action's content with a later request's."""
-    content, reviewers = asked(request, caller, people)
+    content, reviewers, request = question
     expires_at_ms = _deadline_ms(request.expires_at, request.expires_in, now_ms)
     old = action.content
     if old.visibility == "restricted":
@@ -241,9 +249,7 @@ def _revise(
     )
 
 
-def asked(
-    request: CreateAction, caller: SourceCaller, people: Directory
-) -> tuple[Content, tuple[Reviewer, ...]]:
+def asked(request: CreateAction, caller: SourceCaller, people: Directory) -> Question:
     assignee_user_id, reviewers = None, []
     if assignee := request.assignee_email or request.assignee_user_id:
         field = "assignee_email" if request.assignee_email else "assignee_user_id"
@@ -259,7 +265,7 @@ def asked(
         requested_by=sorted(set(map(normal_name, request.requested_by))) if request.requested_by else [],
     )
     _check_content(content, caller)
-    return content, tuple(reviewers)
+    return Question(content, tuple(reviewers), request)
 
 
 def _patched(name: str, value: Any) -> Any:
