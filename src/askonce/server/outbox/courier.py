@@ -38,6 +38,7 @@ _DIGEST_SIZE = 5000
 # A commit wakes the worker. This is for a wake-up that was lost.
 _IDLE_SECONDS = 5.0
 _BETWEEN_PAGES_SECONDS = 0.05
+_REST_SECONDS = 0.05
 _GRACE_SECONDS = 2.0
 
 log = logging.getLogger(__name__)
@@ -75,6 +76,9 @@ class Courier:
             await self._clients.pop(lane).close()
         wanted = share_out(due_lanes, self._running, lambda lane: self._channel_of(lane).at_once)
         if not (wanted or self._ended):
+            if lanes and not (due_lanes or self._running):
+                # In a flood every commit adds to lanes that must wait, and each would cost another look.
+                await asyncio.sleep(_REST_SECONDS)
             idle = _IDLE_SECONDS if self._finder.has_seen_all else _BETWEEN_PAGES_SECONDS
             return min([idle, *((at_ms - now_ms) / 1000 for at_ms, _ in lanes if at_ms > now_ms)])
         parcels = await self._commit(wanted)

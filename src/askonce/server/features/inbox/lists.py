@@ -188,8 +188,11 @@ class _Finder:
 
     def count(self, query: ListQuery) -> int:
         if (key := astuple(query := query.from_the_top())) not in self._counts:
-            of_busy = sum(self._counts_of_busy(query).values())
-            self._counts[key] = min(MANY, of_busy + self._filter(query).count(self._db, MANY))
+            total = self._filter(query).count(self._db, MANY)
+            for one in self._busy if self._may_fold(query) else ():
+                if total < MANY:
+                    total += self.count(replace(query, source=one))
+            self._counts[key] = min(MANY, total)
         return self._counts[key]
 
     def folds(self, query: ListQuery) -> list[Fold]:
