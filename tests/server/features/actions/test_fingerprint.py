@@ -73,6 +73,7 @@ def test_each_field_of_a_request_changes_the_fingerprint_and_is_shown(server, so
         "approval_option_id": "later",
         "valid_for": 60,
         "editable": ["build"],
+        "require_passkey": True,
         "sequence": 7,
         "controls": [{"key": "logs", "label": "Logs", "kind": "link", "url": "https://example.com/logs"}],
         "context_request_mode": "unsupported",
