@@ -16,7 +16,7 @@ from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.store import actions, outlines, stranded
 
 _NAMED = 3
-_PEOPLE_NAMED = 10
+_PEOPLE_NAMED = 5
 _APPROVALS_EXAMINED = 10_000
 
 
