@@ -403,3 +403,15 @@ def test_the_decorator_never_runs_other_work_than_was_approved(box):
     for lazy in [asyncio.sleep, lambda: (yield), contextmanager(lambda: (yield))]:
         with pytest.raises(TypeError):
             gated(lazy)
+
+
+def test_another_attempt_is_suggested_only_if_it_would_be_asked(box):
+    box.reviewer.approves()
+    with box.client.gate("Deploy?", **build(1)) as approval:
+        approval.has_failed = True
+    assert box.client.request("Deploy?", **build(1)).message.endswith("Attempt 2 asks afresh.")
+    later = box.client.request("Deploy?", **build(2)).action
+    assert box.client.request("Deploy?", **build(1)).message.endswith(
+        f"({later.id}), which supersedes another attempt."
+    )
+    assert box.client.request("Deploy?", **build(1), attempt=2).state == "superseded"

@@ -23,7 +23,7 @@ from askonce.server.features.actions.operations.reading import question_watcher
 from askonce.server.features.actions.records import ACTIONS, latest
 from askonce.server.features.actions.rules import asking, execution, gate_views
 from askonce.server.features.actions.rules import gates as rules
-from askonce.server.features.actions.rules.gates import GateRecord, Standing, gate_name
+from askonce.server.features.actions.rules.gates import GateAttempt, GateRecord, Standing, gate_name
 from askonce.server.features.actions.rules.reviewers import may_see_source, require_visible
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.rules.views import action_view, review_url
@@ -136,6 +136,11 @@ def _find(db: Connection, caller: Caller, query: GateQuery) -> tuple[tuple[str, 
     return by_name[found[0].id], found[0]
 
 
+def _overtaken_by(db: Connection, name: str, attempt: GateAttempt) -> str:
+    newest = store.newest(db, attempt.line, name) if attempt.line else ""
+    return newest if newest > attempt.action_id else ""
+
+
 def _status(
     lookups: Lookups,
     caller: Caller,
@@ -148,11 +153,12 @@ def _status(
 ) -> GateStatus:
     view = action_view(action, caller, public_url, lookups) if action else None
     standing = Standing(standing.attempt, view.state) if view else standing
+    overtaken_by = partial(_overtaken_by, lookups.db, gate_name(*scope, key), standing.attempt)
     status = GateStatus(
         key=key,
         attempt=standing.attempt.number,
         state=standing.state,
-        message=gate_views.message(standing, view),
+        message=gate_views.message(standing, view, overtaken_by),
         downstream_key=gate_views.downstream_key(*scope, key),
         action=view,
     )

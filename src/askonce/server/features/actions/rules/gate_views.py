@@ -1,6 +1,7 @@
 """A gate as callers see it. The words are the server's, so that every client says the same."""
 
 import json
+from collections.abc import Callable
 from hashlib import sha256
 from uuid import UUID
 
@@ -26,7 +27,8 @@ def downstream_key(source_id: str, environment: Environment, key: str) -> str:
     return str(UUID(digest[:32], version=4))
 
 
-def message(standing: Standing, action: Action | None) -> str:
+def message(standing: Standing, action: Action | None, overtaken_by: Callable[[], str] = str) -> str:
+    """`overtaken_by` finds the Action of later work in the attempt's line."""
     attempt, state = standing
     if action:
         sentence = _sentence(state, action)
@@ -34,7 +36,11 @@ def message(standing: Standing, action: Action | None) -> str:
         sentence = _WITHOUT_ITS_ACTION.get(state, "It closed with no answer ({id}).").format(
             id=attempt.action_id
         )
-    return sentence + f" Attempt {attempt.number + 1} asks afresh." * (state in _MAY_ASK_AFRESH)
+    if state not in _MAY_ASK_AFRESH:
+        return sentence
+    if later_id := overtaken_by():
+        return f"{sentence} Later work has been asked since ({later_id}), which supersedes another attempt."
+    return f"{sentence} Attempt {attempt.number + 1} asks afresh."
 
 
 def _sentence(state: State, action: Action) -> str:
