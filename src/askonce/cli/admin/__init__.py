@@ -12,6 +12,7 @@ _COMMANDS = {
         "update-source",
         "rotate-key",
         "revoke-key",
+        "list-expiring",
         "rotate-webhook-secret",
         "activity",
     ],

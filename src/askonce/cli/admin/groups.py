@@ -10,14 +10,23 @@ from askonce.server.features.absences import operations as absences
 from askonce.server.features.accounts.rules.people import split_names
 from askonce.server.features.groups import operations as groups
 
+_follows_option = click.option(
+    "--follows",
+    metavar="VALUE",
+    help="Its members are whoever has this in the sign-in provider's groups claim.",
+)
+
 
 @click.command("add-group")
 @click.argument("name")
 @click.argument("members", nargs=-1, metavar="[EMAIL]...")
+@_follows_option
 @json_option
-def add_group(name: str, members: tuple[str, ...], as_json: bool) -> None:
+def add_group(name: str, members: tuple[str, ...], follows: str | None, as_json: bool) -> None:
     """Add a group, which is then named as group:NAME."""
-    group = operate(groups.add, build(AddGroup, name=name, members=_names(members))).read(Group)
+    group = operate(groups.add, build(AddGroup, name=name, members=_names(members), follows=follows)).read(
+        Group
+    )
     show(as_json, group, _groups([group]))
 
 
@@ -33,12 +42,25 @@ def list_groups(as_json: bool) -> None:
 @click.argument("name")
 @click.option("--add", metavar="EMAIL", multiple=True, help="A new member. Repeat it for several.")
 @click.option("--remove", metavar="EMAIL", multiple=True, help="A member who leaves. Repeat it for several.")
+@_follows_option
+@click.option("--stop-following", is_flag=True, help="Keep its members, and edit them by hand from now on.")
 @json_option
-def update_group(name: str, add: tuple[str, ...], remove: tuple[str, ...], as_json: bool) -> None:
+def update_group(
+    name: str,
+    add: tuple[str, ...],
+    remove: tuple[str, ...],
+    follows: str | None,
+    stop_following: bool,
+    as_json: bool,
+) -> None:
     """Add and remove members. It first names the Actions that this would strand."""
-    body = build(ChangeGroup, add=_names(add), remove=_names(remove))
-    if body.remove:
-        query = LeavingQuery(",".join(body.remove), ",".join(body.add))
+    body = build(ChangeGroup, add=_names(add), remove=_names(remove), follows=follows)
+    if stop_following:
+        if follows:
+            raise click.UsageError("Give --follows or --stop-following, not both.")
+        body.follows = None
+    if body.remove or follows:
+        query = LeavingQuery(",".join(body.remove), ",".join(body.add), follows or "")
         warn(operate(groups.foresee_departure, name, query).warnings)
     group = operate(groups.change, name, body).read(Group)
     show(as_json, group, _groups([group]))
@@ -102,8 +124,11 @@ def _moment(option: str, text: str, days_after_a_date: int = 0) -> str:
 
 
 def _groups(found: list[Group]) -> str:
-    rows = [(f"group:{one.name}", ", ".join(member.email for member in one.members) or None) for one in found]
-    return table([("GROUP", "MEMBERS"), *rows])
+    rows = [
+        (f"group:{one.name}", one.follows, ", ".join(member.email for member in one.members) or None)
+        for one in found
+    ]
+    return table([("GROUP", "FOLLOWS", "MEMBERS"), *rows])
 
 
 def _absences(found: list[Absence]) -> str:

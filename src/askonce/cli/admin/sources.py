@@ -8,6 +8,7 @@ import click
 
 from askonce.cli.admin.running import build, json_option, operate, show, table
 from askonce.protocol.admin import (
+    DAY_SECONDS,
     MAX_OVERLAP_SECONDS,
     ActivityQuery,
     AddSource,
@@ -20,6 +21,7 @@ from askonce.protocol.admin import (
 )
 from askonce.protocol.sources import MEGABYTE
 from askonce.protocol.text import defuse
+from askonce.server.features.accounts.operations import tokens
 from askonce.server.features.sources import operations as sources
 
 _source_argument = click.argument("source")
@@ -33,6 +35,7 @@ _overlap_option = click.option(
     show_default=True,
     help="How long the old one goes on working. After a leak, give 0.",
 )
+_DAYS = click.IntRange(1, 3650)
 
 
 def _policy_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -56,11 +59,13 @@ def _policy_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("name")
+@click.option("--days", type=_DAYS, help="How long its keys work.  [default: until revoked]")
 @_policy_options
 @json_option
-def add_source(name: str, as_json: bool, **policy: Any) -> None:
+def add_source(name: str, days: int | None, as_json: bool, **policy: Any) -> None:
     """Add a Source, and print its keys."""
-    added = operate(sources.add, build(AddSource, name=name, policy=_policy(**policy))).read(NewSource)
+    body = build(AddSource, name=name, policy=_policy(**policy), keys_expire_in=days and days * DAY_SECONDS)
+    added = operate(sources.add, body).read(NewSource)
     secrets = [("Live key", added.live_key), ("Test key", added.test_key)]
     secrets.append(("Webhook secret", added.webhook_secret))
     show(as_json, added, f"Added the Source {added.id}. Its secrets are shown only now:\n", table(secrets))
@@ -110,10 +115,18 @@ def update_source(source: str, name: str | None, any_reviewer: bool, as_json: bo
 @_source_argument
 @_test_option
 @_overlap_option
+@click.option("--days", type=_DAYS, help="How long the new one works.  [default: as the old one]")
+@click.option("--no-expiry", is_flag=True, help="The new one works until it is revoked.")
 @json_option
-def rotate_key(source: str, environment: str, overlap_hours: int, as_json: bool) -> None:
+def rotate_key(
+    source: str, environment: str, overlap_hours: int, days: int | None, no_expiry: bool, as_json: bool
+) -> None:
     """Replace a Source's live key, or its test key."""
+    if days and no_expiry:
+        raise click.UsageError("Give --days or --no-expiry, not both.")
     body = build(RotateKey, environment=environment, overlap_seconds=overlap_hours * 3600)
+    if days or no_expiry:
+        body.expires_in = days and days * DAY_SECONDS
     key = operate(sources.rotate_key, source, body).read(NewSecret)
     _show_new(as_json, f"{environment} key", key, overlap_hours)
 
@@ -125,6 +138,15 @@ def rotate_key(source: str, environment: str, overlap_hours: int, as_json: bool)
 def revoke_key(source: str, key_id: str, as_json: bool) -> None:
     """Stop one of a Source's keys at once."""
     _show(as_json, operate(sources.revoke_key, source, key_id).read(SourceDetails))
+
+
+@click.command()
+@json_option
+def list_expiring(as_json: bool) -> None:
+    """List the Sources' keys and people's tokens that expire soon."""
+    found = operate(tokens.list_expiring).data
+    rows = [(one.owner_name, f"{one.name} …{one.last_four}", one.id, one.expires_at) for one in found]
+    show(as_json, found, table([("OWNER", "SECRET", "ID", "WORKS UNTIL"), *rows]))
 
 
 @click.command()
@@ -190,12 +212,12 @@ def _show(as_json: bool, source: SourceDetails) -> None:
         ("Stored megabytes", "{} live, {} test; at most {}".format(*stored)),
     ]
     secrets = [
-        ("SECRET", "ID", "CREATED", "WORKS UNTIL"),
+        ("SECRET", "ID", "CREATED", "WORKS UNTIL", "LAST USED"),
         *(
-            (f"{key.kind} key …{key.last_four}", key.id, key.created_at, key.expires_at)
+            (f"{key.kind} key …{key.last_four}", key.id, key.created_at, key.expires_at, key.last_used_at)
             for key in source.keys
         ),
-        *(("webhook secret", one.id, one.created_at, one.expires_at) for one in source.webhook_secrets),
+        *(("webhook secret", one.id, one.created_at, one.expires_at, None) for one in source.webhook_secrets),
     ]
     show(as_json, source, table(facts), "", table(secrets))
 

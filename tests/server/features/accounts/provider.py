@@ -7,6 +7,7 @@ from pathlib import Path
 from askonce.server.features.accounts.oidc import CALLBACK_PATH
 from tests.support.browser import npm_package
 from tests.support.programs import eventually, is_listening, require
+from tests.support.server import http
 
 VERSION = "8.8.1"
 
@@ -19,6 +20,11 @@ def settings(port, **others):
         "ASKONCE_OIDC_NAME": "Example ID",
         **others,
     }
+
+
+def control(port, **asked):
+    """Gives how often each subject's token has been refreshed."""
+    return http().post(f"http://127.0.0.1:{port}/control", json=asked).json()
 
 
 @contextmanager

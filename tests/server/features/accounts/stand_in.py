@@ -27,6 +27,8 @@ class StandIn(ThreadingHTTPServer):
         self.issuer = issuer.replace("{}", self.url) if issuer else self.setting
         self.offers, self.takes = offers, takes
         self.claims, self.nonce, self.tried = {}, None, []
+        #: What the browser last asked for, and whether a request for `offline_access` is turned down.
+        self.asked, self.refuses_offline = {}, False
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -46,10 +48,11 @@ class _Handler(BaseHTTPRequestHandler):
                 jwks_uri=f"{provider.url}/keys",
                 id_token_signing_alg_values_supported=["RS256"],
                 token_endpoint_auth_methods_supported=provider.offers,
+                scopes_supported=["openid"] + ["offline_access"] * ("google" not in provider.issuer),
                 **endpoints,
             )
         elif path == "/authorization":
-            asked = dict(parse_qsl(query))
+            asked = provider.asked = dict(parse_qsl(query))
             provider.nonce = asked["nonce"]
             self._send(302, f"{asked['redirect_uri']}?{urlencode({'code': 'code', 'state': asked['state']})}")
         elif path == "/keys":
@@ -69,6 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
         provider.tried.append(method)
         if method not in provider.takes or secret != SECRET:
             return self._send(401, error="invalid_client")
+        if provider.refuses_offline and "offline_access" in provider.asked["scope"]:
+            return self._send(400, error="not_allowed")
         now = int(time.time())
         claims = {
             "iss": provider.issuer,

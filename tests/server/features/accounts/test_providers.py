@@ -1,11 +1,14 @@
 """The providers that teams use, each as its own documentation describes it."""
 
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
+from askonce.protocol.groups import AddGroup
 from askonce.server.embedded import EmbeddedServer
+from askonce.server.features.groups import operations as groups
 from tests.server.features.accounts.stand_in import BASIC, POST, SECRET, StandIn
 from tests.support.accounts import is_signed_in, use_link
 from tests.support.pages import Visitor, text_of
@@ -142,3 +145,30 @@ def test_the_secret_goes_the_way_that_the_provider_takes_it(trusting, offers, ta
 )
 def test_a_mistake_in_the_settings_is_named(trusting, mistake, cause):
     assert cause in trusting("/realm", **mistake).arrive(email="a@example.com", email_verified=True)
+
+
+def test_keycloak_lets_in_someone_who_may_have_no_offline_token(trusting):
+    site = trusting("/realms/staff")
+    site.provider.refuses_offline = True
+    assert site.arrive(email="a@example.com", email_verified=True) == "a@example.com"
+    assert site.provider.asked["scope"] == "openid email profile"
+
+
+def test_a_fresh_sign_in_needs_the_providers_word_that_it_was_one(trusting):
+    site, fresh = trusting("/oauth2"), "/sign-in/oidc?fresh=1"
+    person = {"email": "a@example.com", "email_verified": True}
+    for stale in ({}, {"auth_time": int(time.time()) - 3600}):
+        assert "did not show that you signed in just now" in site.arrive(fresh, **person, **stale)
+    assert site.arrive(fresh, **person, auth_time=int(time.time())) == "a@example.com"
+    assert site.provider.asked["prompt"] == "login"
+
+
+def test_entra_id_groups_are_ids_and_an_overage_gives_none(trusting, caplog):
+    site, finance = trusting(f"/{TENANT}/v2.0"), "0760b6cf-0000-4a14-91b3-4b78e0739963"
+    site.server.operate(groups.add, AddGroup("finance", follows=finance))
+    member = {"sub": "1", "tid": TENANT, "preferred_username": "a@example.com"}
+    for claims, count in (({"groups": [finance]}, 1), ({"_claim_names": {"groups": "src1"}}, 0)):
+        assert site.arrive(**member, **claims) == "a@example.com"
+        assert len(site.server.operate(groups.get, "finance").members) == count
+    assert "has too many" in caplog.text
+    assert "prompt" not in site.provider.asked

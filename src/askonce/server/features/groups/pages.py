@@ -33,6 +33,8 @@ async def group_page(request: PageRequest, name: str) -> Response:
         "groups/group.html",
         group=group,
         path=f"{_LIST}/{group.name}",
+        provider=request.service.settings.provider,
+        values_seen=await operations.values_seen(request.context),
         members=[one for one in everyone.data if group.name in one.groups],
         others=[one for one in everyone.data if group.name not in one.groups and one.is_active],
     )
@@ -45,6 +47,20 @@ async def change(request: PageRequest, name: str) -> Response:
         query = LeavingQuery(",".join(body.remove))
         warnings = (await operations.foresee_departure(request.context, name, query)).warnings
         if asking := ask_first(request, "Remove this member?", [*warnings, _ALWAYS], "Remove"):
+            return asking
+    group = (await operations.change(request.context, name, body)).read(Group)
+    return request.redirect(f"{_LIST}/{group.name}", notice="Saved. It holds for open Actions too.")
+
+
+@refused_on(group_page)
+async def follow(request: PageRequest, name: str) -> Response:
+    """With no value, it stops following."""
+    body = parse(request, ChangeGroup, {"follows": request.form.text("follows") or None})
+    if body.follows and (await operations.get(request.context, name)).members:
+        query = LeavingQuery(follows=body.follows)
+        warnings = (await operations.foresee_departure(request.context, name, query)).warnings
+        heading = "Replace its members with those that the provider names?"
+        if asking := ask_first(request, heading, [*warnings, _ALWAYS], "Replace them"):
             return asking
     group = (await operations.change(request.context, name, body)).read(Group)
     return request.redirect(f"{_LIST}/{group.name}", notice="Saved. It holds for open Actions too.")
@@ -65,5 +81,6 @@ PAGES = [
     PageRoute("POST", _LIST, add, ADMINS),
     PageRoute("GET", _ONE, group_page, ADMINS),
     PageRoute("POST", _ONE, change, ADMINS),
+    PageRoute("POST", f"{_ONE}/follow", follow, ADMINS),
     PageRoute("POST", f"{_ONE}/remove", remove, ADMINS),
 ]

@@ -19,7 +19,7 @@ from askonce.protocol.errors import invalid
 from askonce.protocol.sources import MEGABYTE, SourcePolicy
 from askonce.server.core import admin_log, directory
 from askonce.server.core.callers import ADMINS, AUDITORS
-from askonce.server.features.accounts.operations import people
+from askonce.server.features.accounts.operations import people, tokens
 from askonce.server.features.accounts.rules.people import clean_name
 from askonce.server.features.sources import operations
 from askonce.server.features.sources.charts import charts
@@ -53,13 +53,14 @@ async def sources_page(request: PageRequest) -> Response:
     return request.render(
         "sources/sources.html",
         sources=(await operations.list_all(request.context)).data,
+        expiring=(await tokens.list_expiring(request.context)).data,
         is_held=await request.context.read(lambda db, _: admin_log.is_held(db)),
     )
 
 
 @refused_on(sources_page)
 async def add_source(request: PageRequest) -> Response:
-    body = parse(request, AddSource, {"name": request.form.text("name")})
+    body = parse(request, AddSource, {name: request.form.text(name) for name in ("name", "keys_expire_in")})
     added = (await operations.add(request.context, body)).read(NewSource)
     secrets = {
         "Live key": await forms.secret(request, added.live_key),
@@ -135,7 +136,9 @@ async def rotate(request: PageRequest, source_id: str) -> Response:
             "New webhook secret": await _webhook_secret(request, source_id, reply.read(NewSecret).secret)
         }
     else:
-        body = parse(request, RotateKey, {"environment": which, **overlap})
+        lifetime = request.form.text("expires_in")
+        given = {"expires_in": None if lifetime == "never" else lifetime} if lifetime else {}
+        body = parse(request, RotateKey, {"environment": which, **overlap, **given})
         reply = await operations.rotate_key(request.context, source_id, body)
         shown = {f"New {which} key": await forms.secret(request, reply.read(NewSecret).secret)}
     return await source_page(request, source_id, shown)

@@ -1,0 +1,209 @@
+"""Two servers of one database, and a real provider that ends a grant whose refresh token is used twice."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from askonce.server.core import admin_log
+from askonce.server.core.callers import OPERATOR
+from askonce.server.embedded import EmbeddedServer
+from askonce.server.features.accounts import rechecks
+from tests.server.features.accounts import provider
+from tests.server.features.accounts.test_commands import Operator
+from tests.server.features.accounts.test_single_sign_on import arrive
+from tests.support.accounts import DAY, is_signed_in, new_link, sign_in, use_link, works, write
+from tests.support.groups import quorum
+from tests.support.pages import Visitor, text_of
+from tests.support.programs import eventually, free_port
+from tests.support.server import data, message, new_person, refusal, unique
+
+RECHECK = 16 * 60
+
+
+@pytest.fixture(scope="module")
+def site(new_database_url, tmp_path_factory):
+    port, folder = free_port(), tmp_path_factory.mktemp("data")
+    settings = provider.settings(port, ASKONCE_DATABASE_URL=new_database_url())
+    with (
+        EmbeddedServer(folder, settings) as first,
+        EmbeddedServer(folder, settings) as second,
+        provider.running(port, first),
+    ):
+
+        def wait(seconds):
+            for server in (first, second):
+                server.advance_clock(seconds)
+
+        yield SimpleNamespace(
+            server=first, wait=wait, control=lambda **asked: provider.control(port, **asked)
+        )
+
+
+@pytest.fixture
+def server(site):
+    yield site.server
+    site.control(down=[])
+    # Or every later test would wait while these people were asked about.
+    sql(site.server, "UPDATE people SET sealed_refresh_token = NULL, recheck_at_ms = NULL")
+
+
+def sql(server, statement, *values):
+    return server.service.database.transact(lambda tx: tx.execute(statement, *values))
+
+
+def connect(server, person, browser=None, **claims):
+    return arrive(server, browser, sub=person.id, email=person.email, **claims)[0]
+
+
+def about(admin, person):
+    return data(admin.get(f"/v1/admin/users/{person.id}"))
+
+
+def recheck(site, admin, person):
+    before = about(admin, person)["vouched_until"]
+    site.wait(RECHECK)
+    assert eventually(lambda: about(admin, person)["vouched_until"] != before)
+
+
+def following(admin):
+    """A new group, which follows a value of its own name."""
+    name = unique("team")
+    return data(write(admin, "POST", "groups", {"name": name, "follows": name}), 201)["name"]
+
+
+def logged(server, person):
+    rows = sql(server, "SELECT type FROM admin_log WHERE data LIKE ? ORDER BY id", f"%{person.email}%")
+    return [kind for (kind,) in rows]
+
+
+def test_removal_at_the_provider_stops_every_way_in_until_they_are_back(site, server, admin):
+    person, invited = new_person(server, is_admin=True), new_person(server)
+    browser = connect(server, person, use_link(server, person.invite_url))
+    seen_link = new_link(person, invited)
+    for _ in range(2):
+        recheck(site, admin, person)
+    assert (site.control()[person.id], works(person)) == (2, True)
+
+    site.control(sub=person.id, claims=None)
+    recheck(site, admin, person)
+    refused = person.get("/v1/me")
+    assert (refused.status_code, refused.json()["error"]["details"]) == (401, {"cause": "not_vouched_for"})
+    assert not is_signed_in(browser)
+    assert "with single sign-on" in text_of(sign_in(Visitor(server), person.email))
+    assert Visitor(server).get(seen_link).status_code == 404
+    assert "Refused by the provider" in text_of(Visitor(server, admin).get(f"/admin/people/{person.id}"))
+
+    connect(server, person)
+    assert (works(person), is_signed_in(browser)) == (True, False)
+    assert {"user.no_longer_vouched_for", "user.vouched_for_again"} <= set(logged(server, person))
+
+
+def test_without_a_refresh_token_the_last_sign_in_holds_for_a_week_whatever_the_clock_does(
+    site, server, admin, person
+):
+    connect(server, person, online=1)
+    site.wait(7 * DAY - 60)
+    assert works(person)
+    site.wait(120)
+    assert not works(person)
+    assert eventually(lambda: about(admin, person)["lapse"] == "unconfirmed")
+    site.wait(-DAY)
+    assert (works(person), works(admin)) == (False, True)
+    site.wait(DAY)
+    assert is_signed_in(use_link(server, new_link(admin, person)))
+
+
+def test_a_provider_that_is_down_stops_nobody_at_first_and_its_return_needs_no_sign_in(
+    site, server, admin, person, caplog
+):
+    connect(server, person)
+    site.control(down=["/token"])
+    site.wait(RECHECK)
+    assert eventually(lambda: "Single sign-on failed" in caplog.text)
+    assert works(person)
+    caplog.clear()
+    site.wait(7 * DAY)
+    assert eventually(lambda: "Single sign-on failed" in caplog.text and about(admin, person)["lapse"])
+    assert not works(person)
+    site.control(down=[])
+    recheck(site, admin, person)
+    assert works(person)
+
+
+def test_someone_whom_an_earlier_release_connected_gets_the_whole_grace(site, server, admin, person):
+    connect(server, person, online=1)
+    sql(server, "UPDATE people SET vouched_until_ms = NULL WHERE id = ?", person.id)
+    site.wait(30 * DAY)
+    assert eventually(lambda: about(admin, person)["vouched_until"])
+    assert works(person)
+    site.wait(7 * DAY + 1)
+    assert not works(person)
+
+
+def test_a_restored_copy_spends_no_refresh_token_until_it_is_resumed(site, server, admin, person):
+    def note(kind):
+        vault = server.service.vault
+        server.service.database.transact(
+            lambda tx: admin_log.add(tx, vault, OPERATOR.actor, kind, {}, tx.now_ms())
+        )
+
+    connect(server, person)
+    note(admin_log.HELD)
+    site.wait(RECHECK)
+    asyncio.run(rechecks.ask_again(server.service))
+    assert person.id not in site.control()
+    note(admin_log.RESUMED)
+    recheck(site, admin, person)
+
+
+def test_a_group_follows_the_claim_and_open_questions_follow_the_group(site, server, admin, source):
+    group, (one, other) = following(admin), (new_person(server), new_person(server))
+    for person in (one, other):
+        connect(server, person, groups=group)
+    action = source.ask(reviewer_emails=[f"group:{group}"], approval_policy=quorum(2))
+    data(one.decide(action, "approve"))
+
+    site.control(sub=one.id, claims={"groups": ["elsewhere"]})
+    recheck(site, admin, one)
+    assert (about(admin, one)["groups"], about(admin, other)["groups"]) == ([], [group])
+    assert data(other.decide(action, "approve"))["status"] == "open"
+    assert logged(server, one).count("group.updated") == 2
+    connect(server, other)
+    assert about(admin, other)["groups"] == []
+
+
+def test_userinfo_that_is_down_takes_nobody_out_of_a_group_and_loses_no_token(
+    site, server, admin, person, caplog
+):
+    group = following(admin)
+    connect(server, person, groups=group)
+    before, token = about(admin, person), "SELECT sealed_refresh_token FROM people WHERE id = ?"
+    old = sql(server, token, person.id)
+    site.control(down=["/me"])
+    site.wait(RECHECK)
+    assert eventually(lambda: sql(server, token, person.id) != old)
+    assert about(admin, person) == before
+    site.control(down=[])
+    recheck(site, admin, person)
+    assert (about(admin, person)["groups"], works(person)) == ([group], True)
+    use_link(server, new_link(admin, person))
+    assert about(admin, person)["groups"] == []
+
+
+def test_a_group_is_edited_by_hand_only_once_it_has_stopped_following(server, admin, person):
+    operator, browser, name = Operator(server), Visitor(server, admin), unique("team")
+    connect(server, person, groups=f"/{name}")
+    operator.says("add-group", name, admin.email)
+    path = f"/admin/groups/{name}"
+    asking = browser.submit(path, f"{path}/follow", follows=f" /{name} ")
+    assert "Replace its members" in text_of(asking)
+    page = text_of(browser.submit(asking, f"{path}/follow"))
+    assert (person.email in page, about(admin, admin)["groups"]) == (True, [])
+
+    refused = write(admin, "PATCH", f"groups/{name}", {"add": [admin.email]})
+    assert (refusal(refused), "stop following" in message(refused)) == ((409, "INVALID_STATE"), True)
+    assert "cannot be named" in operator.fails("add-group", unique("team"), admin.email, "--follows", "x")
+    group = operator.gets("update-group", name, "--stop-following", "--add", admin.email)
+    connect(server, person)
+    assert (group["follows"], len(group["members"]), about(admin, person)["groups"]) == (None, 2, [name])
