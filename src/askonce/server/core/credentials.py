@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from askonce.db import Columns, Connection
+from askonce.db import Columns, Connection, Later
 from askonce.idempotency.rules import digest
 from askonce.protocol.admin import DAY_SECONDS, Credential, OwnedCredential
 from askonce.protocol.errors import Code, Refusal
@@ -81,11 +81,14 @@ def id_of(db: Connection, secret: str) -> str:
     return str(db.execute("SELECT id FROM credentials WHERE secret_hash = ?", hash_of(secret))[0][0])
 
 
-def callers(db: Connection, hashes: Collection[str]) -> dict[str, Caller]:
-    """Whom each hash stands for. One that no longer works is left out, or is `Stopped`."""
+def callers(db: Connection, hashes: Collection[str], clock: Later[int] | None = None) -> dict[str, Caller]:
+    """Whom each hash stands for. One that no longer works is left out, or is `Stopped`.
+
+    Whoever has sent for the time already passes that as `clock`, which saves a round trip.
+    """
     found: dict[str, Caller] = {}
     rows = db.execute_batch(_CALLERS, _HASH, [(one,) for one in hashes])
-    now_ms = db.now_ms() if any(row[2] or row[4] for row in rows) else 0
+    now_ms = (clock or db.now_ms)() if any(row[2] or row[4] for row in rows) else 0
     for hashed, kind, expires_at_ms, state, vouched_until_ms, token_id, label, issuer_id, *owner in rows:
         if state == "expired" or _has_passed(expires_at_ms, now_ms):
             if kind != "session":

@@ -24,7 +24,8 @@ def expiring(admin, owner_id):
 
 
 def test_a_key_is_warned_of_then_says_that_it_expired_and_stays_so(server, admin, caplog):
-    added = Operator(server).gets("add-source", name := unique("source"), "--days", "90")
+    name = unique("source")
+    added = data(write(admin, "POST", "sources", {"name": name, "keys_expire_in": 90 * DAY}))
     source = Caller(server.url, added["live_key"])
     server.advance_clock(75 * DAY)
     assert expiring(admin, added["id"]) == []
@@ -62,7 +63,7 @@ def test_a_rotation_keeps_the_lifetime_unless_told_and_ends_the_warning(server, 
     assert [key["state"] for key in live_keys(admin, source.id)] == ["current", "replaced"]
     assert expiring(admin, source.id) == []
     assert rotate(expires_in="never") is None
-    for options, days in ((["--days", "7"], timedelta(7)), (["--no-expiry"], None)):
+    for options, days in ((["--days", "3650"], timedelta(3650)), (["--no-expiry"], None)):
         Operator(server).says("rotate-key", source.id, *options)
         assert lifetime(live_keys(admin, source.id)[0]) == days
 

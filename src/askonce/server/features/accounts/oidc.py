@@ -26,6 +26,7 @@ CALLBACK_PATH = "/sign-in/oidc/callback"
 _TIMEOUT_SECONDS = 10
 _SECRET_METHODS = ("client_secret_basic", "client_secret_post")
 _WRONG_CLIENT = ("invalid_client", "unauthorized_client")
+_PERSON_REFUSED = ("invalid_grant", "access_denied", "interaction_required")
 _SCOPES = ("openid", "email", "profile")
 _OFFLINE = "offline_access"
 #: How providers turn down `offline_access`. Keycloak says the second, to a person who lacks that role.
@@ -123,7 +124,7 @@ async def ask_again(provider: Provider, subject: str, refresh_token: str) -> Ans
                 provider, {"grant_type": "refresh_token", "refresh_token": refresh_token}
             )
         except _authlib().OAuthError as error:
-            if error.error == "invalid_grant":
+            if error.error in _PERSON_REFUSED:
                 return Answer(None)
             raise
         # The old one may be spent, so the new one is kept whatever goes wrong from here on.

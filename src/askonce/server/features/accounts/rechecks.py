@@ -71,8 +71,8 @@ async def mark_lapses(service: Service) -> float:
 
 async def _recheck(context: Context[Caller], provider: Provider, leased: store.Recheck) -> None:
     """If the provider gives no answer, the next try comes when the lease ends."""
-    token = context.service.vault.unseal(leased.sealed_token).decode()
-    if (answer := await oidc.ask_again(provider, leased.subject, token)) is None:
+    issuer, _, token = context.service.vault.unseal(leased.sealed_token).decode().partition(" ")
+    if issuer != provider.issuer or (answer := await oidc.ask_again(provider, leased.subject, token)) is None:
         return
 
     def run(commit: Commit, caller: Caller) -> Reply[None]:

@@ -55,7 +55,8 @@ def vouch(context: Context[Caller], commit: Commit, person: Person, values: tupl
 
 
 def keep_token(commit: Commit, person: Person, refresh_token: str) -> None:
-    sealed = commit.vault.seal(refresh_token.encode())
+    """Sealed with its issuer, so that after a change of provider it is never shown to the new one."""
+    sealed = commit.vault.seal(f"{commit.settings.issuer} {refresh_token}".encode())
     vouching.keep_token(commit.db, person.id, sealed, commit.now_ms + RECHECK_MS)
 
 
