@@ -125,10 +125,10 @@ def _moment(option: str, text: str, days_after_a_date: int = 0) -> str:
 
 def _groups(found: list[Group]) -> str:
     rows = [
-        (f"group:{one.name}", one.follows, ", ".join(member.email for member in one.members) or None)
+        (f"group:{one.name}", ", ".join(member.email for member in one.members) or None, one.follows)
         for one in found
     ]
-    return table([("GROUP", "FOLLOWS", "MEMBERS"), *rows])
+    return table([("GROUP", "MEMBERS", "FOLLOWS"), *rows])
 
 
 def _absences(found: list[Absence]) -> str:

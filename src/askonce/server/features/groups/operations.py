@@ -92,8 +92,8 @@ async def change(context: Context[Caller], name: str, body: ChangeGroup) -> Repl
         if follows and (joining or leaving):
             raise Refusal(
                 Code.INVALID_STATE,
-                f"{group} follows `{reveal(follows)}` at the sign-in provider, so change its members there. To "
-                "edit it by hand, first have it stop following.",
+                f"{group} follows `{reveal(follows)}` at the sign-in provider, so change its members there. "
+                "To edit it by hand, first have it stop following.",
             )
         if body.follows:
             joining = _follow(commit, caller, group, body.follows)
