@@ -5,7 +5,7 @@ import time
 
 from askonce.db import Connection
 from askonce.protocol.admin import DAY_SECONDS, OwnedCredential
-from askonce.server.core import credentials
+from askonce.server.core import credentials, notices
 from askonce.server.core.callers import OPERATOR, Caller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context
@@ -48,6 +48,8 @@ async def keep_noting_uses(service: Service) -> float:
 async def mark_expiries(service: Service) -> float:
     """A request checks the time by itself. The mark is what keeps a clock that goes back from undoing it."""
 
+    context = Context(service, OPERATOR)
+
     def seconds_to_next(db: Connection) -> float:
         now_ms = db.now_ms()
         if db.execute(f"SELECT 1 FROM credentials WHERE {_RUNNING_OUT} LIMIT 1", now_ms, now_ms):
@@ -61,11 +63,23 @@ async def mark_expiries(service: Service) -> float:
         tx.execute(f"UPDATE credentials SET state = 'expired' WHERE {_RUN_OUT}", now_ms)
         sql = f"UPDATE credentials SET state = 'expiring' WHERE {_RUNNING_OUT} RETURNING id"
         marked = {credential_id for (credential_id,) in tx.execute(sql, now_ms, now_ms)}
-        return Reply.of([one for one in credentials.expiring(tx, now_ms) if one.id in marked])
+        found = [one for one in credentials.expiring(tx, now_ms) if one.id in marked]
+        for one in found:
+            _warn(context, commit, one)
+        return Reply.of(found)
 
     if (pause := await service.read(seconds_to_next)) > 0:
         return pause
-    reply = await Context(service, OPERATOR).transact(run, lock="credentials")
+    reply = await context.transact(run, lock="credentials")
     for one in reply.read(list[OwnedCredential]):
         log.warning("%s", one.warning)
     return 0
+
+
+def _warn(context: Context[Caller], commit: Commit, one: OwnedCredential) -> None:
+    if one.kind == "token":
+        notices.tell(context, commit, one.owner_id, f"{one.warning} Make a new one under Account, Tokens.")
+        return
+    for person in commit.people():
+        if person.is_admin and person.is_active and not person.is_disowned:
+            notices.tell(context, commit, person.id, f"{one.warning} Rotate it under Admin, Sources.")

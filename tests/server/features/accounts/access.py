@@ -4,3 +4,4 @@ BODIES = {
     "POST /v1/me/other-names": {"other_names": ["octo-cat"]},
     "POST /account/other-names": {"other_names": "octo-cat"},
 }
+AUDITORS_MAY = ["GET /v1/admin/expiring"]

@@ -34,6 +34,7 @@ def test_a_key_is_warned_of_then_says_that_it_expired_and_stays_so(server, admin
     assert eventually(lambda: f"The live key of {name}" in caplog.text)
     browser = Visitor(server, admin)
     assert f"The live key of {name} expires" in text_of(browser.get("/admin/sources"))
+    assert "Rotate it under Admin, Sources" in text_of(browser.get("/account"))
     assert "expires soon" in text_of(browser.get(f"/admin/sources/{added['id']}"))
     assert name in Operator(server).says("list-expiring")
     assert works(source)

@@ -120,6 +120,8 @@ async def warnings_for(context: Context[Caller], source_id: str, body: UpdateSou
         if policy == old.policy:
             return []
         settled = foresight.under_policy(db, replace(old, policy=policy))
+        if policy.require_passkey:
+            settled += foresight.without_passkeys(db, context.service.settings, replace(old, policy=policy))
         if not (found := stranded_by(db, policies={old.id: policy})).total:
             return settled
         actions = "1 open Action" if found.total == 1 else f"{found.total:,} open Actions"
