@@ -12,7 +12,15 @@ from fastapi import FastAPI, Header, HTTPException
 
 HOUR = 3600
 
-DBOS(config={"name": "bench", "system_database_url": os.environ["DATABASE_URL"], "log_level": "ERROR"})
+DBOS(
+    config={
+        "name": "bench",
+        "system_database_url": os.environ["DATABASE_URL"],
+        "log_level": "ERROR",
+        # A third more gates than with no bound. A larger pool and quicker notifications gain nothing.
+        "max_executor_threads": 8,
+    }
+)
 
 
 @DBOS.workflow()

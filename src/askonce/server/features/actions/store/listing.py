@@ -51,6 +51,7 @@ class Filter:
         self._query = ActionQuery()
         #: If set, the search goes through these parts of `pending`, and not through an index of `actions`.
         self._ranges: list[_Term] | None = None
+        self._select = "SELECT action_id"
         if isinstance(caller, PersonCaller) and not caller.person.sees_everything:
             self.past(FROM_SEEING, caller.person)
         # It costs a look-up for each row and seldom rules one out, so it is checked last.
@@ -104,6 +105,7 @@ class Filter:
         """Only the open Actions of these Sources. It reads them all, and no others."""
         accounts = [account_of(source_id, self._environment) for source_id in source_ids]
         self._ranges = [(f"account IN ({_marks(accounts)})", accounts)] if accounts else []
+        self._select = "SELECT DISTINCT action_id"  # Only here, since PostgreSQL may then not stop early.
 
     def addressed_to(self, person: Person, source: Source) -> None:
         """Only the open Actions of this Source that may be this person's to decide. It reads no others."""
@@ -164,9 +166,7 @@ class Filter:
         found: set[str] = set()
         for one in self._ranges or ():
             where, values = _all_of([one, *given, *self._conditions, *self._visibility])
-            sql = (
-                f"SELECT DISTINCT action_id FROM pending CROSS JOIN actions WHERE id = action_id AND {where}"
-            )
+            sql = f"{self._select} FROM pending CROSS JOIN actions WHERE id = action_id AND {where}"
             found.update(action_id for (action_id,) in db.execute(f"{sql} {ending}", *values))
         return found
 
