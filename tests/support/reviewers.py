@@ -7,23 +7,19 @@ import msgspec
 
 from askonce.cli import main
 from askonce.protocol.interactions import Response
-from askonce.protocol.signatures import Statement, challenge, response_fingerprint, subject_fingerprint
+from askonce.protocol.signatures import challenge, response_fingerprint
+from tests.support import signing
 from tests.support.cli import cli_runner
 from tests.support.passkeys import encode, new_passkey
 from tests.support.server import data, new_person
 
 
 def statement(action, option_id="approve", amend=None):
-    subject = (action.subject or {}) | (amend or {})
-    return Statement(
-        action_id=action.id,
-        source_id=action.source_id,
-        environment=action.environment,
-        action_version=action.action_version,
-        content_fingerprint=action.content_fingerprint,
+    return signing.statement(
+        msgspec.to_builtins(action),
+        amend=amend,
         verdict="approved" if option_id == action.approval_option_id else "rejected",
         response=response_fingerprint(Response("single_choice", option_id)),
-        amended_subject=subject_fingerprint(subject) if amend or action.amendment else None,
     )
 
 
