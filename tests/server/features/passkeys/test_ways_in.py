@@ -6,18 +6,22 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from askonce.protocol.errors import Refusal
+from askonce.protocol.people import UpdateUser
 from askonce.server.app import require_fit_to_serve
-from askonce.server.core import relying_party
+from askonce.server.core import credentials, relying_party
+from askonce.server.core.context import Context
 from askonce.server.core.settings import Settings, SetupError
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.features.accounts.operations import people
+from askonce.server.features.accounts.operations import people, sessions
+from askonce.server.features.accounts.rules.single_sign_on import ProviderIdentity
 from askonce.server.features.sources.welcome import welcome
 from tests.server.features.accounts import provider
 from tests.server.features.accounts.test_single_sign_on import arrive, callback_for
 from tests.server.features.passkeys.steps import PAGE, add, join, sign_in
 from tests.support import accounts
 from tests.support.accounts import PASSWORD, is_signed_in, new_link, use_link
-from tests.support.pages import Visitor, hidden_fields, text_of
+from tests.support.pages import Visitor, hidden_fields, new_session, text_of
 from tests.support.passkeys import new_passkey
 from tests.support.programs import free_port
 from tests.support.server import data, new_person
@@ -54,6 +58,7 @@ def test_with_passwords_off_no_form_link_or_old_session_takes_one(tmp_path):
     with EmbeddedServer(tmp_path) as server:
         admin, person = new_person(server, is_admin=True), new_person(server)
         by_password, (by_passkey, _) = use_link(server, admin.invite_url), join(server, person.invite_url)
+        use_link(server, new_person(server, is_admin=True).invite_url)
         from_before_ways_were_recorded = Visitor(server, person)
     with EmbeddedServer(tmp_path, {"ASKONCE_SIGN_IN": " Passkeys "}) as server:
         with pytest.raises(SetupError, match="lock every admin out"):
@@ -71,6 +76,8 @@ def test_with_passwords_off_no_form_link_or_old_session_takes_one(tmp_path):
         assert not is_signed_in(browser)
         join(server, link)
         require_fit_to_serve(server.service)
+        with pytest.raises(Refusal, match="last admin"):  # The second has only a password.
+            server.operate(people.update, admin.id, UpdateUser(is_admin=False))
 
 
 @pytest.mark.parametrize("ways", ["", "passkey"])
@@ -90,6 +97,15 @@ def test_with_single_sign_on_only_a_passkey_can_be_added_but_opens_nothing(tmp_p
     with EmbeddedServer(tmp_path, settings) as server:
         person = new_person(server)
         use_link(server, person.invite_url)
+        # An old cookie cannot connect an identity, with which to come back fresh.
+        hashed = credentials.hash_of(new_session(server, person)[1])
+        caller = server.service.database.read(lambda db: credentials.callers(db, [hashed]))[hashed]
+        old = Context(server.service, caller)
+        identity = ProviderIdentity(server.service.settings.issuer, "thief", "", "", None)
+        with pytest.raises(Refusal, match="Sign in again"):
+            server.operate(
+                lambda _: sessions.sign_in_by_provider(old, server.service.settings.provider, identity)
+            )
     with (
         EmbeddedServer(tmp_path, settings | {"ASKONCE_SIGN_IN": "sso"}) as server,
         provider.running(port, server),
@@ -112,6 +128,7 @@ def test_with_single_sign_on_only_a_passkey_can_be_added_but_opens_nothing(tmp_p
         sent = hidden_fields(first.get("/account")) | {"passkey": "{}"}
         assert "passkey is turned off" in text_of(first.post("/sign-in/passkey", data=sent))
 
+        assert not is_signed_in(Visitor(server, person))
         assert "reset link" in text_of(arrive(server, sub=person.id, email=person.email)[1])
         link = server.operate(people.make_link, person.id).read(dict)["url"]
         assert is_signed_in(through_link(urlsplit(link).path, sub=person.id, email=person.email))

@@ -2,6 +2,8 @@
 
 import logging
 
+from msgspec.structs import replace
+
 from askonce.db import Connection
 from askonce.protocol.errors import Code, Refusal
 from askonce.server.core import passkeys, sign_ins
@@ -29,10 +31,17 @@ def offers_passkeys(settings: Settings) -> bool:
 
 
 def can_sign_in(db: Connection, settings: Settings, account: Account) -> bool:
-    return (
-        ("password" in settings.sign_in and account.password_hash is not None)
-        or account.uses(settings.issuer)
-        or (offers_passkeys(settings) and bool(ceremonies.usable_by(db, settings, account.person.id)))
+    left = as_allowed(db, settings, account)
+    return left.password_hash is not None or left.has_passkey or left.uses(settings.issuer)
+
+
+def as_allowed(db: Connection, settings: Settings, account: Account) -> Account:
+    """Without a password or passkeys that would not sign them in here. Never save the result."""
+    is_offered = account.has_passkey and offers_passkeys(settings)
+    return replace(
+        account,
+        password_hash=account.password_hash if "password" in settings.sign_in else None,
+        has_passkey=is_offered and bool(ceremonies.usable_by(db, settings, account.person.id)),
     )
 
 

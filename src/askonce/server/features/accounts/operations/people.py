@@ -177,7 +177,10 @@ async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Re
         person = replace(person, display_name=name, other_names=other_names)
         new = replace(old, person=person)
         if changed := differences(old.person, person):
-            require_an_admin_left(people.accounts(commit.db), new, settings.issuer)
+            judged = [
+                ways_in.as_allowed(commit.db, settings, one) for one in (new, *people.accounts(commit.db))
+            ]
+            require_an_admin_left(judged[1:], judged[0], settings.issuer)
             people.save(commit.db, new)
             if not person.is_active:
                 credentials.revoke_all(commit.db, person.id, "session", "token", "invite")

@@ -3,9 +3,8 @@
 Hashing is slow, so it happens between transactions, and the last one checks again what the first one read.
 """
 
-import hmac
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 from msgspec import Struct
@@ -32,14 +31,12 @@ from askonce.server.core.context import Context, allow
 from askonce.server.core.passkeys import StoredPasskey
 from askonce.server.core.replies import Reply
 from askonce.server.core.settings import Provider, Settings
-from askonce.server.core.vault import Vault
 from askonce.server.features.accounts import passwords, ways_in
+from askonce.server.features.accounts.operations import guesses, vouching
 from askonce.server.features.accounts.operations import passkeys as enrolment
-from askonce.server.features.accounts.operations import vouching
 from askonce.server.features.accounts.operations.passkeys import Answered
 from askonce.server.features.accounts.operations.people import create, log, require
 from askonce.server.features.accounts.rules import guessing, single_sign_on
-from askonce.server.features.accounts.rules.guessing import GuessLimit
 from askonce.server.features.accounts.rules.people import (
     Account,
     an_admin_can_sign_in,
@@ -47,7 +44,7 @@ from askonce.server.features.accounts.rules.people import (
     clean_email,
 )
 from askonce.server.features.accounts.rules.single_sign_on import ProviderIdentity
-from askonce.server.features.accounts.store import guesses, people
+from askonce.server.features.accounts.store import people
 from askonce.server.features.passkeys import ceremonies, challenges
 
 T = TypeVar("T")
@@ -73,12 +70,12 @@ async def sign_in(
     email = normal_name(email)
     account = await context.read(lambda db, _: people.account(db, email))
     hashed = account.password_hash if account and account.person.is_active else None
-    if _is_known_browser(context.service.vault, browser_mark, hashed):
+    if guesses.is_known_browser(context.service.vault, browser_mark, hashed):
         allowances = guessing.for_a_known_browser(browser_mark)
     else:
         allowances = guessing.for_a_stranger(email, hashed, address)
     wrong = Refusal(Code.UNAUTHORIZED, "That email address and password do not match an account.")
-    if not await _guess(context, allowances, password, hashed):
+    if not await guesses.guess(context, allowances, password, hashed):
         raise wrong
 
     def run(commit: Commit, caller: Caller) -> Reply[Session]:
@@ -242,7 +239,7 @@ async def change_password(context: Context[PersonCaller], current: str, password
     person = context.caller.person
     check_password(password, person.email)
     old = (await context.read(lambda db, _: require(db, person.id))).password_hash
-    is_right = await _guess(context, guessing.for_a_known_browser(f"{person.id} {old}"), current, old)
+    is_right = await guesses.guess(context, guessing.for_a_known_browser(f"{person.id} {old}"), current, old)
     hashed = await passwords.hash_of(password) if is_right else None
 
     def run(commit: Commit, caller: PersonCaller) -> Reply[str]:
@@ -253,7 +250,7 @@ async def change_password(context: Context[PersonCaller], current: str, password
         people.save(commit.db, replace(account, password_hash=hashed))
         credentials.revoke_all(commit.db, person.id, "session", "invite", but_hash=caller.credential)
         log(commit, caller, "user.password_changed", person)
-        return Reply.of(_browser_mark(commit.vault, secrets.token_hex(8), hashed))
+        return Reply.of(guesses.browser_mark(commit.vault, secrets.token_hex(8), hashed))
 
     return await context.transact(run)
 
@@ -287,33 +284,6 @@ async def _use_link(
     if not await context.read(lambda db, _: credentials.callers(db, [credentials.hash_of(session.secret)])):
         raise _link_ended()
     return session
-
-
-async def _guess(
-    context: Context[Caller], allowances: Sequence[GuessLimit], password: str, hashed: str | None
-) -> bool:
-    """A guess is counted before it is checked, or many sent at once would all get in under the limit."""
-    context, sign = replace(context, key=None), context.service.vault.sign
-    # People type passwords into the email field, so not even these names are stored as they are.
-    allowances = [one._replace(name=sign("guesses", one.name.encode())) for one in allowances]
-
-    def require_one_left(db: Connection, caller: Caller) -> None:
-        guessing.require_a_guess_left(allowances, guesses.spent(db, allowances), db.now_ms())
-
-    def spend(commit: Commit, caller: Caller) -> Reply[None]:
-        require_one_left(commit.db, caller)
-        guesses.spend(commit.db, allowances, commit.now_ms)
-        return Reply.of(None)
-
-    def refund(commit: Commit, caller: Caller) -> Reply[None]:
-        guesses.refund(commit.db, allowances)
-        return Reply.of(None)
-
-    await context.read(require_one_left)  # So that a flood past its limit never reaches the writer.
-    await context.transact(spend, lock="guesses")
-    if is_right := await passwords.matches(password, hashed):
-        await context.transact(refund, lock="guesses")
-    return is_right
 
 
 def _invited(db: Connection, secret: str) -> Account:
@@ -394,15 +364,5 @@ def _start_session(
     secret = credentials.issue(
         commit.db, "session", account.person.id, commit.now_ms, label=label, expires_at_ms=until_ms
     )
-    mark = _browser_mark(commit.vault, secrets.token_hex(8), account.password_hash)
+    mark = guesses.browser_mark(commit.vault, secrets.token_hex(8), account.password_hash)
     return Reply.of(Session(secret, seconds, mark))
-
-
-def _browser_mark(vault: Vault, browser_id: str, hashed: str | None) -> str:
-    """Tied to the password, so that someone who knew an earlier one has no spare allowances."""
-    return f"{browser_id}.{vault.sign('browser', f'{browser_id} {hashed}'.encode())}"
-
-
-def _is_known_browser(vault: Vault, mark: str, hashed: str | None) -> bool:
-    expected = _browser_mark(vault, mark.partition(".")[0], hashed)
-    return hmac.compare_digest(mark.encode(), expected.encode()) and hashed is not None
