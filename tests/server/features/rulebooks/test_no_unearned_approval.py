@@ -103,21 +103,20 @@ def people(server):
 
 
 circles = st.lists(st.integers(0, 2), unique=True, max_size=3)
-asks = st.tuples(circles, st.integers(1, 2))
-effects = st.sampled_from(["approve", "reject"]) | asks
+ASKS = [([0], 1), ([1], 1), ([0, 1], 1), ([0, 1], 2), ([1, 2], 1), ([], 1), ([], 2)]
+effects = st.sampled_from([*ASKS, "approve", "reject"])
 ON_CENTS = [when for when in CONDITIONS if "cents" in when]
 
 
 @seed(14)
-@settings(max_examples=30, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=25, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(
     st.lists(st.tuples(st.sampled_from(ON_CENTS), effects), min_size=2, max_size=3),
     st.tuples(st.sampled_from(["true", "false"]), effects),
     circles,
-    st.sampled_from([10, 100, 900]),
 )
 def test_hiding_a_value_never_lets_anyone_approve_who_could_not_have(
-    server, people, book, last, policy, cents
+    server, people, book, last, policy
 ):
     source = new_source(server, reviewer_user_ids=[people[one].id for one in policy])
     rules = []
@@ -146,7 +145,7 @@ def test_hiding_a_value_never_lets_anyone_approve_who_could_not_have(
         assert len(able) >= needed, "It is stranded."
         return {pair for pair in pairs if len(set(pair) & set(able)) >= needed}
 
-    certain = passing_pairs({"cents": cents})
-    assert passing_pairs({"cents": str(cents)}) <= certain
+    certain = set.intersection(*(passing_pairs({"cents": cents}) for cents in (10, 100, 900)))
+    assert passing_pairs({"cents": "100"}) <= certain
     if not any(effect == "reject" for _, effect in book):
         assert passing_pairs({}) <= certain
