@@ -11,7 +11,7 @@ from collections import defaultdict
 from askonce import Client
 from askonce.agents import ToolCall, ToolGate
 from bench import wrk
-from bench.server.rig import Rig
+from bench.server.rig import Deployment, Rig
 from bench.server.timing import elapsed_ms
 from tests.support.rules import rule
 
@@ -44,12 +44,19 @@ def _set_rules(askonce, folder, then):
 
 
 def _creates(askonce, folder, options):
-    results = defaultdict(list)
+    """Each on a Source of its own: new rules go over all open Actions, which would weigh on the next run."""
+    loads, results = {}, defaultdict(list)
+    for then in (None, "ask", "approve"):
+        deployment = Deployment(askonce.server, askonce.database_url)
+        _set_rules(deployment, folder, then)
+        loads[then] = deployment.creates(**REFUND)
+    order = list(loads)
     for _ in range(options.rounds):
-        for then in (None, "ask", "approve"):
-            _set_rules(askonce, folder, then)
-            load = askonce.creates(**REFUND)
-            results[then].append(wrk.run(load, port=askonce.port, connections=64, seconds=options.seconds))
+        for then in order:
+            results[then].append(
+                wrk.run(loads[then], port=askonce.port, connections=64, seconds=options.seconds)
+            )
+        order = [*order[1:], order[0]]
     medians = {then: wrk.median(measured) for then, measured in results.items()}
     for then, result in medians.items():
         print(f"  creates, {then or 'no rules':9} {result.rate / medians[None].rate:.2f}x  {result}")
