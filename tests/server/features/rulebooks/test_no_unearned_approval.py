@@ -115,9 +115,7 @@ ON_CENTS = [when for when in CONDITIONS if "cents" in when]
     st.tuples(st.sampled_from(["true", "false"]), effects),
     circles,
 )
-def test_hiding_a_value_never_lets_anyone_approve_who_could_not_have(
-    server, people, book, last, policy
-):
+def test_hiding_a_value_never_lets_anyone_approve_who_could_not_have(server, people, book, last, policy):
     source = new_source(server, reviewer_user_ids=[people[one].id for one in policy])
     rules = []
     for index, (when, effect) in enumerate([*book, last]):
