@@ -68,6 +68,14 @@ def test_it_stays_within_the_policy_and_out_of_the_requesters_hands(server, admi
     assert f"{person.email} reassigned it to {colleague.email} On leave" in text_of(page)
 
 
+def test_passing_on_a_restricted_action_leads_back_to_the_inbox(server, source, person, visitor):
+    colleague = new_person(server)
+    path = path_of(source.ask(reviewer_emails=[person.email], visibility="restricted"))
+    page = visitor.submit(path, path, do="reassign", to=colleague.email)
+    assert (page.status_code, page.url.path) == (200, "/")
+    assert f"It is now for {colleague.email}" in text_of(page)
+
+
 def test_it_holds_through_changes_while_it_fits(server, admin, source, person):
     colleague = new_person(server)
     data(set_rules(admin, source, rule("large", "subject.cents > 50", "ask", reviewers=[person.email])))

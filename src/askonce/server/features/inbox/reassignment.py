@@ -1,7 +1,9 @@
 """The part of an Action's page from which it is passed to other people."""
 
 from msgspec.structs import replace
+from starlette.responses import Response
 
+from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.requests import Reassign
 from askonce.server.core.callers import Person
 from askonce.server.core.lookups import Lookups
@@ -10,6 +12,7 @@ from askonce.server.features.actions.operations import actions
 from askonce.server.features.actions.rules.reassigning import may_reassign
 from askonce.server.features.actions.rules.reviewers import eligible_people
 from askonce.server.features.actions.rules.state import ActionRecord
+from askonce.server.features.inbox.reading import read_action
 from askonce.server.http.pages.forms import parse
 from askonce.server.http.pages.request import PageRequest
 from askonce.server.http.pages.route import Panel
@@ -32,11 +35,18 @@ def _suggestions(present: Lookups, reader: Person, action: ActionRecord) -> list
     return [*groups, *(person.email for person in circle)][:_MOST_SUGGESTED]
 
 
-async def _reassign(request: PageRequest, action_id: str) -> str:
+async def _reassign(request: PageRequest, action_id: str) -> str | Response:
     given = {"to": split_names(request.form.get("to")), "reason": request.form.text("why")}
     body = parse(request, Reassign, given)
     await actions.reassign(request.context, action_id, body)
-    return f"It is now for {', '.join(body.to)}."
+    notice = f"It is now for {', '.join(body.to)}."
+    try:
+        await read_action(request.context, action_id)
+    except Refusal as refusal:
+        if refusal.code is not Code.NOT_FOUND:
+            raise
+        return request.redirect("/", notice=f"{notice} It is restricted, so you no longer see it.")
+    return notice
 
 
 PANEL = Panel("reassign", "foot", "inbox/action/reassign.html", _suggestions, forms={"reassign": _reassign})
