@@ -120,18 +120,22 @@ class Bars(Struct, frozen=True):
     of_seat: tuple[Bar, ...]
 
     def reason(self, owner: Person, lists: Lists, policy: SourcePolicy) -> str | None:
-        return _first((*self.personal, *self.of_seat), owner, lists, policy)
+        return _first(self.personal, owner, lists, policy) or _first(self.of_seat, owner, lists, policy)
 
     def seats(self, person: Person, lists: Lists, policy: SourcePolicy) -> list[Person]:
         """The owners of the seats that these bars leave to this person, their own first."""
         return [one for one in (person, *person.stands_in_for) if self.let_sit(person, one, lists, policy)]
 
     def let_sit(self, person: Person, owner: Person, lists: Lists, policy: SourcePolicy) -> bool:
-        return not (_first(self.personal, person, lists, policy) or self.reason(owner, lists, policy))
+        is_barred = owner is not person and _first(self.personal, person, lists, policy)
+        return not (is_barred or self.reason(owner, lists, policy))
 
 
 def _first(bars: Iterable[Bar], person: Person, lists: Lists, policy: SourcePolicy) -> str | None:
-    return next((bar.reason for bar in bars if bar.stops_on(person, lists, policy)), None)
+    for bar in bars:
+        if bar.stops_on(person, lists, policy):
+            return bar.reason
+    return None
 
 
 def _is_shut_out(person: Person, policy: SourcePolicy) -> bool:
