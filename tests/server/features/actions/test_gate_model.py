@@ -33,6 +33,8 @@ class Attempt:
     approver: object = None
     good_until: int = 0
     worker: str | None = None
+    #: The last worker that handed it back.
+    former_worker: str | None = None
     outcome: str | None = None
 
 
@@ -96,6 +98,18 @@ class Model:
         one.state = "running"
         return None
 
+    def release(self, one, worker):
+        if one.worker is None:
+            return "INVALID_STATE"
+        if one.outcome or worker != one.worker:
+            return "ALREADY_CLAIMED"
+        if one.state != "running":
+            return "INVALID_STATE"
+        one.state, one.worker, one.former_worker = "approved", None, worker
+        if any(other.state == "done" for other in self.of(one.key)):
+            one.state = "superseded"
+        return None
+
     def revoke(self, one):
         if one.is_replaced:
             return "ACTION_CHANGED"
@@ -136,7 +150,7 @@ class History:
 
     def run(self, steps):
         weights = {self.ask_new: 20, self.ask_again: 14, self.decide: 30, self.claim: 22, self.revoke: 5}
-        weights |= {self.report: 6, self.record: 6, self.jump: 3, self.change_reviewer: 1}
+        weights |= {self.report: 6, self.record: 6, self.jump: 3, self.change_reviewer: 1, self.release: 10}
         for step in self.dice.choices(list(weights), list(weights.values()), k=steps):
             step()
             listed = data(self.source.get("/v1/source/actions", limit=100))
@@ -168,6 +182,13 @@ class History:
             if worker:
                 one.worker = worker
                 self.working.append(one)
+
+    def release(self):
+        # A replaced question's Action has gone to its successor, and a release names no content.
+        if (one := self._pick("running", "outcome_unknown")) and not one.is_replaced:
+            worker = self.dice.choice([one.worker, one.worker, one.former_worker]) or "a-stranger"
+            self._check("release", one, self.model.release(one, worker), one.action, worker)
+            self.working = [other for other in self.working if other.worker]
 
     def revoke(self):
         if one := self._pick("approved", "running"):
@@ -210,7 +231,7 @@ class History:
         except Refused as refusal:
             got = refusal.code
         self._note(verb, one, type(client).__name__, got)
-        assert got == expected, self.told
+        assert got == expected, "\n".join(map(str, self.told))
         return result
 
     def _note(self, verb, one, *more):
@@ -234,6 +255,7 @@ def test_random_histories_of_gates(server, admin):
     answers = {(verb, said[-1]) for verb, *said in told}
     assert {("ask", state) for state in ("done", "revoked", "superseded", "ATTEMPT_REFUSED")} <= answers
     assert {("claim", code) for code in ("LINE_BUSY", "NOT_APPROVED", "ALREADY_CLAIMED")} <= answers
+    assert {("release", code) for code in (None, "INVALID_STATE", "ALREADY_CLAIMED")} <= answers
     assert {said[1] for verb, *said in told if (verb, said[-1]) == ("claim", None)} == {
         kind.__name__ for kind in CLIENTS
     }

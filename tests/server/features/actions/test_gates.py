@@ -161,6 +161,16 @@ def test_a_worker_that_contradicts_a_person_is_kept_and_stops_the_next_attempt(s
     assert source.gate("a", 2)["state"] == "done"
 
 
+def test_an_approval_handed_back_after_the_work_turned_out_to_be_done_is_not_spent(server, source, person):
+    first = run(source, person, "a", status=None)
+    server.advance_clock(61)
+    data(person.report(first, "failed"))
+    second = run(source, person, "a", 2, status=None)
+    assert refusal(source.report(first, worker_id="worker-1")) == (409, "OUTCOME_CONFLICT")
+    assert data(source.act(second, "release", worker_id="worker-1"))["state"] == "superseded"
+    assert refusal(source.claim(second, "worker-2")) == (409, "NOT_APPROVED")
+
+
 def test_retention_keeps_each_key_and_how_it_ended(empty_server):
     source, person = new_source(empty_server), new_person(empty_server)
     run(source, person, "done")
