@@ -4,6 +4,7 @@ Entries come in the order of their Actions and links in the order of their commi
 database on disk, where they are matched by id.
 """
 
+import math
 import sqlite3
 from base64 import urlsafe_b64decode
 from collections.abc import Iterable, Iterator
@@ -25,15 +26,22 @@ from askonce.protocol.canonical import canonical_json
 from askonce.protocol.chain import Block, Checkpoint, Ending, ExportedBlock, Statement
 from askonce.protocol.fields import from_ms
 from askonce.protocol.receipts import KeySet
+from askonce.protocol.responses import Actor
 
 #: Beyond this many, faults are only counted.
 MAX_NAMED = 100
+# More than lies between an entry's time and the end of its commit.
+_SLACK_MS = 5 * 60_000
+# Also the shortest retention that can be set.
+_DAY_MS = 86_400_000
+_MAX_IN_FLIGHT = 1000
+_LAST_MS = 253_402_300_799_000
 
 _TABLES = """
     PRAGMA journal_mode = OFF;
     CREATE TABLE entries (id, digest, line, source_id, source_name);
     CREATE TABLE links (id, at_ms, source_id, environment, digest, block);
-    CREATE TABLE blocks (number INTEGER PRIMARY KEY, hash);
+    CREATE TABLE blocks (number INTEGER PRIMARY KEY, hash, sealed_at_ms, has_checkpoint);
     -- The blocks that came without their links.
     CREATE TABLE bare (block);
 """
@@ -42,18 +50,37 @@ _UNMATCHED = """
     SELECT id, line, EXISTS (SELECT 1 FROM links WHERE id = e.id) FROM entries AS e
     WHERE NOT EXISTS (SELECT 1 FROM links WHERE id = e.id AND digest = e.digest)
 """
+_SEALED_TWICE = f"""
+    SELECT id FROM links WHERE digest <> '{chain.RETIRED}' GROUP BY id HAVING min(digest) <> max(digest)
+"""
+# A checkpoint is made when all that has been committed is sealed.
+_BACKDATED = f"""
+    WITH settled AS MATERIALIZED (
+        SELECT number, max(sealed_at_ms * has_checkpoint)
+            OVER (ORDER BY number ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS until_ms
+        FROM blocks
+    )
+    SELECT id, until_ms FROM links JOIN settled ON number = block
+    WHERE at_ms < until_ms - {_SLACK_MS} AND digest <> '{chain.RETIRED}'
+"""
 # An event's id is its Action's, with another prefix and its number.
 _ABSENT = f"""
-    SELECT id, at_ms, (
-        SELECT min(at_ms) FROM links WHERE id = 'act' || substr(l.id, 4, 31) AND digest = '{chain.RETIRED}'
+    SELECT id, at_ms, block, (
+        SELECT min(at_ms) FROM links
+        WHERE id = 'act' || substr(l.id, 4, 31) AND digest = '{chain.RETIRED}' AND l.id LIKE 'evt%'
     ) FROM links AS l
-    WHERE digest <> '{chain.RETIRED}' AND block <= ? AND at_ms >= ? AND at_ms < ?
+    WHERE digest <> '{chain.RETIRED}' AND at_ms >= ? AND at_ms < ?
       AND environment IN (?, '{chain.NONE}') AND ? IN ('', source_id)
       AND NOT EXISTS (SELECT 1 FROM entries WHERE id = l.id)
 """
 
 
-class _Line(AuditEntry, forbid_unknown_fields=True):
+class _Actor(Actor, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class _Line(AuditEntry, kw_only=True, forbid_unknown_fields=True):
+    actor: _Actor
     #: As it was written, since a later server's content may have fields that this version would drop.
     content: Raw = Raw()  # type: ignore[assignment]
 
@@ -132,7 +159,7 @@ class _Reading:
                 self.findings.fault(
                     f"The decision on {line.action_id} (line {number}) is not proven. {error}"
                 )
-            except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
+            except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError) as error:
                 self.findings.fault(f"Line {number} is not an entry: {error}")
 
     def _take(self, exported: ExportedBlock) -> None:
@@ -147,7 +174,10 @@ class _Reading:
         self._scratch.executemany(
             "INSERT INTO links VALUES (?, ?, ?, ?, ?, ?)", [(*one, block.number) for one in links]
         )
-        self._scratch.execute("INSERT OR REPLACE INTO blocks VALUES (?, ?)", (block.number, block.hash))
+        self._scratch.execute(
+            "INSERT OR REPLACE INTO blocks VALUES (?, ?, ?, 0)",
+            (block.number, block.hash, block.sealed_at_ms),
+        )
         if exported.links is None:
             self._scratch.execute("INSERT INTO bare VALUES (?)", (msgspec.json.encode(block),))
         self.first, self._last = self.first or block, block
@@ -180,6 +210,8 @@ class _Reading:
         run, fault = self._scratch.execute, self.findings.fault
         for entry_id, line, is_chained in run(_UNMATCHED):
             fault(f"{entry_id} (line {line}) was {'changed' if is_chained else 'added'}.")
+        for (entry_id,) in run(_SEALED_TWICE):
+            fault(f"{entry_id} was changed, and sealed a second time.")
         for entry_id, line in run("SELECT id, max(line) FROM entries GROUP BY id HAVING count(*) > 1"):
             fault(f"{entry_id} (line {line}) was added a second time.")
         for entry_id, line, source_id, name in run(
@@ -189,24 +221,29 @@ class _Reading:
                 fault(f"{entry_id} (line {line}) was changed: its Source has another name.")
 
     def check_absent(self, statement: Statement) -> None:
-        scope = (
-            statement.complete_to,
-            statement.since_ms,
-            statement.until_ms,
-            statement.environment,
-            statement.source_id,
-        )
-        retired, youngest_ms = 0, None
-        for entry_id, at_ms, retired_at_ms in self._scratch.execute(_ABSENT, scope):
-            if retired_at_ms is None:
-                self.findings.fault(f"{entry_id}, of {_when(at_ms)}, was removed.")
+        scope = statement.since_ms, statement.until_ms, statement.environment, statement.source_id
+        retired, youngest_ms, in_flight = 0, math.inf, list[str]()
+        for entry_id, at_ms, block, retired_at_ms in self._scratch.execute(_ABSENT, scope):
+            if retired_at_ms is not None and retired_at_ms - at_ms >= _DAY_MS:
+                retired, youngest_ms = retired + 1, min(youngest_ms, retired_at_ms - at_ms)
+            # The server says which blocks came too late for the export, so that excuses only the newest.
+            elif (
+                block > statement.complete_to
+                and at_ms >= statement.until_ms - _SLACK_MS
+                and len(in_flight) < _MAX_IN_FLIGHT
+            ):
+                in_flight.append(entry_id)
             else:
-                retired += 1
-                youngest_ms = min(retired_at_ms - at_ms, youngest_ms or retired_at_ms - at_ms)
-        if youngest_ms is not None:
+                self.findings.fault(f"{entry_id}, of {_when(at_ms)}, was removed.")
+        if retired:
             self.findings.notes.append(
                 f"Retention has deleted {retired:,} entries, so what they said cannot be shown. "
-                f"The youngest was {youngest_ms // 86_400_000} days old."
+                f"The youngest was {youngest_ms // _DAY_MS} days old."
+            )
+        if in_flight:
+            self.findings.notes.append(
+                "The server says that these were still being written when the export began. "
+                f"Export again to see them: {', '.join(in_flight)}."
             )
 
     def check_checkpoints(self, statement: Statement, checkpoints: Iterable[Checkpoint] | None) -> None:
@@ -216,26 +253,40 @@ class _Reading:
                 "rewritten by someone who has the server's secret key."
             )
             return
-        assert self.first
-        latest = None
+        run, fault = self._scratch.execute, self.findings.fault
         for one in checkpoints:
-            found = self._scratch.execute(
-                "SELECT hash FROM blocks WHERE number = ?", (one.number,)
-            ).fetchone()
+            found = run("SELECT hash FROM blocks WHERE number = ?", (one.number,)).fetchone()
             if found == (one.hash,):
-                latest = max(latest or one, one)
-            elif one.number < self.first.number or (found is None and one.at_ms > statement.made_at_ms):
-                continue
-            # Anyone can get text into a log, but not a signature.
-            elif self._is_signed(one.message(), one.signature):
-                what = "rewritten" if found else "cut back"
-                self.findings.fault(f"The record has been {what} since the checkpoint of {_when(one.at_ms)}.")
-        if latest:
+                run("UPDATE blocks SET has_checkpoint = 1 WHERE number = ?", (one.number,))
+            elif found or not self._is_outside(one, statement):
+                fault(self._contradiction(one))
+        for entry_id, until_ms in run(_BACKDATED):
+            fault(f"{entry_id} was added after the checkpoint of {_when(until_ms)}, and backdated.")
+        if latest_ms := run("SELECT max(sealed_at_ms) FROM blocks WHERE has_checkpoint").fetchone()[0]:
             self.findings.notes.append(
-                f"A checkpoint shows that nothing sealed by {_when(latest.at_ms)} has been rewritten."
+                f"A checkpoint shows that nothing sealed by {_when(latest_ms)} has been rewritten."
             )
         else:
-            self.findings.fault("None of the checkpoints is of a block in this export.")
+            fault("None of the checkpoints is of a block in this export.")
+
+    def _is_outside(self, checkpoint: Checkpoint, statement: Statement) -> bool:
+        """By its time too, since whoever rewrites the chain also numbers its blocks and dates the export."""
+        assert self.first
+        if checkpoint.number < self.first.number:
+            return checkpoint.at_ms < statement.since_ms + _SLACK_MS
+        return checkpoint.at_ms >= max(statement.made_at_ms, statement.until_ms - 1)
+
+    def _contradiction(self, checkpoint: Checkpoint) -> str:
+        assert self._last
+        when = _when(checkpoint.at_ms)
+        if self._is_signed(checkpoint.message(), checkpoint.signature):
+            what = "cut back" if checkpoint.number > self._last.number else "rewritten"
+            return f"The record has been {what} since the checkpoint of {when}."
+        # Whoever can rewrite the record can also withdraw the key that signed its checkpoints.
+        return (
+            f"The checkpoint of block {checkpoint.number}, of {when}, fits neither this record nor these "
+            "keys. Unless it is another server's, or made up, the record has been rewritten."
+        )
 
     def _is_signed(self, message: bytes, signature: str) -> bool:
         for key in self._keys:
@@ -264,4 +315,5 @@ def _extent(statement: Statement, first: Block | None) -> list[str]:
 
 
 def _when(ms: int) -> str:
-    return f"{from_ms(ms):%Y-%m-%d %H:%M:%S} UTC"
+    """A time in a file or a log can be any number."""
+    return f"{from_ms(min(max(ms, 0), _LAST_MS)):%Y-%m-%d %H:%M:%S} UTC"

@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 
 from askonce.cli import main
 from askonce.client.audit import verify_export
+from askonce.protocol import chain
+from askonce.protocol.admin import AuditEntry
 from askonce.protocol.chain import Checkpoint
 from askonce.protocol.receipts import KEY_SET_PATH, KeySet
-from askonce.server.core import retention
+from askonce.server.core import retention, unsealed
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.features.audit import checkpoints, sealing
+from askonce.server.features.audit import checkpoints, proof, sealing
 from tests.support.accounts import write
 from tests.support.cli import cli_runner
 from tests.support.receiver import Receiver
@@ -109,7 +111,7 @@ def test_a_chain_that_was_hashed_anew_is_not_vouched_for(kept):
 def test_a_checkpoint_shows_a_rewrite_by_the_holder_of_the_secret_key(kept):
     before = f"2027-01-01 INFO The audit record so far: {kept.checkpoint()}"
     deploy(kept.source, kept.admin, "plan-three")
-    assert kept.verify(kept=before + " askonce-checkpoint:0:0:" + "0" * 64 + ":" + "0" * 128).faults == []
+    assert kept.verify(kept=before).faults == []
     service = kept.server.service
 
     def rewrite(tx):
@@ -122,6 +124,99 @@ def test_a_checkpoint_shows_a_rewrite_by_the_holder_of_the_secret_key(kept):
     assert unaided.faults == []
     assert any("secret key" in note for note in unaided.notes)
     assert "since the checkpoint" in kept.verify(kept=before).faults[0]
+    [old] = data(write(kept.admin, "POST", "receipt-keys"))["keys"][1:]
+    kept.tamper("DELETE FROM receipt_keys WHERE id = ?", old["kid"])
+    assert "fits neither" in kept.verify(kept=f"{before} {kept.checkpoint()}").faults[0]
+
+
+def seal(kept, *links):
+    """As the holder of the secret key can, leaving every earlier block as it is."""
+    service = kept.server.service
+    service.database.transact(lambda tx: unsealed.add(tx, service.vault, links))
+
+
+def link_of(kept, entry_id):
+    [line] = [one for one in kept.export() if json.loads(one)["id"] == entry_id]
+    return chain.link_of(msgspec.json.decode(line, type=AuditEntry))
+
+
+def lie(monkeypatch, **said):
+    monkeypatch.setattr(proof, "Statement", lambda **true: chain.Statement(**true | said))
+
+
+def test_the_holder_of_the_key_cannot_seal_a_changed_or_a_backdated_entry(kept):
+    kept.server.advance_clock(DAY)
+    kept.source.ask()
+    before, changed = kept.checkpoint(), event(kept.ids[0], 3)
+    edit = "UPDATE events SET event = replace(event, ?, 'mallory@example.com') WHERE action_id = ?"
+    kept.tamper(edit, kept.admin.email, kept.ids[0])
+    seal(kept, link_of(kept, changed))
+    assert kept.verify().faults == [f"{changed} was changed, and sealed a second time."]
+    kept.tamper(
+        "INSERT INTO admin_log SELECT id || 'x', created_at_ms, actor, 'forged', data FROM admin_log LIMIT 1"
+    )
+    [added] = [one["id"] for one in map(json.loads, kept.export()) if one["type"] == "forged"]
+    seal(kept, link_of(kept, added))
+    assert any(one.startswith(added) and "backdated" in one for one in kept.verify(kept=before).faults)
+
+
+def test_the_holder_of_the_key_cannot_excuse_a_deletion(kept, monkeypatch):
+    before, first = kept.checkpoint(), link_of(kept, event(kept.ids[1], 1))
+    kept.tamper("DELETE FROM events WHERE action_id = ?", kept.ids[1])
+    lie(monkeypatch, complete_to=0)
+    assert any(first.id in note for note in kept.verify(kept=before).notes)
+    kept.server.advance_clock(3600)
+    assert len(kept.verify(kept=before).faults) == 4
+    seal(kept, chain.Link(kept.ids[1], first.at_ms + 3_600_000, chain.NONE, chain.NONE, chain.RETIRED))
+    assert len(kept.verify(kept=before).faults) == 4
+
+
+def test_the_holder_of_the_key_cannot_pass_a_checkpoint_off_as_later_or_earlier(kept, monkeypatch):
+    first = kept.checkpoint()
+    kept.server.advance_clock(DAY)
+    late = kept.source.ask()
+    kept.server.advance_clock(3600)
+    kept.source.ask()
+    second, [(number, at_ms, *_)] = kept.checkpoint(), Checkpoint.all_in(first)
+    kept.server.advance_clock(1)
+    kept.tamper("DELETE FROM events WHERE created_at_ms > ?", at_ms)
+    kept.tamper("DELETE FROM chain WHERE number > ?", number)
+    with monkeypatch.context() as patch:
+        lie(patch, made_at_ms=at_ms)
+        assert "cut back" in kept.verify(kept=f"{first} {second}").faults[0]
+    for _ in range(5):  # Until the blocks of the range have higher numbers than the checkpoint's.
+        seal(kept, link_of(kept, event(kept.ids[0], 1)))
+    findings = kept.verify(kept=f"{second} {kept.checkpoint()}", since=late["created_at"])
+    assert "rewritten" in findings.faults[0]
+
+
+def test_a_checkpoint_made_during_an_export_raises_no_alarm(kept, monkeypatch):
+    made = [kept.checkpoint()]
+
+    def meanwhile(*arguments, line=proof._line):
+        if len(made) == 1:
+            kept.source.ask()
+            made.append(kept.checkpoint())
+        return line(*arguments)
+
+    monkeypatch.setattr(proof, "_line", meanwhile)
+    lines = kept.export()
+    assert kept.verify(lines, " ".join(made)).faults == []
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE chain SET block = 'x' WHERE number = (SELECT max(number) FROM chain)",
+        "INSERT INTO chain SELECT 999, latest_so_far_ms, signature, block, links FROM chain WHERE number = 0",
+    ],
+)
+def test_sealing_goes_on_after_a_damaged_block_and_exports_say_so(kept, damage):
+    kept.tamper(damage)
+    later = event(kept.source.ask()["id"], 1)
+    faults = kept.verify().faults
+    assert any("found the chain altered" in one for one in faults)
+    assert not any(later in one for one in faults)
 
 
 def test_a_range_or_one_source_verifies_and_says_what_it_leaves_out(kept):
@@ -217,6 +312,12 @@ def test_no_value_of_the_file_can_change_and_no_line_go_unnoticed(exported, draw
     old = holder[last]
     holder[last] = (not old) if isinstance(old, bool) else old + 1 if isinstance(old, int) else f"x{old}"
     lines[at : at + 1] = draw.draw(st.sampled_from([[json.dumps(line).encode()], []]))
+    assert verify_export(lines, keys).faults
+
+
+def test_nothing_can_be_added_to_an_actor(exported):
+    lines, keys = list(exported[0]), msgspec.json.decode(exported[1], type=KeySet)
+    lines[0] = lines[0].replace(b'"actor":{', b'"actor":{"on_behalf_of":"mallory",')
     assert verify_export(lines, keys).faults
 
 

@@ -14,7 +14,7 @@ from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
 from askonce.server.core.vault import Vault
-from askonce.server.features.audit.sealing import decode_block, seal_all
+from askonce.server.features.audit.sealing import read_block, seal_all
 from askonce.server.features.notifications import sending
 from askonce.server.features.notifications.rules.messages import Message
 from askonce.server.features.notifications.store import destinations
@@ -26,10 +26,10 @@ from askonce.server.outbox.store import Parcel, Queued
 
 _LOG = "log"
 _LOOK_EVERY_SECONDS = 10.0
-# A place gets one only if the chain has grown. A clock that has gone back does not hold it up.
+# A place gets one only if the chain has changed. Neither a clock nor a chain that has gone back holds it up.
 _DUE = f"""
     SELECT place FROM checkpoint_places
-    WHERE number < ? AND abs(told_at_ms - ?) >= CASE place WHEN '{_LOG}' THEN 60000 ELSE 3600000 END
+    WHERE number <> ? AND abs(told_at_ms - ?) >= CASE place WHEN '{_LOG}' THEN 60000 ELSE 3600000 END
 """
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,7 @@ def _status(db: Connection, vault: Vault, last: Block) -> ChainStatus:
     [(first,)] = db.execute("SELECT block FROM chain ORDER BY number LIMIT 1")
     chosen = db.execute("SELECT id FROM checkpoint_places CROSS JOIN destinations WHERE id = place")
     return ChainStatus(
-        began_at=from_ms(decode_block(first).sealed_at_ms),
+        began_at=from_ms((read_block(first) or last).sealed_at_ms),
         checkpoint=_checkpoint(db, vault, last),
         destination_id=chosen[0][0] if chosen else None,
     )

@@ -13,7 +13,7 @@ from askonce.server.core import directory
 from askonce.server.core.callers import SYSTEM, Caller
 from askonce.server.core.context import Context
 from askonce.server.features.audit.rules import Step, json_line
-from askonce.server.features.audit.sealing import decode_block, seal_all
+from askonce.server.features.audit.sealing import read_block, seal_all
 from askonce.server.features.audit.store import Selection
 from askonce.server.features.receipts import store as keys
 
@@ -22,6 +22,8 @@ _CHUNK_BYTES = 1024 * 1024
 
 
 async def lines(context: Context[Caller], scope: Selection, complete_to: int) -> AsyncIterator[bytes]:
+    # Before the last block is chosen, so that no checkpoint from before this time is of a later block.
+    made_at_ms = await context.read(lambda db, _: db.now_ms())
     last = await seal_all(context.service)
 
     def start(db: Connection, caller: Caller) -> int:
@@ -36,7 +38,9 @@ async def lines(context: Context[Caller], scope: Selection, complete_to: int) ->
         sql = "SELECT number, block FROM chain WHERE number >= ? AND number <= ? ORDER BY number LIMIT ?"
         chunk, number = bytearray(), last.number
         for number, stored in db.execute(sql, first, last.number, _PAGE):
-            block, links = decode_block(stored), None
+            block, links = read_block(stored), None
+            if block is None:  # The gap shows it.
+                continue
             if block.bears_on(scope.since_ms, scope.until_ms):
                 [(links,)] = db.execute("SELECT links FROM chain WHERE number = ?", number)
             chunk += _line(f"blk_{number}", "chain.block", block, ExportedBlock(block, links))
@@ -49,7 +53,7 @@ async def lines(context: Context[Caller], scope: Selection, complete_to: int) ->
             **scope._asdict(),
             complete_to=complete_to,
             last_hash=last.hash,
-            made_at_ms=db.now_ms(),
+            made_at_ms=made_at_ms,
             source_names={
                 one.id: one.name for one in directory.sources(db) if scope.source_id in ("", one.id)
             },

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -26,8 +27,16 @@ _BLOCK_BYTES = 256 * 1024
 _PAGE = 500
 _ID = Columns(wanted=str)
 
-decode_block = msgspec.json.Decoder(Block).decode
+_decode_block = msgspec.json.Decoder(Block).decode
 log = logging.getLogger(__name__)
+
+
+class _Tip(NamedTuple):
+    """The last row of the chain."""
+
+    number: int
+    block: Block | None
+    is_intact: bool
 
 
 def queue(commit: Commit, changes: Sequence[Change]) -> None:
@@ -61,7 +70,7 @@ def begin(tx: Connection, vault: Vault) -> None:
         return
     tx.execute("DELETE FROM unsealed")
     now_ms = tx.now_ms()
-    _append(tx, vault, [], now_ms, is_first=True)
+    _append(tx, vault, _Tip(-1, None, is_intact=True), [], now_ms)
     for entries in _stored(tx):
         unsealed.add(tx, vault, [chain.link_of(entry) for entry in entries])
         _seal(tx, vault, now_ms)
@@ -75,23 +84,35 @@ async def keep_sealing(service: Service) -> float:
 async def seal_all(service: Service) -> Block:
     """Seal what has been committed so far, and give the last block, which is known to be the server's own."""
 
-    def look(db: Connection) -> tuple[int, Block | None]:
-        last, is_intact = _last(db, service.vault)
-        return db.execute("SELECT count(*) FROM unsealed")[0][0], last if is_intact else None
+    def look(db: Connection) -> tuple[str | None, Block | None]:
+        """The queue first: what another server takes from it meanwhile is then in the block."""
+        [(newest_id,)] = db.execute("SELECT max(id) FROM unsealed")
+        tip = _tip(db, service.vault)
+        return newest_id, tip.block if tip.is_intact else None
 
-    def run(commit: Commit, caller: Caller) -> Reply[tuple[int, Block | None]]:
-        return Reply.of((_seal(commit.db, commit.vault, commit.now_ms), _last(commit.db, commit.vault)[0]))
+    def run(commit: Commit, caller: Caller) -> Reply[tuple[Block, bool]]:
+        last = _seal(commit.db, commit.vault, commit.now_ms)
+        left = commit.db.execute("SELECT 1 FROM unsealed WHERE id <= ? LIMIT 1", newest_id or "")
+        return Reply.of((last, bool(left)))
 
-    waiting, last = await service.read(look)
-    while waiting > 0 or last is None:
+    newest_id, last = await service.read(look)
+    has_more = newest_id is not None
+    while has_more or last is None:
         reply = await Context(service, OPERATOR).transact(run, lock="chain")
-        sealed, last = reply.read(tuple[int, Block])
-        waiting = waiting - sealed if sealed else 0
+        last, has_more = reply.read(tuple[Block, bool])
     return last
 
 
-def _seal(tx: Connection, vault: Vault, now_ms: int) -> int:
-    """One block. Returns how many rows of the queue it took."""
+def read_block(stored: str) -> Block | None:
+    """None if it has been damaged."""
+    try:
+        return _decode_block(stored)
+    except msgspec.DecodeError:
+        return None
+
+
+def _seal(tx: Connection, vault: Vault, now_ms: int) -> Block:
+    """One block, if there is anything to say. Returns the last."""
     sql = "SELECT id, signature, earliest_ms, latest_ms, are_retirements, links FROM unsealed"
     taken: list[Row] = []
     genuine: list[Row] = []
@@ -105,41 +126,42 @@ def _seal(tx: Connection, vault: Vault, now_ms: int) -> int:
         if (size := size + len(row[-1])) > _BLOCK_BYTES:
             break
     tx.execute_batch("DELETE FROM unsealed WHERE id IN (SELECT wanted FROM batch)", _ID, taken)
-    if taken or not _last(tx, vault)[1]:
-        _append(tx, vault, genuine, now_ms)
-    return len(taken)
+    tip = _tip(tx, vault)
+    if tip.block and tip.is_intact and not genuine:
+        return tip.block
+    return _append(tx, vault, tip, genuine, now_ms)
 
 
-def _append(
-    tx: Connection, vault: Vault, rows: Sequence[Row], now_ms: int, *, is_first: bool = False
-) -> None:
-    last, is_intact = _last(tx, vault)
-    if follows_break := not (is_first or is_intact):
+def _append(tx: Connection, vault: Vault, tip: _Tip, rows: Sequence[Row], now_ms: int) -> Block:
+    if not tip.is_intact:
         log.error("The audit chain has been altered in the database. Exports will say so")
-    links = "".join(row[3] for row in rows)
+    links, last = "".join(row[3] for row in rows), tip.block
     block = Block(
-        number=last.number + 1 if last else 0,
+        number=tip.number + 1,
         previous_hash=last.hash if last else "",
         sealed_at_ms=now_ms,
         links_hash=chain.hash_of_links(links),
         earliest_ms=min((row[0] for row in rows), default=now_ms),
         latest_so_far_ms=max([last.latest_so_far_ms if last else 0, *(row[1] for row in rows)]),
         has_retirements=any(row[2] for row in rows),
-        follows_break=follows_break,
+        follows_break=not tip.is_intact,
     )
     tx.execute(
         "INSERT INTO chain VALUES (?, ?, ?, ?, ?)",
         *(block.number, block.latest_so_far_ms, vault.sign("block", block.hash.encode())),
         *(msgspec.json.encode(block).decode(), links),
     )
+    return block
 
 
-def _last(db: Connection, vault: Vault) -> tuple[Block | None, bool]:
+def _tip(db: Connection, vault: Vault) -> _Tip:
     """Without the signature, a server would vouch for a past that someone had rewritten and hashed anew."""
-    for signature, stored in db.execute("SELECT signature, block FROM chain ORDER BY number DESC LIMIT 1"):
-        block = decode_block(stored)
-        return block, signature == vault.sign("block", block.hash.encode())
-    return None, False
+    sql = "SELECT number, signature, block FROM chain ORDER BY number DESC LIMIT 1"
+    for number, signature, stored in db.execute(sql):
+        block = read_block(stored)
+        is_own = block and block.number == number and signature == vault.sign("block", block.hash.encode())
+        return _Tip(number, block, bool(is_own))
+    return _Tip(-1, None, is_intact=False)
 
 
 def _stored(db: Connection) -> Iterator[list[AuditEntry]]:
