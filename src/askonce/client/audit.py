@@ -217,7 +217,10 @@ class _Reading:
         for entry_id, line, source_id, name in run(
             "SELECT id, min(line), source_id, source_name FROM entries GROUP BY 3, 4"
         ):
-            if statement.source_names.get(source_id) != name:
+            if name not in (
+                statement.source_names.get(source_id),
+                *statement.former_names.get(source_id, ()),
+            ):
                 fault(f"{entry_id} (line {line}) was changed: its Source has another name.")
 
     def check_absent(self, statement: Statement) -> None:

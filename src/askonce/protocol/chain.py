@@ -121,6 +121,8 @@ class Statement(Struct, frozen=True, kw_only=True):
     made_at_ms: int
     #: As they are now, since the chain holds only ids.
     source_names: dict[str, str]
+    #: Of those that have been renamed, which can happen while an export is being made.
+    former_names: dict[str, list[str]]
 
     def message(self) -> bytes:
         return b"askonce-export:" + canonical_json(self)

@@ -190,12 +190,12 @@ def test_the_holder_of_the_key_cannot_pass_a_checkpoint_off_as_later_or_earlier(
     assert "rewritten" in findings.faults[0]
 
 
-def test_a_checkpoint_made_during_an_export_raises_no_alarm(kept, monkeypatch):
+def test_a_checkpoint_or_a_renaming_during_an_export_raises_no_alarm(kept, monkeypatch):
     made = [kept.checkpoint()]
 
     def meanwhile(*arguments, line=proof._line):
         if len(made) == 1:
-            kept.source.ask()
+            data(write(kept.admin, "PATCH", f"sources/{kept.source.id}", {"name": "renamed"}))
             made.append(kept.checkpoint())
         return line(*arguments)
 

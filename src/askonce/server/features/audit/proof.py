@@ -14,7 +14,7 @@ from askonce.server.core.callers import SYSTEM, Caller
 from askonce.server.core.context import Context
 from askonce.server.features.audit.rules import Step, json_line
 from askonce.server.features.audit.sealing import read_block, seal_all
-from askonce.server.features.audit.store import Selection
+from askonce.server.features.audit.store import Selection, former_names
 from askonce.server.features.receipts import store as keys
 
 _PAGE = 500
@@ -49,14 +49,14 @@ async def lines(context: Context[Caller], scope: Selection, complete_to: int) ->
         return bytes(chunk), number + 1
 
     def ending(db: Connection, caller: Caller) -> bytes:
+        names = {one.id: one.name for one in directory.sources(db) if scope.source_id in ("", one.id)}
         statement = Statement(
             **scope._asdict(),
             complete_to=complete_to,
             last_hash=last.hash,
             made_at_ms=made_at_ms,
-            source_names={
-                one.id: one.name for one in directory.sources(db) if scope.source_id in ("", one.id)
-            },
+            source_names=names,
+            former_names=former_names(db, names),
         )
         signature = keys.newest(db, context.service.vault).sign_message(statement.message())
         return _line("end", "chain.end", last, Ending(statement, signature))

@@ -1,6 +1,6 @@
 """The record of decisions and of admins' changes, read a page at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -50,6 +50,21 @@ def changes_after(db: Connection, scope: Selection, last_id: str, limit: int) ->
     )
     names = {source.id: source.name for source in directory.sources(db)}
     return [_change(names, *row) for row in rows]
+
+
+def former_names(db: Connection, names: Mapping[str, str]) -> dict[str, list[str]]:
+    """`names` has the present name of each Source that is wanted."""
+    former: dict[str, set[str]] = {}
+    for (stored,) in db.execute(
+        "SELECT data FROM admin_log WHERE type IN ('source.created', 'source.updated')"
+    ):
+        said = msgspec.json.decode(stored)
+        if (source_id := said.get("source_id")) in names and (name := said.get("name")) not in (
+            None,
+            names[source_id],
+        ):
+            former.setdefault(source_id, set()).add(name)
+    return {source_id: sorted(its) for source_id, its in former.items()}
 
 
 def steps_after(db: Connection, scope: Selection, last: Event | None, limit: int) -> list[Event]:
