@@ -10,6 +10,7 @@ from askonce import Unavailable
 from askonce.agents import ToolGate
 from askonce.cli import main
 from tests.support.cli import cli_runner
+from tests.support.passkeys import Authenticator, encode
 from tests.support.programs import eventually
 
 EDIT = {"file_path": "/app/limits.py", "old_string": "a = 1\nb = 2", "new_string": "a = 1\nb = 3"}
@@ -172,3 +173,28 @@ def test_a_name_in_editable_that_nearly_fits_the_call_is_pointed_out(box, caplog
     assert hook(event(tool="Read", given={"file_path": "/a"}), "--editable", editable).exit_code == 0
     said = [record.message for record in caplog.records if record.name == "askonce.agents"]
     assert [one.partition("Did you mean ")[2] for one in said] == [f"{meant!r}?"] * bool(meant)
+
+
+def test_reviewers_keys_go_into_the_settings_and_then_a_rule_is_not_enough(box, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    device = Authenticator("localhost", "http://localhost")
+    key = {
+        "user_id": "usr_1",
+        "email": "ana@example.com",
+        "credential_id": encode(device.credential_id),
+        "public_key": encode(device.public_key),
+    }
+    (tmp_path / "keys.json").write_text(
+        json.dumps({"rp_id": "localhost", "origin": "http://localhost", "keys": [key]})
+    )
+    assert (
+        f"--reviewer-keys={tmp_path / 'keys.json'}"
+        in settings("--reviewer-keys", "keys.json")["PreToolUse"]["command"]
+    )
+    assert hook(event(tool="Read"), "--reviewer-keys", "keys.json").exit_code == 2
+    [action] = box.actions()
+    assert action.state == "approved"
+    assert (
+        "only a gate"
+        in cli_runner().invoke(main, ["wait", action.id], env={"ASKONCE_REVIEWER_KEYS": "keys.json"}).stderr
+    )

@@ -18,7 +18,7 @@ from askonce.client.endpoint import require_key
 from askonce.client.errors import DoNotRun
 from askonce.client.fields import option
 from askonce.client.gate_steps import answer_of
-from askonce.client.verdicts import decider, do_not_run, require_yes
+from askonce.client.verdicts import decider, do_not_run, require_no_keys, require_yes
 from askonce.protocol.approval import APPROVE, REJECT
 from askonce.protocol.fields import MAX_KEY_TTL_SECONDS
 from askonce.protocol.responses import Action
@@ -97,6 +97,7 @@ def wait(client: Client, /, content_fingerprint: str | None, timeout: float | No
 
     Exits as `gate` does: 0 only if a person answered, and not no.
     """
+    require_no_keys(client.reviewer_keys)
     named = look_up(client, **name)
     if not isinstance(named, str) and named.action is None:
         stop(do_not_run(named.state, named.message, None))

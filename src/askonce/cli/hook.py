@@ -67,9 +67,15 @@ def hook(print_config: bool, timeout: float | None, **given: Any) -> None:
             signal.signal(number, handler)
 
 
-def _answer(wait_until: float, has_run: threading.Event, url: str | None, **options: Any) -> None:
+def _answer(
+    wait_until: float,
+    has_run: threading.Event,
+    url: str | None,
+    reviewer_keys: tuple[str, ...],
+    **options: Any,
+) -> None:
     event = hooks.read_event(sys.stdin.buffer.read())
-    with Client(url) as client:
+    with Client(url, reviewer_keys=reviewer_keys or None) as client:
         gate = ToolGate(client, pause_after=0, **options)
         if event.hook_event_name == hooks.BEFORE:
             click.echo(json.dumps(hooks.before(gate, event, wait_until)))
@@ -103,9 +109,11 @@ def _give_up(has_run: threading.Event) -> None:
 
 def _settings(seconds: int, given: dict[str, Any]) -> dict[str, Any]:
     """`-P`, or a file in the agent's own folder could stand in for any module."""
-    with Client(given["url"]) as client:
+    with Client(given["url"], reviewer_keys=given["reviewer_keys"] or None) as client:
         words = [sys.executable, "-P", "-m", "askonce", "hook", "--url", client.url]
+        pinned = client.reviewer_keys.paths if client.reviewer_keys else []
     asking = [
+        *(f"--reviewer-keys={os.path.abspath(path)}" for path in pinned),
         *(f"--editable={tool}.{name}" for tool, names in given["editable"].items() for name in names),
         *(f"--requested-by={email}" for email in given["requested_by"]),
         *["--allow-test"] * given["allow_test"],

@@ -41,6 +41,7 @@ def mcp_proxy(
     timeout: float | None,
     run_id: str | None,
     url: str | None,
+    reviewer_keys: tuple[str, ...],
     **options: Any,
 ) -> None:
     """Serve another MCP server on standard input and output, asking askonce about each tool call."""
@@ -54,7 +55,7 @@ def mcp_proxy(
         from askonce.agents.mcp.relay import Relay
         from askonce.agents.mcp.upstream import connected, started
     try:
-        gate = ToolGate(Client(url), **options)
+        gate = ToolGate(Client(url, reviewer_keys=reviewer_keys or None), **options)
     except AskonceError as error:
         raise click.ClickException(str(error)) from None
     server_id = digest([upstream, sent] if upstream else [socket.gethostname(), os.getcwd(), command])

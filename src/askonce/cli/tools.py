@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from askonce.cli.common import F
+from askonce.cli.common import F, reviewer_keys_option
 
 
 def _by_tool(_ctx: click.Context, _param: click.Parameter, given: Sequence[str]) -> dict[str, list[str]]:
@@ -33,6 +33,7 @@ def tool_options(command: F) -> F:
             "--allow-test", is_flag=True, help="Accept a test key, which can approve its own calls."
         ),
         click.option("--url", metavar="URL", help="The askonce server. [default: $ASKONCE_URL]"),
+        reviewer_keys_option,
     ]
     for option in reversed(options):
         command = option(command)
