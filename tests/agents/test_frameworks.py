@@ -1,5 +1,6 @@
 """Every adapter, on its real framework. They share this file because each takes seconds to import."""
 
+import ast
 import asyncio
 import runpy
 import threading
@@ -26,6 +27,7 @@ from askonce.agents import pydantic_ai as pydantic
 from tests.support import frameworks
 from tests.support.examples import ROOT, code_blocks
 from tests.support.frameworks import ChatModel, function_model
+from tests.support.server import data
 
 LOOKUP = ("lookup", {"order": 7})
 REFUND = ("refund", {"order": 7, "cents": 2500})
@@ -374,19 +376,37 @@ def test_resuming_pydantic_ai_is_not_the_approval_that_a_toolset_asks_for(shop, 
     assert (shop.ran, states(box)) == ([("refund", 7, 2500)], [("refund", "done")])
 
 
-def test_the_manuals_examples(shop, box):
-    box.reviewer.approves()
-    call = function_call(*REFUND, call_id="call_1")
-    given = [
-        {"model": ChatModel(calls=[REFUND]), "tools": shop.tools},
-        {
-            "model": ScriptedModel([[call], [assistant_message("Done.")]]),
-            "tools": map(agents.function_tool, shop.tools),
-        },
+def as_the_manual_expects(shop):
+    """What its examples take to be the reader's, for each framework."""
+    steps = [[function_call(*REFUND, call_id="call_1")], [assistant_message("Done.")]]
+    return [
+        {"model": ChatModel(calls=[REFUND]), "tools": shop.tools, "checkpointer": InMemorySaver()},
+        {"model": ScriptedModel(steps), "tools": map(agents.function_tool, shop.tools)},
         {"model": function_model([REFUND]), "tools": shop.tools},
     ]
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_the_manuals_examples_of_pausing(shop, box, number):
+    def run(code):
+        if running := eval(compile(code, "agents.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names):
+            asyncio.run(running)
+
+    blocks, names = code_blocks("agents.md", "python"), as_the_manual_expects(shop)[number]
+    imports, (pause, resume) = blocks[number].partition("agent =")[0], blocks[3 + number].split("# Later")
+    run(imports + pause)
+    assert (names["is_paused"], shop.ran) == (True, [])
+    decide(box, 7, "approve")
+    run("#" + resume)
+    assert (shop.ran, states(box)) == ([("refund", 7, 2500)], [("refund", "done")])
+
+
+def test_the_manuals_examples(shop, box, admin):
+    path, [rules] = f"/v1/admin/sources/{box.client.whoami().id}/rules", code_blocks("agents.md", "toml")
+    data(admin.request("PUT", path, {"text": rules}, key=f"{path}/manual"))
+    box.reviewer.approves()
     *starts, own_loop = code_blocks("agents.md", "python")
-    for code, names in zip(starts, given, strict=True):
+    for code, names in zip(starts[:3], as_the_manual_expects(shop), strict=True):
         exec(code, names)
     model_call = type("Call", (), {"name": "refund", "arguments": REFUND[1], "id": "call_9"})
     names = {"call": model_call, "conversation_id": "c", "tools": {"refund": shop.tools[1]}}

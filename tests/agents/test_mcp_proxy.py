@@ -1,5 +1,6 @@
 """The official client and the proxy's process, before the real mcp-server-git or a server over HTTP."""
 
+import json
 import os
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from askonce.agents.mcp.relay import Relay
 from askonce.agents.mcp.repeats import Repeats
 from askonce.cli import main
 from tests.support.cli import cli_runner
+from tests.support.examples import code_blocks
 from tests.support.programs import eventually
 
 PROXY = [sys.executable, "-m", "askonce", "mcp-proxy"]
@@ -59,10 +61,13 @@ def test_in_front_of_git(box, tmp_path):
     git("init", "-q")
     git("commit", "-q", "--allow-empty", "-m", "First")
     repo = {"repo_path": str(tmp_path)}
-    server = str(Path(sys.executable).parent / "mcp-server-git")
+    [settings] = map(json.loads, code_blocks("agents.md", "json"))
+    command, dashes, server = settings["mcpServers"]["git"]["args"]
+    assert command == PROXY[-1]
+    server = str(Path(sys.executable).parent / server)
 
     async def use():
-        async with session("--editable", "git_create_branch.branch_name", "--", server) as client:
+        async with session("--editable", "git_create_branch.branch_name", dashes, server) as client:
 
             def branch(name, **options):
                 return client.call_tool("git_create_branch", repo | {"branch_name": name}, **options)
