@@ -181,7 +181,7 @@ def test_reviewers_keys_go_into_the_settings_and_then_a_rule_is_not_enough(box, 
     key = {
         "user_id": "usr_1",
         "email": "ana@example.com",
-        "credential_id": encode(device.credential_id),
+        "credential_id": device.credential_id,
         "public_key": encode(device.public_key),
     }
     (tmp_path / "keys.json").write_text(
