@@ -83,6 +83,7 @@ def test_a_sources_policy_and_secrets_are_managed_by_name(server, operator, pers
     old = Caller(server.url, next(word for word in printed.split() if word.startswith("ask_live_")))
     changed = operator.gets("update-source", name, "--required-approvals", "2", "--requester-may-approve")
     assert changed["policy"] == {
+        "require_passkey": False,
         "reviewer_user_ids": [person.id, admin.id],
         "required_approvals": 2,
         "requester_may_approve": True,

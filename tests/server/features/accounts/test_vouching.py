@@ -13,7 +13,7 @@ from tests.server.features.accounts import provider
 from tests.server.features.accounts.test_commands import Operator
 from tests.server.features.accounts.test_single_sign_on import arrive
 from tests.support.accounts import DAY, is_signed_in, new_link, sign_in, use_link, works, write
-from tests.support.groups import quorum
+from tests.support.groups import go_away, quorum
 from tests.support.pages import Visitor, text_of
 from tests.support.programs import eventually, free_port
 from tests.support.server import data, message, new_person, refusal, unique
@@ -139,6 +139,26 @@ def test_someone_whom_an_earlier_release_connected_gets_the_whole_grace(site, se
     assert works(person)
     site.wait(7 * DAY + 1)
     assert not works(person)
+
+
+def test_a_stand_in_stops_with_a_refusal(site, server, admin, source, person):
+    connect(server, person)
+    data(go_away(server, person, stand_in := new_person(server), until=DAY))
+    first, second = (source.ask(assignee_email=person.email) for _ in range(2))
+    data(stand_in.decide(first, "approve"))
+    site.control(sub=person.id, claims=None)
+    recheck(site, admin, person)
+    assert refusal(stand_in.decide(second, "approve")) == (403, "FORBIDDEN")
+
+
+def test_with_single_sign_on_turned_off_only_those_who_had_lapsed_stay_out(tmp_path):
+    with EmbeddedServer(tmp_path) as server:
+        kept, lapsed = new_person(server), new_person(server)
+        sql(server, "UPDATE people SET vouched_until_ms = ? WHERE id = ?", 2**42, kept.id)
+        sql(server, "UPDATE people SET vouched_until_ms = 0 WHERE id = ?", lapsed.id)
+        server.advance_clock(1)
+        assert eventually(lambda: data(kept.get("/v1/me"))["vouched_until"] is None)
+        assert not works(lapsed)
 
 
 def test_a_restored_copy_spends_no_refresh_token_until_it_is_resumed(site, server, admin, person):
