@@ -38,7 +38,6 @@ from askonce.protocol.fields import (
     require_web_url,
 )
 from askonce.protocol.interactions import Interaction, Option, Response, arrange
-from askonce.protocol.signatures import Base64Url
 
 Seconds = Annotated[int, Meta(ge=1, le=MAX_DEADLINE_SECONDS)]
 People = Annotated[list[Name], Meta(max_length=MAX_REVIEWERS)]
@@ -51,6 +50,7 @@ QuestionsSeen = Annotated[
     Count, Meta(description="The `number` of the last question that you know. A later one ends the wait.")
 ]
 PageSize = Annotated[int, Meta(ge=1, le=100)]
+_BASE64URL = r"^[A-Za-z0-9_-]+$"
 
 
 class CreateAction(Input):
@@ -162,12 +162,12 @@ class PatchAction(Input):
 
 
 class Assertion(Input):
-    """What a passkey answers to a challenge."""
+    """What a passkey answers to a challenge. The limits are tight, since a receipt may hold fifty."""
 
-    credential_id: Base64Url
-    authenticator_data: Base64Url
-    client_data_json: Base64Url
-    signature: Base64Url
+    credential_id: Annotated[str, Meta(max_length=1364, pattern=_BASE64URL)]
+    authenticator_data: Annotated[str, Meta(max_length=512, pattern=_BASE64URL)]
+    client_data_json: Annotated[str, Meta(max_length=1024, pattern=_BASE64URL)]
+    signature: Annotated[str, Meta(max_length=700, pattern=_BASE64URL)]
 
 
 class Decide(Input):

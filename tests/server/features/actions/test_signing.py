@@ -12,17 +12,17 @@ from askonce.protocol.interactions import Response
 from askonce.protocol.receipts import KeySet
 from askonce.protocol.signatures import challenge, response_fingerprint, subject_fingerprint
 from askonce.server.core import passkeys, relying_party
-from tests.server.features.accounts.test_commands import Operator
+from tests.server.features.accounts.test_commands import Operator, run
 from tests.server.features.actions.test_actionbox_clients import public_keys
 from tests.server.features.actions.test_verdicts import claims_of
 from tests.server.features.audit.test_audit import export
 from tests.server.features.inbox.samples import QUESTIONS, path_of
 from tests.support import released
 from tests.support.groups import go_away, quorum, set_policy
-from tests.support.pages import Html, text_of
+from tests.support.pages import Html, Visitor, hidden_fields, text_of
 from tests.support.passkeys import new_passkey
 from tests.support.rules import rule, set_rules
-from tests.support.server import Caller, data, message, new_person, new_source, refusal
+from tests.support.server import Caller, binding, data, message, new_person, new_source, refusal
 from tests.support.signing import approve_signed, signed_form, signed_statements, statement
 
 UNSIGNED = (403, "PASSKEY_REQUIRED")
@@ -35,16 +35,16 @@ def device(server, person):
 
 
 def test_a_token_that_the_operator_minted_is_revealed_everywhere(server, admin, source, person, visitor):
-    minted = Operator(server).gets("add-token", person.email, "--label", "mine")
+    minted = Operator(server).gets("add-token", person.email, "--label", "my ”own")
     action = data(Caller(server.url, minted["secret"]).decide(source.ask(), "approve"))
-    how = {"type": "token", "token_id": minted["id"], "token_label": "mine", "issued_by": "operator"}
+    how = {"type": "token", "token_id": minted["id"], "token_label": "my ”own", "issued_by": "operator"}
     assert (
         action["how"]
         == claims_of(action["receipt"])["how"]
         == export(admin, source)[-1]["data"]["how"]
         == how
     )
-    words = f"with a token (“mine”, {minted['id']}) that the operator made for them"
+    words = f"with a token that the operator made for them (“my 'own”, {minted['id']})"
     assert export(admin, source, format="csv")[-1]["how"] == words
     assert f"Given {words}." in text_of(visitor.get(path_of(action)))
 
@@ -241,7 +241,7 @@ def test_a_signature_fits_one_answer_by_one_person_to_one_version(server, source
     for signature in [*wrong, new_passkey(server, other).get(right)]:
         assert refusal(person.decide(action, "approve", signature=signature)) == (403, "FORBIDDEN")
     assert person.decide(action, "approve", signature=device.get(right), amend={"n": 2}).status_code == 403
-    assert source.read(action) == source.read(action) | {"action_version": 1, "status": "open"}
+    assert [one["type"] for one in source.events(action)] == ["action.created"]
 
     edited = data(source.patch(action, title="Other"))
     assert refusal(approve_signed(person, device, action)) == (409, "ACTION_CHANGED")
@@ -310,7 +310,8 @@ def test_people_without_a_passkey_are_named_and_told(server, person, visitor):
     other = new_person(server)
     new_passkey(server, other)
     source = new_source(server, reviewer_user_ids=[person.id, other.id])
-    Operator(server).gets("update-source", source.name, "--require-passkey")
+    warned = run(Operator(server).environ, "update-source", source.name, "--require-passkey").stderr
+    assert f"cannot approve until they add a passkey: {person.email}." in warned
     path = path_of(action := source.ask())
     assert "This needs a passkey, and you have none" in text_of(visitor.get(path))
     visitor.submit(path, path, answer="reject")
@@ -328,3 +329,21 @@ def test_a_server_without_the_extra_fails_closed(server, person, device, visitor
         text_of(visitor.get(path_of(action))),
     ):
         assert "askonce[passkeys]" in words
+
+
+def test_a_challenge_is_only_for_someone_who_may_see_the_action_and_decide(server, source, device, visitor):
+    hidden = source.ask(
+        require_passkey=True, visibility="restricted", reviewer_emails=[new_person(server).email]
+    )
+    path, auditor = (
+        path_of(source.ask(require_passkey=True)),
+        Visitor(server, new_person(server, is_auditor=True)),
+    )
+    sent = Html(visitor.get(path).text).sent[path] | {"answer": "approve"}
+    [offered] = visitor.post(f"{path}/challenge", data=sent).json()["options"]["allowCredentials"]
+    assert offered["id"] == device.credential_id
+    assert visitor.post(f"{path_of(hidden)}/challenge", data=sent | binding(hidden)).json() == {}
+    assert (
+        auditor.post(f"{path}/challenge", data=sent | hidden_fields(auditor.get("/account"))).status_code
+        == 403
+    )

@@ -1,5 +1,6 @@
 """An answer in the words that its question used, and how it was given, for people to read."""
 
+import re
 from typing import Any
 
 from askonce.protocol.interactions import Boolean, Form, Interaction, MultiChoice, Response, SingleChoice
@@ -41,11 +42,16 @@ def how_in_words(how: How | None) -> str:
     words = _WAYS[how.type]
     if how.signed_in_with in _SIGN_INS:
         words += f", signed in by {_SIGN_INS[how.signed_in_with]}"
-    if how.token_id:
-        words += f" (“{how.token_label}”, {how.token_id})" if how.token_label else f" ({how.token_id})"
     if how.issued_by:
         words += f" that {'the operator' if how.issued_by == 'operator' else 'an admin'} made for them"
-    return f"{words}, and signed with the passkey “{how.passkey}”" if how.passkey else words
+    if how.token_id:
+        words += f" ({_quoted(how.token_label)}, {how.token_id})" if how.token_label else f" ({how.token_id})"
+    return f"{words}, and signed with the passkey {_quoted(how.passkey)}" if how.passkey else words
+
+
+def _quoted(name: str) -> str:
+    """A name must not end its own quotation, and go on to claim a signature."""
+    return "“" + re.sub("[“”]", "'", name) + "”"
 
 
 def _value(question: Interaction | None, value: Any) -> str:
