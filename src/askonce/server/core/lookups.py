@@ -1,12 +1,12 @@
 """The time, the Sources and the people, each read at most once for a read or a batch of writes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
 from askonce.db import Connection
 from askonce.server.core import directory
-from askonce.server.core.callers import Person, Source
+from askonce.server.core.callers import Caller, Person, PersonCaller, Source, SourceCaller
 
 T = TypeVar("T")
 
@@ -26,6 +26,14 @@ class Lookups:
             self._known[key] = query(self.db, *arguments)
         result: T = self._known[key]
         return result
+
+    def know(self, callers: Iterable[Caller]) -> None:
+        """Callers that have just been read bring their Source or person, which spares a round trip each."""
+        for caller in callers:
+            if isinstance(caller, SourceCaller):
+                self._known[directory.source, (caller.source.id,)] = caller.source
+            elif isinstance(caller, PersonCaller):
+                self._known[directory.person, (caller.person.id,)] = caller.person
 
     def source(self, source_id: str) -> Source:
         source = self.once(directory.source, source_id)

@@ -153,11 +153,13 @@ class WritePath:
                 tx, {one.caller.key_scope for one in writes if isinstance(one.caller, SourceCaller)}
             )
             hashes = {write.caller.credential for write in writes if write.caller.credential}
-            callers = credentials.callers(tx, hashes)
+            callers = credentials.callers(tx, hashes, now_ms)
             meter = usage.Meter(self._name, used(), self._reserve.is_disk_low)
             commit = Commit(tx, self._settings, self._vault, now_ms(), meter, self._guards)
         finally:
             require_known_schema()  # If a newer schema has made the rest fail, this is the better error.
+        if not writes[0].alone_under:  # Such a write may change a Source or a person, and then look it up.
+            commit.know(callers.values())
         for record_type, (ids, names) in wanted.items():
             commit.take(record_type, ids, names, found[record_type]())
         return commit, callers, key_records()

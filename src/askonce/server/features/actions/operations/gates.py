@@ -21,7 +21,7 @@ from askonce.server.features.actions import gate_records
 from askonce.server.features.actions.operations.actions import check_request, take_execution
 from askonce.server.features.actions.operations.reading import question_watcher
 from askonce.server.features.actions.records import ACTIONS, latest
-from askonce.server.features.actions.rules import asking, execution, gate_views
+from askonce.server.features.actions.rules import execution, gate_views
 from askonce.server.features.actions.rules import gates as rules
 from askonce.server.features.actions.rules.gates import GateAttempt, GateRecord, Standing, gate_name
 from askonce.server.features.actions.rules.reviewers import may_see_source, require_visible
@@ -44,8 +44,7 @@ async def ask(context: Context[SourceCaller], body: AskGate) -> Reply[GateStatus
     check_request(request, settings)
 
     def run(commit: Commit, caller: SourceCaller) -> Reply[GateStatus]:
-        rules.require_approvable(asking.asked(request, caller, commit.people)[0])
-        standing, action, change = gate_records.ask(commit, request, caller)
+        standing, action, change = gate_records.ask(commit, request, caller, needs_a_yes=True)
         scope, is_claimed = (caller.source.id, caller.environment), False
         # An earlier attempt that answers for this one is done, so `standing` is this request's own.
         if action and (worker := body.claim) and standing.state in ("approved", "running", "outcome_unknown"):

@@ -20,7 +20,10 @@ _UNSIGNED = "It was not signed with a passkey, and now has to be."
 
 
 def state_of(action: ActionRecord, present: Present) -> State:
-    withdrawal = withdrawal_of(action, present)
+    return state_given(action, withdrawal_of(action, present))
+
+
+def state_given(action: ActionRecord, withdrawal: Withdrawal | None) -> State:
     return withdrawal.cause if withdrawal and not action.outcome else recorded_state(action)
 
 

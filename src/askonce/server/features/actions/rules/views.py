@@ -41,13 +41,14 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
     content, closing, talk = action.content, action.closing, action.conversation
     resolution = closing if action.status == "resolved" else None
     source, voting = present.source(action.source_id), present_voting(action, present)
+    withdrawal = approvals.withdrawal_of(action, present)
     # A callback URL may hold a secret, so people never see one.
     callback_urls = action.callback_urls if isinstance(caller, SourceCaller) else ()
     return Action(
         id=action.id,
         status=action.status,
         verdict=action.verdict,
-        state=approvals.state_of(action, present),
+        state=approvals.state_given(action, withdrawal),
         source_id=action.source_id,
         source_name=source.name,
         environment=action.environment,
@@ -101,7 +102,7 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         receipt=resolution.receipt if resolution else None,
         signatures=_signatures(closing, voting),
         valid_until=_moment(approvals.valid_until_ms(action)),
-        withdrawal=approvals.withdrawal_of(action, present),
+        withdrawal=withdrawal,
         execution=execution_view(action),
         outcome=action.outcome,
         disputing_outcome=action.disputing_outcome,
