@@ -191,9 +191,10 @@ def test_reviewers_keys_go_into_the_settings_and_then_a_rule_is_not_enough(box, 
         f"--reviewer-keys={tmp_path / 'keys.json'}"
         in settings("--reviewer-keys", "keys.json")["PreToolUse"]["command"]
     )
+    box.reviewer.rejects()
     assert hook(event(tool="Read"), "--reviewer-keys", "keys.json").exit_code == 2
     [action] = box.actions()
-    assert action.state == "approved"
+    assert (action.state, action.resolved_by_type) == ("rejected", "user")
     assert (
         "only a gate"
         in cli_runner().invoke(main, ["wait", action.id], env={"ASKONCE_REVIEWER_KEYS": "keys.json"}).stderr
