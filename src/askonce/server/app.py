@@ -31,6 +31,7 @@ from askonce.server.features import (
     restores,
     rulebooks,
     runs,
+    slack,
     sources,
     watches,
     webhooks,
@@ -68,6 +69,7 @@ FEATURES = (
     watches.FEATURE,
     runs.FEATURE,
     mcp.FEATURE,
+    slack.FEATURE,
     restores.FEATURE,
 )
 

@@ -48,6 +48,16 @@ _COMMANDS = {
         "list-attempts",
         "resend-delivery",
     ],
+    "slack": [
+        "slack-manifest",
+        "connect-slack",
+        "disconnect-slack",
+        "show-slack",
+        "check-slack",
+        "set-slack-channel",
+        "remove-slack-channel",
+        "unlink-slack",
+    ],
     "maintenance": ["backup", "restore", "resume", "move"],
 }
 

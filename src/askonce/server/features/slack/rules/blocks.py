@@ -1,0 +1,54 @@
+"""The parts of Block Kit that messages are made of.
+
+Text goes only into rich text and plain text, in which Slack reads no markup: nothing in it can mention,
+link, or pass for formatting.
+"""
+
+from typing import Any
+
+from askonce.protocol.text import defuse
+
+Block = dict[str, Any]
+
+
+def words(text: str, *, bold: bool = False) -> Block:
+    """Slack refuses an empty one."""
+    return {"type": "text", "text": defuse(text) or " ", **({"style": {"bold": True}} if bold else {})}
+
+
+def link(url: str, text: str) -> Block:
+    return {"type": "link", "url": url, "text": text}
+
+
+def line(*parts: Block | str) -> Block:
+    return {"type": "rich_text_section", "elements": [words(x) if isinstance(x, str) else x for x in parts]}
+
+
+def heading(text: str) -> Block:
+    return line(words(one_line(text), bold=True))
+
+
+def quote(text: str) -> Block:
+    return {"type": "rich_text_quote", "elements": [words(text)]}
+
+
+def code(text: str) -> Block:
+    return {"type": "rich_text_preformatted", "elements": [words(text)]}
+
+
+def rich_text(elements: list[Block], **more: str) -> Block:
+    return {"type": "rich_text", "elements": elements, **more}
+
+
+def plain(text: str) -> Block:
+    return {"type": "plain_text", "text": defuse(text), "emoji": False}
+
+
+def one_line(text: str, length: int | None = None) -> str:
+    text = " ".join(text.split())
+    return text if length is None or len(text) <= length else f"{text[: length - 1]}…"
+
+
+def escaped(text: str) -> str:
+    """For a message's own `text`, where these three are markup even with mrkdwn off."""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

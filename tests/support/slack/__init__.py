@@ -1,0 +1,1 @@
+"""A stand-in for Slack on loopback, written from its documentation."""
