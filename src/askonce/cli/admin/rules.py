@@ -7,6 +7,7 @@ import click
 
 from askonce.cli.admin.running import build, json_option, operate, show, table
 from askonce.protocol.rules import Grant, Rules, RulesQuery, SetRules, TryRules
+from askonce.protocol.text import defuse
 from askonce.server.features.rulebooks import grants, operations
 
 _FILE = click.argument("file", type=click.File(encoding="utf-8"))
@@ -19,6 +20,8 @@ _FILE = click.argument("file", type=click.File(encoding="utf-8"))
 def set_rules(source: str, file: IO[str], as_json: bool) -> None:
     """Replace a Source's rules with those in a TOML file."""
     rules = operate(operations.put, source, build(SetRules, text=_text(file))).read(Rules)
+    for warning in operate(operations.warnings, source):
+        click.echo(defuse(warning), err=True)
     show(as_json, rules, f"Version {rules.version} of the rules of {rules.source_name} is in force.")
 
 

@@ -318,6 +318,14 @@ def test_people_without_a_passkey_are_named_and_told(server, person, visitor):
     assert source.read(action)["verdict"] == "rejected"
 
 
+def test_saving_a_rule_names_its_reviewers_who_have_no_passkey(server, admin, source, person, tmp_path):
+    text = rule("all", "true", "ask", reviewers=[person.email], require_passkey=True)
+    (file := tmp_path / "rules.toml").write_text(text)
+    warning, path = f"until they add a passkey: {person.email}.", f"/admin/sources/{source.id}/rules"
+    assert warning in text_of(Visitor(server, admin).submit(path, path, text=text))
+    assert warning in run(Operator(server).environ, "set-rules", source.name, str(file)).stderr
+
+
 def test_a_server_without_the_extra_fails_closed(server, person, device, visitor, monkeypatch):
     monkeypatch.setattr(relying_party, "_HAS_LIBRARY", False)
     source = new_source(server, require_passkey=True)

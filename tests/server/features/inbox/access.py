@@ -5,3 +5,5 @@ BODIES = {
     "POST /admin/open": {"search": "nothing has this title"},
     "POST /admin/people/*/deactivate": {"_confirmed": "yes"},
 }
+#: It only reads.
+TAKE_NO_KEY = {"POST /actions/{action_id}/challenge"}

@@ -17,6 +17,7 @@ from askonce.server.core.context import Context, allow
 from askonce.server.core.lookups import Lookups
 from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
+from askonce.server.features.actions import foresight
 from askonce.server.features.actions.records import ACTIONS, stage, under_present_rules
 from askonce.server.features.actions.rulebook import store
 from askonce.server.features.actions.rulebook.parsing import Rulebook, as_stored
@@ -78,6 +79,13 @@ async def put(context: Context[Caller], source_id: str, body: SetRules) -> Reply
     reply = await context.transact(run)
     await _apply_to_open(context.service, reply.read(Rules).source_id)
     return reply
+
+
+@allow(ADMINS)
+async def warnings(context: Context[Caller], source_id: str) -> list[str]:
+    """What an admin should know of the rules that are in force."""
+    settings = context.service.settings
+    return await context.read(lambda db, _: foresight.without_passkeys(db, settings, require(db, source_id)))
 
 
 @allow(ADMINS)

@@ -43,7 +43,8 @@ async def try_or_save(request: PageRequest, source_id: str) -> Response:
         trial = await operations.try_out(request.context, source_id, TryRules(body.text))
         return await rules_page(request, source_id, draft=body.text, based_on=body.based_on or 0, trial=trial)
     saved = (await operations.put(request.context, source_id, body)).read(Rules)
-    notice = f"Version {saved.version} is in force, for open Actions too."
+    warnings = await operations.warnings(request.context, source_id)
+    notice = " ".join([f"Version {saved.version} is in force, for open Actions too.", *warnings])
     return request.redirect(_RULES.format(source_id=saved.source_id), notice=notice)
 
 
