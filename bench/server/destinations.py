@@ -27,6 +27,8 @@ def _run(rig, engine, receiver, count, seconds):
     admin = Admin(**vars(askonce.server.person("--admin")))
     for _ in range(count):
         admin.listen(receiver)
+    # Past the import of Apprise and each destination's first messages, after which it gets one a minute.
+    wrk.run(askonce.creates(), port=askonce.port, connections=64, seconds=2)
     result = wrk.run(askonce.creates(), port=askonce.port, connections=64, seconds=seconds)
     askonce.server.kill()
     return result

@@ -13,7 +13,7 @@ CREATE TABLE footprints (
     account $key NOT NULL,
     stored_bytes $int NOT NULL,
     expires_at_ms $int
-) $strict;
+) $narrow;
 
 CREATE INDEX footprints_by_expiry ON footprints (expires_at_ms) WHERE expires_at_ms IS NOT NULL;
 
