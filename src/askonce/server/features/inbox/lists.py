@@ -102,8 +102,9 @@ async def list_entries(context: Context[PersonCaller], query: ListQuery) -> List
 
     def read(db: Connection, caller: PersonCaller) -> Listing:
         finder = _Finder(db, caller, query.environment)
-        folds = finder.folds(query)
-        ids = finder.ids(query, PAGE_SIZE + 1, [fold.source.id for fold in folds])
+        folded = finder.folded(query)
+        folds = [finder.fold(query, source_id) for source_id in folded]
+        ids = finder.ids(query, PAGE_SIZE + 1, folded)
         is_empty = not (ids or folds or query.after)
         counts = {view: finder.count(ListQuery(view, query.environment)) for view in _COUNTED}
         entries = as_listed(db, ids[:PAGE_SIZE])
@@ -134,7 +135,7 @@ async def place_in(context: Context[PersonCaller], query: ListQuery, action: Act
 
     def read(db: Connection, caller: PersonCaller) -> Position:
         finder, top = _Finder(db, caller, query.environment), query.from_the_top()
-        folded = [fold.source.id for fold in finder.folds(top)]
+        folded = finder.folded(top)
         searches = [
             (part, without)
             for without in ([folded, []] if folded else [folded])
@@ -174,10 +175,11 @@ class _Finder:
         open_counts = store.open_counts(db, environment, PAGE_SIZE + 1)
         self._busy = [one for one in self.sources if open_counts.get(one, 0) > PAGE_SIZE]
         self._quiet = [one for one, count in open_counts.items() if count <= PAGE_SIZE]
-        self._counts: dict[tuple[object, ...], int] = {}
+        #: Each with the figure at which counting would have stopped.
+        self._counts: dict[tuple[object, ...], tuple[int, int]] = {}
 
     def ids(self, query: ListQuery, limit: int, folded: Collection[str] = ()) -> list[str]:
-        busy = [one for one, count in self._counts_of_busy(query).items() if count and one not in folded]
+        busy = [one for one, count in self._busy_counts(query).items() if count and one not in folded]
         found: list[str] = []
         for part in _parts(query):
             if room := limit - len(found):
@@ -187,32 +189,32 @@ class _Finder:
         return found
 
     def count(self, query: ListQuery) -> int:
-        if (key := astuple(query := query.from_the_top())) not in self._counts:
-            total = self._filter(query).count(self._db, MANY)
-            for one in self._busy if self._may_fold(query) else ():
-                if total < MANY:
-                    total += self.count(replace(query, source=one))
-            self._counts[key] = min(MANY, total)
-        return self._counts[key]
+        total = self._count_up_to(MANY, query)
+        for one in self._busy if self._may_fold(query) else ():
+            if total < MANY:
+                total += self._count_up_to(MANY, replace(query, source=one))
+        return min(MANY, total)
 
-    def folds(self, query: ListQuery) -> list[Fold]:
-        counts = self._counts_of_busy(query)
-        floods = [one for one, count in counts.items() if count > PAGE_SIZE]
-        if len(floods) == 1 and not self.ids(query.from_the_top(), 1, floods):
-            return []  # Nothing is buried.
-        urgent = replace(query, priority="urgent")
-        return [
-            Fold(
-                self.sources[one],
-                counts[one],
-                0 if query.priority else self.count(replace(urgent, source=one)),
-            )
-            for one in floods
-        ]
+    def folded(self, query: ListQuery) -> list[str]:
+        """The Sources whose entries would bury the others'."""
+        floods = [one for one, count in self._busy_counts(query).items() if count > PAGE_SIZE]
+        return floods if len(floods) != 1 or self.ids(query.from_the_top(), 1, floods) else []
 
-    def _counts_of_busy(self, query: ListQuery) -> dict[str, int]:
+    def fold(self, query: ListQuery, source_id: str) -> Fold:
+        its = replace(query, source=source_id)
+        urgent = 0 if query.priority else self.count(replace(its, priority="urgent"))
+        return Fold(self.sources[source_id], self.count(its), urgent)
+
+    def _busy_counts(self, query: ListQuery) -> dict[str, int]:
+        """Each only as far as shows whether it fills a page."""
         busy = self._busy if self._may_fold(query) else []
-        return {one: self.count(replace(query, source=one)) for one in busy}
+        return {one: self._count_up_to(PAGE_SIZE + 1, replace(query, source=one)) for one in busy}
+
+    def _count_up_to(self, most: int, query: ListQuery) -> int:
+        count, counted_to = self._counts.get(key := astuple(query := query.from_the_top()), (0, 0))
+        if count == counted_to < most:
+            self._counts[key] = (count := self._filter(query).count(self._db, most)), most
+        return min(count, most)
 
     def _may_fold(self, query: ListQuery) -> bool:
         return bool(self._busy) and query.view in ("mine", "open") and not query.source
