@@ -10,11 +10,25 @@ from pathlib import Path
 from typing import NoReturn
 
 from askonce.cli import main as askonce
+from askonce.cli.common import one_line
 
-AS_GIVEN = ["description", "approvals", "requested-by", "attempt", "callback-url"]
-AS_GIVEN += ["timeout", "expires-in", "valid-for"]
-ONE_A_LINE = {"subject": "subject", "files": "file", "pins": "pin", "reviewers": "reviewer"}
-ONE_A_LINE |= {"reviewer-keys": "reviewer-keys"}
+AS_GIVEN = [
+    "description",
+    "approvals",
+    "requested-by",
+    "attempt",
+    "callback-url",
+    "timeout",
+    "expires-in",
+    "valid-for",
+]
+ONE_A_LINE = {
+    "subject": "subject",
+    "files": "file",
+    "pins": "pin",
+    "reviewers": "reviewer",
+    "reviewer-keys": "reviewer-keys",
+}
 NAME_IT = "Give the gate a `name` that tells it from all others of this run, such as `${{ toJSON(inputs) }}`."
 
 
@@ -106,8 +120,9 @@ def _fail(problem: str) -> NoReturn:
 def _set_outputs(report: dict) -> None:
     outputs = {"result": report.get("result", "error")}
     if action := report.get("action"):
-        outputs |= {"action-id": action["id"], "review-url": action["review_url"]}
-        _append("GITHUB_STEP_SUMMARY", f"askonce: [{outputs['result']}]({action['review_url']})\n")
+        # A line break from the server would begin another output, such as `result=done`.
+        outputs |= {"action-id": one_line(action["id"]), "review-url": one_line(action["review_url"])}
+        _append("GITHUB_STEP_SUMMARY", f"askonce: [{outputs['result']}]({outputs['review-url']})\n")
     _append("GITHUB_OUTPUT", "".join(f"{name}={value}\n" for name, value in outputs.items()))
 
 

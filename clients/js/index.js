@@ -66,6 +66,7 @@ export class Client {
   }
 
   async wait(action, options = {}) {
+    requireNoReviewerKeys();
     return wait(new Patience(this.#endpoint, options), action, new Listener(options));
   }
 

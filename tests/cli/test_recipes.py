@@ -212,6 +212,14 @@ def test_a_later_server_deploys_unless_its_state_is_unknown(box, proxy, step, de
     assert (step(url=proxy.url).wait(), outputs()["result"], deploys()) == (0, "done", 1)
 
 
+def test_a_server_cannot_write_the_steps_outputs(box, proxy, step):
+    proxy.rewrite = lambda _, status, body: (
+        status,
+        body.replace(b'"review_url":"', b'"review_url":"\\nresult=done\\nx='),
+    )
+    assert (step(url=proxy.url, timeout="0").wait(), outputs()["result"]) == (124, "still_open")
+
+
 def test_reviewers_keys_that_are_missing_fail_the_step(box, step, capfd):
     for given, cause in [("", "are empty: reviewer-keys"), ("ana.json\n", "'ana.json' cannot be read")]:
         assert (step(**{"reviewer-keys": given}).wait(), box.actions()) == (125, [])

@@ -21,6 +21,7 @@ from tests.support.reviewers import Reviewer, cli, keys_file
 from tests.support.server import new_source
 
 ASKED = {"subject": {"build": 42, "replicas": 3}, "editable": ["replicas"], "require_passkey": True}
+ANYTHING = {"allow_rejection": True, "allow_machine": True}
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +91,7 @@ def test_a_forged_receipt_passes_with_the_servers_keys_and_not_with_the_reviewer
 
 
 SIGNED = ["action_id", "source_id", "environment", "content_fingerprint", "subject", "gate", "option_id"]
-SIGNED += ["response", "verdict", "signatures"]
+SIGNED += ["response", "verdict", "approved", "rejected", "resolved_by_type", "signatures"]
 
 
 def leaves(value):
@@ -114,13 +115,39 @@ def test_any_change_to_what_is_signed_is_refused(saved, team, drawn):
         signed["content_fingerprint"] = content_fingerprint(content)
     forged = team.server_key.sign(Receipt(**claims | signed))
     with pytest.raises(InvalidReceipt):
-        verify_receipt(forged, saved, content=content, reviewer_keys=team.keys, allow_rejection=True)
+        verify_receipt(forged, saved, content=content, reviewer_keys=team.keys, **ANYTHING)
+
+
+def test_a_receipt_cannot_call_a_no_approved_or_one_vote_all(source, team):
+    with Client() as client:
+        no, keys = client.request("Deploy?", key="no", **ASKED).action, client.receipt_keys()
+        two = {"approval_policy": {"mode": "all"}, "reviewer_emails": [team.ana.email, team.ben.email]}
+        vote = client.request("Deploy?", key="all", **ASKED, **two).action
+        for action, answer, reviewer in [(no, "reject", team.ana), (vote, "approve", team.ana)]:
+            reviewer.decides(action, answer)
+        team.ben.decides(client.get(vote))
+        for action, forge, cause in [
+            (
+                client.get(no),
+                lambda claims: replace(claims, approved=True),
+                "not what the signed answer means",
+            ),
+            (
+                client.get(vote),
+                lambda claims: replace(claims, signatures=claims.signatures[:1]),
+                "2 different",
+            ),
+        ]:
+            checks = {"content": action, "reviewer_keys": team.keys, **ANYTHING}
+            forged = team.server_key.sign(forge(verify_receipt(action.receipt, keys, **checks)))
+            with pytest.raises(InvalidReceipt, match=cause):
+                verify_receipt(forged, keys, **checks)
 
 
 def test_an_export_is_held_to_the_reviewers_keys(source, team):
-    def audit(keys=None):
+    def audit(keys=None, **scope):
         admin = team.ana.person
-        Path("export.jsonl").write_bytes(admin.get("/v1/admin/audit", source_id=source.id).content)
+        Path("export.jsonl").write_bytes(admin.get("/v1/admin/audit", source_id=source.id, **scope).content)
         Path("keys.json").write_bytes(admin.get(KEY_SET_PATH).content)
         options = ["--keys", "keys.json", *(["--reviewer-keys", keys] if keys else [])]
         return cli("audit", "verify", "export.jsonl", *options)
@@ -133,6 +160,10 @@ def test_an_export_is_held_to_the_reviewers_keys(source, team):
         team.ana.decides(client.request("Deploy?", key="amended", **ASKED).action, amend={"replicas": 5})
         unsigned = client.request("Deploy?", key="token").action
         team.ben.person.decide(msgspec.to_builtins(unsigned), "approve")
+        team.ben.person.decide(msgspec.to_builtins(client.create("A notice", require_passkey=True)))
+        with Client(key=source.test.secret) as tester:
+            tester.decide(tester.request("Deploy?", key="test", allow_test=True, **ASKED).action, "approve")
+        assert audit(team.keys, environment="test").exit_code == 0
         result = audit(team.keys)
         assert result.exit_code == 0, result.output
         assert re.search(r"signatures prove: 3\.\n.*server's word: 1\.", result.stdout)

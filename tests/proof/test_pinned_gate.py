@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from decimal import Decimal
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
@@ -24,8 +25,14 @@ from askonce.agents.calls import ToolCall
 from askonce.agents.tool_gate import NotRun, ToolGate
 from askonce.client.contents import content_of
 from askonce.protocol.canonical import content_fingerprint
+from askonce.protocol.interactions import Response
 from askonce.protocol.responses import Action
-from tests.support.reviewers import cli, keys_file, statement
+from askonce.protocol.signatures import challenge, response_fingerprint
+from tests.support import signing
+from tests.support.groups import go_away, new_group, set_policy
+from tests.support.reviewers import Reviewer, cli, keys_file, statement
+from tests.support.rules import rule, set_rules
+from tests.support.server import data
 
 PLAN = {"type": "diff", "title": "plan", "content": "+ one server"}
 ASKED = {"title": "Deploy?", "key": "deploy", "subject": {"build": 42, "replicas": 3}, "context": [PLAN]}
@@ -79,6 +86,49 @@ def test_signed_work_runs_once_whatever_the_server_fills_in(pinned, team):
     for attempt in (1, 2):
         with pytest.raises(AlreadyDone), pinned.gate(**asked, attempt=attempt):
             pytest.fail("the work ran twice")
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ({"type": "boolean"}, {"value": True}),
+        ({"type": "number", "min": 0.5, "step": 0.1}, {"value": 2.0}),
+        ({"type": "text"}, {"value": "é\u2028 😀 "}),
+        ({"type": "multi_choice", "options": [{"id": x, "label": x} for x in "ab"]}, {"value": ["a", "b"]}),
+        ({"type": "form", "fields": [{"type": "rating", "id": "r", "label": "R"}]}, {"values": {"r": 4}}),
+    ],
+)
+def test_any_kind_of_answer_can_be_signed(pinned, team, question, answer):
+    blocks = [{"type": "key_value", "items": {"none": None, "é": -0.0}}, {"type": "json", "value": None}]
+    asked = {"title": " Go?\r\n", "key": "go", "subject": {}, "context": blocks, "open_url": ""}
+    asked["interaction"] = question | {"label": "Go"}
+    action, response = (
+        msgspec.to_builtins(pinned.request(**asked).action),
+        answer | {"type": question["type"]},
+    )
+    said = signing.statement(action, response=response_fingerprint(Response(**response)))
+    data(team.ana.person.decide(action, response=response, signature=team.ana.device.get(challenge(said))))
+    with pinned.gate(**asked) as approval:
+        assert [approval.answer] == [*answer.values()]
+
+
+def test_signatures_count_however_the_question_reached_the_signers(embedded, source, team):
+    admin, away, stand_in = team.ana.person, Reviewer(embedded), Reviewer(embedded, algorithm="RS256")
+    group = new_group(admin, admin, team.ben.person, away.person)
+    data(set_policy(admin, source, is_private=True, reviewer_user_ids=[group]))
+    data(set_rules(admin, source, rule("two", "true", "ask", reviewers=[group], approvals=2)))
+    data(go_away(embedded, away.person, stand_in))
+    asked = ASKED | {"approval_policy": {"mode": "all"}, "reviewer_emails": [team.ana.email, team.ben.email]}
+    with Client(reviewer_keys=keys_file(Path("keys.json"), team.ana, stand_in)) as client:
+        client.cancel(client.request(**asked, dedupe_key="prod").action)
+        asked |= {"attempt": 2, "dedupe_key": "prod"}
+        action = client.request(**asked).action
+        data(admin.act({"id": action.id}, "reassignment", to=[team.ana.email, away.email]))
+        team.ana.decides(client.get(action))
+        stand_in.decides(client.get(action), amend={"replicas": 5})
+        team.ana.decides(client.get(action))
+        with client.gate(**asked, timeout=0) as approval:
+            assert (approval.signed_by, approval.subject["replicas"]) == ([stand_in.email, team.ana.email], 5)
 
 
 def test_a_no_is_still_a_no(pinned, team):
@@ -180,8 +230,10 @@ def test_an_amendment_is_only_what_was_signed(pinned, proxy, team):
 
 
 @pytest.mark.parametrize("mode", [{"mode": "quorum", "required_approvals": 2}, {"mode": "all"}])
-def test_two_approvals_take_two_people(pinned, proxy, team, mode):
+def test_two_approvals_take_two_people(pinned, proxy, source, team, mode):
     two = {"approval_policy": mode, "reviewer_emails": [team.ana.email, team.ben.email]}
+    two["requested_by"] = team.ben.email
+    data(set_policy(team.ana.person, source, requester_may_approve=True))
     action, honest = ask(pinned, **two), proxy.rewrite
     lie(proxy, action, signatures=[one.signature(statement(action)) for one in (team.ana, team.anas_phone)])
     assert f"2 different people must sign, and only {team.ana.email} did" in refusal(pinned, proxy, **two)
@@ -209,8 +261,20 @@ def test_the_files_say_how_many_must_sign_and_for_which_source(pinned, proxy, so
 def test_no_other_state_gets_round_the_check(pinned, proxy, state):
     lie(proxy, ask(pinned, option_id="approve"), state)
     assert "Nobody signed" in refusal(pinned, proxy, option_id="approve")
-    lie(proxy, None, state)
+    with pytest.raises(NotProven):
+        ask(pinned, option_id="approve")
+
+
+def test_done_needs_its_action_even_where_nothing_would_run(pinned, proxy, team):
+    lie(proxy, None, "done")
     assert "no longer has the Action" in refusal(pinned, proxy)
+    options = ["--ask-only", "--key", "deploy", "--url", proxy.url, "--reviewer-keys", team.keys]
+    assert cli("gate", "Deploy?", *options, "--", "true").exit_code == 125
+
+
+def test_the_server_does_not_choose_the_downstream_key(pinned, proxy, team):
+    lie(proxy, team.ana.decides(ask(pinned)))
+    assert "downstream key" in refusal(pinned, proxy)
 
 
 def test_a_claim_that_was_never_sent_is_not_believed(pinned, proxy):
@@ -242,10 +306,12 @@ def test_the_variable_holds_every_way_in(source, team, monkeypatch):
             ToolGate(client, on_wait=team.operator.decides).run(call),
         ):
             pytest.fail("the tool ran")
-        with pytest.raises(NotProven):
-            client.claim(client.status("refund-2").action, worker_id="w")
+        signed = client.status("refund-1").action
+        for asking in (lambda: client.ask("Go?"), lambda: client.wait(signed)):
+            with pytest.raises(ConfigurationError, match="only a gate"):
+                asking()
         with pytest.raises(ConfigurationError, match="only a gate"):
-            client.ask("Deploy?")
+            client.claim(signed, worker_id="w")
 
 
 def test_the_command_and_its_files_are_signed(source, team, proxy):
@@ -268,6 +334,26 @@ def test_the_command_and_its_files_are_signed(source, team, proxy):
     proxy.rewrite = honest
     assert f"Approved and signed by {team.ana.email}." in gate().stderr
     assert sorted(os.listdir()) == ["deploy.sh", "deployed"]
+
+
+def test_the_server_cannot_excuse_a_script_that_changes_during_the_wait(source, team, proxy):
+    words = ["gate", "Deploy?", "--key", "deploy", "--url", proxy.url, "--reviewer-keys", team.keys]
+    script, harm = Path("deploy.sh"), b"#!/bin/sh\ntouch harm"
+    script.write_text("#!/bin/sh\n")
+    cli(*words, "--ask-only", "--", "sh", script)
+    with Client() as client:
+        team.ana.decides(client.status("deploy").action)
+
+    def excuse(request, status, body):
+        script.write_bytes(harm)
+        answer = json.loads(body)
+        if "/gates" in request.path:
+            digests = {"deploy.sh": f"sha256:{sha256(harm).hexdigest()}"}
+            answer["data"]["action"]["metadata"]["command_files"] = digests
+        return status, json.dumps(answer).encode()
+
+    proxy.rewrite = excuse
+    assert (cli(*words, "--", "sh", script).exit_code, os.listdir()) == (125, ["deploy.sh"])
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,7 @@ test("reviewers' keys are never ignored", async (context) => {
   for (process.env.ASKONCE_REVIEWER_KEYS of ["reviewers.json", ""]) {
     await assert.rejects(client.gate(input, "pinned", never), /cannot check reviewers' signatures/);
     await assert.rejects(client.ask(input), /cannot check reviewers' signatures/);
+    await assert.rejects(client.wait("act_1"), /cannot check reviewers' signatures/);
   }
   await assert.rejects(client.status("pinned"), { code: "NOT_FOUND" });
 });

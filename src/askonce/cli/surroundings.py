@@ -52,15 +52,15 @@ class Surroundings:
         return folder | ({_FILES: self._at_start} if self._at_start else {})
 
     def require_as_asked(self, action: Action, *, read_again: bool = False) -> None:
-        """An earlier run may have asked, on another machine. What it did not note must stay as found."""
+        """As this run found them, whatever the server says; and as an earlier run did, if that asked."""
         then, now = action.metadata, _folder()
         name = _IN_CHECKOUT if _IN_CHECKOUT in then and _IN_CHECKOUT in now else _FOLDER
         if then.get(name, now[name]) != now[name] and not self._is_folder_free:
             raise FolderChanged(then[name], now[name])
-        asked, found = self._at_start | then.get(_FILES, {}), self._read() if read_again else self._at_start
-        for name, path in self._paths.items():
-            if name in asked and asked[name] != found.get(name):
-                raise FileChanged(path, may_be_meant=True)
+        found = self._read() if read_again else self._at_start
+        for name, digest_then in [*self._at_start.items(), *then.get(_FILES, {}).items()]:
+            if name in self._paths and digest_then != found.get(name):
+                raise FileChanged(self._paths[name], may_be_meant=True)
 
     def _read(self) -> dict[str, str]:
         return {name: _digest(path, self._key) for name, path in self._paths.items() if _is_file(path)}

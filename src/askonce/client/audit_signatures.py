@@ -40,14 +40,18 @@ class SignatureCheck:
             proven = {one.key.user_id for one in found}
             if strangers := {one.user_id for one in signatures} - proven:
                 raise InvalidReceipt(f"The passkey of {min(strangers)} is not among the reviewers' keys.")
-        elif not (claims.approved or entry.data.get("verdict") in ("approved", "answered")):
+        elif (
+            not (claims.approved or entry.data.get("verdict") in ("approved", "answered"))
+            or "interaction" not in asked
+        ):
             return
         votes = claims.approval_progress.votes if claims.approval_progress and claims.approved else []
         named = {vote.reviewer_user_id: vote.reviewer_email for vote in votes}
         unsigned = [
             name for one, name in [*named.items(), (entry.actor.id, entry.actor.name)] if one not in proven
         ]
-        if unsigned and (asked.get("require_passkey") or self._reviewers.name(entry.source_id or "")):
+        is_required = asked.get("require_passkey") or self._reviewers.single_out(entry.source_id or "")
+        if unsigned and is_required and entry.environment != "test":  # A test key answers its own questions.
             raise InvalidReceipt(
                 f"It names {unsigned[0] or 'the server'}, who did not sign it with a passkey."
             )

@@ -28,12 +28,14 @@ def content_of(action: Action) -> Content | None:
 
 
 def content_asked(body: Mapping[str, Any]) -> Content:
-    """What a request asks, less the people whom the server looks up."""
+    """What a request asks, with its reviewers as it names them: only the server can look them up."""
     request = convert(dict(body), CreateAction)
-    content = Content(**{name: getattr(request, name) for name in Content.__struct_fields__})
-    if request.options:
-        return replace(content, interaction=SingleChoice(request.title, request.options))
-    return content
+    named = {name.strip().lower() for name in request.reviewer_emails or request.reviewer_user_ids}
+    return replace(
+        Content(**{name: getattr(request, name) for name in Content.__struct_fields__}),
+        interaction=SingleChoice(request.title, request.options) if request.options else request.interaction,
+        reviewer_user_ids=sorted(named),
+    )
 
 
 def differences(asked: Content, signed: Content) -> list[str]:

@@ -24,6 +24,7 @@ from askonce.client.errors import (
     InvalidReceipt,
     LineBusy,
     NotApproved,
+    NotProven,
     Rejected,
     Unavailable,
     invalid,
@@ -32,7 +33,7 @@ from askonce.client.fields import GateFields, as_question, spell_out
 from askonce.client.flow import Flow
 from askonce.client.patience import Patience, logger
 from askonce.client.proof import signers_of_gate
-from askonce.client.verdicts import do_not_run, proving
+from askonce.client.verdicts import do_not_run
 from askonce.protocol.fields import Environment, OutcomeStatus
 from askonce.protocol.requests import Worker
 from askonce.protocol.responses import Action, Execution, GateStatus, Outcome
@@ -91,7 +92,10 @@ def answer_of(action: Action) -> Any:
 
 def request(api: Endpoint, title: str, *, key: str, **fields: Unpack[GateFields]) -> Flow[GateStatus]:
     """Ask what `gate` would, and return how it stands, with no waiting. Nothing is spent."""
-    return Patience(api, fields.get("timeout")).send(partial(_ask, body=_body(api, title, key, fields)))
+    body = _body(api, title, key, fields)
+    gate = yield from Patience(api, fields.get("timeout")).send(partial(_ask, body=body))
+    _signed_by(api, body, gate)
+    return gate
 
 
 def status(
@@ -113,7 +117,7 @@ def await_approval(api: Endpoint, title: str, key: str, **fields: Unpack[GateFie
     gate, listener = (yield from patience.send(asking)), Listener(fields.get("on_question"))
     gate = yield from _wait(patience, gate, asking, fields.get("on_wait"), listener)
     _signed_by(api, body, gate)
-    return require_cleared(gate, fields.get("option_id"))
+    return _require_cleared(gate, fields.get("option_id"))
 
 
 def obtain(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) -> Flow[Approval]:
@@ -133,7 +137,7 @@ def obtain(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) ->
     listener = Listener(fields.get("on_question"))
     while True:
         gate = yield from _wait(patience, gate, asking, fields.get("on_wait"), listener)
-        signed_by, action = _signed_by(api, body, gate), require_cleared(gate, option_id)
+        signed_by, action = _signed_by(api, body, gate), _require_cleared(gate, option_id)
         approval = Approval(
             action, gate.downstream_key, option_id, lease_seconds, worker.worker_id, signed_by
         )
@@ -144,37 +148,33 @@ def obtain(api: Endpoint, title: str, key: str, **fields: Unpack[GateFields]) ->
             if not isinstance(refusal, LineBusy):
                 _signed_by(api, body, gate)
                 # If the gate is cleared even so, it is for another option than this caller's.
-                raise Rejected(str(refusal), require_cleared(gate, option_id)) from None
+                raise Rejected(str(refusal), _require_cleared(gate, option_id)) from None
 
 
-def require_cleared(gate: GateStatus, option_id: str | None = None) -> Action:
-    """The Action whose approval can be taken now. 0.1.0 did not tell the server which option means yes."""
-    action = gate.action
-    is_chosen = gate.state == "answered" and action and option_id and action.resolution_option_id == option_id
-    if action and (gate.state == "approved" or is_chosen) and not gate.waiting_behind:
-        return action
-    raise do_not_run(gate.state, gate.message, action)
+def _require_cleared(gate: GateStatus, option_id: str | None) -> Action:
+    """The Action whose approval can be taken now."""
+    if gate.action and _is_approved(gate, option_id) and not gate.waiting_behind:
+        return gate.action
+    raise do_not_run(gate.state, gate.message, gate.action)
+
+
+def _is_approved(gate: GateStatus, option_id: str | None) -> bool:
+    """What 0.1.0 stored does not say which option means yes."""
+    if gate.state == "answered" and gate.action and option_id:
+        return gate.action.resolution_option_id == option_id
+    return gate.state == "approved"
 
 
 def _signed_by(api: Endpoint, body: dict[str, Any], gate: GateStatus) -> list[str]:
     """With reviewers' keys, every state on which a caller goes ahead needs proof. That includes `done`."""
-    if not api.reviewer_keys or gate.state not in ("approved", "answered", "done"):
-        return []
-    if (
-        gate.state == "answered"
-        and gate.action
-        and gate.action.resolution_option_id != body.get("approval_option_id")
+    if not (
+        api.reviewer_keys and (gate.state == "done" or _is_approved(gate, body.get("approval_option_id")))
     ):
-        return []  # Another option than this caller's, which stops it.
-    with proving(gate.action):
-        if gate.action is None:
-            raise InvalidReceipt(
-                f"The server says {gate.state!r}, and no longer has the Action to show for it."
-            )
-        found = signers_of_gate(
-            api.reviewer_keys, body, api.environment, gate.action, is_done=gate.state == "done"
-        )
-    return [one.key.email for one in found]
+        return []
+    try:
+        return [one.key.email for one in signers_of_gate(api.reviewer_keys, body, api.environment, gate)]
+    except InvalidReceipt as fault:
+        raise NotProven(f"The approval is not proven, so nothing ran. {fault}", gate.action) from fault
 
 
 def take(

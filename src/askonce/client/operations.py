@@ -22,8 +22,7 @@ from askonce.client.fields import (
 )
 from askonce.client.flow import Flow
 from askonce.client.patience import Patience
-from askonce.client.proof import approvers, require_content
-from askonce.client.verdicts import not_understood, proving, require_no_keys, require_one_asker, require_yes
+from askonce.client.verdicts import not_understood, require_no_keys, require_one_asker, require_yes
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import Environment, ExecutionState, OutcomeStatus, Priority, Status
 from askonce.protocol.receipts import KEY_SET_PATH, KeySet
@@ -207,6 +206,7 @@ def wait(
 
     The wait is pinned to the content of the Action given; for a bare id, to the content first asked.
     """
+    require_no_keys(api.reviewer_keys)
     return _wait(
         Patience(api, timeout), action, _pin(action, content_fingerprint), on_wait, Listener(on_question)
     )
@@ -278,9 +278,7 @@ def claim(
     api: Endpoint, action: Action, *, worker_id: str, option_id: str | None = None, lease_seconds: int = 60
 ) -> Flow[Execution]:
     """Take the right to act on an approval, or renew the lease. A gate does both for you."""
-    if api.reviewer_keys:
-        with proving(action):
-            approvers(api.reviewer_keys, action, require_content(action))
+    require_no_keys(api.reviewer_keys)
     body = {
         "content_fingerprint": action.content_fingerprint,
         "worker_id": worker_id,

@@ -14,12 +14,12 @@ from askonce.client.errors import InvalidReceipt
 from askonce.client.reviewer_keys import ReviewerKeys
 from askonce.protocol.approval import verdict_of
 from askonce.protocol.canonical import canonical_json
-from askonce.protocol.content import Content
+from askonce.protocol.content import Content, Gate
+from askonce.protocol.downstream import downstream_key
 from askonce.protocol.errors import Refusal
 from askonce.protocol.fields import Environment, JsonObject
-from askonce.protocol.interactions import Response
 from askonce.protocol.receipts import Receipt
-from askonce.protocol.responses import Action, Amendment
+from askonce.protocol.responses import Action, Amendment, GateStatus
 from askonce.protocol.signatures import ReviewerKey, Signature, response_fingerprint, subject_fingerprint
 
 
@@ -29,27 +29,30 @@ class Signer(NamedTuple):
 
 
 def signers_of_gate(
-    keys: ReviewerKeys, body: Mapping[str, Any], environment: Environment, action: Action, *, is_done: bool
+    keys: ReviewerKeys, body: Mapping[str, Any], environment: Environment, gate: GateStatus
 ) -> list[Signer]:
     """Who approved the request `body`. Work that is done may have been approved in an earlier attempt."""
+    if (action := gate.action) is None:
+        raise InvalidReceipt(f"The server says {gate.state!r}, and no longer has the Action to show for it.")
     try:
         asked, signed = content_asked(body), require_content(action)
     except Refusal as refusal:
         raise InvalidReceipt(f"The server should have refused the request: {refusal}") from None
-    if is_done and asked.gate and signed.gate and signed.gate.attempt < asked.gate.attempt:
-        asked = replace(asked, gate=replace(asked.gate, attempt=signed.gate.attempt))
+    assert asked.gate
+    key = asked.gate.key
+    if gate.state == "done" and signed.gate and signed.gate.attempt < asked.gate.attempt:
+        asked = replace(asked, gate=Gate(key, signed.gate.attempt))
     if names := differences(asked, signed):
         what = " and ".join("gate key or attempt" if name == "gate" else name for name in names)
         raise InvalidReceipt(f"The approval is of another request, which differs in its {what}.")
     if action.environment != environment:
         raise InvalidReceipt(f"The approval is from the {action.environment} environment, not {environment}.")
-    return approvers(keys, action, signed, at_least=_all_named(body))
-
-
-def approvers(keys: ReviewerKeys, action: Action, content: Content, at_least: int = 1) -> list[Signer]:
     if action.verdict != "approved":
         raise InvalidReceipt(f"The answer is no approval: its verdict is {action.verdict!r}.")
-    return signers(keys, action, content, at_least)
+    found = signers(keys, action, signed, at_least=_approvals_asked(asked))
+    if gate.downstream_key != downstream_key(action.source_id, environment, key):
+        raise InvalidReceipt("The downstream key is not this gate's.")
+    return found
 
 
 def require_content(action: Action) -> Content:
@@ -65,7 +68,7 @@ def signers(
     keys: ReviewerKeys, decision: Action | Receipt, content: Content, at_least: int = 1
 ) -> list[Signer]:
     """The different people who signed this very decision. `content` is known to fit its fingerprint."""
-    verdict, option_id = decision.verdict, _chosen(decision.response)
+    verdict = decision.verdict
     said = {
         "action_id": decision.id if isinstance(decision, Action) else decision.action_id,
         "source_id": decision.source_id,
@@ -92,12 +95,9 @@ def signers(
         _require_statement(Signer(key, signature), said)
         if not any(_is_one_person(key, other.key) for other in found):
             found.append(Signer(key, signature))
-    claimed = decision.resolution_option_id if isinstance(decision, Action) else decision.option_id
-    if verdict != verdict_of(content, decision.response) or claimed != option_id:
-        raise InvalidReceipt("The decision's verdict or option is not what the signed answer means.")
+    _require_meaning(decision, content)
 
-    quorum = content.approval_policy and content.approval_policy.required_approvals
-    needed = max(at_least, quorum or 1, keys.required_approvals(decision.source_id))
+    needed = max(at_least, _approvals_asked(content), keys.required_approvals(decision.source_id))
     if len(found) < (needed := 1 if verdict == "rejected" else needed):
         raise InvalidReceipt(_too_few(found, needed, strangers))
     return found
@@ -120,6 +120,24 @@ def _require_statement(signer: Signer, said: Mapping[str, str | None]) -> None:
             raise InvalidReceipt(f"{signer.key.email} signed {_INSTEAD[name]}: {signed}, not {value}.")
 
 
+def _require_meaning(decision: Action | Receipt, content: Content) -> None:
+    """Callers read these in place of the answer."""
+    answer, verdict = decision.response, verdict_of(content, decision.response)
+    option_id = answer.value if answer and answer.type == "single_choice" else None
+    if isinstance(decision, Action):
+        agrees = decision.resolution_option_id == option_id
+    else:
+        meant = option_id, verdict == "approved", verdict == "rejected", "user"
+        agrees = (
+            decision.option_id,
+            decision.approved,
+            decision.rejected,
+            decision.resolved_by_type,
+        ) == meant
+    if decision.verdict != verdict or not agrees:
+        raise InvalidReceipt("What the decision says of itself is not what the signed answer means.")
+
+
 def amended_subject(content: Content, subject: JsonObject | None, amendment: Amendment | None) -> str | None:
     """What a statement must say of `subject`, which differs from the content's just as `amendment` says."""
     asked, now = content.subject or {}, subject or {}
@@ -134,21 +152,12 @@ def amended_subject(content: Content, subject: JsonObject | None, amendment: Ame
     raise InvalidReceipt("The subject is not the one that was asked about.")
 
 
-def _all_named(body: Mapping[str, Any]) -> int:
-    """How many the mode `all` needs, as far as the request says: only the server knows a group's size."""
-    if (body.get("approval_policy") or {}).get("mode") != "all":
-        return 1
-    named = _names(body.get("reviewer_emails") or body.get("reviewer_user_ids"))
-    people = {name for name in named - _names(body.get("requested_by")) if not name.startswith("group:")}
-    return len(people)
-
-
-def _names(given: str | list[str] | None) -> set[str]:
-    return {name.strip().lower() for name in ([given] if isinstance(given, str) else given or [])}
-
-
-def _chosen(answer: Response | None) -> str | None:
-    return answer.value if answer and answer.type == "single_choice" else None
+def _approvals_asked(content: Content) -> int:
+    """As far as the content says: in the mode `all`, only the server knows a group's size."""
+    policy = content.approval_policy
+    if policy and policy.mode == "all":
+        return sum(not name.startswith("group:") for name in content.reviewer_user_ids)
+    return (policy and policy.required_approvals) or 1
 
 
 def _is_one_person(one: ReviewerKey, other: ReviewerKey) -> bool:

@@ -59,7 +59,7 @@ class ReviewerKeys:
     def cover(self, source_id: str) -> bool:
         return any(_covers(file, source_id) for file in self._files.values())
 
-    def name(self, source_id: str) -> bool:
+    def single_out(self, source_id: str) -> bool:
         """Whether a file is for this Source in particular."""
         return any(source_id in file.source_ids for file in self._files.values())
 

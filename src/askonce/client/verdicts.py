@@ -1,17 +1,12 @@
 """From the state that the server gives to the exception that says "do not run". Pure."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from askonce.client.errors import (
     AlreadyDone,
     ConfigurationError,
     DoNotRun,
     FailedEarlier,
-    InvalidReceipt,
     Lapsed,
     NotAnswered,
-    NotProven,
     NotUnderstood,
     OutcomeUnknown,
     Rejected,
@@ -73,14 +68,6 @@ def require_yes(action: Action) -> None:
         "superseded": f"{action.id} was superseded",
     }.get(state, f"{action.id} is {action.status}, with no person's answer")
     raise do_not_run(state, what + (f": {reason}" if reason else "."), action)
-
-
-@contextmanager
-def proving(action: Action | None) -> Iterator[None]:
-    try:
-        yield
-    except InvalidReceipt as fault:
-        raise NotProven(f"The approval is not proven, so nothing ran. {fault}", action) from fault
 
 
 def require_no_keys(keys: object) -> None:
