@@ -46,6 +46,9 @@ class AddOtherNames(Input):
     other_names: OtherNames
 
 
+Lapse = Literal["refused", "unconfirmed", "unconnected"]
+
+
 class User(Struct, kw_only=True):
     id: str
     email: str
@@ -64,8 +67,8 @@ class User(Struct, kw_only=True):
     link_expires_at: datetime | None = None
     #: When their tokens and sessions stop, unless the sign-in provider vouches for them again before.
     vouched_until: datetime | None = None
-    #: Why they have stopped: the provider refused, or has not been heard from in time.
-    lapse: Literal["refused", "unconfirmed"] | None = None
+    #: Why they have stopped: the provider refused, has not been heard from in time, or has never known them.
+    lapse: Lapse | None = None
 
     @property
     def role(self) -> str:

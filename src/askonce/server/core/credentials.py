@@ -15,6 +15,7 @@ from askonce.protocol.responses import How
 from askonce.server.core import directory, sign_ins
 from askonce.server.core.callers import SYSTEM, Caller, PersonCaller, Role, Stopped, as_person, as_source
 from askonce.server.core.ids import new_id
+from askonce.server.core.settings import Settings
 
 Kind = Literal["live", "test", "token", "session", "invite", "setup"]
 
@@ -30,6 +31,7 @@ PREFIXES: dict[Kind, str] = {
 _HASH = Columns(wanted=str)
 _CALLERS = f"""
     SELECT c.secret_hash, c.kind, c.expires_at_ms, c.state, p.vouched_until_ms, c.id, c.label, c.issuer_id,
+           EXISTS (SELECT 1 FROM people WHERE id = c.issuer_id AND is_disowned = 1),
            s.id, s.name, s.policy, s.rules_version, s.rules_digest, s.slack_channel,
            EXISTS (SELECT 1 FROM absences WHERE stand_in_id = p.id), {directory.PERSON_COLUMNS}
     FROM batch CROSS JOIN credentials AS c
@@ -44,6 +46,14 @@ _EXPIRED_KEPT_MS = 90 * DAY_SECONDS * 1000
 _UNVOUCHED = (
     "Your sign-in provider no longer vouches for you, or has not for too long. Sign in to askonce with "
     "single sign-on, in a browser, and this will work again. If you cannot, ask an admin."
+)
+_UNCONNECTED = (
+    "This server allows only single sign-on, and your account is not connected to it. Open your invite link "
+    "in a browser, and this will work. If you have none, ask an admin."
+)
+_ISSUER_DISOWNED = (
+    "The sign-in provider no longer vouches for the admin who made this token. Make one of your own under "
+    "Account, Tokens."
 )
 
 
@@ -89,13 +99,16 @@ def callers(db: Connection, hashes: Collection[str], clock: Later[int] | None = 
     found: dict[str, Caller] = {}
     rows = db.execute_batch(_CALLERS, _HASH, [(one,) for one in hashes])
     now_ms = (clock or db.now_ms)() if any(row[2] or row[4] for row in rows) else 0
-    for hashed, kind, expires_at_ms, state, vouched_until_ms, token_id, label, issuer_id, *owner in rows:
+    for hashed, kind, expires_at_ms, state, vouched_until_ms, token_id, label, issuer_id, *rest in rows:
+        is_issuer_disowned, *owner = rest
         if state == "expired" or _has_passed(expires_at_ms, now_ms):
             if kind != "session":
-                found[hashed] = Stopped(Role.NOBODY, SYSTEM, hashed, "expired", _expired(kind, expires_at_ms))
+                found[hashed] = Stopped(Role.NOBODY, SYSTEM, None, "expired", _expired(kind, expires_at_ms))
         elif _has_passed(vouched_until_ms, now_ms):
             if kind != "session":
-                found[hashed] = Stopped(Role.NOBODY, SYSTEM, hashed, "not_vouched_for", _UNVOUCHED)
+                found[hashed] = _not_vouched_for(_UNVOUCHED)
+        elif is_issuer_disowned:  # They have seen it.
+            found[hashed] = _not_vouched_for(_ISSUER_DISOWNED)
         elif kind in ("live", "test"):
             found[hashed] = as_source(directory.source_from_row(*owner[:6]), kind, hashed)
         else:
@@ -110,15 +123,34 @@ def callers(db: Connection, hashes: Collection[str], clock: Later[int] | None = 
     return found
 
 
-def acting_as(db: Connection, person_id: str, how: How | None = None) -> PersonCaller:
+def admit(db: Connection, settings: Settings, hashed: str) -> Caller | None:
+    """As a request arrives. `callers` checks the same again later, but for what only a restart changes."""
+    caller = callers(db, [hashed]).get(hashed)
+    if isinstance(caller, PersonCaller) and _must_connect(db, settings, caller.person.id):
+        return _not_vouched_for(_UNCONNECTED)
+    return caller
+
+
+def acting_as(db: Connection, settings: Settings, person_id: str, how: How | None = None) -> PersonCaller:
     """A person who has proved themselves in another way, held to all that their token would be."""
     person = directory.person(db, person_id)
     if not (person and person.is_active):
         raise Refusal(Code.UNAUTHORIZED, "Your account is deactivated. An admin can reactivate it.")
     [(vouched_until_ms,)] = db.execute("SELECT vouched_until_ms FROM people WHERE id = ?", person_id)
     if _has_passed(vouched_until_ms, db.now_ms()):
-        raise Refusal(Code.UNAUTHORIZED, _UNVOUCHED, cause="not_vouched_for")
+        raise _not_vouched_for(_UNVOUCHED).refusal
+    if _must_connect(db, settings, person_id):
+        raise _not_vouched_for(_UNCONNECTED).refusal
     return as_person(person, None, how)
+
+
+def _must_connect(db: Connection, settings: Settings, person_id: str) -> bool:
+    connected = "SELECT 1 FROM people WHERE id = ? AND oidc_issuer = ?"
+    return settings.is_single_sign_on_only and not db.execute(connected, person_id, settings.issuer)
+
+
+def _not_vouched_for(message: str) -> Stopped:
+    return Stopped(Role.NOBODY, SYSTEM, None, "not_vouched_for", message)
 
 
 def _has_passed(deadline_ms: int | None, now_ms: int) -> bool:

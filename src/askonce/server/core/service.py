@@ -76,12 +76,12 @@ class Service:
             self._remembered, self._remembered_until = {}, now + _REMEMBER_CALLERS_SECONDS
         if not ((caller := self._remembered.get(secret)) and caller.role in roles):
             hashed = credentials.hash_of(secret)
-            found = await self.read_in_turn(hashed, lambda db: credentials.callers(db, [hashed]))
-            if hashed in found and found[hashed].role is not Role.NOBODY:
-                self._remembered[secret] = found[hashed]
+            found = await self.read_in_turn(hashed, lambda db: credentials.admit(db, self.settings, hashed))
+            if found and found.role is not Role.NOBODY:
+                self._remembered[secret] = found
                 if not secret.startswith(credentials.PREFIXES["session"]):
                     self.uses[hashed] = now
-            caller = require_role(found.get(hashed), roles)
+            caller = require_role(found, roles)
         if share := shares.current.get():
             share.belongs_to(caller.key_scope)
         return caller

@@ -97,6 +97,10 @@ class Settings:
     def issuer(self) -> str | None:
         return self.provider.issuer if self.provider else None
 
+    @property
+    def is_single_sign_on_only(self) -> bool:
+        return self.sign_in == {"sso"}
+
     @classmethod
     def load(cls, environ: Mapping[str, str] = os.environ, *, listening_at: str | None = None) -> Self:
         """Read the settings, creating the data folder and the secret key if they are needed and missing."""

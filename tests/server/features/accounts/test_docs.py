@@ -5,11 +5,16 @@ import shlex
 import click
 
 from askonce.cli.admin import groups, people, records, sources
+from askonce.protocol.groups import AddGroup
 from askonce.server import features
 from askonce.server.embedded import EmbeddedServer
+from askonce.server.features.accounts.operations.people import get as get_person
+from askonce.server.features.groups.operations import add as add_group
+from tests.docs.shell import sh
 from tests.server.features.accounts.test_commands import run
 from tests.support.examples import PAGES, code_blocks, manual
-from tests.support.server import data
+from tests.support.passkeys import new_passkey
+from tests.support.server import data, new_person, new_source
 
 
 def test_the_manual_names_every_command_and_route():
@@ -34,24 +39,25 @@ def test_the_manuals_vote_needs_the_two_who_did_not_ask(server, source):
     assert (progress["required_approvals"], progress["eligible_reviewer_count"]) == (2, 2)
 
 
-def test_the_manuals_commands_run(tmp_path):
-    def lines(page):
-        text = "".join(code_blocks(page, "sh")).replace("\\\n", " ").partition(" > ")[0]
-        return [shlex.split(line) for line in text.splitlines()]
-
-    pages = ("admin.md", "single-sign-on.md", "who-decides.md", "people.md")
-    commands = [words for page in pages for words in lines(page)]
-    settings = dict(words[1].split("=") for words in commands if words[0] == "export")
+def test_the_manuals_shell_examples_run(tmp_path):
+    """`askonce admin` runs in this process, since each start of another costs half a second."""
+    pages = ("admin.md", "single-sign-on.md", "who-decides.md", "people.md", "passkeys.md")
+    script = "".join(block for page in pages for block in code_blocks(page, "sh")).replace("\\\n", " ")
+    lines = sorted(script.splitlines(), key=lambda line: "--deactivate" in line)
+    settings = dict(shlex.split(line)[1].split("=") for line in lines if line.startswith("export "))
     with EmbeddedServer(tmp_path, settings) as server:
+        admin, asked = new_person(server, is_admin=True), new_source(server).ask()
         server.add_source("monitoring")
         for name in ("release", "security", "on-call"):
             server.add_user(f"{name}@example.com")
-        commands.sort(key=lambda words: "--deactivate" in words)
-        for words in commands:
-            if words[:2] == ["askonce", "admin"] and words[2] != "reassign":
-                result = run(
-                    dict(server.service.settings.variables),
-                    *words[2:],
-                    *["--yes"] * ("cancel-actions" in words),
-                )
-                assert result.exit_code == 0, (words, result.output)
+        server.operate(add_group, AddGroup("on-call", ["on-call@example.com"]))
+        for line in lines:
+            if line.startswith("curl "):
+                assert "data" in json.loads(sh(line, ASKONCE_URL=server.url, ADMIN_TOKEN=admin.secret))
+            elif not line.startswith("export "):
+                if "reviewer-keys" in line:
+                    new_passkey(server, server.operate(get_person, "reviewer@example.com"))
+                typed = line.replace("act_…", asked["id"]).replace("cancel-actions", "cancel-actions --yes")
+                words = shlex.split(typed.removeprefix("askonce admin ").partition(" > ")[0])
+                result = run(dict(server.service.settings.variables), *words)
+                assert result.exit_code == 0, (line, result.output)

@@ -12,11 +12,13 @@ from askonce.server.features.accounts import rechecks
 from tests.server.features.accounts import provider
 from tests.server.features.accounts.test_commands import Operator
 from tests.server.features.accounts.test_single_sign_on import arrive
-from tests.support.accounts import DAY, is_signed_in, new_link, sign_in, use_link, works, write
+from tests.server.features.passkeys import steps as passkeys
+from tests.support.accounts import DAY, is_signed_in, new_link, sign_in, update_user, use_link, works, write
 from tests.support.groups import go_away, quorum
 from tests.support.pages import Visitor, text_of
+from tests.support.passkeys import new_passkey
 from tests.support.programs import eventually, free_port
-from tests.support.server import data, message, new_person, refusal, unique
+from tests.support.server import Caller, data, message, new_person, refusal, unique
 
 RECHECK = 16 * 60
 
@@ -80,10 +82,14 @@ def logged(server, person):
 def test_removal_at_the_provider_stops_every_way_in_until_they_are_back(site, server, admin):
     person, invited = new_person(server, is_admin=True), new_person(server)
     browser = connect(server, person, use_link(server, person.invite_url))
-    seen_link = new_link(person, invited)
+    seen_links, device = (new_link(person, invited), new_link(admin, person)), new_passkey(server, person)
+    added = data(
+        write(person, "POST", "users", {"email": f"{unique('bot')}@example.com", "with_token": True}), 201
+    )
+    seen_token = Caller(server.url, added["token"])
     for _ in range(2):
         recheck(site, admin, person)
-    assert (site.control()[person.id], works(person)) == (2, True)
+    assert (site.control()[person.id], works(person), works(seen_token)) == (2, True, True)
 
     site.control(sub=person.id, claims=None)
     recheck(site, admin, person)
@@ -91,11 +97,14 @@ def test_removal_at_the_provider_stops_every_way_in_until_they_are_back(site, se
     assert (refused.status_code, refused.json()["error"]["details"]) == (401, {"cause": "not_vouched_for"})
     assert not is_signed_in(browser)
     assert "with single sign-on" in text_of(sign_in(Visitor(server), person.email))
-    assert Visitor(server).get(seen_link).status_code == 404
+    assert "with single sign-on" in text_of(passkeys.sign_in(server, device)[1])
+    assert [Visitor(server).get(link).status_code for link in seen_links] == [404, 404]
+    assert "the admin who made this token" in message(seen_token.get("/v1/me"))
     assert "Refused by the provider" in text_of(Visitor(server, admin).get(f"/admin/people/{person.id}"))
 
     connect(server, person)
-    assert (works(person), is_signed_in(browser)) == (True, False)
+    assert (works(person), works(seen_token), is_signed_in(browser)) == (True, True, False)
+    assert is_signed_in(passkeys.sign_in(server, device)[0])
     assert {"user.no_longer_vouched_for", "user.vouched_for_again"} <= set(logged(server, person))
 
 
@@ -159,6 +168,15 @@ def test_with_single_sign_on_turned_off_only_those_who_had_lapsed_stay_out(tmp_p
         server.advance_clock(1)
         assert eventually(lambda: data(kept.get("/v1/me"))["vouched_until"] is None)
         assert not works(lapsed)
+
+
+def test_an_admin_whom_the_provider_has_refused_is_not_the_one_who_is_left(tmp_path):
+    with EmbeddedServer(tmp_path) as server:
+        staying, gone = (new_person(server, is_admin=True) for _ in range(2))
+        sql(server, "UPDATE people SET password_hash = 'x'")
+        sql(server, "UPDATE people SET vouched_until_ms = 0, is_disowned = 1 WHERE id = ?", gone.id)
+        assert "last admin" in message(update_user(staying, staying, is_admin=False))
+        data(update_user(staying, gone, is_active=False))
 
 
 def test_a_restored_copy_spends_no_refresh_token_until_it_is_resumed(site, server, admin, person):

@@ -1,10 +1,7 @@
 """Adding passkeys, signing in with them, losing them, and handing out their public keys."""
 
 import json
-import subprocess
-import sys
 from hashlib import sha256
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -18,7 +15,6 @@ from tests.server.features.passkeys.steps import PAGE, add, answer, join, sign_i
 from tests.support import accounts
 from tests.support.accounts import is_signed_in, new_link, update_user, use_link, works, write
 from tests.support.deliveries import Admin
-from tests.support.examples import code_blocks
 from tests.support.pages import Visitor, hidden_fields, text_of
 from tests.support.passkeys import Authenticator, encode, new_passkey, party_of
 from tests.support.programs import eventually
@@ -190,14 +186,21 @@ def test_a_restore_brings_a_passkey_back_and_says_so(database_url, tmp_path):
         assert is_signed_in(sign_in(server, device)[0])
 
 
-def test_the_manuals_commands_run(tmp_path):
+def test_a_move_keeps_passkeys(postgres, tmp_path):
     with EmbeddedServer(tmp_path) as server:
-        new_passkey(server, server.add_user("reviewer@example.com"))
-        server.add_source("deploys")
-    environ = {"ASKONCE_DATA": str(tmp_path), "PATH": str(Path(sys.executable).parent)}
-    script = "".join(code_blocks("passkeys.md", "sh"))
-    done = subprocess.run(
-        ["/bin/sh", "-ec", script], env=environ, cwd=tmp_path, capture_output=True, text=True
+        _, device = join(server, (person := new_person(server)).invite_url)
+        sign_in(server, device)
+        before = listed(person)
+    succeeds(admin_command("move", url := postgres.new_database(), ASKONCE_DATA=tmp_path))
+    with EmbeddedServer(tmp_path, {"ASKONCE_DATABASE_URL": url}) as server:
+        assert listed(person.at(server.url)) == before
+        device.origin, device.count = party_of(server).origin, 0
+        assert "may have been copied" in text_of(sign_in(server, device)[1])
+        assert is_signed_in(sign_in(server, device)[0])
+
+
+def test_a_token_that_the_operator_makes_is_announced(server, person):
+    Operator(server).says("add-token", person.email)
+    assert "A token that acts as you was made by the server's operator" in text_of(
+        Visitor(server, person).get("/")
     )
-    assert ("/invite/" in done.stdout, "FINGERPRINT" in done.stderr) == (True, True), done.stderr
-    assert len(json.loads((tmp_path / "reviewer-keys.json").read_text())["keys"]) == 1

@@ -13,14 +13,14 @@ from askonce.server.core import credentials, relying_party
 from askonce.server.core.context import Context
 from askonce.server.core.settings import Settings, SetupError
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.features.accounts.operations import people, sessions
+from askonce.server.features.accounts.operations import people, single_sign_on
 from askonce.server.features.accounts.rules.single_sign_on import ProviderIdentity
 from askonce.server.features.sources.welcome import welcome
 from tests.server.features.accounts import provider
 from tests.server.features.accounts.test_single_sign_on import arrive, callback_for
 from tests.server.features.passkeys.steps import PAGE, add, join, sign_in
 from tests.support import accounts
-from tests.support.accounts import PASSWORD, is_signed_in, new_link, use_link
+from tests.support.accounts import PASSWORD, is_signed_in, new_link, use_link, works
 from tests.support.pages import Visitor, hidden_fields, new_session, text_of
 from tests.support.passkeys import new_passkey
 from tests.support.programs import free_port
@@ -103,9 +103,7 @@ def test_with_single_sign_on_only_a_passkey_can_be_added_but_opens_nothing(tmp_p
         old = Context(server.service, caller)
         identity = ProviderIdentity(server.service.settings.issuer, "thief", "", "", None)
         with pytest.raises(Refusal, match="Sign in again"):
-            server.operate(
-                lambda _: sessions.sign_in_by_provider(old, server.service.settings.provider, identity)
-            )
+            server.operate(lambda _: single_sign_on.sign_in(old, server.service.settings.provider, identity))
     with (
         EmbeddedServer(tmp_path, settings | {"ASKONCE_SIGN_IN": "sso"}) as server,
         provider.running(port, server),
@@ -129,9 +127,33 @@ def test_with_single_sign_on_only_a_passkey_can_be_added_but_opens_nothing(tmp_p
         assert "passkey is turned off" in text_of(first.post("/sign-in/passkey", data=sent))
 
         assert not is_signed_in(Visitor(server, person))
-        assert "reset link" in text_of(arrive(server, sub=person.id, email=person.email)[1])
-        link = server.operate(people.make_link, person.id).read(dict)["url"]
-        assert is_signed_in(through_link(urlsplit(link).path, sub=person.id, email=person.email))
+        refused = person.at(server.url).get("/v1/me").json()["error"]
+        assert (refused["details"], "not connected" in refused["message"]) == (
+            {"cause": "not_vouched_for"},
+            True,
+        )
+        with pytest.raises(Refusal, match="not connected"):
+            server.service.database.read(
+                lambda db: credentials.acting_as(db, server.service.settings, person.id)
+            )
+        assert "Not connected" in text_of(first.get(f"/admin/people/{person.id}"))
+        assert "never connected" in text_of(arrive(server, sub=person.id, email=person.email)[1])
+
+        def reset():
+            path = urlsplit(server.operate(people.make_link, person.id).read(dict)["url"]).path
+            browser = through_link(path, sub=person.id, email=person.email)
+            assert (is_signed_in(browser), Visitor(server).get(path).status_code) == (True, 404)
+            return browser
+
+        stolen = reset()
+        new_passkey(server, person)
+        owner = reset()  # This time they are connected already.
+        assert (is_signed_in(stolen), "No passkeys" in text_of(owner.get(PAGE))) == (False, True)
+
+        invited = new_person(server)
+        assert not works(invited)
+        arrive(server, sub=invited.id, email=invited.email)
+        assert works(invited)
 
 
 def test_a_changed_address_is_explained_wherever_it_is_met(tmp_path, caplog):

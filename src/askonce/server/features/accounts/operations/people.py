@@ -1,5 +1,7 @@
 """Managing people. Wherever one takes a `user_id`, an email address will do."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from askonce.db import Connection
@@ -7,7 +9,7 @@ from askonce.protocol.admin import DAY_SECONDS
 from askonce.protocol.backlog import Departure
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import JsonObject, from_ms, from_ms_if_set
-from askonce.protocol.people import AddOtherNames, AddUser, Link, NewUser, UpdateUser, User
+from askonce.protocol.people import AddOtherNames, AddUser, Lapse, Link, NewUser, UpdateUser, User
 from askonce.protocol.responses import Page
 from askonce.protocol.text import reveal
 from askonce.server.core import credentials, directory, notices
@@ -177,10 +179,9 @@ async def update(context: Context[Caller], user_id: str, body: UpdateUser) -> Re
         person = replace(person, display_name=name, other_names=other_names)
         new = replace(old, person=person)
         if changed := differences(old.person, person):
-            judged = [
-                ways_in.as_allowed(commit.db, settings, one) for one in (new, *people.accounts(commit.db))
-            ]
-            require_an_admin_left(judged[1:], judged[0], settings.issuer)
+            judge = partial(ways_in.as_allowed, commit.db, settings)
+            staying = [one for one in people.accounts(commit.db) if not one.person.is_disowned]
+            require_an_admin_left([judge(one) for one in staying], judge(new), settings.issuer)
             people.save(commit.db, new)
             if not person.is_active:
                 credentials.revoke_all(commit.db, person.id, "session", "token", "invite")
@@ -278,5 +279,12 @@ def _view(account: Account, settings: Settings, link_expiries: dict[str, int]) -
         signed_in_at=from_ms_if_set(account.signed_in_at_ms),
         link_expires_at=from_ms_if_set(link_expiries.get(person.id)),
         vouched_until=from_ms_if_set(account.vouched_until_ms or None),
-        lapse="refused" if person.is_disowned else "unconfirmed" if account.vouched_until_ms == 0 else None,
+        lapse=_lapse(account, settings),
     )
+
+
+def _lapse(account: Account, settings: Settings) -> Lapse | None:
+    if account.vouched_until_ms == 0:
+        return "refused" if account.person.is_disowned else "unconfirmed"
+    is_shut_out = settings.is_single_sign_on_only and not (account.is_new or account.uses(settings.issuer))
+    return "unconnected" if is_shut_out else None

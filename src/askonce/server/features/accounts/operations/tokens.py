@@ -8,11 +8,12 @@ from askonce.protocol.admin import Credential, NewSecret, OwnedCredential
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.people import AddToken
 from askonce.protocol.responses import Page
-from askonce.server.core import credentials
+from askonce.server.core import credentials, notices
 from askonce.server.core.callers import ADMINS, AUDITORS, PEOPLE, Caller, PersonCaller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
+from askonce.server.features.accounts import ways_in
 from askonce.server.features.accounts.operations import people
 from askonce.server.features.accounts.rules.people import clean_name
 
@@ -39,8 +40,14 @@ async def revoke_own(context: Context[PersonCaller], token_id: str) -> Reply[Cre
 
 @allow(ADMINS)
 async def add_for(context: Context[Caller], user_id: str, body: AddToken) -> Reply[NewSecret]:
-    """Make a token for a person."""
-    return await context.transact(lambda commit, caller: _add(commit, caller, user_id, body))
+    """Make a token for a person, who is told."""
+
+    def run(commit: Commit, caller: Caller) -> Reply[NewSecret]:
+        text = f"A token that acts as you was made by {ways_in.who(caller)}."
+        notices.tell(context, commit, people.require(commit.db, user_id).person.id, text)
+        return _add(commit, caller, user_id, body)
+
+    return await context.transact(run)
 
 
 @allow(ADMINS)

@@ -63,7 +63,7 @@ def keep_token(commit: Commit, person: Person, refresh_token: str) -> None:
 def lapse(commit: Commit, person: Person, *, is_disowned: bool) -> None:
     """Links end too: with a reset link that they had seen, they could come back without the provider."""
     vouching.lapse(commit.db, person.id, is_disowned=is_disowned)
-    credentials.revoke_all(commit.db, person.id, "session")
+    credentials.revoke_all(commit.db, person.id, "session", "invite")
     links.revoke_seen_by(commit.db, person.id)
     if is_disowned:
         vouching.keep_token(commit.db, person.id, None, None)

@@ -10,7 +10,7 @@ from askonce.server.core import passkeys as stored_passkeys
 from askonce.server.core.callers import EVERYONE, PEOPLE, Person
 from askonce.server.core.relying_party import RelyingParty
 from askonce.server.features.accounts import ways_in
-from askonce.server.features.accounts.operations import sessions
+from askonce.server.features.accounts.operations import links, sessions
 from askonce.server.features.accounts.operations.passkeys import Answered
 from askonce.server.features.accounts.pages import passkeys
 from askonce.server.features.accounts.rules.people import MIN_PASSWORD_LENGTH, check_password, clean_email
@@ -63,7 +63,7 @@ async def sign_out(request: PageRequest) -> Response:
 
 async def invite_page(request: PageRequest, secret: str) -> Response:
     try:
-        account = await sessions.read_invite(request.context, secret)
+        account = await links.read_invite(request.context, secret)
     except Refusal as refusal:
         return _ended_link(request, refusal)
     return _form(
@@ -79,14 +79,14 @@ async def invite_page(request: PageRequest, secret: str) -> Response:
 
 @refused_on(invite_page)
 async def accept_invite(request: PageRequest, secret: str) -> Response:
-    session = await sessions.accept_invite(request.visitor_context(), secret, way := _way_in(request))
+    session = await links.accept_invite(request.visitor_context(), secret, way := _way_in(request))
     what = "password is set" if isinstance(way, str) else "passkey is added"
     return await enter(request, session, "/", f"Your {what}, and you are signed in.")
 
 
 async def setup_page(request: PageRequest, secret: str) -> Response:
     try:
-        await sessions.read_setup_link(request.context, secret)
+        await links.read_setup_link(request.context, secret)
     except Refusal as refusal:
         return _ended_link(request, refusal)
     return _form(request, "accounts/setup.html", options=await _making_options(request, None))
@@ -96,7 +96,7 @@ async def setup_page(request: PageRequest, secret: str) -> Response:
 async def set_up(request: PageRequest, secret: str) -> Response:
     email, way = request.form.text("email"), _way_in(request)
     if "password" not in request.service.settings.sign_in:
-        invite = await sessions.invite_first_admin(request.visitor_context(), secret, email)
+        invite = await links.invite_first_admin(request.visitor_context(), secret, email)
         return request.redirect(f"/invite/{invite}")
     with Problems() as problems:
         with problems.noted():
@@ -104,7 +104,7 @@ async def set_up(request: PageRequest, secret: str) -> Response:
         with problems.noted():
             if isinstance(way, str):
                 check_password(way, email)
-    session = await sessions.set_up(request.visitor_context(), secret, email, way)
+    session = await links.set_up(request.visitor_context(), secret, email, way)
     return await enter(
         request, session, "/", "You are the first admin. Invite your team under Admin, People."
     )

@@ -12,7 +12,7 @@ from askonce.protocol.errors import Code, Refusal
 from askonce.server.core.callers import EVERYONE
 from askonce.server.core.settings import Provider
 from askonce.server.features.accounts import oidc
-from askonce.server.features.accounts.operations import sessions
+from askonce.server.features.accounts.operations import single_sign_on
 from askonce.server.features.accounts.pages.entry import enter, invite_page, sign_in_form
 from askonce.server.http.pages.request import PageRequest
 from askonce.server.http.pages.route import PageRoute
@@ -67,7 +67,7 @@ async def come_back(request: PageRequest) -> Response:
         identity = await oidc.identify(provider, public_url, carried.trip, _code(request, carried.trip))
         if carried.is_fresh and not identity.is_fresh:
             raise Refusal(Code.FORBIDDEN, _NOT_FRESH)
-        session = await sessions.sign_in_by_provider(request.context, provider, identity, carried.invite)
+        session = await single_sign_on.sign_in(request.context, provider, identity, carried.invite)
     except oidc.OfflineRefusedError:
         log.warning(
             "The sign-in provider refuses offline_access, so it cannot be asked about this person again"

@@ -116,13 +116,13 @@ def check_password(password: str, email: str) -> None:
 
 
 def an_admin_can_sign_in(accounts: Iterable[Account], issuer: str | None) -> bool:
-    return any(_standing(account, issuer) == _CAN_SIGN_IN for account in accounts)
+    return _best_standing(accounts, issuer) == _CAN_SIGN_IN
 
 
 def require_an_admin_left(accounts: Sequence[Account], changed: Account, issuer: str | None) -> None:
     """An invited admin may never arrive, so they do not replace one who can sign in."""
     after = [changed if account.person.id == changed.person.id else account for account in accounts]
-    if max(_standing(one, issuer) for one in after) < max(_standing(one, issuer) for one in accounts):
+    if _best_standing(after, issuer) < _best_standing(accounts, issuer):
         raise Refusal(
             Code.INVALID_STATE,
             f"{changed.person.email} is the last admin. First make someone else an admin, and have them "
@@ -131,6 +131,10 @@ def require_an_admin_left(accounts: Sequence[Account], changed: Account, issuer:
 
 
 _NOT_ADMIN, _INVITED, _CAN_SIGN_IN = range(3)
+
+
+def _best_standing(accounts: Iterable[Account], issuer: str | None) -> int:
+    return max((_standing(one, issuer) for one in accounts), default=_NOT_ADMIN)
 
 
 def _standing(account: Account, issuer: str | None) -> int:

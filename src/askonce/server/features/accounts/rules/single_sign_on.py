@@ -98,7 +98,9 @@ def require_the_same(holder: Account, named: Account | None) -> None:
         )
 
 
-def require_may_join(account: Account, identity: ProviderIdentity, signed_in_id: str | None) -> None:
+def require_may_join(
+    account: Account, identity: ProviderIdentity, signed_in_id: str | None, allowed: Collection[str]
+) -> None:
     email = account.person.email
     if identity.doubt == _PERSONAL_GOOGLE:
         raise Refusal(Code.FORBIDDEN, _PERSONAL_GOOGLE)
@@ -108,9 +110,12 @@ def require_may_join(account: Account, identity: ProviderIdentity, signed_in_id:
             f"{email} belongs to another account at your sign-in provider. Ask an admin for a reset link.",
         )
     if (account.password_hash or account.has_passkey) and account.person.id != signed_in_id:
-        way = "password" if account.password_hash else "passkey"
+        held = {"password": account.password_hash, "passkey": account.has_passkey}
+        way = next((one for one in held if held[one] and one in allowed), None)
         raise Refusal(
             Code.FORBIDDEN,
-            f"{email} has a {way}. Sign in with it, then connect "
-            "single sign-on on your account page. If you cannot, ask an admin for a reset link.",
+            f"{email} has a {way}. Sign in with it, then connect single sign-on on your account page. "
+            "If you cannot, ask an admin for a reset link."
+            if way
+            else f"{email} was never connected to single sign-on. Ask an admin for a reset link.",
         )
