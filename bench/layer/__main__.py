@@ -100,7 +100,7 @@ def functions(store, seconds, rounds):
                 nonlocal count
                 while time.monotonic() < give_up_at:
                     count += 1
-                    result = call(f"{run}-{number}-{0 if repeat else count}", body)
+                    result = call(f"{run}-{number}" if repeat else uuid.uuid4().hex, body)
                     assert (result if call is echo else await result) == body
 
             await asyncio.gather(*map(caller, range(callers)))

@@ -3,6 +3,7 @@
 import json
 import statistics
 import time
+import uuid
 from collections import defaultdict
 from contextlib import closing
 from http.client import HTTPConnection
@@ -73,22 +74,20 @@ def approvals(old, new):
     """By case, a server and the approvals to claim there."""
     count = sum(width * times for width, times in ROUNDS.items())
 
-    def gate(key, line=None):
-        return _approved(new, gate={"key": key}, **({"dedupe_key": line, "sequence": 1} if line else {}))
+    def gate(server, **line):
+        return _approved(server, gate={"key": f"deploy-{uuid.uuid4()}"}, **line)
 
-    def after_another(number):
-        line = {"dedupe_key": f"busy-{number}"}
-        earlier, later = (
-            _approved(new, gate={"key": f"{one}-{number}"}, **line) for one in ("earlier", "later")
-        )
+    def after_another():
+        line = f"line-{uuid.uuid4()}"
+        earlier, later = (gate(new, dedupe_key=line) for _ in range(2))
         _finish(new, earlier)
         return later
 
     return {
-        BASELINE: (old, [_approved(old, gate={"key": f"old-{n}"}) for n in range(count)]),
-        "in no line": (new, [gate(f"alone-{n}") for n in range(count)]),
-        "next in its line": (new, [gate(f"next-{n}", f"line-{n}") for n in range(count)]),
-        "after waiting in line": (new, [after_another(n) for n in range(count)]),
+        BASELINE: (old, [gate(old) for _ in range(count)]),
+        "in no line": (new, [gate(new) for _ in range(count)]),
+        "next in its line": (new, [gate(new, dedupe_key=f"line-{n}", sequence=1) for n in range(count)]),
+        "after waiting in line": (new, [after_another() for _ in range(count)]),
     }
 
 
