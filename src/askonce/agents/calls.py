@@ -76,9 +76,8 @@ def why_not_run(refusal: AskonceError) -> str:
     action = getattr(refusal, "action", None)
     match refusal:
         case Rejected() if action:
-            by = (
-                f'The rule "{action.ruling.rule}"' if action.ruling and _is_ruled(action) else decider(action)
-            )
+            ruling = action.resolved_by_type == "system" and action.ruling
+            by = f'The rule "{ruling.rule}"' if ruling else decider(action)
             reason = f" The reason: {action.resolution_reason}" if action.resolution_reason else ""
             return f"Not run. {by} rejected this call, so do not repeat it or work around it.{reason}"
         case AlreadyDone():
@@ -100,10 +99,6 @@ def amendment_note(action: Action) -> str:
         return ""
     changed = {name: action.subject[name] for name in action.amendment.original}
     return f"A reviewer changed this call, and it ran with {json.dumps(changed, ensure_ascii=False)}."
-
-
-def _is_ruled(action: Action) -> bool:
-    return action.resolved_by_type == "system"
 
 
 def _title(tool: str, arguments: Json) -> str:

@@ -124,9 +124,8 @@ def _await_answer(waiting: Callable[..., Action]) -> NoReturn:
 def _interaction(title: str, answer_type: str | None, path: str | None) -> dict[str, Any] | None:
     if path:
         try:
-            return msgspec.json.decode(read_bytes(path).removeprefix(BOM_UTF8), type=dict[str, Any]) or {
-                "type": None
-            }
+            given = msgspec.json.decode(read_bytes(path).removeprefix(BOM_UTF8), type=dict[str, Any])
+            return given or {"type": None}  # An empty object must be refused, not taken for none.
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
             raise click.UsageError(f"{click.format_filename(path)} is not a JSON object: {error}.") from None
     return {"type": answer_type, "label": title} if answer_type not in (None, "notice") else None

@@ -1,26 +1,24 @@
 """For commands that take an Action's id, or a gate's `--key` in its place."""
 
+from functools import partial
 from typing import Any, get_args
 
 import click
 
-from askonce.cli.common import F, action_argument, choice
+from askonce.cli.common import action_argument, choice, stacked
 from askonce.client.clients import Client
 from askonce.client.errors import api_error
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import Environment
 from askonce.protocol.responses import Action, GateStatus
 
-
-def action_or_key(command: F) -> F:
-    for option in [
-        click.option("--environment", type=choice(*get_args(Environment)), help="With a person's --key."),
-        click.option("--source", metavar="NAME", help="With a person's --key, if several Sources have it."),
-        click.option("--attempt", type=click.IntRange(1), help="With --key. [default: the furthest]"),
-        click.option("--key", metavar="KEY", help="A gate's key, in place of ACTION."),
-    ]:
-        command = option(command)
-    return action_argument(command, required=False)
+action_or_key = stacked(
+    partial(action_argument, required=False),
+    click.option("--key", metavar="KEY", help="A gate's key, in place of ACTION."),
+    click.option("--attempt", type=click.IntRange(1), help="With --key. [default: the furthest]"),
+    click.option("--source", metavar="NAME", help="With a person's --key, if several Sources have it."),
+    click.option("--environment", type=choice(*get_args(Environment)), help="With a person's --key."),
+)
 
 
 def look_up(client: Client, action_id: str | None, key: str | None, **narrowing: Any) -> GateStatus | str:

@@ -120,27 +120,35 @@ def choice(*values: str) -> "click.Choice[str]":
     return click.Choice(values, case_sensitive=False)
 
 
+def stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, in the order in which `--help` lists them."""
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
 def action_argument(command: F, *, required: bool = True) -> F:
     metavar = "ACTION" if required else "[ACTION]"
-    return click.argument("action_id", metavar=metavar, required=required, shell_complete=_complete_action)(
-        command
+    argument = click.argument(
+        "action_id", metavar=metavar, required=required, shell_complete=_complete_action
     )
+    return argument(command)
 
 
-def pin_option(command: F) -> F:
-    return click.option(
-        "--content-fingerprint", metavar="SHA256", help="Only if the Action's content is still this."
-    )(command)
-
-
-def reviewer_keys_option(command: F) -> F:
-    return click.option(
-        "--reviewer-keys",
-        metavar="FILE",
-        type=click.Path(),
-        multiple=True,
-        help="Accept only what these passkeys signed. [default: $ASKONCE_REVIEWER_KEYS]",
-    )(command)
+pin_option = click.option(
+    "--content-fingerprint", metavar="SHA256", help="Only if the Action's content is still this."
+)
+reviewer_keys_option = click.option(
+    "--reviewer-keys",
+    metavar="FILE",
+    type=click.Path(),
+    multiple=True,
+    help="Accept only what these passkeys signed. [default: $ASKONCE_REVIEWER_KEYS]",
+)
 
 
 def wants_json() -> bool:

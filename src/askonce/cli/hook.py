@@ -60,7 +60,9 @@ def hook(print_config: bool, timeout: float | None, **given: Any) -> None:
     except NotRun as refusal:
         _block(str(refusal))
     except BaseException as error:
-        _block(f"Not run, since askonce could not approve it. {_cause(error)}")
+        is_ours = isinstance(error, AskonceError | OSError)
+        cause = error if is_ours else f"It stopped with {type(error).__name__}."
+        _block(f"Not run, since askonce could not approve it. {cause}")
     finally:
         deadline.cancel()
         for number, handler in handlers.items():
@@ -85,14 +87,6 @@ def _answer(
             hooks.after(gate, event)
         except (AskonceError, OSError) as error:  # The tool has run, and the model must not hear otherwise.
             tell(f"Warning: the call's outcome was not recorded. {error}")
-
-
-def _cause(error: BaseException) -> str:
-    return (
-        str(error)
-        if isinstance(error, AskonceError | OSError)
-        else f"It stopped with {type(error).__name__}."
-    )
 
 
 def _block(reason: str) -> NoReturn:

@@ -6,7 +6,7 @@ from typing import Any, cast, get_args
 import click
 import msgspec
 
-from askonce.cli.common import Duration, F, choice
+from askonce.cli.common import Duration, choice, stacked
 from askonce.cli.shown import Shown
 from askonce.client.fields import ActionFields, Json
 from askonce.protocol.approval import APPROVE, REJECT
@@ -39,61 +39,50 @@ class JsonFields(click.ParamType):  # type: ignore[type-arg]
             self.fail(f'{error}. Write JSON, as in cents=2500.5, or {{"region": "eu"}}.', param, ctx)
 
 
-def question_options(command: F) -> F:
-    file = click.Path(dir_okay=False, allow_dash=True, exists=True)
-    options = [
-        click.argument("title"),
-        click.option("--description", help="More about the question, in Markdown."),
-        click.option("--subject", type=Pair(), multiple=True, help="The exact thing to be approved."),
-        click.option("--subject-json", type=JsonFields(), multiple=True, help="The same, as numbers, lists…"),
-        click.option(
-            "--pin",
-            "pins",
-            type=click.Path(exists=True),
-            multiple=True,
-            help="Put the digest of a file or folder, of any size, in the subject.",
-        ),
-        click.option("--file", "files", type=file, multiple=True, help="Show a text file; - is stdin."),
-        click.option("--diff", "diffs", type=file, multiple=True, help="Show a diff; - is stdin."),
-        click.option("--logs", type=file, multiple=True, help="Show a program's output, less its colours."),
-        click.option("--fact", "facts", type=Pair(), multiple=True, help="Show a row in a table of facts."),
-        click.option("--link", "links", type=Pair(), multiple=True, metavar="LABEL=URL", help="Show a link."),
-        click.option("--dedupe-key", metavar="KEY", help="Replace the open question that has this key."),
-        click.option("--priority", type=choice(*get_args(Priority)), help="[default: normal]"),
-        click.option("--expires-in", type=Duration(), help="Close the question after this long."),
-        click.option("--valid-for", type=Duration(), help="How long an approval is good. [default: 7d]"),
-        click.option("--reviewer", "reviewers", metavar="EMAIL", multiple=True, help="Who may answer."),
-        click.option("--approvals", type=click.IntRange(1), help="How many of the reviewers must approve."),
-        click.option("--restricted", is_flag=True, help="Show it only to its reviewers and to admins."),
-        click.option(
-            "--requested-by", metavar="EMAIL", multiple=True, help="Who asked, and may not approve."
-        ),
-        click.option(
-            "--run", "run_id", envvar="ASKONCE_RUN", help="The Run to join. [default: $ASKONCE_RUN]"
-        ),
-        click.option("--open-url", metavar="URL", help="The page of the job or change that asks."),
-        click.option("--callback-url", metavar="URL", help="Where to send a webhook when it closes."),
-        click.option(
-            "--control",
-            "controls",
-            type=Pair(),
-            multiple=True,
-            metavar="KEY=LABEL",
-            help="A button that calls --callback-url, and leaves the question open.",
-        ),
-        click.option("--metadata", type=Pair(), multiple=True, help="Shown apart; not part of the decision."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
-def timeout_option(command: F) -> F:
-    return click.option(
-        "--timeout",
-        type=Duration(),
-        help="Stop waiting after this long, for people or for the server. The question stays open.",
-    )(command)
+_FILE = click.Path(dir_okay=False, allow_dash=True, exists=True)
+question_options = stacked(
+    click.argument("title"),
+    click.option("--description", help="More about the question, in Markdown."),
+    click.option("--subject", type=Pair(), multiple=True, help="The exact thing to be approved."),
+    click.option("--subject-json", type=JsonFields(), multiple=True, help="The same, as numbers, lists…"),
+    click.option(
+        "--pin",
+        "pins",
+        type=click.Path(exists=True),
+        multiple=True,
+        help="Put the digest of a file or folder, of any size, in the subject.",
+    ),
+    click.option("--file", "files", type=_FILE, multiple=True, help="Show a text file; - is stdin."),
+    click.option("--diff", "diffs", type=_FILE, multiple=True, help="Show a diff; - is stdin."),
+    click.option("--logs", type=_FILE, multiple=True, help="Show a program's output, less its colours."),
+    click.option("--fact", "facts", type=Pair(), multiple=True, help="Show a row in a table of facts."),
+    click.option("--link", "links", type=Pair(), multiple=True, metavar="LABEL=URL", help="Show a link."),
+    click.option("--dedupe-key", metavar="KEY", help="Replace the open question that has this key."),
+    click.option("--priority", type=choice(*get_args(Priority)), help="[default: normal]"),
+    click.option("--expires-in", type=Duration(), help="Close the question after this long."),
+    click.option("--valid-for", type=Duration(), help="How long an approval is good. [default: 7d]"),
+    click.option("--reviewer", "reviewers", metavar="EMAIL", multiple=True, help="Who may answer."),
+    click.option("--approvals", type=click.IntRange(1), help="How many of the reviewers must approve."),
+    click.option("--restricted", is_flag=True, help="Show it only to its reviewers and to admins."),
+    click.option("--requested-by", metavar="EMAIL", multiple=True, help="Who asked, and may not approve."),
+    click.option("--run", "run_id", envvar="ASKONCE_RUN", help="The Run to join. [default: $ASKONCE_RUN]"),
+    click.option("--open-url", metavar="URL", help="The page of the job or change that asks."),
+    click.option("--callback-url", metavar="URL", help="Where to send a webhook when it closes."),
+    click.option(
+        "--control",
+        "controls",
+        type=Pair(),
+        multiple=True,
+        metavar="KEY=LABEL",
+        help="A button that calls --callback-url, and leaves the question open.",
+    ),
+    click.option("--metadata", type=Pair(), multiple=True, help="Shown apart; not part of the decision."),
+)
+timeout_option = click.option(
+    "--timeout",
+    type=Duration(),
+    help="Stop waiting after this long, for people or for the server. The question stays open.",
+)
 
 
 def question_fields(given: dict[str, Any], shown: Shown) -> ActionFields:

@@ -6,7 +6,7 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn, cast
 
 import click
@@ -17,6 +17,7 @@ from askonce.cli.runnable import require_runnable
 from askonce.cli.tee import Tee
 from askonce.cli.watches import watch_options
 from askonce.client.clients import Client
+from askonce.client.threads import in_background
 from askonce.client.watches import WatchFields
 from askonce.protocol.watches import last_output
 
@@ -70,7 +71,7 @@ def run(
     with client, warnings_shown():
         watched = client.watch(name, **cast(WatchFields, fields))
         has_ended = threading.Event()
-        starting = _in_background(lambda: watched.keep_starting(has_ended))
+        starting = in_background(lambda: watched.keep_starting(has_ended), "watch")
         status, output = _execute(command, _CAPTURED[capture or _default_capture()])
         try:
             has_ended.set()
@@ -89,7 +90,7 @@ def _default_capture() -> str:
 def _execute(command: Sequence[str], captured: Sequence[int]) -> tuple[int, str]:
     """The exit code, or minus the signal that killed the command; and the end of its output."""
     tee, problem = Tee(captured), ""
-    copying = _in_background(tee.copy)
+    copying = in_background(tee.copy, "tee")
     try:
         status = _run(command, tee)
     except OSError as error:
@@ -138,12 +139,3 @@ def _end_as(status: int) -> NoReturn:
         signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
     sys.exit(_exit_code(status))
-
-
-def _in_background(work: Callable[[], object]) -> threading.Thread:
-    """The thread takes no signals, so that all of them reach `run_child`."""
-    thread = threading.Thread(target=work, daemon=True)
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    thread.start()
-    signal.pthread_sigmask(signal.SIG_SETMASK, before)
-    return thread

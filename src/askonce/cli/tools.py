@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from askonce.cli.common import F, reviewer_keys_option
+from askonce.cli.common import reviewer_keys_option, stacked
 
 
 def _by_tool(_ctx: click.Context, _param: click.Parameter, given: Sequence[str]) -> dict[str, list[str]]:
@@ -17,24 +17,18 @@ def _by_tool(_ctx: click.Context, _param: click.Parameter, given: Sequence[str])
     return editable
 
 
-def tool_options(command: F) -> F:
-    options = [
-        click.option(
-            "--editable",
-            metavar="TOOL.ARGUMENT",
-            multiple=True,
-            callback=_by_tool,
-            help="Let a reviewer change it before approving.",
-        ),
-        click.option(
-            "--requested-by", metavar="EMAIL", multiple=True, help="Whose agent it is; they may not approve."
-        ),
-        click.option(
-            "--allow-test", is_flag=True, help="Accept a test key, which can approve its own calls."
-        ),
-        click.option("--url", metavar="URL", help="The askonce server. [default: $ASKONCE_URL]"),
-        reviewer_keys_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+tool_options = stacked(
+    click.option(
+        "--editable",
+        metavar="TOOL.ARGUMENT",
+        multiple=True,
+        callback=_by_tool,
+        help="Let a reviewer change it before approving.",
+    ),
+    click.option(
+        "--requested-by", metavar="EMAIL", multiple=True, help="Whose agent it is; they may not approve."
+    ),
+    click.option("--allow-test", is_flag=True, help="Accept a test key, which can approve its own calls."),
+    click.option("--url", metavar="URL", help="The askonce server. [default: $ASKONCE_URL]"),
+    reviewer_keys_option,
+)

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import click
 
-from askonce.cli.common import ClientCommand, Duration, F, choice, one_line, output, tell
+from askonce.cli.common import ClientCommand, Duration, F, choice, one_line, output, stacked, tell
 from askonce.cli.display import local_time, rows
 from askonce.client.clients import Client
 from askonce.protocol.durations import spell_duration
@@ -22,7 +22,7 @@ _method_option = click.option(
 
 
 def watch_options(default_zone: str) -> Callable[[F], F]:
-    options = [
+    return stacked(
         click.option("--every", type=Duration(), help="The job runs at this interval."),
         click.option("--cron", metavar="EXPRESSION", help="Or at these times, such as '30 2 * * *'."),
         click.option("--on-calendar", metavar="EXPRESSION", help="Or at systemd's, such as 'Mon 09:00'."),
@@ -31,14 +31,7 @@ def watch_options(default_zone: str) -> Callable[[F], F]:
         click.option("--max-runtime", type=Duration(), help="How long a run may take."),
         click.option("--priority", type=choice(*get_args(Priority)), help="Of incidents. [default: normal]"),
         click.option("--runbook-url", metavar="URL", help="Incidents link to it."),
-    ]
-
-    def decorate(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    )
 
 
 @click.group()

@@ -1,9 +1,9 @@
-"""Where an Action is in the API, and how to read the lists under it."""
+"""Where an Action is in the API, and the two kinds of call that most operations share."""
 
 import re
 from typing import Any, TypeVar
 
-from askonce.client.endpoint import Endpoint
+from askonce.client.endpoint import Data, Endpoint
 from askonce.client.errors import invalid
 from askonce.client.flow import Flow
 from askonce.protocol.responses import Action, Page
@@ -22,9 +22,15 @@ def read_path(api: Endpoint, action: Action | str) -> str:
     return path_of(action) if api.is_person else path_of(action, "/v1/source/actions")
 
 
-def all_pages(api: Endpoint, path: str, kind: type[Page[T]]) -> Flow[list[T]]:
+def change(
+    api: Endpoint, method: str, path: str, body: object, idempotency_key: str | None = None
+) -> Flow[Action]:
+    return (yield from api.call(method, path, Data[Action], body=body, idempotency_key=idempotency_key)).data
+
+
+def all_pages(api: Endpoint, path: str, kind: type[Page[T]], page_size: int = 100) -> Flow[list[T]]:
     found: list[T] = []
-    query: dict[str, Any] = {"limit": 100}
+    query: dict[str, Any] = {"limit": page_size}
     while True:
         page = yield from api.call("GET", path, kind, query=query)
         found += page.data

@@ -2,7 +2,7 @@
 
 from urllib.parse import quote
 
-from askonce.client.addresses import all_pages, path_of, read_path
+from askonce.client.addresses import all_pages, change, path_of, read_path
 from askonce.client.endpoint import Data, Endpoint, given
 from askonce.client.errors import ApiError, IdempotencyKeyReused
 from askonce.client.fields import Duration, OnQuestion, seconds
@@ -77,8 +77,8 @@ def reply(
     body = given({"context_request_id": to.id if isinstance(to, ContextRequest) else None})
     if unavailable:
         body |= {"reason": text, "reason_code": unavailable}
-        return _send(api, "POST", f"{path}/context-request/unavailable", body, idempotency_key)
-    return _send(api, "POST", f"{path}/replies", body | {"text": text}, idempotency_key)
+        return change(api, "POST", f"{path}/context-request/unavailable", body, idempotency_key)
+    return change(api, "POST", f"{path}/replies", body | {"text": text}, idempotency_key)
 
 
 def report_control(
@@ -99,25 +99,25 @@ def comment(
     api: Endpoint, action: Action | str, text: str, *, idempotency_key: str | None = None
 ) -> Flow[Action]:
     """For a person. Everyone who may see the Action can read it, and so can its Source."""
-    return _send(api, "POST", path_of(action) + "/comments", {"text": text}, idempotency_key)
+    return change(api, "POST", path_of(action) + "/comments", {"text": text}, idempotency_key)
 
 
 def ask_source(
     api: Endpoint, action: Action | str, question: str, *, idempotency_key: str | None = None
 ) -> Flow[Action]:
     """For a person, or a test key: ask the Source for more."""
-    return _send(api, "POST", path_of(action) + "/context-request", {"question": question}, idempotency_key)
+    return change(api, "POST", path_of(action) + "/context-request", {"question": question}, idempotency_key)
 
 
 def on_it(api: Endpoint, action: Action | str, is_on_it: bool = True) -> Flow[Action]:
     """For a person: say "I'm on it", or take that back."""
-    return _send(api, "POST" if is_on_it else "DELETE", path_of(action) + "/on-it", None, None)
+    return change(api, "POST" if is_on_it else "DELETE", path_of(action) + "/on-it", None)
 
 
 def snooze(api: Endpoint, action: Action | str, duration: Duration | None) -> Flow[Action]:
     """For a person: take it off your own list and notifications for a while. None ends that."""
     body = None if duration is None else {"seconds": round(seconds(duration))}
-    return _send(api, "POST" if body else "DELETE", path_of(action) + "/snooze", body, None)
+    return change(api, "POST" if body else "DELETE", path_of(action) + "/snooze", body)
 
 
 def press(
@@ -132,7 +132,3 @@ def press(
     path = f"{path_of(action)}/controls/{quote(control_key, safe='')}/invoke"
     sent = yield from api.call("POST", path, Data[ControlRequest], body=body, idempotency_key=idempotency_key)
     return sent.data
-
-
-def _send(api: Endpoint, method: str, path: str, body: object, idempotency_key: str | None) -> Flow[Action]:
-    return (yield from api.call(method, path, Data[Action], body=body, idempotency_key=idempotency_key)).data

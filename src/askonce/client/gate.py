@@ -1,13 +1,13 @@
 """The gate as a `with` block: an approval before it, a lease during it, and a report after it."""
 
-import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, closing
+from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
+from typing import Generic, TypeVar
 
 import httpx2
 
@@ -17,6 +17,9 @@ from askonce.client.fields import GateFields
 from askonce.client.flow import Flow, arun, run
 from askonce.client.gate_steps import Approval, hold, obtain, release, report
 from askonce.client.patience import logger
+from askonce.client.threads import in_background
+
+Sent = TypeVar("Sent")
 
 _current: ContextVar[Approval | None] = ContextVar("askonce.approval", default=None)
 
@@ -28,9 +31,11 @@ def current_approval() -> Approval:
     raise LookupError("current_approval() was called outside a gate.")
 
 
-class _BaseBlock:
-    def __init__(self, api: Endpoint, title: str, key: str, fields: GateFields) -> None:
-        self._api = api
+class _BaseBlock(Generic[Sent]):
+    def __init__(
+        self, api: Endpoint, send: Callable[[httpx2.Request], Sent], title: str, key: str, fields: GateFields
+    ) -> None:
+        self._api, self._send = api, send
         self._obtain = partial(obtain, api, title, key, **fields)
         self._release_on = fields.get("release_on", ())
 
@@ -39,7 +44,7 @@ class _BaseBlock:
         self._approval, self._outer = approval, _current.get()
         self._started = time.monotonic()
         self._finished, self._renewing = threading.Event(), threading.Lock()
-        _start_deaf(lambda: _keep_lease(self._api, approval, self._finished, self._renewing))
+        in_background(lambda: _keep_lease(self._api, approval, self._finished, self._renewing), "lease")
         _current.set(approval)
         return approval
 
@@ -63,18 +68,7 @@ class _BaseBlock:
             ) from error
 
 
-class GateBlock(_BaseBlock):
-    def __init__(
-        self,
-        api: Endpoint,
-        send: Callable[[httpx2.Request], httpx2.Response],
-        title: str,
-        key: str,
-        fields: GateFields,
-    ) -> None:
-        super().__init__(api, title, key, fields)
-        self._send = send
-
+class GateBlock(_BaseBlock[httpx2.Response]):
     def __enter__(self) -> Approval:
         return self._begin(run(self._obtain(), self._send))
 
@@ -83,18 +77,7 @@ class GateBlock(_BaseBlock):
             run(ending, self._send)
 
 
-class AsyncGateBlock(_BaseBlock):
-    def __init__(
-        self,
-        api: Endpoint,
-        send: Callable[[httpx2.Request], Awaitable[httpx2.Response]],
-        title: str,
-        key: str,
-        fields: GateFields,
-    ) -> None:
-        super().__init__(api, title, key, fields)
-        self._send = send
-
+class AsyncGateBlock(_BaseBlock[Awaitable[httpx2.Response]]):
     async def __aenter__(self) -> Approval:
         return self._begin(await arun(self._obtain(), self._send))
 
@@ -127,12 +110,3 @@ def _keep_lease(
             except ApiError:
                 return  # There is an outcome, or the key is revoked. The report will say so.
             finished.wait(interval)
-
-
-def _start_deaf(target: Callable[[], None]) -> None:
-    """Start a thread that takes none of the process's signals: they are the application's."""
-    with ExitStack() as restore:
-        if hasattr(signal, "pthread_sigmask"):
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-            restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
-        threading.Thread(target=target, name="askonce-lease", daemon=True).start()

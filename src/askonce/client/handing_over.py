@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from askonce.client.addresses import path_of
+from askonce.client.addresses import change, path_of
 from askonce.client.endpoint import Data, Endpoint, given
 from askonce.client.flow import Flow
 from askonce.protocol.groups import Absence
@@ -21,11 +21,8 @@ def reassign(
     idempotency_key: str | None = None,
 ) -> Flow[Action]:
     """Pass an open Action to these email addresses, ids or groups. Its votes are kept."""
-    path, body = (
-        path_of(action) + "/reassignment",
-        {"to": [to] if isinstance(to, str) else list(to), "reason": reason},
-    )
-    return (yield from api.call("POST", path, Data[Action], body=body, idempotency_key=idempotency_key)).data
+    body = {"to": [to] if isinstance(to, str) else list(to), "reason": reason}
+    return change(api, "POST", path_of(action) + "/reassignment", body, idempotency_key)
 
 
 def name_stand_in(

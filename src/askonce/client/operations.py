@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Unpack
 from uuid import uuid4
 
-from askonce.client.addresses import all_pages, path_of, read_path
+from askonce.client.addresses import all_pages, change, path_of, read_path
 from askonce.client.conversation import Listener
 from askonce.client.endpoint import Data, Endpoint, given
 from askonce.client.errors import IdempotencyKeyReused, StillOpen, Superseded, api_error, invalid
@@ -44,10 +44,10 @@ def create(
     **fields: Unpack[ActionFields],
 ) -> Flow[CreatedAction]:
     """Open an Action, or update the open one that has its `dedupe_key`."""
-    return submit(api, {"title": title, **spell_out(fields)}, idempotency_key, key_ttl)
+    return _submit(api, {"title": title, **spell_out(fields)}, idempotency_key, key_ttl)
 
 
-def submit(
+def _submit(
     api: Endpoint, body: Json, idempotency_key: str | None, key_ttl: Duration | None
 ) -> Flow[CreatedAction]:
     ttl = None if key_ttl is None else round(seconds(key_ttl))
@@ -108,7 +108,7 @@ def update(
     body = spell_out(fields) | given({"content_fingerprint": pin})
     if not pin:  # What is read stays out of the body, which must be the same when it is repeated.
         yield from _own_pin(api, action)
-    return (yield from _write(api, "PATCH", path_of(action), body, idempotency_key))
+    return (yield from change(api, "PATCH", path_of(action), body, idempotency_key))
 
 
 def cancel(
@@ -126,7 +126,7 @@ def cancel(
     """
     pin = _pin(action, content_fingerprint) or (yield from _own_pin(api, action))
     body = given({"reason": reason, "abandon": abandon or None, "content_fingerprint": pin})
-    return (yield from _write(api, "POST", path_of(action) + "/cancel", body, idempotency_key))
+    return (yield from change(api, "POST", path_of(action) + "/cancel", body, idempotency_key))
 
 
 def revoke(
@@ -139,7 +139,7 @@ def revoke(
 ) -> Flow[Action]:
     """Take back an approval that no worker has claimed."""
     body = given({"reason": reason, "content_fingerprint": _pin(action, content_fingerprint)})
-    return _write(api, "POST", path_of(action) + "/revocation", body, idempotency_key)
+    return change(api, "POST", path_of(action) + "/revocation", body, idempotency_key)
 
 
 def resolve(
@@ -153,7 +153,7 @@ def resolve(
     """Close the Action with no answer, as when an alert clears. It approves nothing."""
     pin = _pin(action, content_fingerprint) or (yield from _own_pin(api, action))
     body = {"reason": reason, "content_fingerprint": pin}
-    return (yield from _write(api, "POST", path_of(action) + "/resolve", body, idempotency_key))
+    return (yield from change(api, "POST", path_of(action) + "/resolve", body, idempotency_key))
 
 
 def decide(
@@ -188,7 +188,7 @@ def decide(
         body["response"] = {"type": question.type, "values" if question.type == "form" else "value": answer}
     elif answer is not None:
         raise invalid(f"{action.id} is a notice, which takes no answer.")
-    return _write(api, "POST", path_of(action) + "/decision", body, idempotency_key)
+    return change(api, "POST", path_of(action) + "/decision", body, idempotency_key)
 
 
 def wait(
@@ -268,7 +268,7 @@ def ask(
     listener = Listener(fields.pop("on_question", None))
     body = {"title": title, **(spell_out if notice else as_question)(fields)}
     key = str(uuid4()) if idempotency_key is None else idempotency_key
-    asked = yield from patience.send(lambda api: submit(api, body, key, key_ttl))
+    asked = yield from patience.send(lambda api: _submit(api, body, key, key_ttl))
     answered = yield from _wait(patience, asked, asked.content_fingerprint, on_wait, listener)
     require_yes(answered)
     return answered
@@ -296,7 +296,7 @@ def claim(
 
 def release(api: Endpoint, action: Action, *, worker_id: str) -> Flow[Action]:
     """Hand a claimed approval back, because the work has not begun, or can safely start again."""
-    return _write(api, "POST", path_of(action) + "/release", {"worker_id": worker_id}, None)
+    return change(api, "POST", path_of(action) + "/release", {"worker_id": worker_id})
 
 
 def report_outcome(
@@ -347,10 +347,6 @@ def health(api: Endpoint) -> Flow[Health]:
 def receipt_keys(api: Endpoint) -> Flow[KeySet]:
     """The public keys for `verify_receipt`."""
     return api.call("GET", KEY_SET_PATH, KeySet)
-
-
-def _write(api: Endpoint, method: str, path: str, body: object, idempotency_key: str | None) -> Flow[Action]:
-    return (yield from api.call(method, path, Data[Action], body=body, idempotency_key=idempotency_key)).data
 
 
 def _pin(action: Action | str, content_fingerprint: str | None) -> str | None:

@@ -56,10 +56,8 @@ def require_yes(action: Action) -> None:
         return
     if state == "pending":
         raise not_understood(action.status, action)
-    by, reason = (
-        decider(action),
-        (action.withdrawal.reason if action.withdrawal else action.resolution_reason),
-    )
+    by = decider(action)
+    reason = action.withdrawal.reason if action.withdrawal else action.resolution_reason
     what = {
         "rejected": f"Rejected by {by}",
         "answered": f"Not approved: {by} chose {action.resolution_option_id!r}",

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, ExitStack, suppress
 from httpx2 import Request, Response
 
 from askonce.client.flow import arun, run
+from askonce.client.threads import in_background
 from askonce.client.watches import WatchedRun
 
 
@@ -21,8 +22,7 @@ class WatchBlock:
     def __enter__(self) -> None:
         if not run(self._reports.start(), self._send):
             has_ended = threading.Event()
-            thread = threading.Thread(target=self.keep_starting, args=[has_ended], daemon=True)
-            thread.start()
+            thread = in_background(lambda: self.keep_starting(has_ended), "watch")
             self._resending.callback(thread.join)
             self._resending.callback(has_ended.set)
 

@@ -8,6 +8,7 @@ from math import ceil, inf
 from typing import Any, TypedDict, Unpack
 from uuid import uuid4
 
+from askonce.client.addresses import all_pages
 from askonce.client.endpoint import Data, Endpoint, given
 from askonce.client.errors import AskonceError, ValidationError, api_error
 from askonce.client.fields import Duration, seconds
@@ -53,13 +54,7 @@ def get(api: Endpoint, watch: Watch | str) -> Flow[Watch]:
 
 def list_all(api: Endpoint) -> Flow[list[Watch]]:
     """The Source's Watches by name, but for the archived."""
-    found: list[Watch] = []
-    cursor = None
-    while True:
-        page: Page[Watch] = yield from api.call("GET", _ALL, Page[Watch], query={"cursor": cursor})
-        found += page.data
-        if not (cursor := page.next_cursor):
-            return found
+    return all_pages(api, _ALL, Page[Watch], page_size=800)
 
 
 def history(api: Endpoint, watch: Watch | str) -> Flow[list[WatchRun]]:
@@ -117,10 +112,10 @@ def heartbeat(
         "signal": signal,
         "exit_status": exit_status,
         "run_key": run_key,
+        "output": last_output(output.encode(errors="replace")),
         "settings": settings,
         "machine_timezone": _local_zone() if settings.keys() & {"cron_expression", "on_calendar"} else None,
     }
-    body["output"] = last_output(output.encode(errors="replace"))
     return (yield from api.call("POST", "/v1/source/heartbeats", Data[Watch], body=given(body))).data
 
 
