@@ -92,6 +92,45 @@ def test_doubt_goes_to_the_strictest_rule_that_might_apply(server, source, admin
         assert "wrong type (string, int64) in subject.cents" in action["ruling"]["notes"][0]
 
 
+def test_a_missing_field_gets_no_ordinary_call_rejected(server, admin):
+    developer, lead, platform = (new_person(server) for _ in range(3))
+    source = new_source(server, reviewer_user_ids=[developer.id])
+    rules = [
+        rule("wiping", 'subject.command.contains("rm -rf") || subject.path.startsWith("/etc")', "reject"),
+        rule("forcing", 'subject.command.startsWith("git push") && subject.options.force', "reject"),
+        rule("infra", 'subject.path.startsWith("infra/")', "ask", reviewers=[platform.email]),
+        rule("pushing", 'decision_class == "git_push" && subject.force', "ask", reviewers=[lead.email]),
+        rule("deploys", 'decision_class == "deploy"', "ask", reviewers=[lead.email]),
+        rule("reading", 'decision_class == "Read"', "approve"),
+    ]
+    data(set_rules(admin, source, *rules))
+    for tool, subject, name, reviewer in [
+        ("Bash", {"command": "ls"}, None, developer),
+        ("Bash", {"command": "git push", "options": {}}, None, developer),
+        ("Edit", {"path": "a.py"}, None, developer),
+        ("Edit", {"path": "infra/a.tf", "command": None}, "infra", platform),
+        ("git_push", {}, None, developer),
+        ("deploy", {}, "deploys", lead),
+        ("Read", {"path": "a.py"}, None, developer),
+    ]:
+        action = source.ask(decision_class=tool, subject=subject)
+        assert (action["verdict"], action["ruling"]["rule"]) == ("pending", name), subject
+        assert data(reviewer.decide(action, "approve"))["verdict"] == "approved"
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "subject.absent || subject.cents > 99",
+        'title != "" && !(subject.absent && subject.cents < 99)',
+        "subject.items.exists(one, one.cents > 99)",
+    ],
+)
+def test_a_missing_field_hides_no_value_that_cannot_be_read(source, admin, when):
+    data(set_rules(admin, source, rule("large", when, "reject")))
+    assert source.ask(subject={"cents": "100", "items": [{}, {"cents": "100"}]})["verdict"] == "rejected"
+
+
 def test_no_condition_sees_a_nul_at_which_cel_would_end_the_text(source, admin):
     data(set_rules(admin, source, rule("listing", 'subject.line == "ls"', "approve")))
     for subject in ({"line": "ls\0; rm -r /"}, {"line\0": "ls"}):

@@ -60,8 +60,9 @@ _REFUSED = {
     ),
 }
 _PROBLEM = re.compile(r"<input>:(\d+):(\d+): (.*)")
+_NO_FIELD = "there is no field"
 _IN_WORDS = {
-    r'Key not found in map : "?(.*?)"?$': r"there is no field '\1'",
+    r'Key not found in map : "?(.*?)"?$': rf"{_NO_FIELD} '\1'",
     r"No matching overloads found.*\((.*)\)": r"a value has the wrong type (\1)",
     r"Applying SELECT to non-message type": "a value has the wrong type (it has no fields)",
     r"Iteration budget exceeded.*": "its loops take too many turns",
@@ -82,6 +83,10 @@ class Condition(NamedTuple):
     program: cel.Expression
     #: The fields of the subject that it reads, or `None` if it may read any.
     fields: frozenset[str] | None
+    #: Where `&&`, `||` and `!` join several tests, those that read the subject.
+    tests: tuple["Condition", ...]
+    #: It has a loop or a choice, within which one failure can hide another.
+    has_branches: bool
 
 
 def compile_condition(text: str) -> Condition:
@@ -89,11 +94,48 @@ def compile_condition(text: str) -> Condition:
         raise BadCondition("it must be true or false, as in `subject.cents > 0`")
     bare, strings = without_strings(text)
     _require_sense(bare, strings)
+    return _condition(bare, strings)
+
+
+def _condition(bare: str, strings: Sequence[str]) -> Condition:
+    joined = list(_joined(bare))
+    tests = [_condition(one, strings) for one in joined if len(joined) > 1 and _SUBJECT.search(one)]
     mentions = _SUBJECT.findall(bare)
     fields = {name or (number and _string(strings[int(number)])) for name, number in mentions}
     bare = _MATCHES.sub(lambda found: _bounded(found[0], strings[int(found[1])]), bare)
     strict = with_strings(guarded(bare), strings)
-    return Condition(strict, _compile(strict), None if "" in fields else frozenset(fields))
+    read = None if "" in fields else frozenset(fields)
+    return Condition(strict, _compile(strict), read, tuple(tests), bool(re.search(rf"{LOOP}\(|\?", bare)))
+
+
+def _joined(bare: str) -> Iterator[str]:
+    parts = split(bare, "&&", "||")
+    if len(parts) == 1 and re.fullmatch(r"[\s!]*\(_*\)\s*", _outline(bare)):
+        yield from _joined(bare[bare.index("(") + 1 : bare.rindex(")")])
+    elif len(parts) == 1:
+        yield bare
+    else:
+        for part in parts:
+            yield from _joined(part)
+
+
+def split(bare: str, *operators: str) -> list[str]:
+    """At these logical operators, outside brackets. It stays whole if it has one that binds less."""
+    outline = _outline(bare)
+    if "?" in outline or ("||" in outline and "||" not in operators):
+        return [bare]
+    joints = [one.start() for one in re.finditer("|".join(map(re.escape, operators)), outline)]
+    return [bare[start + 2 : end] for start, end in zip([-2, *joints], [*joints, None], strict=True)]
+
+
+def _outline(bare: str) -> str:
+    """With all that is within brackets blanked out."""
+    outline, depth = "", 0
+    for character in bare:
+        depth -= character in ")]}"
+        outline += "_" if depth else character
+        depth += character in "([{"
+    return outline
 
 
 def without_strings(text: str) -> tuple[str, list[str]]:
@@ -187,11 +229,16 @@ def _judge(condition: Condition, subject: Mapping[str, Any], activation: cel.Act
     if not _is_in_time():
         return Doubt("it took too long")
     fields = condition.fields or frozenset()
-    is_absent = bool(fields) and all(subject.get(name) is None for name in fields)
     why = result if isinstance(result, str) else "it is neither true nor false"
+    is_absent = bool(fields) and all(subject.get(name) is None for name in fields)
+    if condition.tests and not is_absent:
+        # CEL reports one failure, and an absent field must not hide a value that cannot be read.
+        judged = (_judge(one, subject, activation) for one in condition.tests)
+        doubts = [one for one in judged if isinstance(one, Doubt)]
+        return min(doubts, key=lambda one: one.is_absent, default=Doubt(why))
     if fields and "wrong type" in why:
         why += f" in {' or '.join(f'subject.{name}' for name in sorted(fields))}"
-    return Doubt(why, is_absent)
+    return Doubt(why, is_absent or (why.startswith(_NO_FIELD) and not condition.has_branches))
 
 
 def _at_most(text: str, length: int) -> str:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from askonce.server.features.actions.rulebook import conditions
 from askonce.server.features.actions.rules.rulings import Rule
 
-_BRACKETED = re.compile(r"[([{][^][(){}]*[])}]")
 _BOUND = re.compile(r"([\w.]+)([<>]=?|==)(-?\d+(?:\.\d+)?)")
 _CLASS = re.compile(r'decision_class=="([\w .:/-]*)"')
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
@@ -58,9 +57,5 @@ def _implies(given: str, test: str) -> bool:
 def _tests(text: str) -> frozenset[str]:
     bare, strings = conditions.without_strings(text)
     strings = [re.sub(r"^'([^'\"\\]*)'$", r'"\1"', one) for one in strings]
-    outline = bare = re.sub(r"(?<!\w)\s+|\s+(?!\w)", "", bare)
-    while _BRACKETED.search(outline):
-        outline = _BRACKETED.sub(lambda found: "_" * len(found[0]), outline)
-    joints = [] if re.search(r"\|\||\?", outline) else [one.start() for one in re.finditer("&&", outline)]
-    parts = (bare[start + 2 : end] for start, end in zip([-2, *joints], [*joints, None], strict=True))
+    parts = conditions.split(re.sub(r"(?<!\w)\s+|\s+(?!\w)", "", bare), "&&")
     return frozenset(conditions.with_strings(part, strings) for part in parts)

@@ -1,9 +1,10 @@
 """What a Source's rules mean for one Action. The first rule that matches decides.
 
-Doubt never makes a request's path easier. An `approve` rule that cannot be evaluated is skipped. Of the
-others that might be the first to match, the strictest applies; where none is, the request is rejected. The
-one exception spares ordinary requests: a `reject` rule about fields that the subject lacks altogether only
-keeps rules and grants from approving.
+A value that cannot be read never makes a request's path easier. An `approve` rule in doubt is skipped. Of the
+others that might be the first to match, the strictest applies; where none is, the request is rejected.
+
+A field that is merely absent is ordinary: an optional argument, or another kind of request. That gets no
+request rejected, but keeps later rules and grants from approving it.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -47,7 +48,7 @@ class Rule(Struct, frozen=True, kw_only=True):
 
 class Doubt(NamedTuple):
     why: str
-    #: The subject has none of the fields that the condition reads.
+    #: Only for want of a field, and not because of a value that the asker sent.
     is_absent: bool = False
 
 
@@ -134,13 +135,15 @@ def route(
         possible.append(Finding(_POLICY, None))
 
     rule, doubt = possible[0]
+    is_clear = not (doubt or may_be_rejected or was_held_back)
     if doubt:
-        if strictest := _strictest([one.rule for one in possible], action, present):
+        fitting = [one for one in possible if not (one.doubt and one.doubt.is_absent)] or possible[:1]
+        rule, doubt = fitting[0]
+        if strictest := _strictest(possible, action, present) or _strictest(fitting, action, present):
             rule = strictest
-        elif action.content.interaction:
+        elif doubt and action.content.interaction:
             notes.append("The rules that might apply ask different people, so nobody could decide it.")
             return Routing(ruling=ruled("reject", rule), reason=_unreadable(doubt))
-    is_clear = not (doubt or may_be_rejected or was_held_back)
     return _asking(action, rule, ruled("ask", rule), present, may_grant=rule.grants and is_clear)
 
 
@@ -217,9 +220,9 @@ def _unreadable(doubt: Doubt) -> str:
     return f"It could not be evaluated, since {doubt.why}. Correct that, and ask again"
 
 
-def _strictest(rules: Sequence[Rule], action: ActionRecord, present: Present) -> Rule | None:
+def _strictest(possible: Sequence[Finding], action: ActionRecord, present: Present) -> Rule | None:
     """The first that never asks anyone whom another would not, with the most that any of them demands."""
-    policy = present.source(action.source_id).policy
+    rules, policy = [one.rule for one in possible], present.source(action.source_id).policy
     people = [person for person in present.people() if person.can_decide]
 
     @cache
