@@ -272,6 +272,21 @@ def test_an_openai_call_id_that_comes_again_is_a_new_call_unless_it_is_resumed(s
     assert shop.ran == [("lookup", 7), ("lookup", 7), ("refund", 7, 2500)]
 
 
+def test_an_openai_runs_name_reaches_neither_the_model_nor_the_user(shop, box):
+    def askonce_run() -> str:
+        return "ran"
+
+    steps = [[function_call("askonce_run", {}, call_id=f"call_{n}")] for n in range(2)]
+    model = ScriptedModel([*steps, [assistant_message("Done.")]])
+    tools = openai.Approvals().gated([agents.function_tool(askonce_run)])
+    box.reviewer.approves()
+    result = asyncio.run(agents.Runner.run(agents.Agent("shop", model=model, tools=tools), "Go."))
+    name = openai._run_of(result.context_wrapper)
+    assert name in result.to_state().to_string()
+    assert name not in f"{model.last_call.input} {result.to_input_list()} {result}"
+    assert [one["output"] for one in model.last_call.input if "output" in one] == ["ran", "ran"]
+
+
 def test_an_openai_agent_within_an_agent_pauses_under_its_own_run_whatever_the_context(shop, box):
     def build(is_first):
         def model(*call):

@@ -23,7 +23,8 @@ from askonce.agents.tool_gate import NotRun, ToolGate
 
 State = TypeVar("State", bound=RunState[Any, Any])
 
-_RUN_NOTE = "askonce_run"
+#: No model's tool can have a space in its name, so none is rejected and told the reason.
+_RUN_NOTE = "askonce run"
 _NOBODY: Agent[Any] = Agent(_RUN_NOTE)
 
 
