@@ -6,6 +6,7 @@ database on disk, where they are matched by id.
 
 import math
 import sqlite3
+import time
 from base64 import urlsafe_b64decode
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
@@ -32,7 +33,6 @@ from askonce.protocol.responses import Actor
 MAX_NAMED = 100
 # More than lies between an entry's time and the end of its commit.
 _SLACK_MS = 5 * 60_000
-# Also the shortest retention that can be set.
 _DAY_MS = 86_400_000
 _MAX_IN_FLIGHT = 1000
 _LAST_MS = 253_402_300_799_000
@@ -66,7 +66,7 @@ _BACKDATED = f"""
 # An event's id is its Action's, with another prefix and its number.
 _ABSENT = f"""
     SELECT id, at_ms, block, (
-        SELECT min(at_ms) FROM links
+        SELECT max(at_ms) FROM links
         WHERE id = 'act' || substr(l.id, 4, 31) AND digest = '{chain.RETIRED}' AND l.id LIKE 'evt%'
     ) FROM links AS l
     WHERE digest <> '{chain.RETIRED}' AND at_ms >= ? AND at_ms < ?
@@ -107,8 +107,9 @@ def verify_export(
     keys: KeySet,
     checkpoints: Iterable[Checkpoint] | None = None,
     reviewers: ReviewerKeys | None = None,
+    retention_days: int | None = None,
 ) -> Findings:
-    """The export is sound if there are no `faults`."""
+    """The export is sound if there are no `faults`. No entry under `retention_days` old may be missing."""
     with closing(sqlite3.connect("")) as scratch:
         scratch.executescript(_TABLES)
         signatures = SignatureCheck(keys, reviewers) if reviewers else None
@@ -117,7 +118,7 @@ def verify_export(
         if statement := reading.signed_statement():
             scratch.executescript(_INDEXES)
             reading.check_entries(statement)
-            reading.check_absent(statement)
+            reading.check_absent(statement, retention_days)
             reading.check_checkpoints(statement, checkpoints)
             reading.findings.notes[:0] = _extent(statement, reading.first)
         reading.findings.notes += signatures.notes() if signatures else []
@@ -223,12 +224,18 @@ class _Reading:
             ):
                 fault(f"{entry_id} (line {line}) was changed: its Source has another name.")
 
-    def check_absent(self, statement: Statement) -> None:
+    def check_absent(self, statement: Statement, retention_days: int | None) -> None:
+        # No server can be set to keep less than a day. It dates its deletions, and could postdate one.
+        kept_ms = (retention_days or 1) * _DAY_MS
+        now_ms = int(time.time() * 1000) + _SLACK_MS if retention_days else _LAST_MS
         scope = statement.since_ms, statement.until_ms, statement.environment, statement.source_id
         retired, youngest_ms, in_flight = 0, math.inf, list[str]()
         for entry_id, at_ms, block, retired_at_ms in self._scratch.execute(_ABSENT, scope):
-            if retired_at_ms is not None and retired_at_ms - at_ms >= _DAY_MS:
-                retired, youngest_ms = retired + 1, min(youngest_ms, retired_at_ms - at_ms)
+            if retired_at_ms is not None:
+                if (age_ms := min(retired_at_ms, now_ms) - at_ms) >= kept_ms:
+                    retired, youngest_ms = retired + 1, min(youngest_ms, age_ms)
+                else:
+                    self.findings.fault(f"{entry_id}, of {_when(at_ms)}, was removed too soon for retention.")
             # The server says which blocks came too late for the export, so that excuses only the newest.
             elif (
                 block > statement.complete_to
@@ -241,7 +248,8 @@ class _Reading:
         if retired:
             self.findings.notes.append(
                 f"Retention has deleted {retired:,} entries, so what they said cannot be shown. "
-                f"The youngest was {youngest_ms // _DAY_MS} days old."
+                f"The youngest was {youngest_ms // _DAY_MS} days old"
+                + ("." if retention_days else ", says the server. To check that, give --retention-days.")
             )
         if in_flight:
             self.findings.notes.append(

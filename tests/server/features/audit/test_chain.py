@@ -1,7 +1,10 @@
 """An export proves itself, whether the file or the database was tampered with."""
 
+import asyncio
 import json
 import logging
+import shlex
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -11,6 +14,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from askonce.cli import main
+from askonce.client import audit
 from askonce.client.audit import verify_export
 from askonce.protocol import chain
 from askonce.protocol.admin import AuditEntry
@@ -19,8 +23,10 @@ from askonce.protocol.receipts import KEY_SET_PATH, KeySet
 from askonce.server.core import retention, unsealed
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.features.audit import checkpoints, proof, sealing
+from askonce.server.features.audit.sealing import seal_all
 from tests.support.accounts import write
 from tests.support.cli import cli_runner
+from tests.support.examples import code_blocks
 from tests.support.receiver import Receiver
 from tests.support.rules import SMALL, refund, rule, set_rules
 from tests.support.server import data, new_person, new_source
@@ -47,9 +53,11 @@ def with_record(server):
     def export(**query):
         return admin.get("/v1/admin/audit", **query).content.splitlines()
 
-    def verify(lines=None, kept=None, **query):
+    def verify(lines=None, kept=None, retention_days=None, **query):
         keys = msgspec.json.decode(admin.get(KEY_SET_PATH).content, type=KeySet)
-        return verify_export(lines or export(**query), keys, kept and Checkpoint.all_in(kept))
+        return verify_export(
+            lines or export(**query), keys, kept and Checkpoint.all_in(kept), None, retention_days
+        )
 
     def tamper(sql, *values):
         server.service.database.transact(lambda tx: tx.execute(sql, *values))
@@ -246,13 +254,82 @@ def test_rulings_edits_comments_and_withdrawals_verify_too(kept):
     assert resolved["data"]["amended"] == {"cents": 8000}
 
 
-def test_it_survives_retention_and_a_new_receipt_key(kept):
+def test_it_survives_retention_and_a_new_receipt_key(kept, monkeypatch):
     kept.server.advance_clock(100 * DAY)
     kept.server.operate(lambda context: retention.apply_retention(context.service, days=30))
     data(write(kept.admin, "POST", "receipt-keys"))
     findings = kept.verify()
     assert findings.faults == []
     assert any("deleted 9 entries" in note and "100 days" in note for note in findings.notes)
+    monkeypatch.setattr(audit, "time", SimpleNamespace(time=lambda: time.time() + 100 * DAY))
+    assert [len(kept.verify(retention_days=days).faults) for days in (30, 365)] == [0, 9]
+
+
+def test_a_postdated_deletion_does_not_pass_for_the_retention_that_the_auditor_expects(kept):
+    first = link_of(kept, event(kept.ids[1], 1))
+    kept.tamper("DELETE FROM events WHERE action_id = ?", kept.ids[1])
+    seal(kept, chain.Link(kept.ids[1], first.at_ms + 400 * DAY * 1000, chain.NONE, chain.NONE, chain.RETIRED))
+    assert any("--retention-days" in note for note in kept.verify().notes)
+    faults = kept.verify(retention_days=365).faults
+    assert [one.endswith("too soon for retention.") for one in faults] == [True] * 4
+
+
+def queue(tx, vault, name, at_ms):
+    unsealed.add(tx, vault, [chain.Link(name, at_ms, chain.NONE, chain.NONE, chain.RETIRED)])
+
+
+@pytest.fixture
+def idle(monkeypatch, database_url, tmp_path):
+    """A server that seals only when a test has it do so."""
+    for workers in (sealing, checkpoints):
+        monkeypatch.setattr(workers, "seal_all", lambda service: asyncio.Event().wait())
+    with EmbeddedServer(tmp_path, {"ASKONCE_DATABASE_URL": database_url}) as server:
+        yield server
+
+
+def test_what_another_server_seals_meanwhile_is_in_the_last_block(idle, monkeypatch):
+    database, vault, theirs = idle.service.database, idle.service.vault, []
+    database.transact(lambda tx: queue(tx, vault, "waiting", 1))
+
+    def tip_then_theirs(db, vault, tip=sealing._tip):
+        found = tip(db, vault)
+        monkeypatch.setattr(sealing, "_tip", tip)
+        with ThreadPoolExecutor(1) as other:
+            theirs.append(other.submit(database.transact, lambda tx: sealing._seal(tx, vault, 1)).result())
+        return found
+
+    monkeypatch.setattr(sealing, "_tip", tip_then_theirs)
+    assert [idle.operate(lambda context: seal_all(context.service))] == theirs
+
+
+def test_a_late_commit_takes_no_waiting_entrys_turn(idle, monkeypatch):
+    database, vault = idle.service.database, idle.service.vault
+    database.transact(lambda tx: [queue(tx, vault, "waiting", at_ms) for at_ms in (10, 20)])
+
+    def late_then_seal(tx, vault, now_ms, seal=sealing._seal):
+        monkeypatch.setattr(sealing, "_seal", seal)
+        queue(tx, vault, "late", 1)
+        return seal(tx, vault, now_ms)
+
+    monkeypatch.setattr(sealing, "_ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(sealing, "_seal", late_then_seal)
+    idle.operate(lambda context: seal_all(context.service))
+    assert database.read(lambda db: db.execute("SELECT id FROM unsealed")) == []
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with EmbeddedServer(tmp_path / "data") as server:
+        with_record(server)
+        for line in code_blocks("audit.md", "sh")[0].replace("2027", "2020").splitlines():
+            command, _, file = line.replace(">>", ">").partition(" > ")
+            result = cli_runner(env=dict(server.service.settings.variables)).invoke(
+                main, shlex.split(command)[1:]
+            )
+            assert result.exit_code == 0, result.output
+            (tmp_path / (file or "said")).write_text(result.stdout)
+    assert "entries verify" in result.stdout
+    assert "A checkpoint shows" in result.stdout
 
 
 def test_several_servers_seal_one_chain_while_exports_are_taken(database_url, tmp_path):

@@ -59,10 +59,8 @@ def former_names(db: Connection, names: Mapping[str, str]) -> dict[str, list[str
         "SELECT data FROM admin_log WHERE type IN ('source.created', 'source.updated')"
     ):
         said = msgspec.json.decode(stored)
-        if (source_id := said.get("source_id")) in names and (name := said.get("name")) not in (
-            None,
-            names[source_id],
-        ):
+        source_id, name = said.get("source_id"), said.get("name")
+        if name and name != names.get(source_id, name):
             former.setdefault(source_id, set()).add(name)
     return {source_id: sorted(its) for source_id, its in former.items()}
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextvars import ContextVar
 from functools import cache
 from math import prod
@@ -267,7 +267,7 @@ def _shortcut(conditions: Sequence[Condition]) -> cel.Expression | None:
         return None
 
 
-def _only(subject: Mapping[str, Any], fields: frozenset[str] | set[str] | None) -> Mapping[str, Any]:
+def _only(subject: Mapping[str, Any], fields: Set[str] | None) -> Mapping[str, Any]:
     return subject if fields is None else {name: subject[name] for name in fields & subject.keys()}
 
 
