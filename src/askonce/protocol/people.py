@@ -67,6 +67,8 @@ class User(Struct, kw_only=True):
     link_expires_at: datetime | None = None
     #: When their tokens and sessions stop, unless the sign-in provider vouches for them again before.
     vouched_until: datetime | None = None
+    #: Whether the provider has given a refresh token, with which it is asked about them again.
+    is_rechecked: bool = False
     #: Why they have stopped: the provider refused, has not been heard from in time, or has never known them.
     lapse: Lapse | None = None
 

@@ -89,6 +89,7 @@ def test_removal_at_the_provider_stops_every_way_in_until_they_are_back(site, se
     seen_token = Caller(server.url, added["token"])
     for _ in range(2):
         recheck(site, admin, person)
+    assert about(admin, person)["is_rechecked"]
     assert (site.control()[person.id], works(person), works(seen_token)) == (2, True, True)
 
     site.control(sub=person.id, claims=None)
@@ -109,9 +110,11 @@ def test_removal_at_the_provider_stops_every_way_in_until_they_are_back(site, se
 
 
 def test_without_a_refresh_token_the_last_sign_in_holds_for_a_week_whatever_the_clock_does(
-    site, server, admin, person
+    site, server, admin, person, caplog
 ):
     connect(server, person, online=1)
+    assert f"no refresh token for {person.id}" in caplog.text
+    assert "Not re-checked" in text_of(Visitor(server, admin).get(f"/admin/people/{person.id}"))
     site.wait(7 * DAY - 60)
     assert works(person)
     site.wait(120)
@@ -148,6 +151,11 @@ def test_someone_whom_an_earlier_release_connected_gets_the_whole_grace(site, se
     assert works(person)
     site.wait(7 * DAY + 1)
     assert not works(person)
+
+
+def test_a_first_sign_in_is_fresh_enough_to_add_a_passkey(server, person):
+    passkeys.add(server, connect(server, person))
+    assert [one["added_after"] for one in data(person.get("/v1/me/passkeys"))] == ["sso"]
 
 
 def test_a_stand_in_stops_with_a_refusal(site, server, admin, source, person):

@@ -29,6 +29,8 @@ _WRONG_CLIENT = ("invalid_client", "unauthorized_client")
 _PERSON_REFUSED = ("invalid_grant", "access_denied", "interaction_required")
 _SCOPES = ("openid", "email", "profile")
 _OFFLINE = "offline_access"
+# Only with a `max_age` must a provider say when the person proved themselves. This one turns nobody away.
+_ANY_AGE = str(3650 * 24 * 3600)
 #: How providers turn down `offline_access`. Keycloak says the second, to a person who lacks that role.
 OFFLINE_REFUSED = ("invalid_scope", "not_allowed")
 
@@ -76,7 +78,7 @@ async def depart(provider: Provider, public_url: str, *, fresh: bool, offline: b
         offered = [_OFFLINE] if _OFFLINE in metadata.get("scopes_supported", ()) else []
         wanted = dict.fromkeys([*_SCOPES, *(provider.scopes or offered)])
         scopes = [scope for scope in wanted if offline or scope != _OFFLINE]
-        asked = {"prompt": "login", "max_age": "60"} if fresh else {}
+        asked = {"prompt": "login", "max_age": "60"} if fresh else {"max_age": _ANY_AGE}
         if is_google := metadata["issuer"] in GOOGLE_ISSUERS:
             asked = {"access_type": "offline"} | ({"prompt": "select_account"} if fresh else {})
         made = await client.create_authorization_url(

@@ -279,6 +279,7 @@ def _view(account: Account, settings: Settings, link_expiries: dict[str, int]) -
         signed_in_at=from_ms_if_set(account.signed_in_at_ms),
         link_expires_at=from_ms_if_set(link_expiries.get(person.id)),
         vouched_until=from_ms_if_set(account.vouched_until_ms or None),
+        is_rechecked=account.has_refresh_token and account.uses(settings.issuer),
         lapse=_lapse(account, settings),
     )
 

@@ -34,6 +34,8 @@ def renew(context: Context[Caller], commit: Commit, person: Person, identity: Pr
     """The person has signed in at the provider."""
     if identity.refresh_token:  # Google gives one only the first time, so the last one is kept.
         keep_token(commit, person, identity.refresh_token)
+    elif vouching.token_of(commit.db, person.id) is None:
+        logger.warning("The sign-in provider gave no refresh token for %s, who is not re-checked", person.id)
     if not vouch(context, commit, person, identity.claim_values):
         raise Refusal(
             Code.UNAVAILABLE,

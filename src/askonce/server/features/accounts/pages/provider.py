@@ -69,9 +69,7 @@ async def come_back(request: PageRequest) -> Response:
             raise Refusal(Code.FORBIDDEN, _NOT_FRESH)
         session = await single_sign_on.sign_in(request.context, provider, identity, carried.invite)
     except oidc.OfflineRefusedError:
-        log.warning(
-            "The sign-in provider refuses offline_access, so it cannot be asked about this person again"
-        )
+        log.warning("The sign-in provider refuses offline_access; signing in without it")
         return await _set_out(
             request, carried.next_path, carried.invite, fresh=carried.is_fresh, offline=False
         )

@@ -34,7 +34,8 @@ class Account(Struct, frozen=True):
     signed_in_at_ms: int | None
     #: `None` while the sign-in provider has no say over them, and 0 once its word has lapsed.
     vouched_until_ms: int | None
-    has_passkey: bool = False
+    has_passkey: bool
+    has_refresh_token: bool
 
     @property
     def is_new(self) -> bool:

@@ -1,7 +1,5 @@
 """The people who decide."""
 
-from msgspec.structs import replace
-
 from askonce.db import Connection, Row
 from askonce.server.core import directory
 from askonce.server.core.callers import Person
@@ -9,7 +7,8 @@ from askonce.server.features.accounts.rules.people import Account
 
 _SELECT_ACCOUNT = f"""
     SELECT password_hash, oidc_issuer, oidc_subject, created_at_ms, signed_in_at_ms, vouched_until_ms,
-        EXISTS (SELECT 1 FROM passkeys WHERE person_id = p.id), {directory.PERSON_COLUMNS} FROM people AS p
+        EXISTS (SELECT 1 FROM passkeys WHERE person_id = p.id), sealed_refresh_token IS NOT NULL,
+        {directory.PERSON_COLUMNS} FROM people AS p
 """
 
 
@@ -53,4 +52,4 @@ def accounts(db: Connection) -> list[Account]:
 
 
 def _account(row: Row) -> Account:
-    return replace(Account(directory.person_from_row(*row[7:]), *row[:6]), has_passkey=bool(row[6]))
+    return Account(directory.person_from_row(*row[8:]), *row[:6], *map(bool, row[6:8]))
