@@ -24,9 +24,8 @@ _follows_option = click.option(
 @json_option
 def add_group(name: str, members: tuple[str, ...], follows: str | None, as_json: bool) -> None:
     """Add a group, which is then named as group:NAME."""
-    group = operate(groups.add, build(AddGroup, name=name, members=_names(members), follows=follows)).read(
-        Group
-    )
+    body = build(AddGroup, name=name, members=_names(members), follows=follows)
+    group = operate(groups.add, body).read(Group)
     show(as_json, group, _groups([group]))
 
 

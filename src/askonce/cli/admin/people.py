@@ -2,8 +2,8 @@
 
 import click
 
-from askonce.cli.admin.running import build, json_option, operate, show, table, warn
-from askonce.protocol.admin import DAY_SECONDS, Credential, NewSecret
+from askonce.cli.admin.running import build, json_option, lifetime_option, operate, show, table, warn
+from askonce.protocol.admin import Credential, NewSecret
 from askonce.protocol.people import AddToken, AddUser, Link, NewUser, UpdateUser, User
 from askonce.server.features.accounts.operations import people, tokens
 from askonce.server.features.accounts.rules.people import role_flags, split_names
@@ -27,9 +27,7 @@ _other_names_option = click.option(
     "--auditor", "is_auditor", is_flag=True, help="Someone who reads everything and decides nothing."
 )
 @click.option("--token", "with_token", is_flag=True, help="Also make a token for the API and the CLI.")
-@click.option(
-    "--token-days", type=click.IntRange(1, 3650), help="How long that token works.  [default: until revoked]"
-)
+@lifetime_option("--token-days", "How long that token works.  [default: until revoked]")
 @_name_option
 @_other_names_option
 @json_option
@@ -38,7 +36,7 @@ def add_user(
     is_admin: bool,
     is_auditor: bool,
     with_token: bool,
-    token_days: int | None,
+    expires_in: int | None,
     name: str | None,
     other_names: list[str] | None,
     as_json: bool,
@@ -50,7 +48,7 @@ def add_user(
         is_admin=is_admin,
         is_auditor=is_auditor,
         with_token=with_token,
-        token_expires_in=token_days and token_days * DAY_SECONDS,
+        token_expires_in=expires_in,
         display_name=name,
         other_names=other_names,
     )
@@ -121,11 +119,11 @@ def reset_password(email: str, as_json: bool) -> None:
 @click.command()
 @_email_argument
 @click.option("--label", help="What it is for.")
-@click.option("--days", type=click.IntRange(1, 3650), help="How long it works.  [default: until revoked]")
+@lifetime_option("--days", "How long it works.  [default: until revoked]")
 @json_option
-def add_token(email: str, label: str | None, days: int | None, as_json: bool) -> None:
+def add_token(email: str, label: str | None, expires_in: int | None, as_json: bool) -> None:
     """Make a personal token."""
-    body = build(AddToken, label=label, expires_in=days and days * DAY_SECONDS)
+    body = build(AddToken, label=label, expires_in=expires_in)
     token = operate(tokens.add_for, email, body).read(NewSecret)
     show(as_json, token, f"Made the token {token.id}. It is shown only now:\n", token.secret)
 

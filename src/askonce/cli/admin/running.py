@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from askonce.db import Database, DatabaseError
+from askonce.protocol.admin import DAY_SECONDS
 from askonce.protocol.decoding import convert, require_storable
 from askonce.protocol.errors import Refusal
 from askonce.protocol.text import defuse
@@ -25,6 +26,17 @@ from askonce.server.maintenance import catalog
 T = TypeVar("T")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def lifetime_option(flag: str, text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """It is typed in days, and the command gets `expires_in`, in seconds."""
+    return click.option(
+        flag,
+        "expires_in",
+        type=click.IntRange(1, 3650),
+        callback=lambda context, option, days: days and days * DAY_SECONDS,
+        help=text,
+    )
 
 
 def operate(operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:

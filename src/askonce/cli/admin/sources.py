@@ -1,14 +1,12 @@
 """The admin commands for Sources. SOURCE is a name or an id."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from askonce.cli.admin.running import build, json_option, operate, show, table
+from askonce.cli.admin.running import build, json_option, lifetime_option, operate, show, table, warn
 from askonce.protocol.admin import (
-    DAY_SECONDS,
     MAX_OVERLAP_SECONDS,
     ActivityQuery,
     AddSource,
@@ -20,7 +18,6 @@ from askonce.protocol.admin import (
     UpdateSource,
 )
 from askonce.protocol.sources import MEGABYTE
-from askonce.protocol.text import defuse
 from askonce.server.features.accounts.operations import tokens
 from askonce.server.features.sources import operations as sources
 
@@ -35,7 +32,6 @@ _overlap_option = click.option(
     show_default=True,
     help="How long the old one goes on working. After a leak, give 0.",
 )
-_DAYS = click.IntRange(1, 3650)
 
 
 def _policy_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -59,12 +55,12 @@ def _policy_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("name")
-@click.option("--days", type=_DAYS, help="How long its keys work.  [default: until revoked]")
+@lifetime_option("--days", "How long its keys work.  [default: until revoked]")
 @_policy_options
 @json_option
-def add_source(name: str, days: int | None, as_json: bool, **policy: Any) -> None:
+def add_source(name: str, expires_in: int | None, as_json: bool, **policy: Any) -> None:
     """Add a Source, and print its keys."""
-    body = build(AddSource, name=name, policy=_policy(**policy), keys_expire_in=days and days * DAY_SECONDS)
+    body = build(AddSource, name=name, policy=_policy(**policy), keys_expire_in=expires_in)
     added = operate(sources.add, body).read(NewSource)
     secrets = [("Live key", added.live_key), ("Test key", added.test_key)]
     secrets.append(("Webhook secret", added.webhook_secret))
@@ -104,10 +100,7 @@ def update_source(source: str, name: str | None, any_reviewer: bool, as_json: bo
     if any_reviewer and change.setdefault("reviewer_user_ids", []):
         raise click.UsageError("Give --reviewer or --any-reviewer, not both.")
     body = build(UpdateSource, name=name, policy=change)
-    if warnings := operate(sources.warnings_for, source, body):
-        click.echo(defuse("\n  ".join(warnings)), err=True)
-        if sys.stdin.isatty():
-            click.confirm("Change it all the same?", abort=True, err=True)
+    warn(operate(sources.warnings_for, source, body))
     _show(as_json, operate(sources.update, source, body).read(SourceDetails))
 
 
@@ -115,18 +108,18 @@ def update_source(source: str, name: str | None, any_reviewer: bool, as_json: bo
 @_source_argument
 @_test_option
 @_overlap_option
-@click.option("--days", type=_DAYS, help="How long the new one works.  [default: as the old one]")
+@lifetime_option("--days", "How long the new one works.  [default: as the old one]")
 @click.option("--no-expiry", is_flag=True, help="The new one works until it is revoked.")
 @json_option
 def rotate_key(
-    source: str, environment: str, overlap_hours: int, days: int | None, no_expiry: bool, as_json: bool
+    source: str, environment: str, overlap_hours: int, expires_in: int | None, no_expiry: bool, as_json: bool
 ) -> None:
     """Replace a Source's live key, or its test key."""
-    if days and no_expiry:
+    if expires_in and no_expiry:
         raise click.UsageError("Give --days or --no-expiry, not both.")
     body = build(RotateKey, environment=environment, overlap_seconds=overlap_hours * 3600)
-    if days or no_expiry:
-        body.expires_in = days and days * DAY_SECONDS
+    if expires_in or no_expiry:
+        body.expires_in = expires_in
     key = operate(sources.rotate_key, source, body).read(NewSecret)
     _show_new(as_json, f"{environment} key", key, overlap_hours)
 

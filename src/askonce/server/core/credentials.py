@@ -164,7 +164,7 @@ def _expired(kind: Kind, at_ms: int) -> str:
     return f"This key expired at {when}. Use the one that replaced it, or ask an admin to rotate it."
 
 
-def holder_of_link(db: Connection, kind: Kind, secret: str, now_ms: int) -> Holder | None:
+def holder_of(db: Connection, kind: Kind, secret: str, now_ms: int) -> Holder | None:
     sql = f"SELECT person_id FROM credentials WHERE secret_hash = ? AND kind = ? AND {_IN_FORCE}"
     rows = db.execute(sql, hash_of(secret), kind, now_ms)
     return Holder(*rows[0]) if rows else None

@@ -47,7 +47,6 @@ async def keep_noting_uses(service: Service) -> float:
 
 async def mark_expiries(service: Service) -> float:
     """A request checks the time by itself. The mark is what keeps a clock that goes back from undoing it."""
-
     context = Context(service, OPERATOR)
 
     def seconds_to_next(db: Connection) -> float:

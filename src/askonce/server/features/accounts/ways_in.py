@@ -65,7 +65,7 @@ def former_hosts(db: Connection, settings: Settings) -> list[str]:
     return sorted(passkeys.hosts(db) - {RelyingParty.at(settings.public_url).id})
 
 
-def who(admin: Caller) -> str:
+def name_of_admin(admin: Caller) -> str:
     return f"the admin {admin.actor.name}" if admin.actor.id else "the server's operator"
 
 

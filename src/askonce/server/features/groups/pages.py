@@ -12,7 +12,7 @@ from askonce.server.http.pages.route import PageRoute, Tab
 
 _LIST = "/admin/groups"
 _ONE = "/admin/groups/{name}"
-_ALWAYS = (
+_MEMBERS_VOTES_END = (
     "Votes that were given only as a member stop counting, and so do such approvals that are not yet used."
 )
 
@@ -46,10 +46,9 @@ async def change(request: PageRequest, name: str) -> Response:
     if body.remove:
         query = LeavingQuery(",".join(body.remove))
         warnings = (await operations.foresee_departure(request.context, name, query)).warnings
-        if asking := ask_first(request, "Remove this member?", [*warnings, _ALWAYS], "Remove"):
+        if asking := ask_first(request, "Remove this member?", [*warnings, _MEMBERS_VOTES_END], "Remove"):
             return asking
-    group = (await operations.change(request.context, name, body)).read(Group)
-    return request.redirect(f"{_LIST}/{group.name}", notice="Saved. It holds for open Actions too.")
+    return await _save(request, name, body)
 
 
 @refused_on(group_page)
@@ -60,20 +59,26 @@ async def follow(request: PageRequest, name: str) -> Response:
         query = LeavingQuery(follows=body.follows)
         warnings = (await operations.foresee_departure(request.context, name, query)).warnings
         heading = "Replace its members with those that the provider names?"
-        if asking := ask_first(request, heading, [*warnings, _ALWAYS], "Replace them"):
+        if asking := ask_first(request, heading, [*warnings, _MEMBERS_VOTES_END], "Replace them"):
             return asking
-    group = (await operations.change(request.context, name, body)).read(Group)
-    return request.redirect(f"{_LIST}/{group.name}", notice="Saved. It holds for open Actions too.")
+    return await _save(request, name, body)
 
 
 @refused_on(lambda request, name: groups_page(request))
 async def remove(request: PageRequest, name: str) -> Response:
     if not is_confirmed(request):
         warnings = (await operations.foresee_departure(request.context, name, LeavingQuery())).warnings
-        if asking := ask_first(request, "Remove this group?", [*warnings, _ALWAYS], "Remove the group"):
+        if asking := ask_first(
+            request, "Remove this group?", [*warnings, _MEMBERS_VOTES_END], "Remove the group"
+        ):
             return asking
     await operations.remove(request.context, name)
     return request.redirect(_LIST, notice="The group is removed.")
+
+
+async def _save(request: PageRequest, name: str, body: ChangeGroup) -> Response:
+    group = (await operations.change(request.context, name, body)).read(Group)
+    return request.redirect(f"{_LIST}/{group.name}", notice="Saved. It holds for open Actions too.")
 
 
 PAGES = [

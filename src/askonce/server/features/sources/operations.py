@@ -1,6 +1,8 @@
 """Managing Sources. Wherever one takes a `source_id`, its name will do."""
 
-from msgspec import UNSET
+from typing import get_args
+
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from askonce.db import Connection
@@ -39,7 +41,6 @@ from askonce.server.features.sources.rules import checked_policy
 _STRANDED_NAMED = 5
 # Each one adds a signature to every webhook's headers.
 _MAX_WEBHOOK_SECRETS = 5
-# Far more than people can answer in a day. It bounds the rows that a flood makes a chart read.
 
 
 @allow(ADMINS)
@@ -49,9 +50,7 @@ async def add(context: Context[Caller], body: AddSource) -> Reply[NewSource]:
 
 
 def create(commit: Commit, caller: Caller, body: AddSource) -> NewSource:
-    policy = checked_policy(
-        patched(SourcePolicy(), body.policy), commit.people(), directory.groups(commit.db)
-    )
+    policy = _changed(commit.db, SourcePolicy(), body.policy)
     source = Source(new_id("src", commit.now_ms), clean_name("name", body.name), policy)
     _save(commit, source)
     facts = {"policy": policy, "keys_expire_in": body.keys_expire_in}
@@ -89,12 +88,7 @@ async def update(context: Context[Caller], source_id: str, body: UpdateSource) -
     def run(commit: Commit, caller: Caller) -> Reply[SourceDetails]:
         old = require(commit.db, source_id)
         name = old.name if body.name is UNSET else clean_name("name", body.name)
-        policy = checked_policy(
-            patched(old.policy, body.policy),
-            commit.people(),
-            directory.groups(commit.db),
-            already_listed=old.policy.reviewer_user_ids,
-        )
+        policy = _changed(commit.db, old.policy, body.policy)
         if (new := replace(old, name=name, policy=policy)) != old:
             _save(commit, new)
             recount(commit, old.id)
@@ -111,17 +105,11 @@ async def warnings_for(context: Context[Caller], source_id: str, body: UpdateSou
 
     def read(db: Connection, caller: Caller) -> list[str]:
         old = require(db, source_id)
-        policy = checked_policy(
-            patched(old.policy, body.policy),
-            directory.people(db),
-            directory.groups(db),
-            already_listed=old.policy.reviewer_user_ids,
-        )
-        if policy == old.policy:
+        if (policy := _changed(db, old.policy, body.policy)) == old.policy:
             return []
-        settled = foresight.under_policy(db, replace(old, policy=policy))
+        settled = foresight.under_policy(db, new := replace(old, policy=policy))
         if policy.require_passkey:
-            settled += foresight.without_passkeys(db, context.service.settings, replace(old, policy=policy))
+            settled += foresight.without_passkeys(db, context.service.settings, new)
         if not (found := stranded_by(db, policies={old.id: policy})).total:
             return settled
         actions = "1 open Action" if found.total == 1 else f"{found.total:,} open Actions"
@@ -237,6 +225,12 @@ def require(db: Connection, id_or_name: str) -> Source:
     raise Refusal(Code.NOT_FOUND, f"No Source has the id or name `{reveal(id_or_name)[:100]}`.")
 
 
+def _changed(db: Connection, old: SourcePolicy, change: Struct) -> SourcePolicy:
+    return checked_policy(
+        patched(old, change), directory.people(db), directory.groups(db), old.reviewer_user_ids
+    )
+
+
 def _save(commit: Commit, source: Source) -> None:
     if (other := store.find(commit.db, source.name)) and other.id != source.id:
         raise Refusal(Code.ALREADY_EXISTS, f"There is already a Source named {other.name}.", field="name")
@@ -250,7 +244,7 @@ def _describe(db: Connection, source: Source) -> SourceDetails:
 def _details(db: Connection, source: Source, everyone: list[Person], now_ms: int) -> SourceDetails:
     listed = source.policy.reviewer_user_ids
     groups = [Reviewer(name, name) for name in listed if name.startswith(GROUP)]
-    accounts: dict[Environment, str] = {"live": f"{source.id}/live", "test": f"{source.id}/test"}
+    accounts = {one: usage.account_of(source.id, one) for one in get_args(Environment)}
     used = usage.load(db, accounts.values())()
     return SourceDetails(
         id=source.id,

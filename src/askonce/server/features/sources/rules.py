@@ -11,11 +11,7 @@ from askonce.server.core.callers import GROUP, Person, normal_name
 
 
 def checked_policy(
-    policy: SourcePolicy,
-    people: Sequence[Person],
-    groups: Sequence[str],
-    *,
-    already_listed: Sequence[str] = (),
+    policy: SourcePolicy, people: Sequence[Person], groups: Sequence[str], already_listed: Sequence[str]
 ) -> SourcePolicy:
     """The policy with each reviewer named by id, or as a group.
 

@@ -139,12 +139,7 @@ class Secret(NamedTuple):
 
 async def secret(request: PageRequest, text: str) -> Secret:
     """`text` is a key, a token, or a link or command that holds one."""
-    for kind, prefix in credentials.PREFIXES.items():
-        if found := re.search(rf"{prefix}\w+", text):
-            return Secret(text, await _is_in_force(request, kind, found[0]))
-    raise ValueError("the text holds no credential")
-
-
-async def _is_in_force(request: PageRequest, kind: credentials.Kind, held: str) -> bool:
-    holder = await request.context.read(lambda db, _: credentials.holder_of_link(db, kind, held, db.now_ms()))
-    return holder is not None
+    searches = ((kind, re.search(rf"{prefix}\w+", text)) for kind, prefix in credentials.PREFIXES.items())
+    kind, held = next((kind, found[0]) for kind, found in searches if found)
+    holder = await request.context.read(lambda db, _: credentials.holder_of(db, kind, held, db.now_ms()))
+    return Secret(text, holder is not None)

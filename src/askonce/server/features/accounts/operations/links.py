@@ -93,7 +93,7 @@ async def invite_first_admin(context: Context[Caller], secret: str, email: str) 
 
 
 def invited(db: Connection, secret: str) -> Account:
-    holder = credentials.holder_of_link(db, "invite", secret, db.now_ms())
+    holder = credentials.holder_of(db, "invite", secret, db.now_ms())
     if holder and holder.person_id:
         return require(db, holder.person_id)
     raise _link_ended()
@@ -159,7 +159,7 @@ def _link_ended() -> Refusal:
 def _require_setup_link(db: Connection, secret: str, settings: Settings) -> None:
     if an_admin_can_sign_in(people.accounts(db), settings.issuer):
         raise Refusal(Code.NOT_FOUND, "This server already has an admin, so its setup links have ended.")
-    if not credentials.holder_of_link(db, "setup", secret, db.now_ms()):
+    if not credentials.holder_of(db, "setup", secret, db.now_ms()):
         raise Refusal(Code.NOT_FOUND, "This setup link is wrong or has expired. Each start prints a new one.")
 
 

@@ -169,7 +169,7 @@ def _remove(
     passkeys.remove(commit.db, passkey.id)
     sign_ins.end_those_by(commit.db, person.id, passkey.id, but_hash=caller.credential)
     log(commit, caller, "removed", person, passkey)
-    by = "" if caller.actor.id == person.id else f" by {ways_in.who(caller)}"
+    by = "" if caller.actor.id == person.id else f" by {ways_in.name_of_admin(caller)}"
     notices.tell(context, commit, person.id, f"The passkey {describe(passkey)} was removed{by}.")
     return Reply.of(_view(passkey, commit.settings))
 

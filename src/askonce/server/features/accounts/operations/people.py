@@ -203,7 +203,8 @@ async def make_link(context: Context[Caller], user_id: str) -> Reply[Link]:
         credentials.revoke_all(commit.db, account.person.id, "invite")
         log(commit, caller, "user.link_made", account.person)
         if not account.is_new:
-            text = f"A reset link was made by {ways_in.who(caller)}. Whoever uses it takes over your account."
+            maker = ways_in.name_of_admin(caller)
+            text = f"A reset link was made by {maker}. Whoever uses it takes over your account."
             notices.tell(context, commit, account.person.id, text)
         return Reply.of(_issue_link(commit, caller, account, context.service.settings), 201)
 

@@ -43,7 +43,7 @@ async def add_for(context: Context[Caller], user_id: str, body: AddToken) -> Rep
     """Make a token for a person, who is told."""
 
     def run(commit: Commit, caller: Caller) -> Reply[NewSecret]:
-        text = f"A token that acts as you was made by {ways_in.who(caller)}."
+        text = f"A token that acts as you was made by {ways_in.name_of_admin(caller)}."
         notices.tell(context, commit, people.require(commit.db, user_id).person.id, text)
         return _add(commit, caller, user_id, body)
 
