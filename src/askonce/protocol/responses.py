@@ -79,8 +79,9 @@ class How(Struct, frozen=True, omit_defaults=True):
     token_label: str | None = None
     #: Of a token that its owner did not make: `operator`, or an admin's id.
     issued_by: str | None = None
-    #: The name of the passkey that signed the answer.
+    #: The name and the id of the passkey that signed the answer.
     passkey: str | None = None
+    passkey_id: str | None = None
 
 
 class Vote(Struct, kw_only=True):

@@ -113,11 +113,9 @@ class IdempotencyMiddleware:
             await self.app(scope, relay.receive, relay.send)
         except BaseException as error:
             relay.app_done()
-            await exchange.araised(error)
-            if isinstance(error, Exception):
-                await relay.flush()
-            else:
-                relay.abandon()
+            if exchange.running:
+                await exchange.araised(error)
+            await relay.flush() if isinstance(error, Exception) else relay.abandon()
             raise
         finally:
             scope[EXCHANGE] = None

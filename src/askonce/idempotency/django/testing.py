@@ -15,7 +15,7 @@ from asgiref.sync import sync_to_async
 from django.db import connections, transaction
 from django.db.models.signals import post_migrate
 
-from askonce.idempotency.rules.records import KeyOutcome, Record, Reserve, StoreCommand, StoreReply
+from askonce.idempotency.rules.records import KeyOutcome, Record, StoreCommand, StoreReply, Update
 from askonce.idempotency.runs.foreign import loaded
 from askonce.idempotency.runs.hold import Hold
 from askonce.idempotency.runs.housekeeper import Housekeeper
@@ -56,7 +56,9 @@ class _TestStore(Store):
         connection = connections[self._alias]
         with transaction.atomic(self._alias), connection.cursor() as cursor:
             if connection.vendor == "postgresql" and len(connection.atomic_blocks) == 1:
-                cursor.execute("SELECT pg_advisory_xact_lock(hashtext('askonce_keys'))")  # Tests use threads.
+                cursor.execute(
+                    "SELECT pg_advisory_xact_lock(hashtext('askonce_keys'))"
+                )  # A test with threads.
             cursor.execute(_CREATE)
             return [_apply(cursor, command) for command in commands]
 
@@ -90,8 +92,8 @@ class _CallersOwnThread(StoreClient):
         self.housekeeper = _NoHousekeeper(self.store)
 
     def call(self, hold: Hold) -> KeyOutcome | None:
-        if hold.ending is None and not isinstance(hold.command, Reserve):
-            return None  # `irreversible()`. Its caller may be on an event loop, where Django allows no query.
+        if hold.ending is None and isinstance(hold.command, Update):
+            return None  # A renewal. Its caller may be on an event loop, where Django allows no query.
         return self.apply([hold])[0]
 
     def submit(self, hold: Hold) -> asyncio.Future[KeyOutcome | None]:

@@ -4,8 +4,9 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from askonce.idempotency.http.responses import Headers
 from askonce.idempotency.proxy.errors import NotSentError, UpstreamError
+
+Headers = list[tuple[bytes, bytes]]
 
 _MAX_HEAD_BYTES = 100 * 1024
 
@@ -28,8 +29,9 @@ class Upload:
         piece: bytes = message.get("body", b"")
         last = not message.get("more_body", False)
         if self._left is None:
-            framed = b"%x\r\n%b\r\n" % (len(piece), piece) if piece else b""
-            piece = framed + b"0\r\n\r\n" if last else framed
+            piece = (b"%x\r\n%b\r\n" % (len(piece), piece) if piece else b"") + (
+                b"0\r\n\r\n" if last else b""
+            )
         else:
             self._left -= len(piece)
             # The connection is shared: any difference would become part of another caller's request.

@@ -205,10 +205,7 @@ class Run:
     async def araised(self, error: BaseException) -> None:
         if self.running:
             self.stop(error)
-            if isinstance(error, Exception):
-                await self.afinish()
-            else:
-                self.post()
+            await self.afinish() if isinstance(error, Exception) else self.post()
 
     def raise_mistake(self) -> None:
         if self._mistake is not None:

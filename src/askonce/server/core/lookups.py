@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from askonce.db import Connection
-from askonce.server.core import directory
+from askonce.server.core import directory, passkeys
 from askonce.server.core.callers import Caller, Person, PersonCaller, Source, SourceCaller
 
 T = TypeVar("T")
@@ -45,3 +45,6 @@ class Lookups:
 
     def people(self) -> Sequence[Person]:
         return self.once(directory.people)
+
+    def holds_passkey(self, person_id: str, passkey_id: str) -> bool:
+        return any(one.id == passkey_id for one in self.once(passkeys.held_by, person_id))

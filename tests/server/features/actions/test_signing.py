@@ -211,6 +211,39 @@ def test_what_was_given_unsigned_stops_counting(server, admin, person, device, v
     data(source.claim(done), 201)
 
 
+def test_what_a_removed_passkey_signed_stops_counting(server, admin, person, device, visitor):
+    source, other = new_source(server, require_passkey=True), new_person(server)
+    spare, others = new_passkey(server, person), new_passkey(server, other)
+    large = {"description": "x" * 9000}  # Lists read it without its signatures.
+    unclaimed, running = (data(approve_signed(person, device, source.ask(**large))) for _ in "ab")
+    by_spare = data(approve_signed(person, spare, source.ask()))
+    half, voted = (data(approve_signed(person, device, source.ask(approval_policy=quorum(2)))) for _ in "ab")
+    voted = data(approve_signed(other, others, voted))
+    data(source.claim(running), 201)
+    data(admin.request("DELETE", f"/v1/admin/users/{person.id}/passkeys/{device.id}", key="remove"))
+
+    assert text_of(visitor.get(f"/?view=history&source={source.id}")).count("Lapsed") == 2
+    for action in (unclaimed, voted):
+        assert source.read(action)["state"] == "lapsed"
+        assert f"with which {person.email} signed it has been removed" in message(source.claim(action))
+    data(source.claim(running), 200)
+    data(source.claim(by_spare), 201)
+
+    assert "You signed with a passkey that has since been removed" in text_of(visitor.get(path_of(half)))
+    assert data(approve_signed(other, others, half))["status"] == "open"
+    done = data(approve_signed(person, spare, half))
+    assert [one["credential_id"] for one in done["signatures"]] == [others.credential_id, spare.credential_id]
+    data(source.claim(done), 201)
+
+
+def test_a_signed_vote_that_is_sent_again_is_not_taken_for_a_copy(server, source, person, device):
+    new_person(server)
+    action = source.ask(require_passkey=True, approval_policy=quorum(2))
+    signature = device.get(challenge(statement(action)))
+    data(person.decide(action, "approve", signature=signature))
+    assert refusal(person.decide(action, "approve", signature=signature)) == (409, "ALREADY_VOTED")
+
+
 def test_a_no_a_notice_and_a_test_key_need_none(server, person):
     source = new_source(server, require_passkey=True)
     action = source.ask()
@@ -303,13 +336,16 @@ def test_a_form_that_is_sent_or_signed_again_is_one_decision(server, source, per
         assert "Your answer is recorded" in text_of(visitor.post(path_of(action), data=form))
     done = source.read(action)
     assert (signed_statements(done), done["stand_in_for"]["id"]) == ([statement(action)], other.id)
-    assert done["how"] == {"type": "page", "passkey": "Laptop"}
+    assert done["how"] == {"type": "page", "passkey": "Laptop", "passkey_id": device.id}
 
 
 def test_people_without_a_passkey_are_named_and_told(server, person, visitor):
     other = new_person(server)
     new_passkey(server, other)
     source = new_source(server, reviewer_user_ids=[person.id, other.id])
+    stale = new_passkey(server, person)
+    moved = "UPDATE passkeys SET rp_id = 'former.example.com' WHERE id = ?"
+    server.service.database.transact(lambda tx: tx.execute(moved, stale.id))
     warned = run(Operator(server).environ, "update-source", source.name, "--require-passkey").stderr
     assert f"cannot approve until they add a passkey: {person.email}." in warned
     path = path_of(action := source.ask())

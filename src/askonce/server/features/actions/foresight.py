@@ -49,9 +49,10 @@ def without_passkeys(db: Connection, settings: Settings, source: Source) -> list
             circles += [rule.reviewers or policy.reviewer_user_ids, *(to for _, to in rule.escalations)]
     if not circles:
         return []
-    if obstacle := RelyingParty.at(settings.public_url).obstacle:
-        return [f"Nobody will be able to approve what needs a passkey. {obstacle}"]
-    holders = {one.person_id for one in passkeys.every(db)}
+    party = RelyingParty.at(settings.public_url)
+    if party.obstacle:
+        return [f"Nobody will be able to approve what needs a passkey. {party.obstacle}"]
+    holders = {one.person_id for one in passkeys.every(db) if one.rp_id == party.id}
     lacking = sorted(
         person.email
         for person in directory.people(db)

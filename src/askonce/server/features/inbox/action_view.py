@@ -110,8 +110,16 @@ class ActionView:
         counted = {vote.reviewer_user_id for vote in self.votes}
         return [event for voter_id, event in cast.items() if voter_id not in counted]
 
-    def is_unsigned(self, vote: Event) -> bool:
-        return "signature" not in vote.data and needs_passkey(self.reading.action, self.now.source.policy)
+    def why_lost(self, vote: Event) -> str:
+        """It follows "You" or "They"."""
+        action, passkey_id = self.reading.action, vote.data.get("how", {}).get("passkey_id")
+        if vote.action_version < action.unchanged_since_version:
+            return "approved an earlier version"
+        if passkey_id in self.reading.removed_passkeys:
+            return "signed with a passkey that has since been removed"
+        if not passkey_id and needs_passkey(action, self.now.source.policy):
+            return "approved without the passkey that it now needs"
+        return "approved, and then lost the right to"
 
     def attempts(self) -> list[OtherAttempt]:
         gate, found = self.reading.action.content.gate, []

@@ -74,6 +74,8 @@ class Reading(Struct, frozen=True):
     circumstances: Circumstances
     #: The latest, without identical repeats.
     events: list[Event]
+    #: The ids of the passkeys that signed any of those, and have since been removed.
+    removed_passkeys: set[str]
     named: list[str]
     #: By id, if the Action names anyone.
     emails: dict[str, str]
@@ -103,6 +105,7 @@ async def read_action(
             circumstances=circumstances,
             # A commit may have come between the two reads.
             events=[event for event in steps if event.sequence <= action.event_count],
+            removed_passkeys=_removed_passkeys(present, steps),
             named=sorted(named),
             emails={one.id: one.email for one in present.people()} if named or action.routing else {},
             related=_related(present, circumstances),
@@ -180,6 +183,11 @@ def _circumstances(
 def _signing(db: Connection, settings: Settings, reader: Person) -> Signing:
     obstacle = RelyingParty.at(settings.public_url).obstacle
     return Signing(obstacle, not obstacle and bool(usable_by(db, settings, reader.id)))
+
+
+def _removed_passkeys(present: Lookups, steps: list[Event]) -> set[str]:
+    signed = [(one.actor.id or "", one.data["how"]) for one in steps if "signature" in one.data]
+    return {how["passkey_id"] for by, how in signed if not present.holds_passkey(by, how["passkey_id"])}
 
 
 def _other_attempts(db: Connection, action: ActionRecord) -> list[GateAttempt]:

@@ -14,7 +14,7 @@ from askonce.server.core.callers import REVIEWERS, Caller, PersonCaller
 from askonce.server.core.context import Context, allow
 from askonce.server.core.lookups import Lookups
 from askonce.server.features.actions.rules.deciding import statement_of
-from askonce.server.features.actions.rules.reviewers import require_visible
+from askonce.server.features.actions.rules.reviewers import VOTED, require_visible
 from askonce.server.features.actions.rules.signing import Signed
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.store import actions
@@ -70,6 +70,9 @@ async def check(
 def bound(db: Connection, checked: Checked | Refusal, action: ActionRecord, body: Decide) -> Signed:
     """In the commit: it signs this answer to the Action as it now is, and its passkey is still held."""
     statement = statement_of(action, body)
+    counted = [one.signature for one in action.voting.signatures] if action.voting else []
+    if body.signature and body.signature.signature in counted:  # Its count would pass for a copy's.
+        raise Refusal(Code.ALREADY_VOTED, VOTED.reason)
     if isinstance(checked, Refusal):
         raise checked
     if statement != checked.signature.statement:
@@ -77,7 +80,7 @@ def bound(db: Connection, checked: Checked | Refusal, action: ActionRecord, body
     held = passkeys.find(db, checked.passkey.credential_id)
     if held is None or held.id != checked.passkey.id:
         raise Refusal(Code.FORBIDDEN, "That passkey has just been removed; choose another.")
-    return Signed(checked.signature, held.name)
+    return Signed(checked.signature, held.name, held.id)
 
 
 def _statement(db: Connection, caller: Caller, action_id: str, body: Decide) -> Statement:

@@ -12,7 +12,7 @@ from askonce.protocol.sources import SourcePolicy
 from askonce.server.core.callers import SYSTEM, Caller, Person, PersonCaller
 from askonce.server.features.actions.rules.present import Present
 from askonce.server.features.actions.rules.reviewers import obstacle
-from askonce.server.features.actions.rules.signing import lacks_passkey
+from askonce.server.features.actions.rules.signing import lacks_passkey, lost_its_passkey
 from askonce.server.features.actions.rules.state import ActionRecord, Change, require_unchanged, step
 from askonce.server.features.actions.rules.voting import approvals_needed, still_counts
 
@@ -147,6 +147,8 @@ def _why_it_no_longer_stands(action: ActionRecord, present: Present) -> str | No
             lost.append(f"{who} may no longer approve it.")
         elif lacks_passkey(action, policy, how):
             lost.append(_UNSIGNED)
+        elif lost_its_passkey(approver_id, how, present):
+            lost.append(f"The passkey with which {name} signed it has been removed.")
     needed = approvals_needed(action, policy)
     if len(approvers) - len(lost) >= needed:
         return None

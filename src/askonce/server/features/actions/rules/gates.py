@@ -228,6 +228,8 @@ def require_apart(request: CreateAction, rival: ActionRecord, present: Present) 
 
 def _parts_that_differ(field: str, then: Content, now: Content) -> str:
     """The subject's fields or the files, by name, in brackets."""
+    if field == "require_passkey":
+        return " (a worker with reviewers' keys always sets it)"
 
     def parts(content: Content) -> dict[str, object]:
         if field == "context":

@@ -11,6 +11,7 @@ from askonce.protocol.fields import Verdict
 from askonce.protocol.responses import How
 from askonce.protocol.signatures import Signature
 from askonce.protocol.sources import SourcePolicy
+from askonce.server.features.actions.rules.present import Present
 from askonce.server.features.actions.rules.state import ActionRecord
 
 #: A test key may always answer its own questions, which guard nothing.
@@ -18,10 +19,11 @@ _BY_A_TEST_KEY = ("test_key", "source", "expiry")
 
 
 class Signed(NamedTuple):
-    """A signature that has been checked, and the name of its passkey."""
+    """A signature that has been checked, and the name and id of its passkey."""
 
     signature: Signature
     passkey: str
+    passkey_id: str
 
 
 def needs_passkey(action: ActionRecord, policy: SourcePolicy) -> bool:
@@ -38,6 +40,11 @@ def lacks_passkey(
     if verdict == "rejected" or not needs_passkey(action, policy):
         return False
     return not (how and (how.passkey or (action.environment == "test" and how.type in _BY_A_TEST_KEY)))
+
+
+def lost_its_passkey(person_id: str, how: How | None, present: Present) -> bool:
+    """One that has been removed may have been stolen, so what it signed no longer counts."""
+    return bool(how and how.passkey_id and not present.holds_passkey(person_id, how.passkey_id))
 
 
 def require_signed(action: ActionRecord, policy: SourcePolicy, how: How | None, verdict: Verdict) -> None:

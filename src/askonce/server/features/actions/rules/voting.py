@@ -20,7 +20,7 @@ from askonce.server.features.actions.rules.reviewers import (
     lists_of,
     named_people,
 )
-from askonce.server.features.actions.rules.signing import lacks_passkey
+from askonce.server.features.actions.rules.signing import lacks_passkey, lost_its_passkey
 from askonce.server.features.actions.rules.state import ActionRecord, Voting
 
 #: Begins the ids of the reviewers whom a test key plays.
@@ -81,6 +81,7 @@ def present_voting(action: ActionRecord, present: Present) -> Voting | None:
         for one in cast.votes
         if still_counts(one.reviewer_user_id, action, present, one.stand_in_for)
         and not lacks_passkey(action, policy, one.how)
+        and not lost_its_passkey(one.reviewer_user_id, one.how, present)
     )
     signatures = tuple(
         one for one in cast.signatures if any(vote.reviewer_user_id == one.user_id for vote in votes)
