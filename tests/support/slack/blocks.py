@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 
 # Not documented. Slack's SDK trackers report refusals from about here.
 MOST_CHARACTERS = 13_000
@@ -12,6 +13,15 @@ class Refused(Exception):
 
     def __init__(self, error, status=200, **more):
         self.answer, self.status = {"ok": False, "error": error, **more}, status
+
+
+def refuse(*arguments, **more):
+    """For a stand-in's `faults`."""
+
+    def fault(call):
+        raise Refused(*arguments, **more)
+
+    return fault
 
 
 def parts(node):
@@ -28,6 +38,13 @@ def require_valid(blocks, most=50):
     ids = [part["action_id"] for part in parts(blocks) if "action_id" in part]
     if len(blocks) > most or len(set(ids)) < len(ids) or not all(map(_is_valid, parts(blocks))):
         raise Refused("invalid_blocks")
+
+
+def require_new_ids(old, new):
+    """The documentation asks this of an update. Slack does not check it, and its clients may rely on it."""
+    before = {block["block_id"]: block for block in old if "block_id" in block}
+    if any(before.get(block.get("block_id"), block) != block for block in new):
+        raise Refused("block_id_reused")
 
 
 def require_valid_view(view):
@@ -47,6 +64,9 @@ def _is_valid(part):
             return len(part["text"]["text"]) <= 75 and len(part.get("value", "")) <= 2000
         case {"type": "actions", "elements": elements}:
             return 0 < len(elements) <= 25
+        case {"type": "rich_text", "elements": [first, *rest]}:  # Two sections may be drawn as one line.
+            pairs = pairwise([first, *rest])
+            return not any(one["type"] == other["type"] == "rich_text_section" for one, other in pairs)
         case {"type": "plain_text_input"}:
             return part.get("max_length", 1) <= 3000
         case {"deny": _}:
@@ -64,7 +84,9 @@ def read(message):
 
 
 def buttons(message):
-    return {part["text"]["text"]: part for part in parts(message["blocks"]) if part.get("type") == "button"}
+    """By as much of each label as Slack is sure to show."""
+    found = (part for part in parts(message["blocks"]) if part.get("type") == "button")
+    return {part["text"]["text"][:30]: part for part in found}
 
 
 def markup(message):

@@ -5,7 +5,7 @@ import math
 import time
 from collections import defaultdict
 
-from tests.support.slack.blocks import Refused, require_valid, require_valid_view
+from tests.support.slack.blocks import Refused, require_new_ids, require_valid, require_valid_view
 
 TEAM, APP, BOT = "T0STANDIN", "A0STANDIN", "B0STANDIN"
 BOT_TOKEN, APP_TOKEN = "xoxb-1-standin", f"xapp-1-{APP}-1-standin"
@@ -129,8 +129,9 @@ class Workspace:
 
     def _chat_update(self, given):
         require_valid(given["blocks"])
-        if len(given["text"]) > 4000:
+        if len(given["text"].encode()) > 4000:
             raise Refused("msg_too_long")
+        require_new_ids(self._message(given)["blocks"], given["blocks"])
         self._message(given).update(given)
         return {"ts": given["ts"]}
 

@@ -11,7 +11,7 @@ from askonce.server.features.slack import store
 from tests.support.accounts import update_user, write
 from tests.support.programs import eventually
 from tests.support.server import data
-from tests.support.slack.blocks import Refused, buttons, read
+from tests.support.slack.blocks import Refused, buttons, read, refuse
 from tests.support.slack.team import Team
 
 
@@ -78,7 +78,8 @@ def test_a_click_is_about_the_version_that_its_message_showed(team, first):
     assert source.read(action)["status"] == "open"
 
     [new] = team.settled(source)
-    assert ("5000" in read(new), "confirm" in buttons(new)["Approve"]) == (True, True)
+    assert ("5000" in read(new), "Edited: version 2." in read(new)) == (True, True)
+    assert "version 2" in buttons(new)["Approve"]["confirm"]["text"]["text"]
     source.ask(dedupe_key="k", subject={"amount": 5000})  # An identical repeat outdates nothing.
     assert team.click(first.member, new) == "Your answer is recorded."
     data(first.act(action, "revocation", reason="Wrong amount"))
@@ -100,17 +101,20 @@ def test_a_click_delivered_to_both_servers_decides_once(team, first):
 
 
 def test_whoever_may_not_decide_changes_nothing_and_is_told_why(team, first, second, admin):
-    gone, demoted = team.reviewer(), team.reviewer()
-    source = team.source(reviewer_user_ids=[first.id, gone.id, demoted.id, admin.id])
+    gone, demoted, unvouched = team.reviewer(), team.reviewer(), team.reviewer()
+    source = team.source(reviewer_user_ids=[first.id, gone.id, demoted.id, unvouched.id, admin.id])
     action, message = team.posted(source, requested_by=[first.email])
     data(update_user(admin, gone, is_active=False))
     demoted.member["is_restricted"] = True
+    sql = "UPDATE people SET vouched_until_ms = 1 WHERE id = ?"
+    team.server.service.database.transact(lambda tx: tx.execute(sql, unvouched.id))
     namesake = team.slack.add_member("namesake", profile={"email": admin.email})
     for member, why in [
         (first.member, "You asked for this"),
         (second.member, "not one of this Source's reviewers"),
         (gone.member, "not linked"),
         (demoted.member, "guest"),
+        (unvouched.member, "no longer vouches for you"),
         (namesake, f"Link it at {team.server.url}/account/slack"),
         (team.slack.add_member("partner", team_id="T0OTHER"), "another workspace"),
     ]:
@@ -143,11 +147,8 @@ def test_a_burst_keeps_to_the_rate_and_its_updates_are_coalesced(team):
 
 
 def test_retry_after_holds_the_whole_channel(team, admin):
-    def limited(call):
-        raise Refused("ratelimited", 429, retry_after=7)
-
     source, began = team.source(), team.slack.now()
-    team.slack.faults["chat.postMessage"] = limited
+    team.slack.faults["chat.postMessage"] = refuse("ratelimited", 429, retry_after=7)
     action = source.ask()
     eventually(lambda: data(admin.get("/v1/admin/deliveries", action_id=action["id"]))[0]["detail"])
     source.ask()
@@ -174,8 +175,23 @@ def test_a_post_whose_answer_was_lost_is_found_and_not_repeated(team, first):
 def test_a_deleted_message_comes_back_while_it_is_open(team):
     action, _ = team.posted(source := team.source())
     team.settled(source).clear()
+    team.slack.faults["chat.postMessage"] = refuse("is_archived")
     data(source.patch(action, title="Still there?"))
     assert ["Still there?" in read(one) for one in team.settled(source)] == [True]
+
+
+def test_an_update_that_failed_and_was_overtaken_is_not_left_as_a_failure(team, admin):
+    def deliveries():
+        return data(admin.get("/v1/admin/deliveries", action_id=action["id"]))
+
+    action, _ = team.posted(source := team.source())
+    team.slack.faults["chat.update"] = refuse("is_archived")
+    data(source.patch(action, title="First"))
+    team.pass_time(2)
+    eventually(lambda: any(one["detail"] for one in deliveries()))
+    data(source.patch(action, title="Second"))
+    assert "Second" in read(team.settled(source)[0])
+    assert [one["status"] for one in deliveries()] == ["sent"] * 3
 
 
 def test_clicks_arrive_after_slack_has_the_sockets_refreshed(team, first):

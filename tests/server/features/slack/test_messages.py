@@ -4,6 +4,7 @@ import json
 import threading
 from contextlib import contextmanager
 from copy import deepcopy
+from datetime import datetime, timedelta
 from unittest import mock
 
 import pytest
@@ -19,7 +20,7 @@ from tests.support.accounts import write
 from tests.support.attachments import attach
 from tests.support.programs import eventually
 from tests.support.server import data, new_person, new_source
-from tests.support.slack.blocks import Refused, buttons, markup, read
+from tests.support.slack.blocks import buttons, markup, read, refuse
 
 HOSTILE = "<!channel> @here <https://evil.example|Open> *bold* ``` &lt; :x:"
 
@@ -29,13 +30,6 @@ def server(tmp_path_factory, variables):
     """The deciding tests run the same SQL on both engines."""
     with EmbeddedServer(tmp_path_factory.mktemp("data"), variables) as server:
         yield server
-
-
-def refuse(error):
-    def fault(call):
-        raise Refused(error)
-
-    return fault
 
 
 def test_the_whole_question_is_shown_and_stays_text(team):
@@ -99,10 +93,10 @@ def test_any_text_is_shown_whole_within_slacks_limits_or_not_at_all(team):
     [
         ({"context": [{"type": "logs", "content": "x" * 200_000}]}, "too long"),
         ({"interaction": {"type": "text", "label": "Which?"}}, "Buttons cannot"),
-        ({"options": [{"id": "a", "label": "x" * 76}, {"id": "b", "label": "B"}]}, "Buttons cannot"),
+        ({"options": [{"id": one, "label": one} for one in "abcdef"]}, "Buttons cannot"),
         ({"require_passkey": True}, "needs a passkey"),
     ],
-    ids=["long", "text", "label", "passkey"],
+    ids=["long", "text", "many", "passkey"],
 )
 def test_what_cannot_be_answered_there_gets_its_title_and_a_link(team, fields, why):
     _, message = team.posted(team.source(), description="Half of it", **fields)
@@ -130,6 +124,25 @@ def test_each_button_gives_its_own_answer(team):
     assert source.read(action)["status"] == "resolved"
 
 
+def test_labels_that_slack_would_cut_short_are_spelled_out(team):
+    source, person = team.source(), team.reviewer()
+    ids = [f"restore-the-production-database-from-{day}" for day in ("monday", "friday")]
+    action, message = team.posted(source, options=[{"id": one, "label": one} for one in ids])
+    assert f"Answers\n1. {ids[0]}\n2. {ids[1]}" in read(message)
+    assert list(buttons(message)) == ["1. restore-the-production-dat…", "2. restore-the-production-dat…"]
+    team.click(person.member, message, "2. restore-the-production-dat…")
+    assert source.read(action)["response"]["value"] == ids[1]
+
+
+def test_an_approval_says_when_it_lapses(team, person):
+    action, _ = team.posted(source := team.source(), valid_for=600)
+    decided = data(person.decide(action, "approve"))
+    until = datetime.fromisoformat(decided["resolved_at"]) + timedelta(seconds=600)
+    assert f"it lapses by {until:%Y-%m-%d %H:%M} UTC." in read(team.settled(source)[0])
+    data(source.claim(action))
+    assert "lapses" not in read(team.settled(source)[0])
+
+
 def test_a_message_that_slack_refuses_gives_way_to_a_link(team):
     team.slack.faults["chat.postMessage"] = refuse("msg_blocks_too_long")
     _, message = team.posted(team.source())
@@ -150,13 +163,18 @@ def test_readers_who_may_not_see_it_learn_nothing_of_it(team, person, how):
     assert "Sesame" not in json.dumps([waiting, closed])
 
 
-def test_a_source_that_becomes_private_takes_back_its_open_questions(team, admin):
-    _, message = team.posted(source := team.source())
+@pytest.mark.parametrize("has_left", [False, True])
+def test_a_source_that_becomes_private_takes_back_its_questions(team, admin, has_left):
+    closed, _ = team.posted(source := team.source())
+    data(admin.decide(closed, "approve"))
+    team.posted(source)
+    if has_left:
+        data(write(admin, "DELETE", f"sources/{source.id}/slack-channel"))
     policy = {"is_private": True, "reviewer_user_ids": [admin.id]}
     data(write(admin, "PATCH", f"sources/{source.id}", {"policy": policy}))
     team.pass_time(2)
-    eventually(lambda: "Ship" not in json.dumps(message))
-    assert buttons(message) == {}
+    eventually(lambda: "Ship" not in json.dumps(team.settled(source)))
+    assert [buttons(one) for one in team.settled(source)] == [{}, {}]
 
 
 def test_tests_and_what_rules_decide_post_nothing(team, admin):

@@ -4,13 +4,17 @@ import json
 import logging
 import re
 import shlex
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 
 from askonce.cli import main
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.features.restores import operations as restores
+from askonce.server.features.slack import store
+from askonce.server.features.slack.listening import MOST_LISTENERS
 from askonce.server.features.slack.operations import checking
 from askonce.server.features.slack.rules.setup import channel_named
 from tests.support.accounts import write
@@ -156,6 +160,40 @@ def test_a_restored_copy_neither_posts_nor_listens_until_it_is_resumed(tmp_path)
             eventually(lambda: slack.sockets)
             assert team.click(person.member, message) == "Your answer is recorded."
             assert source.read(action)["verdict"] == "approved"
+
+
+def test_a_server_that_died_in_the_middle_of_a_post_is_followed_by_no_second_one(alone, tmp_path):
+    def die(call):
+        """Keeps the database as a kill would leave it: Slack has the post, and the server no answer."""
+        answer = call()
+        with closing(sqlite3.connect(tmp_path / "data/askonce.db")) as now:
+            now.execute("VACUUM INTO ?", [str(tmp_path / "left/askonce.db")])
+        return answer
+
+    (tmp_path / "left").mkdir()
+    source = alone.connect().source()
+    alone.slack.faults["chat.postMessage"] = die
+    _, message = alone.posted(source)
+    alone.slack.calls.clear()
+    variables = {"ASKONCE_SLACK_API_URL": alone.slack.api_url}
+    variables["ASKONCE_SECRET_KEY"] = alone.server.service.settings.secret_key
+    with EmbeddedServer(tmp_path / "left", variables) as server:
+        (team := Team(server, alone.slack)).pass_time(40)
+        assert team.settled(source) == [message]
+    assert ("conversations.history", source.channel["id"]) in alone.slack.calls
+
+
+def test_a_server_listens_only_while_there_is_a_seat_for_it(alone):
+    def take_all_seats(tx):
+        tx.execute("DELETE FROM slack_listeners")
+        for number in range(MOST_LISTENERS):
+            store.keep_listener(tx, str(number), None, tx.now_ms(), 20_000)
+
+    alone.connect().server.service.database.transact(take_all_seats)
+    alone.pass_time(1)
+    eventually(lambda: not alone.slack.sockets)
+    alone.pass_time(20)
+    eventually(lambda: alone.slack.sockets)
 
 
 def test_the_manuals_commands_work_with_the_stand_in_and_its_page(tmp_path):

@@ -138,7 +138,5 @@ def _take(
 
 
 def _follow_policies(commit: Commit, caller: Caller) -> Reply[None]:
-    """A Source that has become private, or now needs more approvals, has messages that say otherwise."""
-    for source_id in store.take_new_policies(commit.db):
-        queueing.redraw(commit, source_id)
+    queueing.follow_policies(commit)
     return Reply.of(None)

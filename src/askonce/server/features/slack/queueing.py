@@ -1,6 +1,7 @@
 """Queueing a look at an Action's message, in the commit that may have outdated it."""
 
 from collections.abc import Iterable, Sequence
+from itertools import count
 
 from askonce.server.core.commit import Commit
 from askonce.server.features.actions.rules.state import Change
@@ -10,12 +11,14 @@ from askonce.server.features.slack import store
 from askonce.server.outbox import store as outbox
 from askonce.server.outbox.store import Queued
 
-#: The kinds of delivery. Only the first may post a message.
+#: The kinds of delivery.
 NEW, CHANGED = "new", "changed"
 
 _MOST_BACKFILLED = 50
 # An update passes the posts that wait in its channel, so that a flood leaves no dead buttons standing.
 _HEAD_START_MS = 3600 * 1000
+# About half of a channel's rate, which leaves the rest for new questions.
+_BETWEEN_OLD_MESSAGES_MS = 3000
 
 
 def lane_of(channel: str) -> str:
@@ -40,7 +43,17 @@ def enqueue(commit: Commit, changes: Sequence[Change]) -> None:
 
 def redraw(commit: Commit, source_id: str) -> None:
     """After a change of the Source's channel or policy."""
-    _update(commit, store.unsettled_postings(commit.db, source_id))
+    _update(commit, store.open_postings(commit.db, source_id))
+
+
+def follow_policies(commit: Commit) -> None:
+    """A Source that has become private, or now needs more approvals, has messages that say otherwise."""
+    for source_id, old in store.take_new_policies(commit.db).items():
+        redraw(commit, source_id)
+        if commit.source(source_id).policy.is_private and not old.is_private:
+            closed = store.closed_postings(commit.db, source_id)
+            times = count(commit.now_ms, _BETWEEN_OLD_MESSAGES_MS)
+            outbox.add(commit, [Queued(lane_of(where), CHANGED, next(times), one) for one, where in closed])
 
 
 def post_open_questions(commit: Commit, source_id: str, channel: str) -> None:

@@ -24,6 +24,7 @@ from askonce.server.features.slack import messages, store
 from askonce.server.features.slack.api import Slack, SlackError
 from askonce.server.features.slack.messages import Message
 from askonce.server.features.slack.queueing import NEW
+from askonce.server.features.slack.rules.blocks import digest, is_about
 from askonce.server.features.slack.rules.setup import is_shared_outside
 from askonce.server.features.slack.store import Posting
 from askonce.server.outbox import floor
@@ -62,10 +63,10 @@ class _Job(Struct):
 
 
 class _Plan(Struct):
-    """With no job, there is either a reason to skip the delivery, or a time to wait."""
+    """With no job, the delivery either has its result already, or must wait."""
 
     job: _Job | None = None
-    why_not: str | None = None
+    result: SendResult | None = None
     wait_ms: int = 0
 
 
@@ -78,11 +79,9 @@ CHANNEL = Channel("slack", _prepare)
 
 async def _deliver(service: Service, parcel: Parcel) -> list[SendResult]:
     app = await service.read(lambda db: store.app(db, service.vault))
-    plan = await _plan_in_turn(service, parcel) if app else _Plan(why_not="Slack has been disconnected.")
-    if plan.why_not:
-        return [SendResult("skipped", plan.why_not)]
+    plan = await _plan_in_turn(service, parcel) if app else _skip("Slack has been disconnected.")
     if not (app and (job := plan.job)):
-        return [SendResult("failed", "The channel is busy.", plan.wait_ms // 1000)]
+        return [plan.result or SendResult("failed", "The channel is busy.", plan.wait_ms // 1000)]
     result = SENT
     try:
         async with asyncio.timeout(_SEND_SECONDS):
@@ -126,24 +125,29 @@ def _plan(commit: Commit, parcel: Parcel) -> _Plan:
     [due], channel, url = parcel.deliveries, parcel.lane.partition("_")[2], commit.settings.public_url
     posting = store.posting(commit.db, due.subject_id or "", channel)
     if not (posting and (action := actions.get(commit.db, posting.action_id))):
-        return _Plan(why_not="The Action has been removed.")
+        return _skip("The Action has been removed.")
     # After a restore, the original may have posted what the backup has as waiting.
     if not posting.ts and posting.queued_at_ms <= admin_log.restored_at_ms(commit.db):
         posting = replace(posting, in_doubt_since_ms=posting.queued_at_ms)
     is_wanted = not action.closing and commit.source(action.source_id).slack_channel == channel
-    may_post = is_wanted and (due.kind == NEW or bool(posting.ts))
+    # The attempt before this one may have found the message deleted.
+    may_post = is_wanted and (due.kind == NEW or bool(posting.ts) or due.attempts > 1)
     if not (posting.ts or posting.in_doubt_since_ms or may_post):
-        return _Plan(why_not="It has no message yet." if is_wanted else "It needs no message any more.")
+        return _skip("It has no message yet." if is_wanted else "It needs no message any more.")
     message = messages.compose(action, channel, commit, url)
     # A delivery that an admin sends again goes anyway, which brings back a message that was deleted.
-    if message.digest == posting.shown and not due.resent_after:
-        return _Plan(why_not="The message is up to date.")
+    if digest(message) == posting.shown and not due.resent_after:
+        return _Plan(result=SENT)  # Another delivery has carried its news.
     floor.take(commit, parcel.lane, _FLOOR_MS)
     posting, since_ms = replace(posting, shown=""), posting.in_doubt_since_ms or commit.now_ms
     # As it is to be found if this server dies.
     store.save_posting(commit.db, replace(posting, in_doubt_since_ms=None if posting.ts else since_ms))
     short = messages.compose(action, channel, commit, url, messages.TOO_LONG)
     return _Plan(_Job(posting, since_ms, may_post, message, short, messages.bare(action, url)))
+
+
+def _skip(why: str) -> _Plan:
+    return _Plan(result=SendResult("skipped", why))
 
 
 async def _send(slack: Slack, bot_id: str, job: _Job) -> None:
@@ -172,7 +176,7 @@ async def _show(slack: Slack, job: _Job, message: Message) -> None:
         job.posting = replace(
             job.posting, ts=(await slack.call("chat_postMessage", **said, **_NO_EXTRAS))["ts"]
         )
-    job.posting = replace(job.posting, shown=message.digest if job.posting.ts else "")
+    job.posting = replace(job.posting, shown=digest(message) if job.posting.ts else "")
 
 
 async def _find(slack: Slack, bot_id: str, posting: Posting) -> str | None:
@@ -183,7 +187,7 @@ async def _find(slack: Slack, bot_id: str, posting: Posting) -> str | None:
             "conversations_history", channel=posting.channel, oldest=oldest, limit=200, cursor=cursor
         )
         for one in page["messages"]:
-            if one.get("bot_id") == bot_id and messages.is_about(one, posting.action_id):
+            if one.get("bot_id") == bot_id and is_about(one, posting.action_id):
                 return str(one["ts"])
         if not (cursor := (page["response_metadata"] or {}).get("next_cursor")):
             break

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
+import msgspec
 from msgspec import Struct
 
 from askonce.db import Columns, Connection
 from askonce.protocol.fields import from_ms
 from askonce.protocol.slack import SlackChannel, SlackLink
+from askonce.protocol.sources import SourcePolicy
 from askonce.server.core import credentials
 from askonce.server.core.callers import Caller
 from askonce.server.core.vault import Vault
@@ -16,6 +18,8 @@ TOPIC = "slack"
 
 _ID = Columns(wanted=str)
 _PLANNED = Columns(action_id=str, channel=str, source_id=str)
+# It is empty for a Source that has never posted. One that has left its channel still has messages there.
+_HAS_NEW_POLICY = "slack_policy NOT IN ('', policy)"
 _LINKS = """
     SELECT person_id, email, member_id, member_name, l.created_at_ms
     FROM slack_links AS l JOIN people ON id = person_id
@@ -65,7 +69,7 @@ def save_app(tx: Connection, vault: Vault, new: App) -> None:
 
 def forget_workspace(tx: Connection) -> None:
     tx.execute("DELETE FROM credentials WHERE secret_hash IN (SELECT token_hash FROM slack_links)")
-    tx.execute("UPDATE sources SET slack_channel = '', slack_channel_name = '' WHERE slack_channel <> ''")
+    tx.execute("UPDATE sources SET slack_channel = '', slack_channel_name = '', slack_policy = ''")
     for table in ("slack_app", "slack_codes", "slack_messages"):
         tx.execute(f"DELETE FROM {table}")
 
@@ -76,18 +80,23 @@ def channels(db: Connection) -> list[SlackChannel]:
 
 
 def set_channel(tx: Connection, source_id: str, channel_id: str, name: str) -> None:
-    sql = "UPDATE sources SET slack_channel = ?, slack_channel_name = ?, slack_policy = policy WHERE id = ?"
+    sql = """
+        UPDATE sources SET slack_channel = ?, slack_channel_name = ?,
+            slack_policy = coalesce(nullif(slack_policy, ''), policy)
+        WHERE id = ?
+    """
     tx.execute(sql, channel_id, name, source_id)
 
 
 def has_new_policies(db: Connection) -> bool:
-    return bool(db.execute("SELECT 1 FROM sources WHERE slack_channel <> '' AND slack_policy <> policy"))
+    return bool(db.execute(f"SELECT 1 FROM sources WHERE {_HAS_NEW_POLICY}"))
 
 
-def take_new_policies(tx: Connection) -> list[str]:
-    """The Sources whose policy has changed since this was last called."""
-    sql = "UPDATE sources SET slack_policy = policy WHERE slack_channel <> '' AND slack_policy <> policy"
-    return [source_id for (source_id,) in tx.execute(f"{sql} RETURNING id")]
+def take_new_policies(tx: Connection) -> dict[str, SourcePolicy]:
+    """The Sources whose policy has changed since this was last called, each with the one that it had."""
+    rows = tx.execute(f"SELECT id, slack_policy FROM sources WHERE {_HAS_NEW_POLICY}")
+    tx.execute(f"UPDATE sources SET slack_policy = policy WHERE {_HAS_NEW_POLICY}")
+    return {source_id: msgspec.json.decode(policy, type=SourcePolicy) for source_id, policy in rows}
 
 
 def links(db: Connection) -> list[SlackLink]:
@@ -146,11 +155,19 @@ def postings_of(db: Connection, action_ids: Collection[str]) -> list[tuple[str, 
     return [(one, channel) for one, channel in db.execute_batch(sql, _ID, [(one,) for one in action_ids])]
 
 
-def unsettled_postings(db: Connection, source_id: str) -> list[tuple[str, str]]:
-    """Those of a Source's Actions that are open."""
+def open_postings(db: Connection, source_id: str) -> list[tuple[str, str]]:
     sql = """
         SELECT action_id, channel FROM actions AS a JOIN slack_messages ON action_id = a.id
         WHERE a.source_id = ? AND environment = 'live' AND status = 'open' ORDER BY action_id
+    """
+    return [(one, channel) for one, channel in db.execute(sql, source_id)]
+
+
+def closed_postings(db: Connection, source_id: str) -> list[tuple[str, str]]:
+    """Newest first."""
+    sql = """
+        SELECT action_id, channel FROM slack_messages AS m JOIN actions AS a ON a.id = action_id
+        WHERE m.source_id = ? AND status <> 'open' ORDER BY action_id DESC
     """
     return [(one, channel) for one, channel in db.execute(sql, source_id)]
 

@@ -13,11 +13,10 @@ from askonce.protocol.context import (
     MetricsBlock,
     TextBlock,
 )
-from askonce.protocol.fields import from_ms
 from askonce.protocol.text import reveal
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.rules.wording import answer_in_words
-from askonce.server.features.slack.rules.blocks import Block, code, heading, line, one_line, quote
+from askonce.server.features.slack.rules.blocks import Block, code, heading, line, moment, one_line, quote
 
 
 def whole(action: ActionRecord, unknown_requesters: Sequence[str]) -> list[Block]:
@@ -52,7 +51,7 @@ def _circumstances(action: ActionRecord, unknown_requesters: Sequence[str]) -> I
         "Gate": content.gate and content.gate.key,
         "Rule": ruling and ruling.rule,
         "An approval is good for": content.valid_for and f"{content.valid_for:,} seconds",
-        "Deadline": action.expires_at_ms and f"{from_ms(action.expires_at_ms):%Y-%m-%d %H:%M} UTC",
+        "Deadline": action.expires_at_ms and moment(action.expires_at_ms),
     }
     if fallback := content.on_expire:
         answer = answer_in_words(content.interaction, fallback.response)

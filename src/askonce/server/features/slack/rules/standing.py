@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from askonce.protocol.fields import State
 from askonce.protocol.responses import Actor
-from askonce.server.features.actions.rules.approvals import recorded_state
-from askonce.server.features.actions.rules.state import ActionRecord, Closing, Voting
+from askonce.server.features.actions.rules.approvals import state_of, valid_until_ms
+from askonce.server.features.actions.rules.present import Present
+from askonce.server.features.actions.rules.state import ActionRecord, Closing
+from askonce.server.features.actions.rules.voting import present_voting
 from askonce.server.features.actions.rules.wording import answer_in_words
-from askonce.server.features.slack.rules.blocks import Block, heading, line, one_line, quote
+from askonce.server.features.slack.rules.blocks import Block, heading, line, moment, one_line, quote
 
 # Room for these is set aside in each message. The page has the rest.
 _REASON_LENGTH = 300
@@ -23,19 +25,21 @@ _AFTERWARDS: dict[State, str] = {
 }
 
 
-def standing(action: ActionRecord, voting: Voting | None) -> Iterator[Block]:
-    if voting:
+def standing(action: ActionRecord, present: Present) -> Iterator[Block]:
+    if voting := present_voting(action, present):
         approvers = [vote.reviewer_email or "" for vote in voting.votes if vote.outcome == "approve"]
         names = f": {one_line(', '.join(approvers), _VOTERS_LENGTH)}" if approvers else "."
         yield line(f"{len(approvers)} of {voting.required} approvals{names}")
     if closing := action.closing:
         yield heading(_verdict(action, closing))
         yield from _reason(closing.reason)
-    if afterwards := _AFTERWARDS.get(state := recorded_state(action)):
+    if afterwards := _AFTERWARDS.get(state := state_of(action, present)):
         withdrawal = action.withdrawal
         by = _by(withdrawal.by) if withdrawal and state == "revoked" else ""
         yield heading(f"{afterwards}{by}.")
         yield from _reason(action.outcome.note if action.outcome else withdrawal.reason if withdrawal else "")
+    elif until_ms := valid_until_ms(action):  # No commit marks that moment, so no update would tell of it.
+        yield line(f"If it is not used, it lapses by {moment(until_ms)}.")
     if action.disputing_outcome:
         yield heading("Its worker and a person disagree on how it ended.")
 
