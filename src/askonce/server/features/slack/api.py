@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from http.client import HTTPException
 from typing import TYPE_CHECKING, Any
 
@@ -72,6 +72,19 @@ class Slack:
         """`method` is the SDK's name for it. It is tried once: a second try could post twice."""
         return await self._ask(lambda: getattr(self._client(), method)(**arguments))  # type: ignore[no-any-return]
 
+    async def channel(self, channel_id: str) -> dict[str, Any]:
+        return dict((await self.call("conversations_info", channel=channel_id))["channel"])
+
+    async def each(self, method: str, field: str, most_pages: int, **arguments: Any) -> AsyncIterator[Any]:
+        """The items in `field`, from page after page."""
+        cursor = None
+        for _ in range(most_pages):
+            page = await self.call(method, limit=200, cursor=cursor, **arguments)
+            for item in page[field]:
+                yield item
+            if not (cursor := (page["response_metadata"] or {}).get("next_cursor")):
+                return
+
     async def listen(self, app_token: str, take: Callable[[Any, Any], None]) -> "SocketModeClient":
         """The client gives each envelope to `take` on a thread, and reconnects until it is closed."""
         url = (await self.call("apps_connections_open", app_token=app_token))["url"]
@@ -88,7 +101,6 @@ class Slack:
         return client
 
     def _client(self) -> "WebClient":
-        require_sdk()
         from slack_sdk.web import WebClient
 
         return WebClient(self._token, self._address, TIMEOUT_SECONDS, logger=_sdk_log, retry_handlers=[])
@@ -105,6 +117,10 @@ class Slack:
             raise SlackError(f"Slack did not answer. {network_cause(error) or ''}".strip()) from None
 
 
+def header(response: "SlackResponse", name: str) -> str:
+    return next((str(value) for key, value in response.headers.items() if key.lower() == name), "")
+
+
 def _refusal(response: Any) -> SlackError:
     status, data = getattr(response, "status_code", 0), getattr(response, "data", None)
     said = data if isinstance(data, dict) else {}
@@ -113,8 +129,6 @@ def _refusal(response: Any) -> SlackError:
         return SlackError(f"Slack's answer could not be read (HTTP {status}).")
     if code == "missing_scope" and re.fullmatch(r"[a-z:,._]{1,100}", needed := str(said.get("needed"))):
         return SlackError(f"The token lacks the scope {needed}.", code)
-    asked = next(
-        (str(value) for name, value in response.headers.items() if name.lower() == "retry-after"), ""
-    )
+    asked = header(response, "retry-after")
     wait = int(asked[:9]) if asked.isdigit() else 0
     return SlackError(_MEANINGS.get(code, f"Slack refused: {code}."), code, wait)

@@ -98,10 +98,8 @@ class Clicks:
         self._service.uses[caller.credential or ""] = time.monotonic()
         # Each click has a trigger of its own, which a redelivery repeats.
         context = Context(self._service, caller).keyed(f"slack-{payload['trigger_id']}", ballot.packed())
-        decided = (await actions.decide_by(context, ballot.action_id, ballot.decision, How("slack"))).read(
-            Gist
-        )
-        return f"Your {'vote' if decided.status == 'open' else 'answer'} is recorded."
+        reply = await actions.decide_by(context, ballot.action_id, ballot.decision, How("slack"))
+        return f"Your {'vote' if reply.read(Gist).status == 'open' else 'answer'} is recorded."
 
     async def _caller(self, ballot: Ballot, member_id: str) -> Caller:
         def read(db: Connection) -> Caller:

@@ -153,8 +153,7 @@ def _skip(why: str) -> _Plan:
 async def _send(slack: Slack, bot_id: str, job: _Job) -> None:
     if job.posting.in_doubt_since_ms:
         job.posting = replace(job.posting, ts=await _find(slack, bot_id, job.posting), in_doubt_since_ms=None)
-    channel = (await slack.call("conversations_info", channel=job.posting.channel))["channel"]
-    message = job.bare if is_shared_outside(channel) else job.message
+    message = job.bare if is_shared_outside(await slack.channel(job.posting.channel)) else job.message
     try:
         await _show(slack, job, message)
     except SlackError as error:
@@ -173,22 +172,16 @@ async def _show(slack: Slack, job: _Job, message: Message) -> None:
                 raise
             job.posting = replace(job.posting, ts=None)
     if job.may_post and not job.posting.ts:
-        job.posting = replace(
-            job.posting, ts=(await slack.call("chat_postMessage", **said, **_NO_EXTRAS))["ts"]
-        )
+        posted = await slack.call("chat_postMessage", **said, **_NO_EXTRAS)
+        job.posting = replace(job.posting, ts=posted["ts"])
     job.posting = replace(job.posting, shown=digest(message) if job.posting.ts else "")
 
 
 async def _find(slack: Slack, bot_id: str, posting: Posting) -> str | None:
     """Slack takes no idempotency key, so the only way to learn whether a post arrived is to look."""
-    oldest, cursor = str((posting.in_doubt_since_ms or 0) // 1000 - _CLOCKS_DIFFER_SECONDS), None
-    for _ in range(_HISTORY_PAGES):
-        page = await slack.call(
-            "conversations_history", channel=posting.channel, oldest=oldest, limit=200, cursor=cursor
-        )
-        for one in page["messages"]:
-            if one.get("bot_id") == bot_id and is_about(one, posting.action_id):
-                return str(one["ts"])
-        if not (cursor := (page["response_metadata"] or {}).get("next_cursor")):
-            break
+    oldest = str((posting.in_doubt_since_ms or 0) // 1000 - _CLOCKS_DIFFER_SECONDS)
+    where = {"channel": posting.channel, "oldest": oldest}
+    async for one in slack.each("conversations_history", "messages", _HISTORY_PAGES, **where):
+        if one.get("bot_id") == bot_id and is_about(one, posting.action_id):
+            return str(one["ts"])
     return None

@@ -38,10 +38,7 @@ async def check(context: Context[Caller]) -> SlackCheck:
     names = {one.channel_id: one.channel_name for one in channels} if are_tokens_well else {}
     for channel_id, name in names.items():
         try:
-            about = await Slack(service.settings, app.bot_token).call(
-                "conversations_info", channel=channel_id
-            )
-            problem = channel_problem(about["channel"])
+            problem = channel_problem(await Slack(service.settings, app.bot_token).channel(channel_id))
         except SlackError as error:
             problem = str(error)
         findings.append(SlackFinding(f"#{name}", not problem, problem or "The app is in the channel."))

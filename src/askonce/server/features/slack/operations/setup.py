@@ -15,7 +15,7 @@ from askonce.server.core.replies import Reply
 from askonce.server.core.settings import Settings
 from askonce.server.core.vault import Vault
 from askonce.server.features.slack import queueing, store
-from askonce.server.features.slack.api import Slack, SlackError
+from askonce.server.features.slack.api import Slack, SlackError, header
 from askonce.server.features.slack.rules import setup
 from askonce.server.features.slack.store import App
 from askonce.server.features.sources import operations as sources
@@ -99,8 +99,7 @@ async def verified(settings: Settings, tokens: ConnectSlack) -> App:
     slack = Slack(settings, tokens.bot_token)
     with _blamed_on("bot_token"):
         who = await slack.call("auth_test")
-        granted = {name.lower(): value for name, value in who.headers.items()}.get("x-oauth-scopes", "")
-        if problem := setup.missing_scopes(granted):
+        if problem := setup.missing_scopes(header(who, "x-oauth-scopes")):
             raise SlackError(problem)
         app_id = (await slack.call("bots_info", bot=who["bot_id"]))["bot"]["app_id"]
     with _blamed_on("app_token"):
@@ -140,19 +139,12 @@ def _blamed_on(field: str) -> Iterator[None]:
 
 
 async def _find_channel(slack: Slack, text: str) -> tuple[str, str]:
-    wanted, cursor = setup.channel_named(text), None
-    for _ in range(_CHANNEL_PAGES):
-        page = await slack.call(
-            "users_conversations", types="public_channel,private_channel", limit=200, cursor=cursor
-        )
-        for one in page["channels"]:
-            if wanted in (one["id"].lower(), one["name"].lower()):
-                channel = (await slack.call("conversations_info", channel=one["id"]))["channel"]
-                if problem := setup.channel_problem(channel):
-                    raise SlackError(problem)
-                return one["id"], one["name"]
-        if not (cursor := (page["response_metadata"] or {}).get("next_cursor")):
-            break
+    wanted, types = setup.channel_named(text), "public_channel,private_channel"
+    async for one in slack.each("users_conversations", "channels", _CHANNEL_PAGES, types=types):
+        if wanted in (one["id"].lower(), one["name"].lower()):
+            if problem := setup.channel_problem(await slack.channel(one["id"])):
+                raise SlackError(problem)
+            return one["id"], one["name"]
     raise SlackError("The app is in no such channel. Check its name, and in it send: /invite @askonce")
 
 
