@@ -144,7 +144,7 @@ async function waitForTurn(patience, gate, ask, onWait, listener) {
   return gate;
 }
 
-/** The Action whose approval can be taken now. 0.1.0 did not tell the server which option means yes. */
+/** The Action whose approval can be taken now. What 0.1.0 stored does not say which option means yes. */
 function requireCleared(gate, optionId) {
   const isChosen = gate.state === "answered" && optionId && gate.action?.resolution_option_id === optionId;
   if (gate.action && (gate.state === "approved" || isChosen) && !gate.waiting_behind) return gate.action;

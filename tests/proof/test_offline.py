@@ -63,7 +63,14 @@ def test_a_rejection_and_an_unsigned_approval(source, team):
     with Client() as client:
         team.ben.decides(client.request("Deploy?", key="no", **ASKED).action, "reject")
         team.ben.person.decide(msgspec.to_builtins(client.request("Deploy?", key="token").action), "approve")
-    no, token = (cli("receipt", "save", "--key", key).stdout.strip() for key in ("no", "token"))
+        team.ben.person.decide(
+            msgspec.to_builtins(client.request("Deploy?", key="plain", **ASKED).action), "reject"
+        )
+    no, token, plain = (
+        cli("receipt", "save", "--key", key).stdout.strip() for key in ("no", "token", "plain")
+    )
+    result = cli("receipt", "verify", plain, "--reviewer-keys", team.keys)
+    assert (result.exit_code, "the server's word" in result.stdout) == (3, True)
     result = cli("receipt", "verify", no, "--reviewer-keys", team.keys)
     assert (result.exit_code, result.stdout.splitlines()[0]) == (3, f"Rejected by {team.ben.email}.")
     result = cli("receipt", "verify", token, "--reviewer-keys", team.keys, "--json")

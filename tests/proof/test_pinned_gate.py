@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import sys
 from decimal import Decimal
 from hashlib import sha256
@@ -144,7 +145,7 @@ def test_an_approval_that_nobody_signed_is_refused(pinned, proxy):
 
 def test_a_passkey_that_the_operator_added_is_refused(pinned, proxy, team):
     team.operator.decides(ask(pinned))
-    assert f"{team.ana.person.id} is not among the reviewers' keys" in refusal(pinned, proxy)
+    assert f"{team.ana.email} is not among the reviewers' keys" in refusal(pinned, proxy)
 
 
 @pytest.mark.parametrize(
@@ -267,7 +268,7 @@ def test_no_other_state_gets_round_the_check(pinned, proxy, state):
 
 def test_done_needs_its_action_even_where_nothing_would_run(pinned, proxy, team):
     lie(proxy, None, "done")
-    assert "no longer has the Action" in refusal(pinned, proxy)
+    assert re.search("an earlier run did the work.*no longer has the Action", refusal(pinned, proxy))
     options = ["--ask-only", "--key", "deploy", "--url", proxy.url, "--reviewer-keys", team.keys]
     assert cli("gate", "Deploy?", *options, "--", "true").exit_code == 125
 

@@ -39,7 +39,8 @@ class SignatureCheck:
             found = signers(self._reviewers, claims, content_behind(claims, asked))
             proven = {one.key.user_id for one in found}
             if strangers := {one.user_id for one in signatures} - proven:
-                raise InvalidReceipt(f"The passkey of {min(strangers)} is not among the reviewers' keys.")
+                name = self._reviewers.name_of(min(strangers))
+                raise InvalidReceipt(f"The passkey of {name} is not among the reviewers' keys.")
         elif (
             not (claims.approved or entry.data.get("verdict") in ("approved", "answered"))
             or "interaction" not in asked

@@ -174,7 +174,13 @@ def _signed_by(api: Endpoint, body: dict[str, Any], gate: GateStatus) -> list[st
     try:
         return [one.key.email for one in signers_of_gate(api.reviewer_keys, body, api.environment, gate)]
     except InvalidReceipt as fault:
-        raise NotProven(f"The approval is not proven, so nothing ran. {fault}", gate.action) from fault
+        message = (
+            f"The server says that an earlier run did the work, but its approval is not proven. {fault}"
+            if gate.state == "done"
+            else f"The approval is not proven, so nothing ran. {fault} "
+            "Mend the file of keys; or revoke the approval, and ask the next attempt."
+        )
+        raise NotProven(message, gate.action) from fault
 
 
 def take(

@@ -81,6 +81,9 @@ def signers(
     signatures = decision.signatures or []
     if verdict == "rejected":  # One no ends a vote, whatever went before.
         signatures = [one for one in signatures if one.statement.verdict == "rejected"]
+        if not signatures:  # Saying no needs no passkey, and clears nothing.
+            _require_meaning(decision, content)
+            return []
     if not signatures:
         raise InvalidReceipt("Nobody signed this decision with a passkey.")
     if not keys.cover(decision.source_id):
@@ -90,7 +93,7 @@ def signers(
     strangers = []
     for signature in signatures:
         if (key := keys.signer(signature)) is None:
-            strangers.append(signature.user_id)
+            strangers.append(keys.name_of(signature.user_id))
             continue
         _require_statement(Signer(key, signature), said)
         if not any(_is_one_person(key, other.key) for other in found):
@@ -127,13 +130,9 @@ def _require_meaning(decision: Action | Receipt, content: Content) -> None:
     if isinstance(decision, Action):
         agrees = decision.resolution_option_id == option_id
     else:
-        meant = option_id, verdict == "approved", verdict == "rejected", "user"
-        agrees = (
-            decision.option_id,
-            decision.approved,
-            decision.rejected,
-            decision.resolved_by_type,
-        ) == meant
+        meant = option_id, verdict == "approved", verdict == "rejected"
+        agrees = (decision.option_id, decision.approved, decision.rejected) == meant
+        agrees &= decision.resolved_by_type == "user" or not decision.signatures
     if decision.verdict != verdict or not agrees:
         raise InvalidReceipt("What the decision says of itself is not what the signed answer means.")
 

@@ -45,9 +45,11 @@ def verify_receipt(
     With `reviewer_keys`, or ASKONCE_REVIEWER_KEYS, those passkeys must have signed it, and `content` is
     needed. The claims then keep only the `signatures` that were checked, and `resolved_by` is a signer.
     """
-    claims, _, found = examine(receipt or "", keys, content, ReviewerKeys.configured(reviewer_keys))
-    if found:
+    reviewers = ReviewerKeys.configured(reviewer_keys)
+    claims, _, found = examine(receipt or "", keys, content, reviewers)
+    if reviewers:
         claims.signatures = [one.signature for one in found]
+    if found:
         claims.resolved_by, claims.resolved_by_name = found[-1].key.user_id, found[-1].key.email
     if claims.resolved_by_type != "user" and not allow_machine:
         raise InvalidReceipt(f"The decision was made by the {claims.resolved_by_type}, not by a person.")

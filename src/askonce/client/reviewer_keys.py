@@ -63,6 +63,11 @@ class ReviewerKeys:
         """Whether a file is for this Source in particular."""
         return any(source_id in file.source_ids for file in self._files.values())
 
+    def name_of(self, user_id: str) -> str:
+        """Their address, if they have a key here. The server's word for it is not taken."""
+        keys = (key for file in self._files.values() for key in file.keys)
+        return next((key.email for key in keys if key.user_id == user_id), user_id)
+
     def required_approvals(self, source_id: str) -> int:
         files = (file for file in self._files.values() if _covers(file, source_id))
         return max((file.required_approvals for file in files), default=1)
