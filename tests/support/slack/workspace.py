@@ -35,7 +35,7 @@ class Workspace:
         self.scopes = set(scopes)
         self.tokens = {BOT_TOKEN, APP_TOKEN, OTHER_APPS_TOKEN}
         self.channels, self.members = {}, {}
-        #: By channel, oldest first; and by member.
+        #: By channel or, if direct, by member, oldest first; and by member.
         self.messages, self.ephemerals, self.views = defaultdict(list), defaultdict(list), {}
         #: Each method and channel that was called; and each call that came too fast.
         self.calls, self.too_fast = [], []
@@ -120,6 +120,9 @@ class Workspace:
         return _page("messages", [one for one in found if float(one["ts"]) > float(given["oldest"])], given)
 
     def _chat_postmessage(self, given):
+        if given["channel"] in self.members:
+            self.messages[given["channel"]].append(given)
+            return {}
         channel = self._channel(given, to_write=True)["id"]
         require_valid(given["blocks"])
         self._limit(channel, 1, 1)
@@ -141,6 +144,8 @@ class Workspace:
 
     def _chat_postephemeral(self, given):
         self._channel(given, to_write=True)
+        if self.members[given["user"]].get("has_not_joined"):
+            raise Refused("user_not_in_channel")
         require_valid(given.get("blocks", []))
         self.ephemerals[given["user"]].append(given)
         return {}

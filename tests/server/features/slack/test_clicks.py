@@ -122,6 +122,13 @@ def test_whoever_may_not_decide_changes_nothing_and_is_told_why(team, first, sec
     assert len(source.events(action)) == 1
 
 
+def test_someone_who_has_not_joined_the_channel_is_answered_directly(team):
+    _, message = team.posted(team.source())
+    visitor = team.slack.add_member("visitor", has_not_joined=True)
+    team.slack.deliver(team.slack.click_on(visitor, message, "Approve"))
+    assert "not linked" in read(eventually(lambda: team.slack.messages[visitor["id"]])[0])
+
+
 def test_buttons_that_were_drawn_before_a_change_of_policy_do_not_get_round_it(team, first, admin):
     action, message = team.posted(source := team.source())
     old = deepcopy(message)

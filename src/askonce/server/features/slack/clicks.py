@@ -143,10 +143,14 @@ class Clicks:
             return
         before, page, _ = words.partition(self._linking_page)
         blocks = [rich_text([line(before, link(page, page)) if page else line(words)])]
+        said = {"text": escaped(words), "blocks": blocks}
         try:
-            await self._slack.call(
-                "chat_postEphemeral", channel=channel, user=member_id, text=escaped(words), blocks=blocks
-            )
+            try:
+                await self._slack.call("chat_postEphemeral", channel=channel, user=member_id, **said)
+            except SlackError as error:
+                if error.code != "user_not_in_channel":  # A public channel can be read without joining it.
+                    raise
+                await self._slack.call("chat_postMessage", channel=member_id, unfurl_links=False, **said)
         except SlackError as error:
             log.warning("Could not answer a click in Slack: %s", error)
 

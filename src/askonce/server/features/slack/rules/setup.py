@@ -20,6 +20,7 @@ SCOPES = {
 MANIFEST = {
     "display_information": {"name": "askonce", "description": "Approve and reject from Slack."},
     "features": {
+        "app_home": {"messages_tab_enabled": True, "messages_tab_read_only_enabled": True},
         "bot_user": {"display_name": "askonce"},
         "slash_commands": [
             {"command": COMMAND, "description": "Link your account", "usage_hint": "link CODE | unlink"}
