@@ -81,8 +81,8 @@ def show(key: str, url: str, as_json: bool) -> None:
     """Show one key. KEY is its id, or the key as the caller sent it."""
     with _opened(url) as store:
         [seen] = settling.look_up(store, [key])
-        record = settling.read(store, seen.record.id) or seen
-    described = _describe(record) | {"replayable": record.state == "done" and bool(record.record.result)}
+        seen = settling.read(store, seen.record.id) or seen  # A scan leaves the result out.
+    described = _describe(seen) | {"replayable": seen.state == "done" and bool(seen.record.result)}
     if as_json:
         click.echo(json.dumps(described, indent=2))
     else:

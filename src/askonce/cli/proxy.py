@@ -87,9 +87,8 @@ def proxy(**settings: Any) -> None:
             store.apply([])
     except Exception as error:
         raise click.ClickException(f"Cannot use the store: {error}") from None
-    if not settings["auth_url"] and {"authorization", "cookie"} & set(
-        map(str.lower, settings["scope_header"])
-    ):
+    scope_headers = {name.lower() for name in settings["scope_header"]}
+    if scope_headers & {"authorization", "cookie"} and not settings["auth_url"]:
         click.echo(
             "Warning: a retry with a refreshed token counts as another caller's, and runs again. "
             "Unless these are fixed API keys, use --auth-url.",

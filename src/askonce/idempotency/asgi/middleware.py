@@ -113,9 +113,11 @@ class IdempotencyMiddleware:
             await self.app(scope, relay.receive, relay.send)
         except BaseException as error:
             relay.app_done()
-            if exchange.running:
-                await exchange.araised(error)
-            await relay.flush() if isinstance(error, Exception) else relay.abandon()
+            await exchange.araised(error)
+            if isinstance(error, Exception):
+                await relay.flush()
+            else:
+                relay.abandon()
             raise
         finally:
             scope[EXCHANGE] = None

@@ -56,9 +56,7 @@ class _TestStore(Store):
         connection = connections[self._alias]
         with transaction.atomic(self._alias), connection.cursor() as cursor:
             if connection.vendor == "postgresql" and len(connection.atomic_blocks) == 1:
-                cursor.execute(
-                    "SELECT pg_advisory_xact_lock(hashtext('askonce_keys'))"
-                )  # A test with threads.
+                cursor.execute("SELECT pg_advisory_xact_lock(hashtext('askonce_keys'))")  # Tests use threads.
             cursor.execute(_CREATE)
             return [_apply(cursor, command) for command in commands]
 

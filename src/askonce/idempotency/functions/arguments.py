@@ -3,7 +3,6 @@
 The fingerprint is of their JSON. The variant is of all that JSON hides: types, secrets, excluded fields.
 """
 
-import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from hashlib import sha256
@@ -12,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from askonce.idempotency.runs.foreign import is_a, loaded
+from askonce.idempotency.runs.foreign import fields_of, is_a, loaded
 from askonce.idempotency.runs.sealing import Hasher
 
 _AS_IN_JSON = frozenset({str, int, bool, type(None)})
@@ -71,14 +70,9 @@ def _hidden(value: Any) -> Any:
     if hasattr(value, "get_secret_value"):
         return "secret", _whole(value.get_secret_value())
     if hasattr(value, "model_dump"):  # Its JSON is whatever its serializers and exclusions leave.
-        fields = dict(value) | (value.__pydantic_private__ or {})
+        fields = fields_of(value)
         return kind.__name__, {name: _whole(fields[name]) for name in sorted(fields)}
-    if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value)]
-    else:
-        names = list(getattr(kind, "__struct_fields__", ()))
-        names += [field.name for field in getattr(kind, "__attrs_attrs__", ())]
-    parts = list(value) if isinstance(value, list | tuple) else [getattr(value, name) for name in names]
+    parts = value if isinstance(value, list | tuple) else fields_of(value).values()
     return kind.__name__, [_hidden(part) for part in parts]
 
 

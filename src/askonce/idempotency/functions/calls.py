@@ -202,11 +202,8 @@ def _key_text(key: Any) -> str:
     except TypeError:
         raise KeyInvalidError(f"A key is a str, int or UUID, or a tuple of them; got {type(key)}.") from None
     # Readable for operators, and escaped so that ("a:b", "c") and ("a", "b:c") differ.
-    text = (
-        parts[0]
-        if len(parts) == 1
-        else ":".join([p.replace("\\", "\\\\").replace(":", "\\:") for p in parts])
-    )
+    escaped = (part.replace("\\", "\\\\").replace(":", "\\:") for part in parts)
+    text = parts[0] if len(parts) == 1 else ":".join(escaped)
     return text if len(text) <= MAX_KEY_LENGTH and text.isprintable() else "sha256:" + digest(text)
 
 

@@ -1,6 +1,5 @@
 """Results of functions as bytes: by their types, and never by pickle."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -10,6 +9,8 @@ from typing import Any
 from uuid import UUID
 
 import msgspec
+
+from askonce.idempotency.runs.foreign import fields_of
 
 # Starts a result that names its own types, because its annotation does not. MessagePack never uses the byte.
 _TAGGED = b"\xc1"
@@ -123,9 +124,4 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return value
     if isinstance(value, list | tuple):
         return dict(enumerate(value))
-    if hasattr(value, "model_dump"):
-        return dict(value) | dict(value.__pydantic_private__ or {})
-    names = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-    names += getattr(value, "__struct_fields__", ())
-    names += [field.name for field in getattr(value, "__attrs_attrs__", ())]
-    return {name: getattr(value, name) for name in names} or None
+    return fields_of(value) or None

@@ -44,11 +44,8 @@ class Proxy:
         given = dict(scope["headers"])
         length = parse_length(given.get(b"content-length"))
         chunked = b"transfer-encoding" in given
-        if (
-            (chunked or length)
-            and b"upgrade" in given
-            and b"upgrade" in given.get(b"connection", b"").lower()
-        ):
+        upgrades = b"upgrade" in given and b"upgrade" in given.get(b"connection", b"").lower()
+        if upgrades and (chunked or length):
             return await respond(responses.problem(400, "upgrade_with_body", _NO_UPGRADE), send)
         upload = Upload(receive, None if chunked else length) if chunked or length is not None else None
         host = given.get(b"host") if self._preserve_host else None

@@ -4,9 +4,8 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
+from askonce.idempotency.http.responses import Headers
 from askonce.idempotency.proxy.errors import NotSentError, UpstreamError
-
-Headers = list[tuple[bytes, bytes]]
 
 _MAX_HEAD_BYTES = 100 * 1024
 
@@ -29,9 +28,8 @@ class Upload:
         piece: bytes = message.get("body", b"")
         last = not message.get("more_body", False)
         if self._left is None:
-            piece = (b"%x\r\n%b\r\n" % (len(piece), piece) if piece else b"") + (
-                b"0\r\n\r\n" if last else b""
-            )
+            framed = b"%x\r\n%b\r\n" % (len(piece), piece) if piece else b""
+            piece = framed + b"0\r\n\r\n" if last else framed
         else:
             self._left -= len(piece)
             # The connection is shared: any difference would become part of another caller's request.

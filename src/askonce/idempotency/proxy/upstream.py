@@ -9,9 +9,10 @@ from urllib.parse import quote, urlsplit
 import httpcore2
 from aiohappyeyeballs import start_connection
 
+from askonce.idempotency.http.responses import Headers
 from askonce.idempotency.proxy.connection import Connection
 from askonce.idempotency.proxy.errors import NotSentError
-from askonce.idempotency.proxy.messages import AnswerParser, Headers, Upload, request_head
+from askonce.idempotency.proxy.messages import AnswerParser, Upload, request_head
 
 _CONNECT_SECONDS = 10
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305: how long one address is tried alone.

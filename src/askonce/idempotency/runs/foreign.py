@@ -1,5 +1,6 @@
 """Recognises other libraries' objects without importing them: one can exist only if its module is loaded."""
 
+import dataclasses
 import sys
 from typing import Any
 
@@ -26,6 +27,18 @@ def loaded(name: str) -> Any:
 
 def is_a(value: object, *classes: str) -> bool:
     return any(isinstance(value, kind) for kind in map(loaded, classes) if kind is not None)
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """Of a dataclass, or an object of Pydantic, msgspec or attrs. Anything else has none."""
+    if hasattr(value, "model_dump"):
+        return dict(value) | dict(value.__pydantic_private__ or {})
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+    else:
+        names = list(getattr(type(value), "__struct_fields__", ()))
+        names += [field.name for field in getattr(type(value), "__attrs_attrs__", ())]
+    return {name: getattr(value, name) for name in names}
 
 
 def http_status(error: BaseException | None) -> int:

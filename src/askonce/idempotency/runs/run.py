@@ -205,7 +205,10 @@ class Run:
     async def araised(self, error: BaseException) -> None:
         if self.running:
             self.stop(error)
-            await self.afinish() if isinstance(error, Exception) else self.post()
+            if isinstance(error, Exception):
+                await self.afinish()
+            else:
+                self.post()
 
     def raise_mistake(self) -> None:
         if self._mistake is not None:

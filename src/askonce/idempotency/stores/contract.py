@@ -170,12 +170,8 @@ class StoreContract:
         rivals = [_reservation(id=held.id, attempt=2, replacing=version) for _ in range(3)]
         [winner] = [r for r, reply in zip(rivals, _apply(store, *rivals), strict=True) if reply.applied]
         found = _read(store, held)
-        assert (found.owner, found.state, found.attempt, found.result) == (
-            winner.owner,
-            State.RUNNING,
-            2,
-            None,
-        )
+        assert (found.owner, found.state) == (winner.owner, State.RUNNING)
+        assert (found.attempt, found.result) == (2, None)
         assert not _applies(store, _update(held, State.DONE))
 
     def test_a_scan_finds_every_record_with_its_failure_but_without_its_result(self, store: Store) -> None:

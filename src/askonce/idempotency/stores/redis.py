@@ -63,18 +63,18 @@ class RedisStore(Store):
 
     def apply(self, commands: Sequence[StoreCommand]) -> Sequence[StoreReply | Exception]:
         with self._connections.use() as client:
-            if len(commands) > 1 and not self._connections.one_key_a_script:
-                try:
-                    return _replies(_evaluate(client, _arguments(commands)))
-                except ResponseError:
-                    replies = _apply_singly(client, commands)
-                    if not any(isinstance(reply, Exception) for reply in replies):
-                        # It looks like one node, and keeps its keys on several.
-                        self._connections.one_key_a_script = True
-                    return replies
             if len(commands) == 1:
                 return _replies(_evaluate(client, _arguments(commands)))
-            return _apply_singly(client, commands)
+            if not commands or self._connections.one_key_a_script:
+                return _apply_singly(client, commands)
+            try:
+                return _replies(_evaluate(client, _arguments(commands)))
+            except ResponseError:
+                replies = _apply_singly(client, commands)
+                if not any(isinstance(reply, Exception) for reply in replies):
+                    # It looks like one node, and keeps its keys on several.
+                    self._connections.one_key_a_script = True
+                return replies
 
     def check(self) -> None:
         self._connections.connect().close()
@@ -128,20 +128,8 @@ def _arguments(commands: Sequence[StoreCommand]) -> list[Any]:
             if c.result is not None:
                 results.append(c.result)
                 position = len(results) + 1  # In ARGV, after the commands.
-            packed.append(
-                (
-                    "update",
-                    c.owner,
-                    c.was,
-                    c.state,
-                    c.key,
-                    c.operation,
-                    c.lease_ms,
-                    c.keep_ms,
-                    c.rerun,
-                    position,
-                )
-            )
+            change = c.state, c.key, c.operation, c.lease_ms, c.keep_ms, c.rerun
+            packed.append(("update", c.owner, c.was, *change, position))
         else:
             packed.append(c)
     return [len(commands), *[_PREFIX + command.id for command in commands], _pack(packed), *results]

@@ -75,10 +75,8 @@ class Connections:
         try:
             info = node.info()
         except ResponseError as error:
-            if not isinstance(error, NoPermissionError):
-                self.one_key_a_script = (
-                    True  # A proxy, which may send a whole script to its first key's node.
-                )
+            # It is a proxy, which may send a whole script to its first key's node.
+            self.one_key_a_script |= not isinstance(error, NoPermissionError)
             if not (self._may_evict and self._may_lack_aof):
                 log.warning("Redis will not say whether it evicts keys or has appendonly on. Check both.")
             with suppress(ResponseError):

@@ -252,17 +252,8 @@ def _statements(commands: Sequence[Reserve | Update]) -> list[_Statement]:
             ))  # fmt: skip
             continue
         sql = (_RELEASE if c.state is State.RELEASED else _UPDATE_WAITING) if c.may_wait else _UPDATE_UNLOCKED
-        row = (
-            c.id,
-            c.owner,
-            str(c.was),
-            str(c.state),
-            c.key,
-            c.operation,
-            c.lease_ms,
-            c.keep_ms,
-            int(c.rerun),
-        )
+        change = str(c.state), c.key, c.operation, c.lease_ms, c.keep_ms, int(c.rerun)
+        row = c.id, c.owner, str(c.was), *change
         if c.result is None or len(c.result) < _LARGE_BYTES:
             rows[sql].append((*row, c.result))
         else:  # A batch reaches PostgreSQL as JSON, which is several times slower than a value of its own.
