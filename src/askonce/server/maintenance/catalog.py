@@ -30,11 +30,9 @@ def tables(version: int | None = None) -> tuple[Table, ...]:
     ):
         scratch.begin()
         schema.migrate(scratch, up_to=version)
+        sql = 'SELECT "table" FROM pragma_foreign_key_list(?)'
         referred_to = {
-            name: {
-                other for (other,) in scratch.execute('SELECT "table" FROM pragma_foreign_key_list(?)', name)
-            }
-            - {name}
+            name: {other for (other,) in scratch.execute(sql, name)} - {name}
             for name in scratch.table_names()
         }
         return tuple(_describe(scratch, name) for name in TopologicalSorter(referred_to).static_order())

@@ -31,8 +31,5 @@ def _arriving(change: Change) -> Iterator[tuple[int, AttachmentBlock, str]]:
     if change.before is None or change.before.content_version != action.content_version:
         for index, block in enumerate(action.content.context):
             if isinstance(block, AttachmentBlock):
-                yield (
-                    index,
-                    block,
-                    store.name_of(action.source_id, action.environment, block.digest, block.size),
-                )
+                name = store.name_of(action.source_id, action.environment, block.digest, block.size)
+                yield index, block, name

@@ -235,25 +235,12 @@ TOOLS: dict[str, Callable[[Context[SourceCaller], Any], Awaitable[ToolResult]]] 
 
 
 def _standing(action: Action, pinned: str) -> ToolResult:
+    named = {"action_id": action.id, "content_fingerprint": pinned, "review_url": action.review_url}
     if action.content_fingerprint != pinned:
-        return _said(
-            "superseded",
-            action.environment,
-            action_id=action.id,
-            content_fingerprint=pinned,
-            review_url=action.review_url,
-        )
-    is_answered = action.verdict not in ("pending", "not_answered")
-    standing = _said(
-        action.state,
-        action.environment,
-        verdict=action.verdict,
-        action_id=action.id,
-        content_fingerprint=pinned,
-        review_url=action.review_url,
-        response=action.response if is_answered else None,
-        reason=action.resolution_reason if is_answered else None,
-    )
+        return _said("superseded", action.environment, **named)
+    standing = _said(action.state, action.environment, verdict=action.verdict, **named)
+    if action.verdict not in ("pending", "not_answered"):
+        standing.response, standing.reason = action.response, action.resolution_reason
     if pending := action.pending_questions:
         standing.questions = [Question(one.id, one.question, one.requested_by_name) for one in pending]
         standing.next = (
@@ -263,5 +250,5 @@ def _standing(action: Action, pinned: str) -> ToolResult:
 
 
 def _said(state: State, environment: Environment, **known: Any) -> ToolResult:
-    # These tools have always called an approval `answered`, and `verdict` tells the two apart.
+    # To these tools an approval is `answered` too, and `verdict` tells the two apart.
     return ToolResult("answered" if state == "approved" else state, _NEXT[state], environment, **known)

@@ -32,30 +32,23 @@ async def resume(context: Context[Caller]) -> Reply[Restored]:
     return await context.transact(run)
 
 
-def _passkeys(db: Connection) -> list[OwnedCredential]:
-    held = passkeys.every(db)
-    return [
-        OwnedCredential(
-            person.id, person.email, one.id, "passkey", one.name, fingerprint(one.public_key)[-4:]
-        )
-        for person in directory.people(db)
-        for one in held
-        if person.is_active and one.person_id == person.id
-    ]
-
-
 def _describe(db: Connection) -> Restored:
     source_names = {source.id: source.name for source in directory.sources(db)}
+    people, every_passkey = [one for one in directory.people(db) if one.is_active], passkeys.every(db)
+    held = [
+        OwnedCredential(owner.id, owner.email, one.id, "passkey", one.name, fingerprint(one.public_key)[-4:])
+        for owner in people
+        for one in every_passkey
+        if one.person_id == owner.id
+    ]
     return Restored(
         is_held=admin_log.is_held(db),
         deliveries_waiting=hold.waiting(db),
-        credentials=[*credentials.all_working(db, db.now_ms()), *_passkeys(db)],
+        credentials=[*credentials.all_working(db, db.now_ms()), *held],
         heartbeat_urls=[
             HeartbeatUrl(one.id, one.plan.name, source_names[one.source_id], one.token.prefix)
             for one in watches.unarchived(db)
             if one.token
         ],
-        people=[
-            Reviewer(one.id, one.email, one.display_name) for one in directory.people(db) if one.is_active
-        ],
+        people=[Reviewer(one.id, one.email, one.display_name) for one in people],
     )

@@ -69,10 +69,8 @@ async def list_own(context: Context[SourceCaller], query: RunQuery) -> Page[Run]
         else:
             found = store.newest(db, caller.environment, caller.source.id, query.cursor, query.limit + 1)
         tallies = store.tallies(db, [run.id for run in found])
-        shown = [
-            run_view(run, tallies[run.id], context.service.settings.public_url)
-            for run in found[: query.limit]
-        ]
+        url = context.service.settings.public_url
+        shown = [run_view(run, tallies[run.id], url) for run in found[: query.limit]]
         return Page(shown, shown[-1].id if len(found) > query.limit else None)
 
     return await context.read(read)

@@ -76,11 +76,9 @@ def file_actions(commit: Commit, changes: Sequence[Change]) -> None:
 
 def _is_news(change: Change) -> bool:
     before, after = change.before, change.after
-    return before is None or (before.run_id, before.status, before.content.visibility) != (
-        after.run_id,
-        after.status,
-        after.content.visibility,
-    )
+    if before is None or before.run_id != after.run_id:
+        return True
+    return (before.status, before.content.visibility) != (after.status, after.content.visibility)
 
 
 def _name(external_id: str, action: ActionRecord) -> str:
@@ -89,9 +87,8 @@ def _name(external_id: str, action: ActionRecord) -> str:
 
 def _stall(commit: Commit, run: RunRecord) -> None:
     outage, grace_ms = commit.once(uptime.latest_outage, commit.now_ms), (run.stall_after_seconds or 0) * 1000
-    if (
-        until_ms := outage.excuses_until_ms(run.changed_at_ms, grace_ms, run.excused_until_ms)
-    ) > commit.now_ms:
+    until_ms = outage.excuses_until_ms(run.changed_at_ms, grace_ms, run.excused_until_ms)
+    if until_ms > commit.now_ms:
         stage(commit, run, replace(run, excused_until_ms=until_ms))
         return
     asked = rules.stall_notice(run, commit.settings.public_url)
@@ -99,7 +96,7 @@ def _stall(commit: Commit, run: RunRecord) -> None:
     stalled = replace(
         run, stalled_at_ms=commit.now_ms, stall_action_id=opened.after.id, updated_at_ms=commit.now_ms
     )
-    commit.stage(RUNS, RunChange(run, stalled))
+    stage(commit, run, stalled)
 
 
 def _system(commit: Commit, run: RunRecord) -> SourceCaller:
@@ -109,7 +106,7 @@ def _system(commit: Commit, run: RunRecord) -> SourceCaller:
 def _charge_for(change: RunChange) -> Charge | None:
     before, after = change.before, change.after
     size = len(msgspec.json.encode(after)) + (-len(msgspec.json.encode(before)) if before else _ROW_BYTES)
-    return Charge(f"{after.source_id}/{after.environment}", after.id, size) if size else None
+    return Charge(after.key_scope, after.id, size) if size else None
 
 
 RUNS: RecordType[RunRecord, RunChange] = RecordType(

@@ -70,6 +70,10 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return scoped_name(self.source_id, self.environment, self.external_id)
 
     @property
+    def key_scope(self) -> str:
+        return f"{self.source_id}/{self.environment}"
+
+    @property
     def changed_at_ms(self) -> int:
         return self.milestones[-1].at_ms if self.milestones else self.created_at_ms
 
@@ -205,9 +209,7 @@ def stall_notice(run: RunRecord, public_url: str) -> CreateAction:
 
 
 def require_visible(caller: Caller, run: RunRecord | None) -> RunRecord:
-    if run and isinstance(caller, SourceCaller):
-        run = run if (run.source_id, run.environment) == (caller.source.id, caller.environment) else None
-    if run is None:
+    if run is None or (isinstance(caller, SourceCaller) and caller.key_scope != run.key_scope):
         raise Refusal(
             Code.NOT_FOUND, "There is no such Run for this credential. Live and test keys share none."
         )

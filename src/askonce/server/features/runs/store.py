@@ -19,6 +19,7 @@ _SAVE = f"""
 """
 _MEMBER = Columns(run_id=str, action_id=str, is_open=int, is_restricted=int)
 
+_AFTER_EVERY_ACTION_ID = "b"
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(RunRecord).decode
 
@@ -118,7 +119,10 @@ def action_ids(
         SELECT action_id FROM run_actions WHERE run_id = ? AND action_id < ? AND is_open >= ?
         ORDER BY action_id DESC LIMIT ?
     """
-    return [action_id for (action_id,) in db.execute(sql, run_id, before or "b", int(only_open), limit)]
+    return [
+        action_id
+        for (action_id,) in db.execute(sql, run_id, before or _AFTER_EVERY_ACTION_ID, int(only_open), limit)
+    ]
 
 
 def run_of(db: Connection, action_id: str) -> str | None:

@@ -74,7 +74,7 @@ def _charge_for(change: WatchChange) -> Charge | None:
     size = _WATCH_BYTES * change.is_new
     if entry and entry.number <= HISTORY_LENGTH:
         size += len(entry.output.encode())
-    return Charge(f"{watch.source_id}/{watch.environment}", watch.id, size) if size else None
+    return Charge(watch.key_scope, watch.id, size) if size else None
 
 
 WATCHES: RecordType[WatchRecord, WatchChange] = RecordType(

@@ -42,13 +42,11 @@ def call_body(event_id: str, action: ActionRecord, wish: ControlRequest | Contex
     data = CallData(**asdict(_as_asked(action)), requested_by_name=wish.requested_by_name)
     kind: WebhookType
     if isinstance(wish, ControlRequest):
-        kind, data.control_request_id, data.control_key = (
-            "action.control_requested",
-            wish.id,
-            wish.control_key,
-        )
+        kind = "action.control_requested"
+        data.control_request_id, data.control_key = wish.id, wish.control_key
     else:
-        kind, data.context_request_id, data.question = "action.context_requested", wish.id, wish.question
+        kind = "action.context_requested"
+        data.context_request_id, data.question = wish.id, wish.question
         data.requested_fields = wish.requested_fields
     return _fitted(Webhook(id=event_id, type=kind, created_at=wish.requested_at, data=data))
 

@@ -50,12 +50,8 @@ class Hit(NamedTuple):
 
 
 def hits(sought: Sought, page: Page, following: str) -> Iterator[Hit]:
-    text, line, counted_to, line_end = (
-        page.text + following[: MAX_WORDS_LENGTH + _AROUND],
-        page.first_line,
-        0,
-        0,
-    )
+    text = page.text + following[: MAX_WORDS_LENGTH + _AROUND]
+    line, counted_to, line_end = page.first_line, 0, 0
     for start, end in sought.spans(page.text, following):
         if start >= line_end:
             line, counted_to = line + text.count("\n", counted_to, start), start

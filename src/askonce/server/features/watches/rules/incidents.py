@@ -17,8 +17,9 @@ _TERMINAL_STYLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 def watch_id_in(dedupe_key: str | None) -> str | None:
-    is_incident = dedupe_key and dedupe_key.startswith(f"{_KEY_PREFIX}wat_")
-    return dedupe_key.removeprefix(_KEY_PREFIX) if dedupe_key and is_incident else None
+    if dedupe_key and dedupe_key.startswith(f"{_KEY_PREFIX}wat_"):
+        return dedupe_key.removeprefix(_KEY_PREFIX)
+    return None
 
 
 def incident(
@@ -39,15 +40,16 @@ def incident(
         notes.insert(0, f"askonce was not running {span}, so the job's signal may have been lost.")
     if entry.result == "missed" and (hint := zone_hint(watch)):
         notes.insert(0, hint)
+    options = []
     # Where a Source's questions are put to a vote, only a notice can be answered by one person.
-    options = [Option(SKIP, "Skip this one", "primary"), Option(PAUSE, "Pause")]
     if policy.required_approvals == 1:
+        options = [Option(SKIP, "Skip this one", "primary"), Option(PAUSE, "Pause")]
         notes.append("Pause ends all its alarms, until someone resumes it on the Watch's page.")
     return CreateAction(
         f"{plan.name} {what}",
         description="\n\n".join(notes),
         priority=plan.priority,
-        options=options if policy.required_approvals == 1 else [],
+        options=options,
         context=context,
         decision_class=f"watch.{entry.result}",
         open_url=page_url(watch, public_url),
@@ -76,10 +78,8 @@ def _what_happened(watch: WatchRecord, entry: Entry) -> tuple[str, dict[str, str
     if entry.result == "missed":
         return "has missed a run" if watch.armed_at_ms else "has never run", {"Expected": at}
     if entry.result == "timeout":
-        return "has not finished in time", {
-            "Started": at,
-            "Due to end": _local(watch, watch.run_deadline_ms or 0),
-        }
+        due = _local(watch, watch.run_deadline_ms or 0)
+        return "has not finished in time", {"Started": at, "Due to end": due}
     if entry.exit_status == 0:  # As when `askonce run` had a setting refused.
         return "has run, but reports a problem", {"Ran": at}
     facts: dict[str, str | int] = {} if entry.duration_ms is None else {"Started": at}

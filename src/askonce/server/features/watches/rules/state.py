@@ -75,6 +75,10 @@ class WatchRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return None if self.archived_at_ms else scoped_name(self.environment, self.source_id, self.plan.name)
 
     @property
+    def key_scope(self) -> str:
+        return f"{self.source_id}/{self.environment}"
+
+    @property
     def status(self) -> WatchStatus:
         if self.is_paused:
             return "paused"
@@ -122,11 +126,7 @@ def scoped_name(environment: Environment, source_id: str, name: str) -> str:
 
 
 def require_visible(caller: Caller, watch: WatchRecord | None) -> WatchRecord:
-    if watch and isinstance(caller, SourceCaller):
-        watch = (
-            watch if (watch.source_id, watch.environment) == (caller.source.id, caller.environment) else None
-        )
-    if watch is None:
+    if watch is None or (isinstance(caller, SourceCaller) and caller.key_scope != watch.key_scope):
         raise Refusal(
             Code.NOT_FOUND, "There is no such Watch for this credential. Live and test keys share none."
         )
