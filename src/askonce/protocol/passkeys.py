@@ -19,7 +19,7 @@ class Passkey(Struct, kw_only=True):
     is_usable: bool
     #: Whether it may be copied between its owner's devices.
     is_synced: bool
-    #: What proved who was adding it: `password`, `passkey`, `sso`, or an admin's `link`.
+    #: What proved who was adding it: `password`, `passkey`, `sso`, or a link, `invite` or `reset`.
     added_after: str
     created_at: datetime
     last_used_at: datetime | None
@@ -34,7 +34,10 @@ class ReviewerKeysQuery(Input):
         str, Meta(description="Addresses, ids or `group:NAME`, with commas between. By default, everyone.")
     ] = ""
     sources: Annotated[str, Meta(description="The only Sources for which the keys count, likewise.")] = ""
-    required_approvals: Annotated[int, Meta(ge=1, le=MAX_REVIEWERS)] = 1
+    required_approvals: Annotated[
+        Annotated[int, Meta(ge=1, le=MAX_REVIEWERS)] | None,
+        Meta(description="By default, the most that those Sources' policies need, or else 1."),
+    ] = None
 
 
 def fingerprint(public_key: bytes) -> str:

@@ -73,7 +73,7 @@ class How(Struct, frozen=True, omit_defaults=True):
     """How a decision or a vote was made. What is not known is left out."""
 
     type: Literal["page", "token", "slack", "test_key", "source", "rule", "grant", "expiry", "server"]
-    #: On a page: `password`, `passkey`, `sso`, or `link` for an invite or a reset.
+    #: On a page: `password`, `passkey`, `sso`, or the link that began the session: `invite` or `reset`.
     signed_in_with: str | None = None
     token_id: str | None = None
     token_label: str | None = None
@@ -82,6 +82,8 @@ class How(Struct, frozen=True, omit_defaults=True):
     #: The name and the id of the passkey that signed the answer.
     passkey: str | None = None
     passkey_id: str | None = None
+    #: As it signed. One that an admin has just added in its owner's name is young.
+    passkey_age_seconds: int | None = None
 
 
 class Vote(Struct, kw_only=True):

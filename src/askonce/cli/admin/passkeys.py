@@ -28,7 +28,10 @@ def list_passkeys(email: str, as_json: bool) -> None:
 @click.argument("passkey_id")
 @json_option
 def remove_passkey(email: str, passkey_id: str, as_json: bool) -> None:
-    """Remove a person's passkey, and sign out the browsers that it signed in."""
+    """Remove a person's passkey.
+
+    That signs out the browsers that it signed in. Its open votes and unused approvals stop counting.
+    """
     removed = operate(passkeys.remove_for, email, passkey_id).read(Passkey)
     show(as_json, removed, f"Removed “{removed.name}”. Take it out of any file of keys that a worker pins.")
 
@@ -36,7 +39,11 @@ def remove_passkey(email: str, passkey_id: str, as_json: bool) -> None:
 @click.command()
 @click.argument("people", nargs=-1, metavar="[EMAIL | group:NAME]...")
 @click.option("--source", "sources", multiple=True, help="Let the keys count only for this Source.")
-@click.option("--approvals", type=int, help="How many different people must sign.  [default: 1]")
+@click.option(
+    "--approvals",
+    type=int,
+    help="How many different people must sign.  [default: as the Sources' policies need, or 1]",
+)
 @json_option
 def reviewer_keys(
     people: tuple[str, ...], sources: tuple[str, ...], approvals: int | None, as_json: bool

@@ -12,8 +12,9 @@ from askonce.server.features.slack.rules.setup import MANIFEST
 
 
 @click.command("slack-manifest")
-def slack_manifest() -> None:
-    """Print the manifest from which Slack makes the app."""
+@json_option
+def slack_manifest(as_json: bool) -> None:
+    """Print the manifest from which Slack makes the app. It is always JSON."""
     click.echo(json.dumps(MANIFEST, indent=2))
 
 

@@ -8,8 +8,8 @@ from askonce.server.core.settings import Settings
 Way = Literal["password", "passkey", "sso"]
 
 FRESH_MINUTES = 10
-#: An invite, reset or setup link began it.
-BY_LINK = "link"
+#: A link began it: one that gave an account to its first holder, or one that took it over.
+BY_INVITE, BY_RESET = "invite", "reset"
 #: The provider may have let the browser through without asking anything.
 SILENT = "silent"
 
@@ -37,7 +37,7 @@ def label(way: Way, *marks: str) -> str:
 def proof(label: str) -> str:
     """What a session rests on. A password or a passkey that its link has only just set proves nothing."""
     way, *marks = label.split(" ")
-    return BY_LINK if BY_LINK in marks else way
+    return next((one for one in marks if one in (BY_INVITE, BY_RESET)), way)
 
 
 def of_session(db: Connection, hashed: str | None) -> SignIn | None:

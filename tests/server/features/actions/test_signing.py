@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from unittest.mock import ANY
 
 import actionbox
 import msgspec
@@ -336,7 +337,12 @@ def test_a_form_that_is_sent_or_signed_again_is_one_decision(server, source, per
         assert "Your answer is recorded" in text_of(visitor.post(path_of(action), data=form))
     done = source.read(action)
     assert (signed_statements(done), done["stand_in_for"]["id"]) == ([statement(action)], other.id)
-    assert done["how"] == {"type": "page", "passkey": "Laptop", "passkey_id": device.id}
+    assert done["how"] == {
+        "type": "page",
+        "passkey": "Laptop",
+        "passkey_id": device.id,
+        "passkey_age_seconds": ANY,
+    }
 
 
 def test_people_without_a_passkey_are_named_and_told(server, person, visitor):

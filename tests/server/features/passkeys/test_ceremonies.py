@@ -3,6 +3,7 @@
 import pytest
 
 from askonce.protocol.errors import Refusal
+from askonce.protocol.requests import Assertion
 from askonce.server.core import passkeys
 from askonce.server.core.relying_party import RelyingParty
 from askonce.server.features.passkeys import ceremonies
@@ -13,7 +14,7 @@ CHALLENGE = bytes(range(32))
 
 def use(server, answer, person):
     def run(tx):
-        assertion = ceremonies.Assertion(**answer)
+        assertion = Assertion(**answer)
         passkeys.save_use(
             tx, used := ceremonies.check(tx, server.service.settings, assertion, CHALLENGE, person.id)
         )

@@ -11,6 +11,8 @@ from askonce.server.embedded import EmbeddedServer
 from tests.ops.support import admin as admin_command
 from tests.ops.support import succeeds
 from tests.server.features.accounts.test_commands import Operator
+from tests.server.features.actions.test_verdicts import claims_of
+from tests.server.features.audit.test_audit import export
 from tests.server.features.passkeys.steps import PAGE, add, answer, join, sign_in
 from tests.support import accounts
 from tests.support.accounts import is_signed_in, new_link, update_user, use_link, works, write
@@ -19,7 +21,8 @@ from tests.support.pages import Visitor, hidden_fields, text_of
 from tests.support.passkeys import Authenticator, encode, new_passkey, party_of
 from tests.support.programs import eventually
 from tests.support.receiver import Receiver
-from tests.support.server import data, message, new_person
+from tests.support.server import data, message, new_person, new_source
+from tests.support.signing import approve_signed, signed_form
 
 
 def listed(person):
@@ -35,7 +38,7 @@ def test_an_invite_ends_in_a_passkey_that_signs_in_and_no_password(server, perso
     _, device = join(server, person.invite_url)
     assert not data(person.get("/v1/me"))["has_password"]
     [made] = listed(person)
-    assert (made["added_after"], made["last_used_at"]) == ("link", None)
+    assert (made["added_after"], made["last_used_at"]) == ("invite", None)
     assert made["fingerprint"].replace(" ", "") == sha256(device.public_key).hexdigest()[:32]
     assert person.email in text_of(sign_in(server, device)[0].get("/account"))
     assert listed(person)[0]["last_used_at"]
@@ -144,8 +147,34 @@ def test_a_reset_link_is_announced_and_replaces_every_way_in(server, admin, pers
     holder, _ = join(server, link)
     assert (is_signed_in(owner), works(person), is_signed_in(sign_in(server, old)[0])) == (False,) * 3
     assert "A reset link was used" in text_of(holder.get("/account"))
-    assert "through an invite, reset" in text_of(Visitor(server, admin).get(f"/admin/people/{person.id}"))
+    assert "through a reset link" in text_of(Visitor(server, admin).get(f"/admin/people/{person.id}"))
     assert logged(server, person) == ["user.passkey_added", "user.passkey_removed", "user.passkey_added"]
+
+
+def test_an_admin_who_resets_an_account_and_signs_as_its_owner_shows_in_the_record(server, admin, person):
+    join(server, person.invite_url)
+    source = new_source(server, require_passkey=True)
+    browser, device = join(server, new_link(admin, person))
+    server.advance_clock(180)
+    path = f"/actions/{(action := source.ask())['id']}"
+    browser.post(path, data=signed_form(browser, device, action, answer="approve"))
+    how = claims_of(source.read(action)["receipt"])["how"]
+    assert (how["signed_in_with"], how["passkey_age_seconds"] // 60) == ("reset", 3)
+    words = "signed in by a reset link, and signed with the passkey “Passkey”, added 3 minutes earlier"
+    assert words in text_of(Visitor(server, admin).get(path))
+    assert words in export(admin, source, format="csv")[-1]["how"]
+
+
+@pytest.mark.parametrize("is_reset", [False, True])
+def test_whoever_loses_a_passkey_is_asked_again_for_the_votes_that_it_signed(server, admin, person, is_reset):
+    source, lost = new_source(server, require_passkey=True, required_approvals=2), new_passkey(server, person)
+    action = data(approve_signed(person, lost, source.ask()))
+    assert action["id"] not in Visitor(server, person).get("/").text
+    if is_reset:
+        use_link(server, new_link(admin, person))
+    else:
+        data(write(admin, "DELETE", f"users/{person.id}/passkeys/{lost.id}"))
+    assert action["id"] in Visitor(server, person).get("/").text
 
 
 def test_an_account_whose_last_passkey_was_removed_is_not_taken_for_a_new_one(server, admin, person):
@@ -168,6 +197,13 @@ def test_every_interface_gives_the_same_file_of_keys(server, admin, person, sour
     assert "has no passkey" in operator.fails("reviewer-keys", person.email, admin.email)
     assert "no group" in operator.fails("reviewer-keys", "group:nobody")
     assert "more than" in operator.fails("reviewer-keys", person.email, "--approvals", "2")
+    strict, other = new_source(server, required_approvals=2), new_person(server)
+    new_passkey(server, other)
+    names = {"people": f"{person.id},{other.id}", "sources": f"{source.id},{strict.id}"}
+    files = [
+        admin.get("/v1/admin/reviewer-keys", **names, **more) for more in ({}, {"required_approvals": 1})
+    ]
+    assert [msgspec.convert(one.json(), ReviewerKeyFile).required_approvals for one in files] == [2, 1]
     assert listed(person)[0]["fingerprint"] in operator.says("list-passkeys", person.email)
     operator.says("remove-passkey", person.email, device.id)
     assert listed(person) == []

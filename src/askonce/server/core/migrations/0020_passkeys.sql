@@ -10,7 +10,7 @@ CREATE TABLE passkeys (
     name TEXT NOT NULL,
     is_synced $int NOT NULL,
     sign_count $int NOT NULL,
-    -- How its owner had proved who they were: password, passkey, sso or link.
+    -- How its owner had proved who they were: password, passkey, sso, invite or reset.
     added_after TEXT NOT NULL,
     created_at_ms $int NOT NULL,
     used_at_ms $int

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from askonce.db import Connection
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import JsonObject
+from askonce.protocol.requests import Assertion
 from askonce.server.core import passkeys
 from askonce.server.core.passkeys import StoredPasskey
 from askonce.server.core.relying_party import RelyingParty
@@ -26,13 +27,6 @@ _TIMEOUT_MS = 300_000
 _MAX_CREDENTIAL_ID_BYTES = 1023
 
 Encoded = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+\Z", max_length=16_384)]
-
-
-class Assertion(Struct, frozen=True):
-    credential_id: Encoded
-    authenticator_data: Encoded
-    client_data_json: Encoded
-    signature: Encoded
 
 
 class Attestation(Struct, frozen=True):

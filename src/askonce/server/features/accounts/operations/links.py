@@ -24,7 +24,7 @@ from askonce.server.features.accounts import passwords, ways_in
 from askonce.server.features.accounts.operations import passkeys as enrolment
 from askonce.server.features.accounts.operations import sessions, vouching
 from askonce.server.features.accounts.operations.passkeys import Answered
-from askonce.server.features.accounts.operations.people import create, log, require
+from askonce.server.features.accounts.operations.people import create, follow_up, log, require
 from askonce.server.features.accounts.operations.sessions import Session
 from askonce.server.features.accounts.rules.people import (
     Account,
@@ -99,6 +99,11 @@ def invited(db: Connection, secret: str) -> Account:
     raise _link_ended()
 
 
+def mark_for(account: Account) -> str:
+    """For a session that a link to this account begins."""
+    return sign_ins.BY_INVITE if account.is_new else sign_ins.BY_RESET
+
+
 def take_over(context: Context[Caller], commit: Commit, account: Account) -> Account:
     """Give the account to the link's holder. A reset may follow a theft, so it ends every other way in."""
     person, holder = account.person, as_person(account.person, None)
@@ -113,6 +118,8 @@ def take_over(context: Context[Caller], commit: Commit, account: Account) -> Acc
         text = "A reset link was used. It replaced every way into your account, and ended your tokens."
         notices.tell(context, commit, person.id, text)
     vouching.forget(context, commit, person)
+    if account.has_passkey:
+        follow_up(context, commit)
     person = replace(person, groups=require(commit.db, person.id).person.groups)
     return replace(
         account, person=person, password_hash=None, oidc_issuer=None, oidc_subject=None, has_passkey=False
@@ -136,12 +143,13 @@ async def _use_link(
     def run(commit: Commit, caller: Caller) -> Reply[Session]:
         if isinstance(ready, Refusal):
             raise ready
-        account = take_over(context, commit, account_for(commit, check(commit.db)))
+        mark = mark_for(account := account_for(commit, check(commit.db)))
+        account = take_over(context, commit, account)
         if isinstance(ready, str):
-            label = sign_ins.label("password", sign_ins.BY_LINK)
+            label = sign_ins.label("password", mark)
             return sessions.start(commit, replace(account, password_hash=ready), label)
-        passkey = enrolment.enrol(commit, account.person, ready, sign_ins.BY_LINK)
-        return sessions.start(commit, account, sign_ins.label("passkey", passkey.id, sign_ins.BY_LINK))
+        passkey = enrolment.enrol(commit, account.person, ready, mark)
+        return sessions.start(commit, account, sign_ins.label("passkey", passkey.id, mark))
 
     session = (await context.transact(run)).read(Session)
     # A replay gives the first click's session, which may have ended since.

@@ -19,10 +19,12 @@ from askonce.server.core.callers import (
     ADMINS,
     AUDITORS,
     GROUP,
+    NOBODY,
     PEOPLE,
     Caller,
     Person,
     PersonCaller,
+    Source,
     as_person,
     normal_name,
 )
@@ -56,7 +58,7 @@ async def add_own(context: Context[PersonCaller], answered: Answered) -> Reply[P
     def run(commit: Commit, caller: PersonCaller) -> Reply[Passkey]:
         sign_in = ways_in.require_fresh(commit.db, caller)
         added = enrol(commit, caller.person, answered, sign_in.proof)
-        notices.tell(context, commit, caller.person.id, f"The passkey {describe(added)} was added.")
+        notices.tell(context, commit, caller.person.id, f"The passkey {_describe(added)} was added.")
         return Reply.of(_view(added, commit.settings), 201)
 
     return await context.transact(run)
@@ -151,8 +153,12 @@ async def reviewer_keys(context: Context[Caller], query: ReviewerKeysQuery) -> R
     return await context.read(lambda db, _: _file(db, context.service.settings, query))
 
 
-def describe(passkey: StoredPasskey) -> str:
-    return f"“{passkey.name}” ({fingerprint(passkey.public_key)})"
+def report_copy(context: Context[Caller], commit: Commit, passkey: StoredPasskey) -> None:
+    """The passkey stays, or whoever has the copy could lock its owner out."""
+    person = people.require(commit.db, passkey.person_id).person
+    log(commit, NOBODY, "copy_suspected", person, passkey)
+    text = f"The passkey {_describe(passkey)} was refused, since it may have been copied."
+    notices.tell(context, commit, person.id, text)
 
 
 def log(
@@ -169,9 +175,14 @@ def _remove(
     passkeys.remove(commit.db, passkey.id)
     sign_ins.end_those_by(commit.db, person.id, passkey.id, but_hash=caller.credential)
     log(commit, caller, "removed", person, passkey)
+    people.follow_up(context, commit)
     by = "" if caller.actor.id == person.id else f" by {ways_in.name_of_admin(caller)}"
-    notices.tell(context, commit, person.id, f"The passkey {describe(passkey)} was removed{by}.")
+    notices.tell(context, commit, person.id, f"The passkey {_describe(passkey)} was removed{by}.")
     return Reply.of(_view(passkey, commit.settings))
+
+
+def _describe(passkey: StoredPasskey) -> str:
+    return f"“{passkey.name}” ({fingerprint(passkey.public_key)})"
 
 
 def _require(db: Connection, person: Person, passkey_id: str) -> StoredPasskey:
@@ -209,13 +220,17 @@ def _file(db: Connection, settings: Settings, query: ReviewerKeysQuery) -> Revie
         signers = [one for one in signers if one.id in chosen]
     if not signers:
         raise Refusal(Code.NOT_FOUND, f"Nobody who can decide has a passkey for {party.id} yet.")
-    if query.required_approvals > len(signers):
-        raise invalid("required_approvals", f"is more than the number of people with keys, {len(signers)}.")
+    sources = [_source(db, name) for name in split_names(query.sources)]
+    needed = query.required_approvals or max((one.policy.required_approvals for one in sources), default=1)
+    if needed > len(signers):
+        raise invalid(
+            "required_approvals", f"is {needed}, more than the number of people with keys, {len(signers)}."
+        )
     return ReviewerKeyFile(
         rp_id=party.id,
         origin=party.origin,
-        source_ids=[_source_id(db, name) for name in split_names(query.sources)],
-        required_approvals=query.required_approvals,
+        source_ids=[one.id for one in sources],
+        required_approvals=needed,
         keys=[
             ReviewerKey(
                 user_id=person.id,
@@ -243,8 +258,8 @@ def _named(db: Connection, name: str, signers: list[Person], party: RelyingParty
     raise Refusal(Code.NOT_FOUND, f"{person.email} {why}.")
 
 
-def _source_id(db: Connection, name: str) -> str:
+def _source(db: Connection, name: str) -> Source:
     for source in directory.sources(db):
         if name.casefold() in (source.id, source.name.casefold()):
-            return source.id
+            return source
     raise Refusal(Code.NOT_FOUND, f"No Source has the id or name `{reveal(name)[:100]}`.")

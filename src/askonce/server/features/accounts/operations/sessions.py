@@ -4,6 +4,7 @@ Hashing is slow, so it happens between transactions, and the last one checks aga
 """
 
 import secrets
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,10 +12,10 @@ from msgspec.structs import replace
 from askonce.db import Connection
 from askonce.protocol.admin import DAY_SECONDS
 from askonce.protocol.errors import Code, Refusal, invalid
-from askonce.server.core import credentials, notices, passkeys, sign_ins
+from askonce.protocol.requests import Assertion
+from askonce.server.core import credentials, passkeys, sign_ins
 from askonce.server.core.callers import (
     EVERYONE,
-    NOBODY,
     PEOPLE,
     Caller,
     PersonCaller,
@@ -26,8 +27,7 @@ from askonce.server.core.passkeys import StoredPasskey
 from askonce.server.core.replies import Reply
 from askonce.server.features.accounts import passwords, ways_in
 from askonce.server.features.accounts.operations import guesses
-from askonce.server.features.accounts.operations import passkeys as enrolment
-from askonce.server.features.accounts.operations.passkeys import Answered
+from askonce.server.features.accounts.operations.passkeys import Answered, report_copy
 from askonce.server.features.accounts.operations.people import log, require
 from askonce.server.features.accounts.rules import guessing
 from askonce.server.features.accounts.rules.people import (
@@ -77,7 +77,7 @@ async def sign_in(
 async def sign_in_by_passkey(context: Context[Caller], answered: Answered) -> Session:
     settings, vault = context.service.settings, context.service.vault
     ways_in.require_allowed(settings, "passkey")
-    assertion = ceremonies.parse(answered.answer, ceremonies.Assertion)
+    assertion = ceremonies.parse(answered.answer, Assertion)
 
     def check(db: Connection) -> tuple[bytes, StoredPasskey]:
         challenge = challenges.require_open(db, vault, answered.browser, answered.challenge)
@@ -89,10 +89,16 @@ async def sign_in_by_passkey(context: Context[Caller], answered: Answered) -> Se
         passkeys.save_use(commit.db, passkey)
         return start(commit, require(commit.db, passkey.person_id), sign_ins.label("passkey", passkey.id))
 
+    def report(passkey: StoredPasskey, commit: Commit, caller: Caller) -> Reply[None]:
+        challenge = challenges.require_open(commit.db, vault, answered.browser, answered.challenge)
+        challenges.spend(commit.db, challenge)
+        report_copy(context, commit, passkey)
+        return Reply.of(None)
+
     try:
         await context.read(lambda db, _: check(db))  # So that no stranger reaches the writer.
     except ceremonies.CopiedError as copied:
-        await _report_copy(context, answered, copied.passkey)
+        await context.transact(partial(report, copied.passkey))
         raise
     return (await context.transact(run)).read(Session)
 
@@ -153,17 +159,3 @@ def start(commit: Commit, account: Account, label: str, seconds: int = _SESSION_
     )
     mark = guesses.browser_mark(commit.vault, secrets.token_hex(8), account.password_hash)
     return Reply.of(Session(secret, seconds, mark))
-
-
-async def _report_copy(context: Context[Caller], answered: Answered, passkey: StoredPasskey) -> None:
-    """The passkey stays, or whoever has the copy could lock its owner out."""
-
-    def run(commit: Commit, caller: Caller) -> Reply[None]:
-        db, person = commit.db, require(commit.db, passkey.person_id).person
-        challenges.spend(db, challenges.require_open(db, commit.vault, answered.browser, answered.challenge))
-        enrolment.log(commit, NOBODY, "copy_suspected", person, passkey)
-        text = f"A sign-in was refused, since the passkey {enrolment.describe(passkey)} may have been copied."
-        notices.tell(context, commit, person.id, text)
-        return Reply.of(None)
-
-    await context.transact(run)

@@ -41,6 +41,9 @@ async def sign_in(
         db, signed_in_id = commit.db, caller.actor.id
         account = people.account_at_provider(db, identity.issuer, identity.subject)
         holder = links.invited(db, invite) if invite else require(db, signed_in_id) if signed_in_id else None
+        marks = (
+            [links.mark_for(holder)] if holder and invite else [] if identity.is_fresh else [sign_ins.SILENT]
+        )
         if holder:
             named = account or people.account(db, normal_name(identity.email))
             single_sign_on.require_the_same(holder, named)
@@ -53,7 +56,6 @@ async def sign_in(
             single_sign_on.require_may_join(account, identity, signed_in_id, commit.settings.sign_in)
             account = _connect(context, commit, account, identity)
         vouching.renew(context, commit, account.person, identity)
-        marks = [sign_ins.BY_LINK] if invite else [] if identity.is_fresh else [sign_ins.SILENT]
         return sessions.start(commit, account, sign_ins.label("sso", *marks), _SESSION_SECONDS)
 
     return (await context.transact(run)).read(Session)

@@ -78,7 +78,10 @@ async def make_link(request: PageRequest, user_id: str) -> Response:
     user = await people.get(request.context, user_id)
     warnings = await people.made_for_others(request.context, user.id)
     if (await passkeys.list_for(request.context, user.id)).data:
-        warnings.append("Their passkeys will be removed, and a worker that pins those will need the new one.")
+        warnings.append(
+            "Their passkeys will be removed, and the open votes and unused approvals that those signed will "
+            "stop counting. A worker that pins them will need the new one."
+        )
     heading = f"Make a link for {user.email}? Once it is used:"
     if asking := forms.ask_first(request, heading, warnings, "Make the link"):
         return asking

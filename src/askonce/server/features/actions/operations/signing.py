@@ -58,7 +58,7 @@ async def check(
         try:
             statement = _statement(db, caller, action_id, body)
             passkey = ceremonies.check(
-                db, context.service.settings, ceremonies.Assertion(**given), challenge(statement), person_id
+                db, context.service.settings, assertion, challenge(statement), person_id
             )
         except Refusal as refusal:
             return refusal
@@ -80,7 +80,8 @@ def bound(db: Connection, checked: Checked | Refusal, action: ActionRecord, body
     held = passkeys.find(db, checked.passkey.credential_id)
     if held is None or held.id != checked.passkey.id:
         raise Refusal(Code.FORBIDDEN, "That passkey has just been removed; choose another.")
-    return Signed(checked.signature, held.name, held.id)
+    age_ms = max(0, (checked.passkey.used_at_ms or 0) - held.created_at_ms)
+    return Signed(checked.signature, held.name, held.id, age_ms // 1000)
 
 
 def _statement(db: Connection, caller: Caller, action_id: str, body: Decide) -> Statement:

@@ -93,7 +93,9 @@ def what_is_said(
         number = len(action.voting.votes) + 1 if action.voting else 1
         actor, how = Actor("user", f"{TEST_REVIEWER}{number}", f"Test reviewer {number}"), _BY_TEST_KEY
     if signed and how:
-        how = replace(how, passkey=signed.passkey, passkey_id=signed.passkey_id)
+        how = replace(
+            how, passkey=signed.passkey, passkey_id=signed.passkey_id, passkey_age_seconds=signed.age_seconds
+        )
     require_signed(action, policy, how, verdict)
 
     if (request.amend or request.grant_seconds) and verdict != "approved":

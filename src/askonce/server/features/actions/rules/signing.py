@@ -19,11 +19,12 @@ _BY_A_TEST_KEY = ("test_key", "source", "expiry")
 
 
 class Signed(NamedTuple):
-    """A signature that has been checked, and the name and id of its passkey."""
+    """A signature that has been checked, and the name, id and age of its passkey."""
 
     signature: Signature
     passkey: str
     passkey_id: str
+    age_seconds: int
 
 
 def needs_passkey(action: ActionRecord, policy: SourcePolicy) -> bool:

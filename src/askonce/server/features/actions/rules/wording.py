@@ -21,7 +21,8 @@ _SIGN_INS = {
     "password": "a password",
     "passkey": "a passkey",
     "sso": "single sign-on",
-    "link": "an invite or reset link",
+    "invite": "an invite link",
+    "reset": "a reset link",
 }
 
 
@@ -46,7 +47,19 @@ def how_in_words(how: How | None) -> str:
         words += f" that {'the operator' if how.issued_by == 'operator' else 'an admin'} made for them"
     if how.token_id:
         words += f" ({_quoted(how.token_label)}, {how.token_id})" if how.token_label else f" ({how.token_id})"
-    return f"{words}, and signed with the passkey {_quoted(how.passkey)}" if how.passkey else words
+    if how.passkey:
+        words += f", and signed with the passkey {_quoted(how.passkey)}"
+    if how.passkey_age_seconds is not None:
+        words += f", added {span_in_words(how.passkey_age_seconds)} earlier"
+    return words
+
+
+def span_in_words(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    for unit, size in (("days", 24 * 60), ("hours", 60), ("minutes", 1)):
+        if minutes >= 2 * size:
+            return f"{round(minutes / size)} {unit}"
+    return "a minute or so"
 
 
 def _quoted(name: str) -> str:

@@ -15,6 +15,7 @@ from askonce.protocol.notifications import NoticeKind
 from askonce.protocol.text import defuse
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.rules.views import review_url
+from askonce.server.features.actions.rules.wording import span_in_words
 
 # These keep a message under 1,000 characters, the limit of Teams and Pushover.
 _TITLE_LENGTH = 200
@@ -153,7 +154,7 @@ def _single(notice: Notice, public_url: str, now_ms: int) -> Message:
         if notice.priority != "normal":
             lines[0] += f" Priority: {notice.priority}."
         if notice.expires_at_ms:
-            lines[0] += f" Expires in {_duration(notice.expires_at_ms - now_ms)}."
+            lines[0] += f" Expires in {span_in_words((notice.expires_at_ms - now_ms) / 1000)}."
     title = _PREFIX[notice.kind] + inert(notice.title, _TITLE_LENGTH)
     return Message(title, lines, review_url(public_url, notice.action_id), _is_alarming(notice))
 
@@ -183,11 +184,3 @@ def _rank(notice: Notice) -> tuple[bool, int]:
 
 def _is_alarming(notice: Notice) -> bool:
     return notice.kind in ("outcome_unknown", "outcome_disputed") or notice.priority == "urgent"
-
-
-def _duration(ms: int) -> str:
-    minutes = round(ms / 60_000)
-    for unit, size in (("days", 24 * 60), ("hours", 60), ("minutes", 1)):
-        if minutes >= 2 * size:
-            return f"{round(minutes / size)} {unit}"
-    return "a minute or so"
