@@ -183,6 +183,14 @@ def test_a_server_that_died_in_the_middle_of_a_post_is_followed_by_no_second_one
     assert ("conversations.history", source.channel["id"]) in alone.slack.calls
 
 
+def test_where_only_single_sign_on_is_allowed_an_earlier_link_is_no_way_round_it(alone, tmp_path):
+    person, (_, message) = alone.connect().reviewer(), alone.posted(alone.source())
+    only = {"ASKONCE_SIGN_IN": "sso", "ASKONCE_OIDC_ISSUER": alone.slack.url, "ASKONCE_OIDC_CLIENT_ID": "a"}
+    with EmbeddedServer(tmp_path / "data", alone.variables | only):
+        eventually(lambda: len(alone.slack.sockets) == 2)
+        assert "allows only single sign-on" in alone.click(person.member, message)
+
+
 def test_a_server_listens_only_while_there_is_a_seat_for_it(alone):
     def take_all_seats(tx):
         tx.execute("DELETE FROM slack_listeners")

@@ -105,7 +105,7 @@ class Clicks:
         def read(db: Connection) -> Caller:
             if admin_log.is_held(db):
                 raise Refusal(Code.INVALID_STATE, "This server is a restored copy, and is not resumed.")
-            if (caller := store.caller_for(db, member_id)) is None:
+            if (caller := store.caller_for(db, self._service.settings, member_id)) is None:
                 problem = "Your Slack account is not linked to askonce, or its link has ended."
                 raise Refusal(Code.FORBIDDEN, f"{problem} Link it at {self._linking_page}")
             action = action_store.get(db, ballot.action_id)

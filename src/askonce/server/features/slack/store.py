@@ -11,6 +11,7 @@ from askonce.protocol.slack import SlackChannel, SlackLink
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core import credentials
 from askonce.server.core.callers import Caller
+from askonce.server.core.settings import Settings
 from askonce.server.core.vault import Vault
 
 #: Signalled when the app changes.
@@ -111,9 +112,9 @@ def link_to(db: Connection, member_id: str) -> SlackLink | None:
     return next(iter(_links(db, "WHERE member_id = ?", member_id)), None)
 
 
-def caller_for(db: Connection, member_id: str) -> Caller | None:
+def caller_for(db: Connection, settings: Settings, member_id: str) -> Caller | None:
     rows = db.execute("SELECT token_hash FROM slack_links WHERE member_id = ?", member_id)
-    return next(iter(credentials.callers(db, [one for (one,) in rows]).values()), None)
+    return credentials.admit(db, settings, rows[0][0]) if rows else None
 
 
 def add_link(tx: Connection, person_id: str, member_id: str, name: str, now_ms: int) -> None:
