@@ -24,12 +24,14 @@ from askonce import (
 )
 from askonce.agents.calls import ToolCall
 from askonce.agents.tool_gate import NotRun, ToolGate
+from askonce.cli import main
 from askonce.client.contents import content_of
 from askonce.protocol.canonical import content_fingerprint
 from askonce.protocol.interactions import Response
 from askonce.protocol.responses import Action
 from askonce.protocol.signatures import challenge, response_fingerprint
 from tests.support import signing
+from tests.support.cli import cli_runner
 from tests.support.groups import go_away, new_group, set_policy
 from tests.support.reviewers import Reviewer, cli, keys_file, statement
 from tests.support.rules import rule, set_rules
@@ -313,6 +315,22 @@ def test_the_variable_holds_every_way_in(source, team, monkeypatch):
                 asking()
         with pytest.raises(ConfigurationError, match="only a gate"):
             client.claim(signed, worker_id="w")
+
+
+def test_the_hook_allows_only_what_was_signed(source, team, tmp_path):
+    def hook(call_id, reviewer):
+        call = ToolCall("Bash", {"command": "rm é"}, ["session", call_id], "session")
+        with Client(reviewer_keys=team.keys) as client:
+            asked = ToolGate(client, pause_after=0, editable={"Bash": ["command"]}).check(call).action
+        reviewer.decides(asked, amend={"command": "ls é"})
+        event = {"hook_event_name": "PreToolUse", "session_id": "session", "tool_use_id": call_id}
+        event |= {"tool_name": call.name, "tool_input": call.arguments}
+        words = ["hook", "--reviewer-keys", str(team.keys), "--editable", "Bash.command"]
+        return cli_runner().invoke(main, words, json.dumps(event), {"XDG_CACHE_HOME": str(tmp_path)})
+
+    signed, forged = hook("1", team.ana), hook("2", team.operator)
+    assert json.loads(signed.stdout)["hookSpecificOutput"]["updatedInput"] == {"command": "ls é"}
+    assert (forged.exit_code, forged.stdout, "not proven" in forged.stderr) == (2, "", True)
 
 
 def test_the_command_and_its_files_are_signed(source, team, proxy):

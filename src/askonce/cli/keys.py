@@ -6,16 +6,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from askonce.cli.common import Duration
+from askonce.cli.common import Duration, stacked
 from askonce.extras import MissingExtraError
 from askonce.idempotency.stores import State, Store, open_store, settling
 from askonce.idempotency.stores.settling import Filter, Seen
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_STORE = "sqlite:///askonce-keys.db"  # The proxy's.
 _STATES = ("running", "abandoned", "done", "released")
@@ -33,17 +31,12 @@ _store_option = click.option(
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def _filter_options(command: F) -> F:
-    for option in (
-        click.option("--newer-than", type=Duration(), help="Only keys that failed or began since, as 30m."),
-        click.option("--older-than", type=Duration(), help="Only keys that failed or began before, as 2h."),
-        click.option("--failure", help="Only this status or type of exception, or 'interrupted'."),
-        click.option(
-            "--route", help="Only this route or function, as 'POST /v1/refunds/*' or 'shop.tasks.*'."
-        ),
-    ):
-        command = option(command)
-    return command
+_filter_options = stacked(
+    click.option("--route", help="Only this route or function, as 'POST /v1/refunds/*' or 'shop.tasks.*'."),
+    click.option("--failure", help="Only this status or type of exception, or 'interrupted'."),
+    click.option("--older-than", type=Duration(), help="Only keys that failed or began before, as 2h."),
+    click.option("--newer-than", type=Duration(), help="Only keys that failed or began since, as 30m."),
+)
 
 
 @click.group()

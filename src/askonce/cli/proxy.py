@@ -6,12 +6,13 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import uvicorn
 from starlette.types import ASGIApp
 
+from askonce.cli.common import F
 from askonce.cli.keys import DEFAULT_STORE
 from askonce.idempotency import Event, IdempotencyMiddleware, RefusedError, by_header, key_from
 from askonce.idempotency.http.markers import MARKERS, UNMARKED, Marker
@@ -20,8 +21,6 @@ from askonce.idempotency.proxy import AskingScope, Proxy, Upstream
 from askonce.idempotency.rules import DEFAULT_TTL_SECONDS
 from askonce.idempotency.runs.settings import DEFAULT_MAX_RESULT_BYTES
 from askonce.idempotency.stores import open_store, scheme_of
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _HANDED_TO_WORKERS = "_ASKONCE_PROXY_SETTINGS"
 
