@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from tests.support.rules import rule, set_rules
 from tests.support.server import data, message, new_person, new_source, refusal, unique
 
 DAY = 24 * 3600
@@ -131,3 +132,22 @@ def test_a_named_reviewer_who_has_left_holds_up_only_a_new_question(server, sour
     data(source.report(action, worker_id="worker-1"))
     assert source.gate("a", **named)["state"] == "done"
     assert "not an active person" in message(source.ask_gate("b", **named))
+
+
+@pytest.mark.parametrize("environment", ["live", "test"])
+def test_a_gate_says_at_once_that_new_rules_have_ended_its_approval(server, admin, person, environment):
+    source, asked = new_source(server), {"title": "Deploy?", "gate": {"key": "deploy"}}
+    asker = source.test if environment == "test" else source
+    action = data(person.decide(data(asker.post("/v1/gates", asked), 201)["action"], "approve"))
+    data(set_rules(admin, source, rule("all", "true", "ask", require_passkey=True)))
+    if environment == "live":
+        assert source.read(action)["state"] == "lapsed"
+    assert data(asker.post("/v1/gates", asked))["state"] == "lapsed"
+    data(asker.post("/v1/gates", asked | {"gate": {"key": "deploy", "attempt": 2}}), 201)
+
+
+def test_new_rules_leave_an_approval_that_still_stands_as_it_was(admin, source, person):
+    data(set_rules(admin, source, rule("old", "true", "ask")))
+    action = approved(source, person)
+    data(set_rules(admin, source, rule("new", "true", "ask")))
+    assert source.read(action)["ruling"]["rule"] == "old"

@@ -17,7 +17,6 @@ from askonce.server.features.actions.store import actions, outlines, stranded
 
 _NAMED = 3
 _PEOPLE_NAMED = 5
-_APPROVALS_EXAMINED = 10_000
 
 
 def warnings(db: Connection, then: Sequence[Person]) -> list[str]:
@@ -71,7 +70,7 @@ def _settled_by(as_if: Lookups, source_id: str | None = None) -> list[str]:
     if passing := [one for one in voted if any(step.after.closing for step in deciding.recount(one, as_if))]:
         titles = _titles(passing, len(passing))
         found.append(f"{_many(len(passing))} will be approved at once, by the votes already given: {titles}.")
-    unclaimed = outlines.outlines(db, actions.unclaimed(db, source_id, _APPROVALS_EXAMINED))
+    unclaimed = outlines.outlines(db, actions.unclaimed(db, source_id))
     present = Lookups(db)
     if lapsing := [one for one in unclaimed if withdrawal_of(one, as_if) and not withdrawal_of(one, present)]:
         what = "1 approval" if len(lapsing) == 1 else f"{len(lapsing):,} approvals"

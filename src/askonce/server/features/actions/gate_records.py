@@ -11,7 +11,7 @@ from askonce.protocol.requests import Cancel, CreateAction
 from askonce.server.core import admin_log
 from askonce.server.core.callers import OPERATOR, SourceCaller
 from askonce.server.core.commit import Commit, RecordType, Wanted
-from askonce.server.features.actions.records import ACTIONS, latest, pose, stage
+from askonce.server.features.actions.records import ACTIONS, latest, pose, stage, under_present_rules
 from askonce.server.features.actions.rules import approvals, asking, deciding, execution, gates
 from askonce.server.features.actions.rules.gates import (
     GateAttempt,
@@ -113,6 +113,8 @@ def follow(commit: Commit, changes: Sequence[Change]) -> None:
 
 def _settle_lapse(commit: Commit, action: ActionRecord) -> None:
     """The asker is about to be told no, which is final. But one from a backup may have been used."""
+    if action.is_unspent:
+        action = under_present_rules(commit, action)
     if lapse := approvals.record_lapse(action, commit):
         restored_at_ms = commit.once(admin_log.restored_at_ms)
         stage(commit, *execution.doubt(action, None, restored_at_ms, commit.now_ms) or lapse)

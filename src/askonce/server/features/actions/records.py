@@ -10,6 +10,7 @@ from askonce.server.core.lookups import Lookups
 from askonce.server.features.actions import routing
 from askonce.server.features.actions.charges import charge_for
 from askonce.server.features.actions.rules import asking, deciding, execution, rulings
+from askonce.server.features.actions.rules.approvals import state_of
 from askonce.server.features.actions.rules.reviewers import require_visible
 from askonce.server.features.actions.rules.state import ActionRecord, Change, dedupe_name
 from askonce.server.features.actions.rules.views import receipt_claims
@@ -48,6 +49,16 @@ def admitted(commit: Commit, change: Change) -> Change:
 def under_present_rules(commit: Commit, action: ActionRecord) -> ActionRecord:
     stage(commit, *routing.rerouted(commit, action, commit.changes(ACTIONS)))
     return latest(commit, action)
+
+
+def follow_new_rules(commit: Commit, action: ActionRecord) -> None:
+    """An approval keeps the ruling that it was given under, unless they change whether it stands."""
+    if not action.closing:
+        stage(commit, *deciding.recount(under_present_rules(commit, action), commit))
+        return
+    for change in routing.rerouted(commit, action, commit.changes(ACTIONS)):
+        if state_of(change.after, commit) != state_of(action, commit):
+            stage(commit, change)
 
 
 def latest(commit: Commit, action: ActionRecord) -> ActionRecord:

@@ -18,10 +18,10 @@ from askonce.server.core.lookups import Lookups
 from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
 from askonce.server.features.actions import foresight
-from askonce.server.features.actions.records import ACTIONS, stage, under_present_rules
+from askonce.server.features.actions.records import ACTIONS, follow_new_rules
 from askonce.server.features.actions.rulebook import store
 from askonce.server.features.actions.rulebook.parsing import Rulebook, as_stored
-from askonce.server.features.actions.rules import deciding, rulings
+from askonce.server.features.actions.rules import rulings
 from askonce.server.features.actions.store import actions
 from askonce.server.features.sources.operations import require
 
@@ -77,7 +77,7 @@ async def put(context: Context[Caller], source_id: str, body: SetRules) -> Reply
         return Reply.of(Rules(source_id=source.id, source_name=source.name, version=version, text=text))
 
     reply = await context.transact(run)
-    await _apply_to_open(context.service, reply.read(Rules).source_id)
+    await _apply_to_asked(context.service, reply.read(Rules).source_id)
     return reply
 
 
@@ -177,19 +177,25 @@ def _why_unknown(name: str, known: Container[str]) -> str:
     return f"{name} is not an active person here."
 
 
-async def _apply_to_open(service: Service, source_id: str) -> None:
-    """So that lists are right. A decision or a claim would do the same for any that this does not reach."""
+async def _apply_to_asked(service: Service, source_id: str) -> None:
+    """So that lists and gates are right. A decision or a claim does the same for any that this misses."""
     context = Context(service, OPERATOR)
 
     def run(action_id: str, commit: Commit, caller: Caller) -> Reply[None]:
         if action := commit.get(ACTIONS, action_id):
-            stage(commit, *deciding.recount(under_present_rules(commit, action), commit))
+            follow_new_rules(commit, action)
         return Reply.of(None)
 
+    async def apply(action_ids: list[str]) -> None:
+        await asyncio.gather(*(context.change(partial(run, one), Wanted(ACTIONS, one)) for one in action_ids))
+
+    unclaimed = await service.read(lambda db: actions.unclaimed(db, source_id))
+    for start in range(0, len(unclaimed), _AT_ONCE):
+        await apply(unclaimed[start : start + _AT_ONCE])
     for environment in ("live", "test"):
         after = ""
         while page := await service.read(partial(_open_after, source_id, environment, after)):
-            await asyncio.gather(*(context.change(partial(run, one), Wanted(ACTIONS, one)) for one in page))
+            await apply(page)
             after = page[-1]
 
 

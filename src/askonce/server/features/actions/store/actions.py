@@ -15,6 +15,7 @@ from askonce.server.features.actions.rules.state import NO_CONTENT, ActionRecord
 from askonce.server.features.actions.store import events, pending
 
 _AT_ONCE = 50
+_LATEST_APPROVALS = 10_000
 _NAME = Columns(name=str)
 _ID_OR_NAME = Columns(wanted=str, name=str)
 _ROW = Columns(
@@ -144,7 +145,7 @@ def voted_on(db: Connection, source_id: str | None) -> list[str]:
     return [action_id for (action_id,) in db.execute(sql, source_id)]
 
 
-def unclaimed(db: Connection, source_id: str | None, among_latest: int) -> list[str]:
+def unclaimed(db: Connection, source_id: str | None) -> list[str]:
     """Of the live Actions that were last approved or answered, those that no worker has claimed."""
     sql = """
         SELECT id FROM (
@@ -154,7 +155,7 @@ def unclaimed(db: Connection, source_id: str | None, among_latest: int) -> list[
             ORDER BY closed_at_ms DESC LIMIT ?
         ) AS latest WHERE execution_state IS NULL ORDER BY closed_at_ms DESC
     """
-    return [action_id for (action_id,) in db.execute(sql, source_id or "", among_latest)]
+    return [action_id for (action_id,) in db.execute(sql, source_id or "", _LATEST_APPROVALS)]
 
 
 def outlived(db: Connection, action_ids: Collection[str], cutoff_ms: int) -> list[str]:
