@@ -230,6 +230,12 @@ class Claim(Input):
     ) = None
 
 
+class Release(Input):
+    """Hands an approval back unspent."""
+
+    worker_id: WorkerId
+
+
 class ReportOutcome(Input):
     status: OutcomeStatus
     action_version: Version

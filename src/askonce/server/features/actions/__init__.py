@@ -6,7 +6,7 @@ from askonce.server.core.hooks import Dependents, Gauge, Reaction
 from askonce.server.feature import Feature
 from askonce.server.features.actions import foresight, routing
 from askonce.server.features.actions.gate_records import GATES, follow
-from askonce.server.features.actions.operations import actions, gates, reading, releasing
+from askonce.server.features.actions.operations import actions, gates, reading
 from askonce.server.features.actions.records import ACTIONS, recount
 from askonce.server.features.actions.store import activity, allowances, outlines, waiters
 from askonce.server.features.actions.store.listing import DECIDED_BY_PEOPLE
@@ -41,7 +41,7 @@ FEATURE = Feature(
         # A replayed 201 would tell a second worker that it is the first.
         Route("POST", f"{_ONE}/execution", actions.claim, statuses=(201, 200), keys=KeyPolicy.IGNORED),
         Route("POST", f"{_ONE}/outcome", actions.report_outcome, statuses=(201, 200)),
-        Route("POST", f"{_ONE}/release", releasing.release),
+        Route("POST", f"{_ONE}/release", actions.release),
         Route("POST", f"{_ONE}/reassignment", actions.reassign),
         Route("POST", f"{_ONE}/revocation", actions.revoke),
         Route("POST", f"{_ONE}/resolve", actions.resolve),

@@ -14,7 +14,7 @@ from askonce.protocol.responses import Actor, Event
 from askonce.server.core import directory
 from askonce.server.core.ids import first_id_at
 from askonce.server.core.lookups import Lookups
-from askonce.server.features.actions.rules.lapses import marked_withdrawal
+from askonce.server.features.actions.rules.approvals import marked_withdrawal
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.rules.voting import present_voting
 from askonce.server.features.actions.store import actions, outlines

@@ -22,18 +22,12 @@ from askonce.server.http.pages.problems import Problems
 from askonce.server.http.pages.request import PageRequest
 from askonce.server.http.pages.route import PageRoute, Panel
 
-_CHANGED = (
-    "Your answer was not recorded: this Action changed while you were reading. "
-    "Read the difference, then answer again."
-)
-_ALREADY_SENT = "You had already sent this form with another answer, and that one stands."
-_UNSIGNED = (
-    "Your answer was not recorded: it has to be signed with a passkey. Answer again, with JavaScript on."
-)
 _REFUSALS = {
-    Code.ACTION_CHANGED: _CHANGED,
-    Code.IDEMPOTENCY_KEY_REUSED: _ALREADY_SENT,
-    Code.PASSKEY_REQUIRED: _UNSIGNED,
+    Code.ACTION_CHANGED: "Your answer was not recorded: this Action changed while you were reading. "
+    "Read the difference, then answer again.",
+    Code.IDEMPOTENCY_KEY_REUSED: "You had already sent this form with another answer, and that one stands.",
+    Code.PASSKEY_REQUIRED: "Your answer was not recorded: it has to be signed with a passkey. "
+    "Answer again, with JavaScript on.",
 }
 
 
@@ -54,7 +48,6 @@ async def refresh(request: PageRequest, action_id: str) -> Response:
     if not await has_moved_on(request.context, action_id, seen or 0, digest, wait, request.panels):
         return Response(status_code=NOTHING_NEW)
     reading = await read_action(request.context, action_id, since, request.panels)
-
     place = await list_page.place(request, reading.action)
 
     def render() -> Response:
@@ -162,7 +155,6 @@ async def _record_outcome(request: PageRequest, action_id: str) -> str:
 async def _page(request: PageRequest, action_id: str, *, since: int | None) -> Response:
     reading = await read_action(request.context, action_id, since, request.panels)
     answer_form.set_aside_stale(reading.action.content.interaction, request.form)
-
     place = await list_page.place(request, reading.action)
 
     def render() -> Response:

@@ -14,6 +14,7 @@ from askonce.protocol.interactions import Boolean, MultiChoice, Rating, SingleCh
 from askonce.protocol.responses import Event, How
 from askonce.server.core.callers import as_person
 from askonce.server.features.actions.rules import approvals, deciding
+from askonce.server.features.actions.rules.asking import ALERT_PREFIX
 from askonce.server.features.actions.rules.reviewers import (
     free_seat,
     is_escalated,
@@ -61,7 +62,7 @@ class ActionView:
         self.why_voted = why_voted(now.reader, counted)
         self.may_oversee = approvals.may_oversee(now.reader, action, policy)
         self.may_see_source = may_see_source(as_person(now.reader, None), policy)
-        self.is_alert = (action.dedupe_key or "").startswith("alertmanager:")
+        self.is_alert = (action.dedupe_key or "").startswith(ALERT_PREFIX)
 
     @property
     def stage(self) -> str:

@@ -15,7 +15,7 @@ from askonce.server.core import directory
 from askonce.server.core.callers import PEOPLE, PersonCaller, Source
 from askonce.server.core.context import Context, allow
 from askonce.server.core.lookups import Lookups
-from askonce.server.features.actions.rules.lapses import marked_withdrawal
+from askonce.server.features.actions.rules.approvals import marked_withdrawal
 from askonce.server.features.actions.rules.reviewers import FROM_VOTING, SNOOZED, may_see_source
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.rules.voting import present_voting

@@ -54,7 +54,14 @@ def test_a_real_authenticator_signs_what_is_on_the_page(browse, server, person):
     expect(page.locator("#signing")).to_contain_text("changed while you were signing")
     assert source.read(action)["status"] == "open"
 
-    click(page, "I have read the changes")
+    # A reload does not pass for having read the change, and a stale answer asks for no passkey.
+    page.reload()
+    page.evaluate(SLOW_PROMPT)
+    expect(page.locator("#unread")).to_be_visible()
+    click(page, "Approve")
+    expect(page.get_by_text("Your answer was not recorded")).to_be_visible()
+    page.evaluate(SLOW_PROMPT)
+
     click(page, "Approve")
     answer_prompt()
     expect(page.get_by_text("Your change is recorded")).to_be_visible()

@@ -13,13 +13,14 @@ from askonce.protocol.requests import (
     Decide,
     PatchAction,
     Reassign,
+    Release,
     ReportOutcome,
     Resolve,
     Revoke,
 )
 from askonce.protocol.responses import Action, Execution, How, Outcome
 from askonce.server.core import admin_log, passkeys
-from askonce.server.core.callers import REVIEWERS, SOURCES, Caller, PersonCaller, Role, SourceCaller
+from askonce.server.core.callers import OPERATOR, REVIEWERS, SOURCES, Caller, PersonCaller, Role, SourceCaller
 from askonce.server.core.commit import Commit, Wanted
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
@@ -44,10 +45,12 @@ from askonce.server.features.actions.rules import (
     gate_views,
     reassigning,
 )
+from askonce.server.features.actions.rules.gates import gate_name
 from askonce.server.features.actions.rules.reviewers import obstacle
 from askonce.server.features.actions.rules.signing import Signed, require_signed
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.rules.views import action_view, execution_view
+from askonce.server.features.actions.store import allowances, gates
 from askonce.server.features.passkeys.ceremonies import relying_party
 from askonce.server.outbox.addresses import require_deliverable
 
@@ -213,6 +216,42 @@ def take_execution(commit: Commit, action: ActionRecord, request: Claim, caller:
     ahead = gate_records.ahead_of(commit, action)
     stage(commit, *execution.claim(action, ahead, request, caller, commit.now_ms))
     return latest(commit, action)
+
+
+@allow(SOURCES)
+async def release(context: Context[SourceCaller], action_id: str, body: Release) -> Reply[Action]:
+    """Hand back an execution whose work has not begun, or has paused where it is safe to start again.
+
+    The approval can then be claimed once more, if it is still good.
+    """
+
+    def rule(commit: Commit, action: ActionRecord, caller: SourceCaller) -> list[Change]:
+        stage(commit, execution.release(action, body.worker_id, caller, commit.now_ms))
+        if done_id := _done_by_another_attempt(commit, action):
+            reason = "The worker of an earlier attempt has reported that the work was done."
+            return approvals.supersede(latest(commit, action), done_id, reason, commit.now_ms)
+        if _has_outlived_its_grant(commit, action):
+            return approvals.revoke(latest(commit, action), Revoke("The grant has ended."), OPERATOR, commit)
+        return []
+
+    return await apply_rule(context, action_id, rule)
+
+
+def _done_by_another_attempt(commit: Commit, action: ActionRecord) -> str | None:
+    """Such a report spares an attempt that is running. It locks that Action, so no lock is needed here."""
+    if not action.content.gate:
+        return None
+    name = gate_name(action.source_id, action.environment, action.content.gate.key)
+    attempts = (one for gate in gates.load(commit.db, [], [name])() for one in gate.attempts)
+    return next((one.action_id for one in attempts if one.result == "done"), None)
+
+
+def _has_outlived_its_grant(commit: Commit, action: ActionRecord) -> bool:
+    """Ending a grant spares only what has begun."""
+    if not (grant_id := action.routing and action.routing.ruling.grant_id):
+        return False
+    grants = allowances.grants_in_force(commit.db, action.source_id, commit.now_ms, commit.db.for_update)
+    return all(grant.id != grant_id for grant in grants)
 
 
 @allow(SOURCES | REVIEWERS)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache, partial
 
 from askonce.db import Connection
+from askonce.protocol.downstream import downstream_key
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import Environment
 from askonce.protocol.requests import AskGate, Claim, GateQuery
@@ -158,7 +159,7 @@ def _status(
         attempt=standing.attempt.number,
         state=standing.state,
         message=gate_views.message(standing, view, overtaken_by),
-        downstream_key=gate_views.downstream_key(*scope, key),
+        downstream_key=downstream_key(*scope, key),
         action=view,
     )
     if standing.state == "approved" and (blocker := execution.blocking(ahead)):

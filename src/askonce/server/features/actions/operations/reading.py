@@ -42,11 +42,8 @@ async def get(context: Context[Caller], action_id: str, query: WaitQuery) -> Act
 
     def read(db: Connection, caller: Caller) -> Action | None:
         action = require_visible(caller, actions.get(db, action_id), lookups := Lookups(db))
-        is_pending = action.status == "open" and query.content_fingerprint in (
-            None,
-            action.content_fingerprint,
-        )
-        is_pending = is_pending and not has_new_question(action.conversation.pending)
+        is_as_asked = query.content_fingerprint in (None, action.content_fingerprint)
+        is_pending = is_as_asked and not (action.closing or has_new_question(action.conversation.pending))
         if is_pending and time.monotonic() < answer_by and not service.signals.draining:
             return None
         return action_view(action, caller, service.settings.public_url, lookups)

@@ -13,7 +13,14 @@ from askonce.server.core.callers import SYSTEM, Caller, Person, PersonCaller
 from askonce.server.features.actions.rules.present import Present
 from askonce.server.features.actions.rules.reviewers import obstacle
 from askonce.server.features.actions.rules.signing import lacks_passkey, lost_its_passkey
-from askonce.server.features.actions.rules.state import ActionRecord, Change, require_unchanged, step
+from askonce.server.features.actions.rules.state import (
+    ActionRecord,
+    Change,
+    Closing,
+    Routing,
+    require_unchanged,
+    step,
+)
 from askonce.server.features.actions.rules.voting import approvals_needed, still_counts
 
 _UNSIGNED = "It was not signed with a passkey, and now has to be."
@@ -52,6 +59,12 @@ def valid_until_ms(action: ActionRecord) -> int | None:
 def withdrawal_of(action: ActionRecord, present: Present) -> Withdrawal | None:
     """The one that is recorded, or that a claim would meet now."""
     return _lapse(action, present) if valid_until_ms(action) else action.withdrawal
+
+
+def marked_withdrawal(action: ActionRecord, present: Present) -> Withdrawal | None:
+    """For a list or an export. Outside a gate most askers act without a claim, so age alone says nothing."""
+    is_telling = action.content.gate or present.now_ms < (valid_until_ms(action) or 0)
+    return withdrawal_of(action, present) if is_telling else action.withdrawal
 
 
 def record_lapse(action: ActionRecord, present: Present) -> list[Change]:
@@ -117,24 +130,32 @@ def _lapse(action: ActionRecord, present: Present) -> Withdrawal | None:
 
 
 def _why_it_no_longer_stands(action: ActionRecord, present: Present) -> str | None:
-    assert action.closing
+    closing, routing = action.closing, action.routing
+    assert closing
+    if routing and action.is_ruled_on:
+        return _why_the_ruling_is_void(action, closing, routing, present)
+    if routing and routing.ruling.then == "reject":
+        return f'The rule "{routing.ruling.rule}" now rejects it.'
+    return _why_approvers_are_too_few(action, closing, present)
+
+
+def _why_the_ruling_is_void(
+    action: ActionRecord, closing: Closing, routing: Routing, present: Present
+) -> str | None:
+    source, giver = present.source(action.source_id), routing.granted_by
+    if routing.ruling.version != source.rules_version:
+        return "Its Source's rules have changed."
+    if lacks_passkey(action, source.policy, closing.how):
+        return _UNSIGNED
+    if giver and (needed := approvals_needed(action, source.policy)) > 1:
+        return f"Its Source now needs {needed} approvals."
+    if giver and not still_counts(giver.id or "", action, present):
+        return f"{giver.name} may no longer approve it."
+    return None
+
+
+def _why_approvers_are_too_few(action: ActionRecord, closing: Closing, present: Present) -> str | None:
     policy = present.source(action.source_id).policy
-    if action.is_ruled_on and action.routing:
-        if action.routing.ruling.version != present.source(action.source_id).rules_version:
-            return "Its Source's rules have changed."
-        if lacks_passkey(action, policy, action.closing.how):
-            return _UNSIGNED
-        giver = action.routing.granted_by
-        if giver and (needed := approvals_needed(action, policy)) > 1:
-            return f"Its Source now needs {needed} approvals."
-        return (
-            None
-            if giver is None or still_counts(giver.id or "", action, present)
-            else f"{giver.name} may no longer approve it."
-        )
-    if action.routing and action.routing.ruling.then == "reject":
-        return f'The rule "{action.routing.ruling.rule}" now rejects it.'
-    closing = action.closing
     if action.voting:
         votes = action.voting.votes
         approvers = [(one.reviewer_user_id, one.reviewer_email, one.stand_in_for, one.how) for one in votes]

@@ -1,11 +1,8 @@
 """A gate as callers see it. The words are the server's, so that every client says the same."""
 
-import json
 from collections.abc import Callable
-from hashlib import sha256
-from uuid import UUID
 
-from askonce.protocol.fields import Environment, State
+from askonce.protocol.fields import State
 from askonce.protocol.responses import Action
 from askonce.server.features.actions.rules.approvals import because, describe
 from askonce.server.features.actions.rules.gates import Standing
@@ -19,12 +16,6 @@ _WITHOUT_ITS_ACTION: dict[State, str] = {
     "revoked": "The approval was revoked ({id}).",
     "lapsed": "The approval has lapsed ({id}).",
 }
-
-
-def downstream_key(source_id: str, environment: Environment, key: str) -> str:
-    """Other APIs remember it, so it must never change."""
-    digest = sha256(json.dumps([source_id, environment, key]).encode()).hexdigest()
-    return str(UUID(digest[:32], version=4))
 
 
 def message(standing: Standing, action: Action | None, overtaken_by: Callable[[], str] = str) -> str:

@@ -7,7 +7,7 @@ from askonce.server.features.actions.rules.conversation import Conversation
 from askonce.server.features.actions.rules.state import ActionRecord
 
 #: How much of a reason or an answer a list shows.
-GLIMPSE_LENGTH = 200
+_GLIMPSE_LENGTH = 200
 
 
 def outline_of(action: ActionRecord) -> ActionRecord:
@@ -23,7 +23,7 @@ def outline_of(action: ActionRecord) -> ActionRecord:
         interaction=_question(action.content.interaction, answer),
     )
     if closing:
-        reason = closing.reason and closing.reason[: GLIMPSE_LENGTH + 1]
+        reason = closing.reason and closing.reason[: _GLIMPSE_LENGTH + 1]
         closing = replace(
             closing, receipt=None, signature=None, reason=reason, response=answer and _answer(answer)
         )
@@ -62,5 +62,5 @@ def _question(question: Interaction | None, answer: Response | None) -> Interact
 
 def _answer(answer: Response) -> Response:
     if answer.type == "text":
-        return Response("text", answer.value[: GLIMPSE_LENGTH + 1])
+        return Response("text", answer.value[: _GLIMPSE_LENGTH + 1])
     return Response(answer.type) if answer.type in ("form", "multi_choice") else answer

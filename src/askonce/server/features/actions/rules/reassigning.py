@@ -40,11 +40,8 @@ def reassign(action: ActionRecord, request: Reassign, caller: Caller, present: P
 
     chosen, voting = find_people(request.to, "to", present.people), present_voting(action, present)
     # Whoever has voted stays on, so that their vote goes on counting.
-    voters = (
-        [one.stand_in_for.id if one.stand_in_for else one.reviewer_user_id for one in voting.votes]
-        if voting
-        else []
-    )
+    votes = voting.votes if voting else ()
+    voters = [one.stand_in_for.id if one.stand_in_for else one.reviewer_user_id for one in votes]
     kept = find_people([person.id for person in people if person.id in voters], "to", present.people)
     after = replace(action, reassigned_to=tuple(dict.fromkeys([*chosen, *kept])))
     eligible = eligible_people(after, policy, people)
@@ -55,13 +52,13 @@ def reassign(action: ActionRecord, request: Reassign, caller: Caller, present: P
             who = f"everyone in {one.email} who may decide" if one.email.startswith(GROUP) else one.email
             raise invalid("to", f"{who} asked for this, and so cannot approve it.")
     # Where all must approve, fewer people would be fewer approvals.
-    needed = max(approvals_needed(after, policy, eligible), voting.required if voting else 1)
+    would_need = approvals_needed(after, policy, eligible)
+    needed = max(would_need, voting.required if voting else 1)
     if len(eligible) < needed:
         raise invalid(
             "to", f"{needed} must approve this, and only {len(eligible)} of these could; name more."
         )
-
-    if approvals_needed(after, policy, eligible) < needed:
+    if would_need < needed:
         raise invalid("to", f"{needed} must approve this; name as many, besides those it was escalated to.")
 
     if named_people(after) == named_people(action):

@@ -190,9 +190,7 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def held_name(self) -> str | None:
         """One Action at a time is open under a dedupe key."""
-        return (
-            dedupe_name(self.source_id, self.environment, self.dedupe_key) if self.status == "open" else None
-        )
+        return self.dedupe_name if self.status == "open" else None
 
     @property
     def phase(self) -> Phase:

@@ -45,11 +45,7 @@ def approvals_needed(
         # Someone who is named keeps their place after they have left, but a group is whoever is in it.
         in_person = {name for name in named_people(action) if not name.startswith(GROUP)}
         asked_for = len(in_person | {one.id for one in eligible if not is_escalated(one, action)})
-    return max(asked_for, _ruled_for(action, policy))
-
-
-def _ruled_for(action: ActionRecord, policy: SourcePolicy) -> int:
-    return (action.routing and action.routing.approvals) or policy.required_approvals
+    return max(asked_for, (action.routing and action.routing.approvals) or policy.required_approvals)
 
 
 def still_counts(

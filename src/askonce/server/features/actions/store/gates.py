@@ -49,12 +49,11 @@ def save(tx: Connection, changes: Sequence[GateChange]) -> None:
 
 
 def end(tx: Connection, changes: Iterable[Change]) -> None:
-    ended = {
-        (gate_name(action.source_id, action.environment, gate.key), gate.attempt, action.id): state
-        for change in changes
-        for action in [change.after]
-        for gate, state in endings(change)
-    }
+    ended = {}
+    for change in changes:
+        action = change.after
+        for gate, state in endings(change):
+            ended[gate_name(action.source_id, action.environment, gate.key), gate.attempt, action.id] = state
     tx.send_batch(_END, _ENDED, [(*which, state) for which, state in ended.items()])
 
 

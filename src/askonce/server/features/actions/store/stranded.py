@@ -5,7 +5,6 @@ from itertools import islice
 from typing import NamedTuple
 
 from askonce.db import Connection
-from askonce.protocol.fields import Environment
 from askonce.protocol.sources import SourcePolicy
 from askonce.server.core import directory
 from askonce.server.core.callers import OPERATOR, Person
@@ -40,20 +39,17 @@ def stranded_by(
     known, everyone = {one.id: one.policy for one in directory.sources(db)}, directory.people(db)
     now, then = Circle(known, everyone), Circle(known | dict(policies or {}), people or everyone)
     source_ids: Sequence[str | None] = [None] if people else list(policies or ())
-    action_ids = [one for source_id in source_ids for one in _open_ids(db, "live", source_id)]
-    return _counted(
+    action_ids = [one for source_id in source_ids for one in _open_ids(db, source_id)]
+    found = (
         (action, why)
         for action in outlines(db, action_ids)
         if (why := then.why_stranded(action)) and not now.why_stranded(action)
     )
-
-
-def _counted(found: Iterator[tuple[ActionRecord, str]]) -> Stranded:
     first = list(islice(found, _SHOWN))
     return Stranded(len(first) + sum(1 for _ in found), first)
 
 
-def _open_ids(db: Connection, environment: Environment, source_id: str | None) -> list[str]:
-    matching = Filter(Lookups(db), OPERATOR, environment, source_id)
+def _open_ids(db: Connection, source_id: str | None) -> list[str]:
+    matching = Filter(Lookups(db), OPERATOR, "live", source_id)
     matching.statuses = ("open",)
     return matching.ids(db)

@@ -78,10 +78,8 @@ async def cancel_many(context: Context[Caller], body: CancelMany) -> Reply[Cance
 
     def begin(commit: Commit, caller: Caller) -> Reply[Cancellation]:
         begun = Cancellation(count=len(ids), asked_before=from_ms(before_ms))
-        facts = msgspec.to_builtins(
-            replace(body, source_id=_source_id(commit.db, body))
-        ) | msgspec.to_builtins(begun)
-        commit.log(caller, "actions.cancelled", facts)
+        asked = replace(body, source_id=_source_id(commit.db, body))
+        commit.log(caller, "actions.cancelled", msgspec.to_builtins(asked) | msgspec.to_builtins(begun))
         return Reply.of(begun)
 
     def cancel(action_id: str, commit: Commit, caller: Caller) -> Reply[None]:
