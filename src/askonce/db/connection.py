@@ -24,6 +24,9 @@ class Columns:
         self.names = ", ".join(types)
 
 
+_WANTED = Columns(wanted=str)
+
+
 class Connection(ABC):
     """One connection, used by one thread. Every driver error leaves it as a `DatabaseError`.
 
@@ -74,6 +77,13 @@ class Connection(ABC):
         """`execute_batch` without waiting, as `send` is."""
         found = self.execute_batch(sql, columns, rows, *values)
         return lambda: found
+
+    def execute_wanted(self, sql: str, wanted: Iterable[str], *values: object) -> list[Row]:
+        """`execute_batch` for ids or names, which `batch` has in its one column, `wanted`."""
+        return self.send_wanted(sql, wanted, *values)()
+
+    def send_wanted(self, sql: str, wanted: Iterable[str], *values: object) -> Later[list[Row]]:
+        return self.send_batch(sql, _WANTED, [(one,) for one in wanted], *values)
 
     @abstractmethod
     def flush(self) -> None:

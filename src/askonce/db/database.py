@@ -28,8 +28,8 @@ R = TypeVar("R")
 _DEADLOCK_TRIES = 3
 
 
-class _Held(dict[str, Connection]):
-    """One thread's connections. It is dropped when the thread ends."""
+class _Held(dict[bool, Connection]):
+    """One thread's connections, by whether they write. It is dropped when the thread ends."""
 
 
 class Database:
@@ -100,9 +100,9 @@ class Database:
     ) -> Sequence[R | Exception]:
         """Apply the commands in one transaction or, if that is rolled back, in one each.
 
-        A faulty command then fails alone, and one that deadlocks runs again.
-        An unavailable database, or a COMMIT whose result is unknown,
-        fails them all. If together they read too much, there are results for the first few only.
+        A faulty command then fails alone, and one that deadlocks runs again. An unavailable database, or a
+        COMMIT whose result is unknown, fails them all. If together they read too much, there are results
+        for the first few only.
         """
         for _ in range(_DEADLOCK_TRIES):
             try:
@@ -133,8 +133,8 @@ class Database:
 
     def _run_once(self, work: Callable[[Connection], R], *, writes: bool) -> R:
         held = self._held()
-        if (connection := held.get(_slot(writes))) is None:
-            connection = held[_slot(writes)] = self._open(writes)
+        if (connection := held.get(writes)) is None:
+            connection = held[writes] = self._open(writes)
             connection.clock_guard = self._clock_guard
             self._opened[connection] = os.getpid(), ref(held)
             self._close_where(lambda held: held is None)
@@ -147,7 +147,7 @@ class Database:
             raise
 
     def _discard(self, *, writes: bool) -> None:
-        if connection := self._held().pop(_slot(writes), None):
+        if connection := self._held().pop(writes, None):
             self._opened.pop(connection, None)
             connection.close()
 
@@ -161,12 +161,8 @@ class Database:
     def _close_where(self, is_due: Callable[[_Held | None], bool]) -> None:
         """Left to the collector, a SQLite connection would stay open for any length of time."""
         for connection, (process, held) in self._opened.copy().items():
-            # A forked child shares its parent's sockets, and closing one would end the parent's session.
             if is_due(held()):
                 self._opened.pop(connection, None)
+                # A forked child shares its parent's sockets, and closing one would end the parent's session.
                 if process == os.getpid():
                     connection.close()
-
-
-def _slot(writes: bool) -> str:
-    return "writer" if writes else "reader"

@@ -89,6 +89,9 @@ def test_no_heartbeat_token_reaches_the_log_or_the_metrics(server):
         ("bad URL slack://s3cret/s3cret", "bad URL slack://…"),
         ("KeyError: 'ask_live_s3cret', whsec_s3cret+/=", "KeyError: 'ask_live_…', whsec_…"),
         ("No answer to POST /hb/hb_s3cret", "No answer to POST /hb/hb_…"),
+        ("Bearer xoxb-1-s3cret, token=xapp-1-A0-s3cret", "Bearer xoxb-…, token=xapp-…"),
+        ("Bad value 'askonce-checkpoint:1:2'", "Bad value 'askonce-checkpoint…1:2'"),
+        ("The audit record so far: askonce-checkpoint:1:2",) * 2,
         ("half a character \ud800", "half a character ?"),
     ],
 )

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from askonce.db import Columns, Connection, Later
+from askonce.db import Connection, Later
 from askonce.idempotency.rules import digest
 from askonce.protocol.admin import DAY_SECONDS, Credential, OwnedCredential
 from askonce.protocol.errors import Code, Refusal
@@ -28,7 +28,6 @@ PREFIXES: dict[Kind, str] = {
     "setup": "ask_set_",
 }
 
-_HASH = Columns(wanted=str)
 _CALLERS = f"""
     SELECT c.secret_hash, c.kind, c.expires_at_ms, c.state, p.vouched_until_ms, c.id, c.label, c.issuer_id,
            EXISTS (SELECT 1 FROM people WHERE id = c.issuer_id AND is_disowned = 1),
@@ -97,7 +96,7 @@ def callers(db: Connection, hashes: Collection[str], clock: Later[int] | None = 
     Whoever has sent for the time already passes that as `clock`, which saves a round trip.
     """
     found: dict[str, Caller] = {}
-    rows = db.execute_batch(_CALLERS, _HASH, [(one,) for one in hashes])
+    rows = db.execute_wanted(_CALLERS, hashes)
     now_ms = (clock or db.now_ms)() if any(row[2] or row[4] for row in rows) else 0
     for hashed, kind, expires_at_ms, state, vouched_until_ms, token_id, label, issuer_id, *rest in rows:
         is_issuer_disowned, *owner = rest

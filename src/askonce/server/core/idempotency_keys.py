@@ -14,7 +14,6 @@ from askonce.server.core.replies import Reply
 from askonce.server.core.vault import Vault
 
 _ROW_BYTES = 250  # The other columns, and the indexes.
-_ID = Columns(wanted=str)
 _ROW = Columns(
     id=str,
     fingerprint=str,
@@ -70,7 +69,7 @@ def replay(db: Connection, vault: Vault, first: KeyRecord) -> Reply[Any]:
 
 
 def load(db: Connection, ids: Collection[str]) -> Later[dict[str, KeyRecord]]:
-    rows = db.send_batch(_LOAD, _ID, [(id,) for id in ids])
+    rows = db.send_wanted(_LOAD, ids)
     return lambda: {row[0]: KeyRecord(*row) for row in rows()}
 
 

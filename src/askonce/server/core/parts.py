@@ -25,7 +25,6 @@ _LAST_REPLY = "reply"
 _GRACE_MS = 60_000
 
 _ROW = Columns(owner_id=str, digest=str, expires_at_ms=int, body=bytes)
-_WANTED = Columns(wanted=str)
 _KEEP = f"""
     INSERT INTO parts ({_ROW.names}) SELECT * FROM batch WHERE true
     ON CONFLICT (owner_id, digest) DO UPDATE SET expires_at_ms = excluded.expires_at_ms
@@ -55,9 +54,7 @@ def pack_reply(tx: Connection, owner_id: str, document: bytes, until_ms: int) ->
 def unpack(db: Connection, owner_id: str, packed: bytes) -> bytes:
     pieces = packed.split(_MARK)
     if digests := [digest.decode() for digest in pieces[1::2]]:
-        bodies: dict[str, bytes] = dict(
-            db.execute_batch(_LOAD, _WANTED, [(digest,) for digest in digests], owner_id)
-        )
+        bodies: dict[str, bytes] = dict(db.execute_wanted(_LOAD, digests, owner_id))
         pieces[1::2] = [bodies[digest] for digest in digests]
     return b"".join(pieces)
 
@@ -70,7 +67,7 @@ def disown(tx: Connection, owner_ids: Sequence[str], now_ms: int) -> None:
             WHERE mark.owner_id = parts.owner_id AND mark.digest = '{_LAST_REPLY}'
         ), ?) WHERE owner_id IN (SELECT wanted FROM batch)
     """
-    tx.execute_batch(sql, _WANTED, [(one,) for one in owner_ids], now_ms)
+    tx.execute_wanted(sql, owner_ids, now_ms)
 
 
 def purge(tx: Connection, now_ms: int, limit: int) -> int:
@@ -90,9 +87,7 @@ def _split(document: bytes) -> tuple[bytes, dict[str, bytes | Raw]]:
 
 
 def _keep(tx: Connection, owner_id: str, bodies: Mapping[str, bytes | Raw], until_ms: int) -> int:
-    kept_until: dict[str, int] = dict(
-        tx.execute_batch(_EXPIRIES, _WANTED, [(digest,) for digest in bodies], owner_id)
-    )
+    kept_until: dict[str, int] = dict(tx.execute_wanted(_EXPIRIES, bodies, owner_id))
     lacking = (digest for digest in bodies if kept_until.get(digest, 0) < until_ms)
     tx.send_batch(_KEEP, _ROW, [(owner_id, digest, until_ms, bytes(bodies[digest])) for digest in lacking])
     return sum(len(body) for digest, body in bodies.items() if digest not in kept_until)

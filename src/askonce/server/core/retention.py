@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
-from askonce.db import Columns, Connection
+from askonce.db import Connection
 from askonce.protocol.chain import NONE, RETIRED, Link
 from askonce.server.core import credentials, idempotency_keys, parts, unsealed, usage
 from askonce.server.core.callers import OPERATOR, Caller
@@ -24,7 +24,6 @@ _BETWEEN_STEPS_SECONDS = 0.02
 _IDLE_SECONDS = 60.0
 _BETWEEN_SWEEPS_SECONDS = 3600.0
 _DAY_MS = 24 * 3600 * 1000
-_WANTED = Columns(wanted=str)
 _OWN = Hooks(purges=[idempotency_keys.purge, parts.purge, credentials.purge])
 
 log = logging.getLogger(__name__)
@@ -86,7 +85,7 @@ class _Sweep:
                 sql = (
                     f"SELECT wanted FROM batch CROSS JOIN {table} WHERE {column} = wanted AND ({keep_while})"
                 )
-                found -= {kept for (kept,) in db.execute_batch(sql, _WANTED, _rows(found))}
+                found -= {kept for (kept,) in db.execute_wanted(sql, found)}
         return sorted(found)
 
     async def _still_replayed(self) -> set[str]:
@@ -103,14 +102,14 @@ class _Sweep:
 
         def run(commit: Commit, caller: Caller) -> Reply[tuple[int, bool]]:
             tx = commit.db
-            tx.execute_batch(f"SELECT id {these} ORDER BY id {tx.for_update}", _WANTED, _rows(ids))
+            tx.execute_wanted(f"SELECT id {these} ORDER BY id {tx.for_update}", ids)
             outlived = self._outlived(ids, tx)  # One may have changed since it was found.
             unsealed.add(
                 tx, commit.vault, [Link(one, commit.now_ms, NONE, NONE, RETIRED) for one in outlived]
             )
             if not all(_delete_some(tx, one, outlived) < _STEP for one in reversed(self._dependents)):
                 return Reply.of((0, False))
-            tx.execute_batch(f"DELETE {these}", _WANTED, _rows(outlived))
+            tx.execute_wanted(f"DELETE {these}", outlived)
             parts.disown(tx, outlived, commit.now_ms)
             usage.give_back(tx, outlived)
             return Reply.of((len(outlived), True))
@@ -128,8 +127,4 @@ def _delete_some(tx: Connection, dependents: Dependents, ids: Sequence[str]) -> 
     table, column, key, _ = dependents
     some = f"SELECT {key} FROM batch CROSS JOIN {table} WHERE {column} = wanted LIMIT ?"
     sql = f"DELETE FROM {table} WHERE ({key}) IN ({some}) RETURNING 1"
-    return len(tx.execute_batch(sql, _WANTED, _rows(ids), _STEP))
-
-
-def _rows(ids: Collection[str]) -> list[tuple[str]]:
-    return [(one,) for one in ids]
+    return len(tx.execute_wanted(sql, ids, _STEP))

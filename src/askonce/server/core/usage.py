@@ -18,7 +18,6 @@ from askonce.server.core.callers import Caller, SourceCaller
 _HOUR_MS = 3600 * 1000
 #: The row into which the purge gathers all the others. Only a holder of the purge's lock writes it.
 _GATHERED = ""
-_WANTED = Columns(wanted=str)
 _TOTAL = Columns(account=str, writer=str, open_actions=int, stored_bytes=int)
 _FOOTPRINT = Columns(owner_id=str, account=str, stored_bytes=int, expires_at_ms=int)
 _TOTALS = "SELECT account, open_actions, stored_bytes FROM batch CROSS JOIN usage WHERE account = wanted"
@@ -122,14 +121,14 @@ def end_of_hour(ms: int) -> int:
 
 
 def load(db: Connection, accounts: Collection[str]) -> Later[dict[str, Usage]]:
-    rows = db.send_batch(_TOTALS, _WANTED, [(one,) for one in accounts])
+    rows = db.send_wanted(_TOTALS, accounts)
     return lambda: dict.fromkeys(accounts, Usage()) | _summed(rows())
 
 
 def give_back(tx: Connection, owner_ids: Sequence[str]) -> None:
     """For retention or a purge, which has deleted these records."""
     sql = f"DELETE FROM footprints WHERE owner_id IN (SELECT wanted FROM batch) {_GIVEN_BACK}"
-    _gather(tx, tx.execute_batch(sql, _WANTED, [(one,) for one in owner_ids]))
+    _gather(tx, tx.execute_wanted(sql, owner_ids))
 
 
 def purge(tx: Connection, now_ms: int, limit: int) -> int:

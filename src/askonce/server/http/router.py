@@ -32,17 +32,14 @@ class Router:
                 self._mounts[method, mount.path.count("/")].append((compile_path(mount.path)[0], mount))
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        path = scope["path"] = "/" + scope["path"].strip(
-            "/"
-        )  # Not a redirect, which clients would not follow.
+        # Not a redirect, which clients would not follow.
+        path = scope["path"] = "/" + scope["path"].strip("/")
         for pattern, mount in self._mounts.get((scope["method"], path.count("/")), ()):
             if found := pattern.match(path):
                 scope["route"], scope["path_params"] = mount, found.groupdict()
                 return mount.app(scope, receive, send)
-        wants_page = scope["method"] == "GET" and Headers(scope=scope).get("accept", "").startswith(
-            "text/html"
-        )
-        if wants_page and not path.startswith("/v1/"):
+        wants_page = Headers(scope=scope).get("accept", "").startswith("text/html")
+        if wants_page and scope["method"] == "GET" and not path.startswith("/v1/"):
             scope["route"], scope["path_params"] = self._lost, {}
             return self._lost.app(scope, receive, send)
         return self._refuse(path, send)

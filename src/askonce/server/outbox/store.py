@@ -13,7 +13,7 @@ from msgspec import Struct
 from askonce.db import Columns, Connection
 from askonce.server.core.commit import Commit
 from askonce.server.core.hooks import Dependents, Gauge, Hooks
-from askonce.server.core.ids import new_id
+from askonce.server.core.ids import first_id_at, new_id
 from askonce.server.outbox.pacing import (
     MESSAGE_INTERVAL_MS,
     RETRY_FOR_MS,
@@ -25,7 +25,6 @@ from askonce.server.outbox.pacing import (
 TOPIC = "outbox"
 
 _KEPT_MS = 30 * 24 * 3600 * 1000
-_ID = Columns(wanted=str)
 _ROW = Columns(id=str, lane=str, kind=str, due_at_ms=int, subject_id=str, recipient_id=str, note=str)
 _ADD = f"""
     INSERT INTO deliveries ({_ROW.names}, status, attempts, retry_until_ms, created_at_ms, updated_at_ms)
@@ -75,6 +74,11 @@ _REQUEUE = """
         status = 'pending', detail = NULL, is_leased = 0, resent_after = attempts,
         due_at_ms = ?, updated_at_ms = ?, retry_until_ms = ?
     WHERE id = ? RETURNING lane
+"""
+# Not during an attempt, which may hold the lane's floor.
+_SPARE_ONE = """
+    UPDATE paced_lanes SET busy_until_ms = ? WHERE lane = ? AND busy_until_ms > ?
+    AND NOT EXISTS (SELECT 1 FROM deliveries WHERE lane = ? AND due_at_ms > ? AND is_leased = 1)
 """
 
 
@@ -130,12 +134,7 @@ def requeue(commit: Commit, delivery_id: str, retry_for_ms: int) -> None:
     """It goes now, even in a paced lane whose failed attempts have used up its rate."""
     now_ms, busy_ms = commit.now_ms, busy_with_one_to_spare_ms(commit.now_ms)
     [(lane,)] = commit.db.execute(_REQUEUE, now_ms, now_ms, now_ms + retry_for_ms, delivery_id)
-    commit.db.execute(
-        "UPDATE paced_lanes SET busy_until_ms = ? WHERE lane = ? AND busy_until_ms > ?",
-        busy_ms,
-        lane,
-        busy_ms,
-    )
+    commit.db.execute(_SPARE_ONE, busy_ms, lane, busy_ms, lane, now_ms)
     commit.topics.add(TOPIC)
 
 
@@ -151,7 +150,7 @@ def lock_waiting(tx: Connection, lane: str, now_ms: int, subject_ids: Collection
 
 
 def lease(tx: Connection, due: Sequence[Leased], until_ms: int) -> None:
-    tx.execute_batch(_LEASE, _ID, [(one.id,) for one in due], until_ms)
+    tx.execute_wanted(_LEASE, [one.id for one in due], until_ms)
 
 
 def settle(tx: Connection, attempts: Sequence[EndedAttempt], now_ms: int) -> None:
@@ -180,7 +179,7 @@ def count_message(tx: Connection, lane: str, now_ms: int) -> None:
 def purge(tx: Connection, now_ms: int, limit: int) -> int:
     """Delete finished deliveries once they are 30 days old. Ids sort by age."""
     old = f"SELECT id FROM deliveries WHERE id < ? AND due_at_ms IS NULL LIMIT ? {tx.skip_locked}"
-    cutoff = new_id("dlv", now_ms - _KEPT_MS)
+    cutoff = first_id_at("dlv", now_ms - _KEPT_MS)
     return len(tx.execute(f"DELETE FROM deliveries WHERE id IN ({old}) RETURNING 1", cutoff, limit))
 
 

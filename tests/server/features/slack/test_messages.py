@@ -16,6 +16,9 @@ from askonce.protocol.content import Content
 from askonce.server.app import FEATURES
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.features import slack as slack_feature
+from askonce.server.features.slack.queueing import lane_of
+from askonce.server.outbox import floor
+from askonce.server.outbox import store as outbox
 from tests.support.accounts import write
 from tests.support.attachments import attach
 from tests.support.programs import eventually
@@ -175,6 +178,21 @@ def test_a_source_that_becomes_private_takes_back_its_questions(team, admin, has
     team.pass_time(2)
     eventually(lambda: "Ship" not in json.dumps(team.settled(source)))
     assert [buttons(one) for one in team.settled(source)] == [{}, {}]
+
+
+def test_sending_a_delivery_again_does_not_free_the_floor_during_an_attempt(team):
+    def resend(call):
+        database.transact(lambda tx: outbox.requeue(mock.Mock(db=tx, now_ms=tx.now_ms()), earlier, 60_000))
+        waits.append(database.read(lambda db: floor.free_in_ms(mock.Mock(db=db, now_ms=db.now_ms()), lane)))
+        return call()
+
+    database, waits = team.server.service.database, []
+    team.posted(source := team.source())
+    lane = lane_of(source.channel["id"])
+    [(earlier,)] = database.read(lambda db: db.execute("SELECT id FROM deliveries WHERE lane = ?", lane))
+    team.slack.faults["chat.postMessage"] = resend
+    team.posted(source)
+    assert waits[0] > 0
 
 
 def test_tests_and_what_rules_decide_post_nothing(team, admin):

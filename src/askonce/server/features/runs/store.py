@@ -10,7 +10,6 @@ from askonce.server.core import uptime
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.runs.rules import RunChange, RunRecord, Tally
 
-_WANTED = Columns(wanted=str)
 _ID_OR_NAME = Columns(wanted=str, name=str)
 _ROW = Columns(id=str, source_id=str, environment=str, scoped_name=str, due_at_ms=int, state=str)
 _SAVE = f"""
@@ -49,7 +48,7 @@ def save(tx: Connection, changes: Sequence[RunChange]) -> None:
 def outlived(db: Connection, ids: Collection[str], cutoff_ms: int) -> list[str]:
     """Many Runs are never completed, so silence is enough, unless a stall is still to be noticed."""
     sql = "SELECT state FROM batch CROSS JOIN runs WHERE id = wanted"
-    runs = (_decode(state) for (state,) in db.execute_batch(sql, _WANTED, [(one,) for one in ids]))
+    runs = (_decode(state) for (state,) in db.execute_wanted(sql, ids))
     return [run.id for run in runs if run.updated_at_ms < cutoff_ms and not run.due_at_ms]
 
 
@@ -65,7 +64,7 @@ def owner(db: Connection, run_id: str) -> tuple[str, ...] | None:
 
 def ids_by_name(db: Connection, names: Collection[str]) -> dict[str, str]:
     sql = "SELECT scoped_name, id FROM batch CROSS JOIN runs WHERE scoped_name = wanted"
-    return dict(db.execute_batch(sql, _WANTED, [(name,) for name in names]))
+    return dict(db.execute_wanted(sql, names))
 
 
 def newest(
@@ -105,7 +104,7 @@ def tallies(db: Connection, run_ids: Collection[str], *, with_restricted: bool =
         SELECT run_id, count(*), sum(is_open) FROM batch CROSS JOIN run_actions
         WHERE run_id = wanted AND is_restricted <= ? GROUP BY run_id
     """
-    rows = db.execute_batch(sql, _WANTED, [(one,) for one in run_ids], int(with_restricted))
+    rows = db.execute_wanted(sql, run_ids, int(with_restricted))
     return dict.fromkeys(run_ids, Tally()) | {
         run_id: Tally(total, int(waiting)) for run_id, total, waiting in rows
     }

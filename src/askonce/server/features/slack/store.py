@@ -17,7 +17,6 @@ from askonce.server.core.vault import Vault
 #: Signalled when the app changes.
 TOPIC = "slack"
 
-_ID = Columns(wanted=str)
 _PLANNED = Columns(action_id=str, channel=str, source_id=str)
 # It is empty for a Source that has never posted. One that has left its channel still has messages there.
 _HAS_NEW_POLICY = "slack_policy NOT IN ('', policy)"
@@ -153,7 +152,7 @@ def plan_postings(tx: Connection, planned: Sequence[tuple[str, str, str]], now_m
 def postings_of(db: Connection, action_ids: Collection[str]) -> list[tuple[str, str]]:
     """Each is an Action and a channel."""
     sql = "SELECT action_id, channel FROM batch CROSS JOIN slack_messages WHERE action_id = wanted"
-    return [(one, channel) for one, channel in db.execute_batch(sql, _ID, [(one,) for one in action_ids])]
+    return [(one, channel) for one, channel in db.execute_wanted(sql, action_ids)]
 
 
 def open_postings(db: Connection, source_id: str) -> list[tuple[str, str]]:

@@ -12,7 +12,6 @@ from askonce.protocol.watches import HISTORY_LENGTH, RunResult, WatchStatus
 from askonce.server.core import uptime
 from askonce.server.features.watches.rules.state import Entry, WatchChange, WatchRecord, scoped_name
 
-_WANTED = Columns(wanted=str)
 _ID_OR_NAME = Columns(wanted=str, name=str)
 _SLOT = Columns(wanted=str, place=int)
 _ROW = Columns(id=str, scoped_name=str, status=str, due_at_ms=int, archived_at_ms=int, state=str)
@@ -84,7 +83,7 @@ def save(tx: Connection, changes: Sequence[WatchChange]) -> None:
 
 def outlived(db: Connection, ids: Collection[str], cutoff_ms: int) -> list[str]:
     sql = "SELECT id FROM batch CROSS JOIN watches WHERE id = wanted AND archived_at_ms < ?"
-    return [one for (one,) in db.execute_batch(sql, _WANTED, [(one,) for one in ids], cutoff_ms)]
+    return [one for (one,) in db.execute_wanted(sql, ids, cutoff_ms)]
 
 
 def get(db: Connection, watch_id: str) -> WatchRecord | None:
@@ -148,7 +147,7 @@ def find(
         sql = f"SELECT id FROM watches WHERE {condition} AND {where} ORDER BY scoped_name LIMIT ?"
         ids += [one for (one,) in db.execute(sql, *values, skip + limit - len(ids))]
     sql = "SELECT id, state FROM batch CROSS JOIN watches WHERE id = wanted"
-    states: dict[str, str] = dict(db.execute_batch(sql, _WANTED, [(one,) for one in ids[skip:]]))
+    states: dict[str, str] = dict(db.execute_wanted(sql, ids[skip:]))
     return [_decode(states[one]) for one in ids[skip:] if one in states]
 
 

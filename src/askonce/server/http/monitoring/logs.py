@@ -31,10 +31,12 @@ _EXIT_SECONDS = 2
 _WHOLE_WRITE_BYTES = 4096  # A pipe keeps a write of this size whole, so workers' lines do not mix.
 
 _SECRETS = (
-    (re.compile(r"\b(ask_[a-z]+_|whsec_|hb_)[\w+/=-]+"), r"\1…"),
+    (re.compile(r"\b(ask_[a-z]+_|whsec_|hb_|xox[a-z]-|xapp-)[\w+/=-]+"), r"\1…"),
     # Of a web or database address only the host is safe. In a notification URL even that may be a token.
     (re.compile(r"\b(https?|postgres(?:ql)?)://(?:[^\s/?#]*@)?([\w.:\[\]-]*)\S*", re.I), r"\1://\2"),
     (re.compile(r"\b(?!https?:|postgres(?:ql)?:)(\w{1,20})://\S+", re.I), r"\1://…"),
+    # Nor may quoted text pass for a checkpoint, which an auditor would take for a sign of tampering.
+    (re.compile(r"(?<!^The audit record so far: )askonce-checkpoint:"), "askonce-checkpoint…"),
 )
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
