@@ -23,8 +23,7 @@ from askonce.agents.tool_gate import NotRun, ToolGate
 
 State = TypeVar("State", bound=RunState[Any, Any])
 
-#: No model's tool can have a space in its name, so none is rejected and told the reason.
-_RUN_NOTE = "askonce run"
+_RUN_NOTE = "askonce_run"
 _NOBODY: Agent[Any] = Agent(_RUN_NOTE)
 
 
