@@ -27,10 +27,16 @@ def audit() -> None:
 @click.option(
     "--checkpoints", multiple=True, type=FILE, help="Any text that holds checkpoints, such as a log."
 )
+@click.option(
+    "--retention-days",
+    type=click.IntRange(min=1),
+    metavar="DAYS",
+    help="Name any entry that was deleted before it was this old.",
+)
 @reviewer_keys_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def verify(
-    file: Path, keys: Path, checkpoints: Sequence[Path], reviewer_keys: Sequence[str], as_json: bool
+    file: Path, keys: Path, checkpoints: Sequence[Path], retention_days: int | None, reviewer_keys: Sequence[str], as_json: bool
 ) -> None:
     """Name each entry of a JSON Lines export that was changed, removed or added.
 
@@ -44,7 +50,8 @@ def verify(
     with open_with_progress(
         file, "rb", description="Checking", console=console, transient=True, disable=quiet
     ) as lines:
-        findings = verify_export(lines, key_set, _found_in(checkpoints) if checkpoints else None, reviewers)
+        kept = _found_in(checkpoints) if checkpoints else None
+        findings = verify_export(lines, key_set, kept, reviewers, retention_days)
     if as_json:
         click.echo(msgspec.json.encode(findings))
     else:
