@@ -1,5 +1,6 @@
 """`askonce audit verify`: check an export offline."""
 
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,6 +15,13 @@ from askonce.client.audit import verify_export
 from askonce.protocol.chain import Checkpoint
 from askonce.protocol.receipts import KEY_SET_PATH
 from askonce.protocol.text import defuse
+
+#: By how a file begins. A slip in saving one must not look like tampering.
+_MISSAVED = {
+    (BOM_UTF16_LE, BOM_UTF16_BE): "is UTF-16; save it as UTF-8",
+    (b"\x1f\x8b", b"PK\x03\x04"): "is compressed; unpack it first",
+    (b'\xef\xbb\xbf"id",', b'"id",'): "is CSV; only a JSON Lines export carries a proof",
+}
 
 
 @click.group()
@@ -36,7 +44,12 @@ def audit() -> None:
 @reviewer_keys_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def verify(
-    file: Path, keys: Path, checkpoints: Sequence[Path], retention_days: int | None, reviewer_keys: Sequence[str], as_json: bool
+    file: Path,
+    keys: Path,
+    checkpoints: Sequence[Path],
+    retention_days: int | None,
+    reviewer_keys: Sequence[str],
+    as_json: bool,
 ) -> None:
     """Name each entry of a JSON Lines export that was changed, removed or added.
 
@@ -44,6 +57,8 @@ def verify(
 
     The exit code is 0 if there is none, and 1 otherwise.
     """
+    for path in (file, *checkpoints):
+        _require_readable(path)
     key_set, reviewers = read_key_set(keys), read_reviewer_keys(reviewer_keys)
     console = Console(stderr=True)
     quiet = not console.is_terminal
@@ -67,6 +82,15 @@ def verify(
             )
         )
     raise SystemExit(1 if findings.faults else 0)
+
+
+def _require_readable(path: Path) -> None:
+    if path.is_file():  # A pipe can be read only once.
+        with path.open("rb") as opened:
+            start = opened.read(8)
+        for signs, problem in _MISSAVED.items():
+            if start.startswith(signs):
+                raise click.UsageError(f"{path} {problem}.")
 
 
 def _found_in(paths: Sequence[Path]) -> Iterator[Checkpoint]:

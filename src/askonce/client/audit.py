@@ -39,7 +39,7 @@ _LAST_MS = 253_402_300_799_000
 
 _TABLES = """
     PRAGMA journal_mode = OFF;
-    CREATE TABLE entries (id, digest, line, source_id, source_name);
+    CREATE TABLE entries (id, digest, line, source_id, source_name, type, approves, runs);
     CREATE TABLE links (id, at_ms, source_id, environment, digest, block);
     CREATE TABLE blocks (number INTEGER PRIMARY KEY, hash, sealed_at_ms, has_checkpoint);
     -- The blocks that came without their links.
@@ -72,6 +72,13 @@ _ABSENT = f"""
     WHERE digest <> '{chain.RETIRED}' AND at_ms >= ? AND at_ms < ?
       AND environment IN (?, '{chain.NONE}') AND ? IN ('', source_id)
       AND NOT EXISTS (SELECT 1 FROM entries WHERE id = l.id)
+"""
+# An export that begins after an Action was decided cannot show that it was.
+_UNAPPROVED = """
+    SELECT id, line FROM entries AS claim WHERE runs IS NOT NULL AND (
+        SELECT max(type IN ('action.created', 'action.resolved')) AND NOT max(approves IS claim.runs)
+        FROM entries WHERE id BETWEEN substr(claim.id, 1, 34) AND substr(claim.id, 1, 34) || '~'
+    )
 """
 
 
@@ -114,7 +121,7 @@ def verify_export(
         scratch.executescript(_TABLES)
         signatures = SignatureCheck(keys, reviewers) if reviewers else None
         reading = _Reading(scratch, keys, signatures)
-        scratch.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", reading.entries(lines))
+        scratch.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", reading.entries(lines))
         if statement := reading.signed_statement():
             scratch.executescript(_INDEXES)
             reading.check_entries(statement)
@@ -153,7 +160,7 @@ class _Reading:
                     # No link has an empty digest, so content that is not its fingerprint's is a change.
                     digest = chain.link_of(line).digest if its_fingerprint == line.content_fingerprint else ""
                     self.findings.entries += 1
-                    yield line.id, digest, number, line.source_id, line.source_name
+                    yield line.id, digest, number, line.source_id, line.source_name, *_step(line)
                     if self._signatures and line.type == "action.resolved":
                         self._signatures.check(line, line.content)
             except InvalidReceipt as error:
@@ -211,6 +218,8 @@ class _Reading:
         run, fault = self._scratch.execute, self.findings.fault
         for entry_id, line, is_chained in run(_UNMATCHED):
             fault(f"{entry_id} (line {line}) was {'changed' if is_chained else 'added'}.")
+        for entry_id, line in run(_UNAPPROVED):
+            fault(f"{entry_id} (line {line}) began work that has no approval on the record.")
         for (entry_id,) in run(_SEALED_TWICE):
             fault(f"{entry_id} was changed, and sealed a second time.")
         for entry_id, line in run("SELECT id, max(line) FROM entries GROUP BY id HAVING count(*) > 1"):
@@ -305,6 +314,14 @@ class _Reading:
                 key.verify(bytes.fromhex(signature), message)
                 return True
         return False
+
+
+def _step(line: _Line) -> tuple[str, str | None, str | None]:
+    """Its type, and the fingerprint of what it approves, and of what it begins to run."""
+    is_yes = line.type == "action.resolved" and line.data.get("verdict") != "rejected"
+    is_claim = line.type == "action.execution_claimed"
+    fingerprint = line.content_fingerprint or ""
+    return line.type, fingerprint if is_yes else None, fingerprint if is_claim else None
 
 
 def _fingerprint(content: Raw) -> str | None:

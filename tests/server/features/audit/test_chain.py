@@ -1,6 +1,7 @@
 """An export proves itself, whether the file or the database was tampered with."""
 
 import asyncio
+import gzip
 import json
 import logging
 import shlex
@@ -12,6 +13,7 @@ import msgspec
 import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from askonce.cli import main
 from askonce.client import audit
@@ -22,7 +24,10 @@ from askonce.protocol.chain import Checkpoint
 from askonce.protocol.receipts import KEY_SET_PATH, KeySet
 from askonce.server.core import retention, unsealed
 from askonce.server.embedded import EmbeddedServer
+from askonce.server.features.actions.rules.state import Change
+from askonce.server.features.actions.store import actions
 from askonce.server.features.audit import checkpoints, proof, sealing
+from askonce.server.features.audit.rules import csv_header
 from askonce.server.features.audit.sealing import seal_all
 from tests.support.accounts import write
 from tests.support.cli import cli_runner
@@ -95,6 +100,34 @@ def test_an_edited_approver_or_plan_and_a_deleted_deploy_are_named(kept):
     kept.tamper("DELETE FROM actions WHERE id = ?", second)
     removed = [one.split(",")[0] for one in kept.verify().faults if one.endswith("was removed.")]
     assert sorted(removed) == [event(second, number) for number in range(1, 5)]
+
+
+@pytest.mark.parametrize("answer", [None, "reject"])
+def test_work_on_an_approval_that_was_only_written_into_the_database_is_named(kept, answer):
+    approved, action = data(kept.admin.decide(kept.source.ask(), "approve")), kept.source.ask()
+    if answer:
+        data(kept.admin.decide(action, answer))
+
+    def forge(tx):
+        own, closing = actions.get(tx, action["id"]), actions.get(tx, approved["id"]).closing
+        forged = replace(
+            own, status="resolved", closing=replace(closing, receipt=own.closing and own.closing.receipt)
+        )
+        actions.save(tx, [Change(own, forged, event=None)])
+
+    kept.server.service.database.transact(forge)
+    data(kept.source.claim(action), 201)
+    [fault] = kept.verify().faults
+    assert action["id"][4:] in fault
+    assert fault.endswith("no approval on the record.")
+
+
+def test_a_range_may_begin_between_an_approval_and_its_claim(kept):
+    approved = data(kept.admin.decide(kept.source.ask(), "approve"))
+    kept.server.advance_clock(1)
+    since = kept.source.ask()["created_at"]
+    data(kept.source.claim(approved), 201)
+    assert kept.verify(since=since).faults == []
 
 
 def test_someone_with_only_the_database_cannot_get_anything_sealed(kept):
@@ -411,3 +444,14 @@ def test_the_command_takes_files_as_people_save_them(exported, tmp_path):
     assert (whole.exit_code, doubled.exit_code, cut.exit_code) == (0, 1, 1)
     for result, said in ((whole, "entries verify"), (doubled, "a second time"), (cut, "cut short")):
         assert said in result.output
+    text = b"\n".join(lines)
+    for saved, said in (
+        (text.decode().encode("utf-16"), "UTF-16"),
+        (gzip.compress(text), "compressed"),
+        (csv_header(), "CSV"),
+    ):
+        (tmp_path / "export").write_bytes(saved)
+        result = cli_runner().invoke(
+            main, ["audit", "verify", str(tmp_path / "export"), "--keys", str(tmp_path / "keys")]
+        )
+        assert (result.exit_code, said in result.output) == (2, True)
