@@ -15,14 +15,14 @@ This is what each command prints for `--help`. [The command line](cli.md) explai
 
 
 def page():
-    return _HEAD + "".join(_sections(click.Context(main, info_name="askonce", terminal_width=110)))
+    return _HEAD + "".join(_sections(click.Context(main, info_name="askonce", terminal_width=110, **main.context_settings)))
 
 
 def _sections(context):
     command = context.command
     level = "#" * min(max(len(context.command_path.split()), 2), 3)
     lines = [line.rstrip() for line in command.get_help(context).splitlines()]
-    text = "\n".join(line for line in lines if not line.lstrip().startswith("--help "))
+    text = "\n".join(line for line in lines if not line.lstrip().startswith("-h, --help "))
     text = text.replace("\nOptions:\n\n", "\n").removesuffix("\n\nOptions:")
     yield f"\n{level} {context.command_path}\n\n```text\n{text}\n```\n"
     if isinstance(command, click.Group):
