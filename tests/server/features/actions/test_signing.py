@@ -230,6 +230,7 @@ def test_what_a_removed_passkey_signed_stops_counting(server, admin, person, dev
     data(source.claim(running), 200)
     data(source.claim(by_spare), 201)
 
+    assert half["id"] in visitor.get(f"/?source={source.id}").text, "It waits for them again."
     assert "You signed with a passkey that has since been removed" in text_of(visitor.get(path_of(half)))
     assert data(approve_signed(other, others, half))["status"] == "open"
     done = data(approve_signed(person, spare, half))
@@ -237,12 +238,17 @@ def test_what_a_removed_passkey_signed_stops_counting(server, admin, person, dev
     data(source.claim(done), 201)
 
 
-def test_a_signed_vote_that_is_sent_again_is_not_taken_for_a_copy(server, source, person, device):
+def test_a_copied_passkey_is_reported_but_a_vote_sent_again_is_not(server, source, person, device, visitor):
     new_person(server)
     action = source.ask(require_passkey=True, approval_policy=quorum(2))
     signature = device.get(challenge(statement(action)))
     data(person.decide(action, "approve", signature=signature))
     assert refusal(person.decide(action, "approve", signature=signature)) == (409, "ALREADY_VOTED")
+    assert "may have been copied" not in text_of(visitor.get("/"))
+
+    device.count = 0
+    assert "may have been copied" in message(approve_signed(person, device, source.ask()))
+    assert "may have been copied" in text_of(visitor.get("/"))
 
 
 def test_a_no_a_notice_and_a_test_key_need_none(server, person):

@@ -8,11 +8,14 @@ from askonce.db import Connection
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.fields import JsonObject
 from askonce.protocol.requests import Assertion, Decide
-from askonce.protocol.signatures import Signature, Statement, challenge
+from askonce.protocol.signatures import Signature, challenge
 from askonce.server.core import passkeys
-from askonce.server.core.callers import REVIEWERS, Caller, PersonCaller
+from askonce.server.core.callers import OPERATOR, REVIEWERS, Caller, PersonCaller
+from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.lookups import Lookups
+from askonce.server.core.replies import Reply
+from askonce.server.features.accounts.operations.passkeys import report_copy
 from askonce.server.features.actions.rules.deciding import statement_of
 from askonce.server.features.actions.rules.reviewers import VOTED, require_visible
 from askonce.server.features.actions.rules.signing import Signed
@@ -33,7 +36,7 @@ async def options_for(context: Context[PersonCaller], action_id: str, body: Deci
     settings = context.service.settings
 
     def read(db: Connection, caller: PersonCaller) -> JsonObject | None:
-        if (statement := _statement(db, caller, action_id, body)).verdict == "rejected":
+        if (statement := statement_of(_visible(db, caller, action_id), body)).verdict == "rejected":
             return None
         ceremonies.relying_party(settings)
         if not (held := ceremonies.usable_by(db, settings, caller.person.id)):
@@ -56,7 +59,10 @@ async def check(
             return invalid("signature", "is a person's; a test key needs none.")
         given, person_id = asdict(assertion), caller.person.id
         try:
-            statement = _statement(db, caller, action_id, body)
+            statement = statement_of(action := _visible(db, caller, action_id), body)
+            counted = action.voting.signatures if action.voting else ()
+            if any(one.signature == assertion.signature for one in counted):
+                return Refusal(Code.ALREADY_VOTED, VOTED.reason)  # Its count would pass for a copy's.
             passkey = ceremonies.check(
                 db, context.service.settings, assertion, challenge(statement), person_id
             )
@@ -64,15 +70,14 @@ async def check(
             return refusal
         return Checked(Signature(statement=statement, user_id=person_id, **given), passkey)
 
-    return await context.read(read)
+    if isinstance(checked := await context.read(read), ceremonies.CopiedError):
+        await _tell_its_owner(Context(context.service, OPERATOR), checked.passkey)
+    return checked
 
 
 def bound(db: Connection, checked: Checked | Refusal, action: ActionRecord, body: Decide) -> Signed:
     """In the commit: it signs this answer to the Action as it now is, and its passkey is still held."""
     statement = statement_of(action, body)
-    counted = [one.signature for one in action.voting.signatures] if action.voting else []
-    if body.signature and body.signature.signature in counted:  # Its count would pass for a copy's.
-        raise Refusal(Code.ALREADY_VOTED, VOTED.reason)
     if isinstance(checked, Refusal):
         raise checked
     if statement != checked.signature.statement:
@@ -84,5 +89,13 @@ def bound(db: Connection, checked: Checked | Refusal, action: ActionRecord, body
     return Signed(checked.signature, held.name, held.id, age_ms // 1000)
 
 
-def _statement(db: Connection, caller: Caller, action_id: str, body: Decide) -> Statement:
-    return statement_of(require_visible(caller, actions.get(db, action_id), Lookups(db)), body)
+async def _tell_its_owner(context: Context[Caller], copied: passkeys.StoredPasskey) -> None:
+    def run(commit: Commit, caller: Caller) -> Reply[None]:
+        report_copy(context, commit, copied)
+        return Reply.of(None)
+
+    await context.transact(run)
+
+
+def _visible(db: Connection, caller: Caller, action_id: str) -> ActionRecord:
+    return require_visible(caller, actions.get(db, action_id), Lookups(db))
