@@ -60,7 +60,9 @@ def still_counts(
     policy, lists = present.source(action.source_id).policy, lists_of(action)
     person = present.person(approver_id)
     owner = present.person(stand_in_for.id or "") if stand_in_for else person
-    return bool(person and owner and FROM_APPROVING.let_sit(person, owner, lists, policy))
+    if not (person and owner) or person.is_disowned or owner.is_disowned:
+        return False
+    return FROM_APPROVING.let_sit(person, owner, lists, policy)
 
 
 def present_voting(action: ActionRecord, present: Present) -> Voting | None:
