@@ -168,6 +168,22 @@ def test_a_stand_in_stops_with_a_refusal(site, server, admin, source, person):
     assert refusal(stand_in.decide(second, "approve")) == (403, "FORBIDDEN")
 
 
+def test_votes_unused_approvals_and_keys_stop_counting_with_a_refusal(site, server, admin, source, person):
+    connect(server, person)
+    new_passkey(server, person)
+    other = new_person(server)
+    approved, half = source.ask(), source.ask(approval_policy=quorum(2))
+    for action in (approved, half):
+        data(person.decide(action, "approve"))
+    site.control(sub=person.id, claims=None)
+    recheck(site, admin, person)
+    assert source.claim(source.read(approved)).json()["error"]["details"]["state"] == "lapsed"
+    assert data(other.decide(source.read(half), "approve"))["status"] == "open"
+    assert "no longer vouches" in message(admin.get("/v1/admin/reviewer-keys", people=person.email))
+    connect(server, person)
+    assert data(person.decide(source.read(half), "approve"))["verdict"] == "approved"
+
+
 def test_with_single_sign_on_turned_off_only_those_who_had_lapsed_stay_out(tmp_path):
     with EmbeddedServer(tmp_path) as server:
         kept, lapsed = new_person(server), new_person(server)

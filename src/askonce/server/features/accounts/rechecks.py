@@ -12,7 +12,7 @@ from askonce.server.core.service import Service
 from askonce.server.core.settings import Provider
 from askonce.server.features.accounts import oidc
 from askonce.server.features.accounts.operations import vouching
-from askonce.server.features.accounts.operations.people import require
+from askonce.server.features.accounts.operations.people import follow_up, require
 from askonce.server.features.accounts.store import vouching as store
 
 _LOOK_MS = 30_000
@@ -81,6 +81,7 @@ async def _recheck(context: Context[Caller], provider: Provider, leased: store.R
         person = require(commit.db, leased.person_id).person
         if answer.refresh_token is None:
             vouching.lapse(commit, person, is_disowned=True)
+            follow_up(context, commit)
         else:
             vouching.keep_token(commit, person, answer.refresh_token)
             if answer.is_confirmed:

@@ -214,7 +214,9 @@ def _file(db: Connection, settings: Settings, query: ReviewerKeysQuery) -> Revie
     party = RelyingParty.at(settings.public_url)
     held = [one for one in passkeys.every(db) if one.rp_id == party.id]
     owner_ids = {one.person_id for one in held}
-    signers = [one for one in directory.people(db) if one.can_decide and one.id in owner_ids]
+    signers = [
+        one for one in directory.people(db) if one.can_decide and not one.is_disowned and one.id in owner_ids
+    ]
     if names := split_names(normal_name(query.people)):
         chosen = {one.id for name in names for one in _named(db, name, signers, party)}
         signers = [one for one in signers if one.id in chosen]
@@ -254,6 +256,8 @@ def _named(db: Connection, name: str, signers: list[Person], party: RelyingParty
     if name.startswith(GROUP):
         raise Refusal(Code.NOT_FOUND, f"There is no group `{reveal(name)[:100]}`.")
     person = people.require_active(db, name).person
+    if person.is_disowned:
+        raise Refusal(Code.NOT_FOUND, f"The sign-in provider no longer vouches for {person.email}.")
     why = "is an auditor, and decides nothing" if person.is_auditor else f"has no passkey for {party.id}"
     raise Refusal(Code.NOT_FOUND, f"{person.email} {why}.")
 
