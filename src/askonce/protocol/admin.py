@@ -110,8 +110,6 @@ class Day(Struct, kw_only=True):
 
     date: date
     questions: int
-    #: How many of those questions the next three figures cover, which is all of them.
-    examined: int
     merges: int
     decided: int
     median_seconds_to_decide: float | None

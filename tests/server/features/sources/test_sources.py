@@ -177,7 +177,7 @@ def test_the_median_of_many_waits_is_within_a_tenth(server, admin, source, perso
         server.advance_clock(wait - earlier)
         data(person.decide(action, "approve"))
     [day] = data(admin.get(f"/v1/admin/sources/{source.id}/activity", days=1))["days"]
-    assert (day["questions"], day["examined"], day["decided"]) == (21, 21, 21)
+    assert (day["questions"], day["decided"]) == (21, 21)
     assert day["median_seconds_to_decide"] == pytest.approx(waits[10], rel=0.1)
 
 

@@ -207,7 +207,6 @@ async def activity(context: Context[Caller], source_id: str, query: ActivityQuer
             Day(
                 date=from_ms(number * DAY_MS).date(),
                 questions=tally.questions,
-                examined=tally.questions,
                 merges=tally.merges,
                 decided=sum(one.times for one in tally.waits),
                 median_seconds_to_decide=median_seconds(tally.waits),
