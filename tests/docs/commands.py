@@ -15,7 +15,9 @@ This is what each command prints for `--help`. [The command line](cli.md) explai
 
 
 def page():
-    return _HEAD + "".join(_sections(click.Context(main, info_name="askonce", terminal_width=110, **main.context_settings)))
+    return _HEAD + "".join(
+        _sections(click.Context(main, info_name="askonce", terminal_width=110, **main.context_settings))
+    )
 
 
 def _sections(context):

@@ -124,8 +124,11 @@ class Workspace:
             self.messages[given["channel"]].append(given)
             return {}
         channel = self._channel(given, to_write=True)["id"]
-        require_valid(given["blocks"])
+        require_valid(given.get("blocks", []))
         self._limit(channel, 1, 1)
+        if "thread_ts" in given:
+            self._message(given | {"ts": given["thread_ts"]}).setdefault("replies", []).append(given)
+            return {}
         ts = f"{int(self.now())}.{next(self._numbers):06}"
         self.messages[channel].append({**given, "ts": ts, "bot_id": BOT})
         return {"channel": channel, "ts": ts}

@@ -86,6 +86,16 @@ def test_a_click_is_about_the_version_that_its_message_showed(team, first):
     assert f"revoked by {first.email}.\nWrong amount" in read(team.settled(source)[0])
 
 
+def test_only_another_subject_is_announced_in_the_channel(team):
+    source = team.source()
+    _, message = team.posted(source, dedupe_key="k", subject={"build": 1})
+    team.posted(source, dedupe_key="k", subject={"build": 1}, title="Reworded")
+    assert "replies" not in message
+    team.posted(source, dedupe_key="k", subject={"build": 2})
+    [reply] = message["replies"]
+    assert (reply["reply_broadcast"], "Read it again" in reply["text"]) == (True, True)
+
+
 def test_a_click_delivered_to_both_servers_decides_once(team, first):
     action, message = team.posted(source := team.source())
     click, told = (

@@ -8,10 +8,11 @@ from askonce.server.features.actions.rules.state import Change
 from askonce.server.features.actions.rules.transitions import ASIDES
 from askonce.server.features.notifications.rules.recipients import notice_of, tell_at_ms
 from askonce.server.features.slack import store
+from askonce.server.features.slack.rules.question import matter
 from askonce.server.outbox import store as outbox
 from askonce.server.outbox.store import Queued
 
-#: The kinds of delivery.
+#: The kinds of delivery. A change that is to be announced has the new `matter` as its note.
 NEW, CHANGED = "new", "changed"
 
 _MOST_BACKFILLED = 50
@@ -27,14 +28,18 @@ def lane_of(channel: str) -> str:
 
 def enqueue(commit: Commit, changes: Sequence[Change]) -> None:
     """For a Source with no channel this makes no query: the write has read the Source already."""
-    asked, changed = {}, set()
+    asked, changed, replaced = {}, set(), []
     for change in changes:
         action, is_new = change.after, notice_of(change) == "new"
-        if (is_new or _may_show(change)) and commit.source(action.source_id).slack_channel:
-            if is_new:
-                asked[action.id] = action.source_id, tell_at_ms(change)
-            else:
-                changed.add(action.id)
+        if not (channel := (is_new or _may_show(change)) and commit.source(action.source_id).slack_channel):
+            continue
+        if is_new:
+            asked[action.id] = action.source_id, tell_at_ms(change)
+            continue
+        changed.add(action.id)
+        if change.before and notice_of(change) == "changed" and matter(action) != matter(change.before):
+            replaced.append(Queued(lane_of(channel), CHANGED, commit.now_ms, action.id, note=matter(action)))
+    outbox.add(commit, replaced)
     for action_id, (source_id, at_ms) in asked.items():
         _post(commit, [action_id], source_id, commit.source(source_id).slack_channel, at_ms)
     if changed := changed - asked.keys():

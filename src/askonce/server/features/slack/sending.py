@@ -25,6 +25,7 @@ from askonce.server.features.slack.api import Slack, SlackError
 from askonce.server.features.slack.messages import Message
 from askonce.server.features.slack.queueing import NEW
 from askonce.server.features.slack.rules.blocks import digest, is_about
+from askonce.server.features.slack.rules.question import matter
 from askonce.server.features.slack.rules.setup import is_shared_outside
 from askonce.server.features.slack.store import Posting
 from askonce.server.outbox import floor
@@ -45,6 +46,7 @@ _CLOCKS_DIFFER_SECONDS = 300
 _HISTORY_PAGES = 5
 _UNFIT = ("invalid_blocks", "msg_blocks_too_long", "msg_too_long")
 _BEYOND_UPDATING = ("cant_update_message", "edit_window_closed")
+_REPLACED = "This now asks about something else. Read it again."
 _AS_TEXT = {"parse": "none", "link_names": False}
 _NO_EXTRAS = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
 
@@ -55,6 +57,8 @@ class _Job(Struct):
     #: No post that is in doubt began before this.
     since_ms: int
     may_post: bool
+    #: Whether to say in the channel that the question has been replaced: an update notifies nobody.
+    announces: bool
     message: Message
     #: In its place, if Slack refuses it.
     short: Message
@@ -134,16 +138,17 @@ def _plan(commit: Commit, parcel: Parcel) -> _Plan:
     may_post = is_wanted and (due.kind == NEW or bool(posting.ts) or due.attempts > 1)
     if not (posting.ts or posting.in_doubt_since_ms or may_post):
         return _skip("It has no message yet." if is_wanted else "It needs no message any more.")
+    announces = is_wanted and due.note is not None and due.note == matter(action)
     message = messages.compose(action, channel, commit, url)
     # A delivery that an admin sends again goes anyway, which brings back a message that was deleted.
-    if digest(message) == posting.shown and not due.resent_after:
+    if digest(message) == posting.shown and not (due.resent_after or announces):
         return _Plan(result=SENT)  # Another delivery has carried its news.
     floor.take(commit, parcel.lane, _FLOOR_MS)
     posting, since_ms = replace(posting, shown=""), posting.in_doubt_since_ms or commit.now_ms
     # As it is to be found if this server dies.
     store.save_posting(commit.db, replace(posting, in_doubt_since_ms=None if posting.ts else since_ms))
     short = messages.compose(action, channel, commit, url, messages.TOO_LONG)
-    return _Plan(_Job(posting, since_ms, may_post, message, short, messages.bare(action, url)))
+    return _Plan(_Job(posting, since_ms, may_post, announces, message, short, messages.bare(action, url)))
 
 
 def _skip(why: str) -> _Plan:
@@ -154,12 +159,21 @@ async def _send(slack: Slack, bot_id: str, job: _Job) -> None:
     if job.posting.in_doubt_since_ms:
         job.posting = replace(job.posting, ts=await _find(slack, bot_id, job.posting), in_doubt_since_ms=None)
     message = job.bare if is_shared_outside(await slack.channel(job.posting.channel)) else job.message
+    ts = job.posting.ts
     try:
         await _show(slack, job, message)
     except SlackError as error:
         if error.code not in _UNFIT or message is job.bare:
             raise
         await _show(slack, job, job.short)
+    if job.announces and ts and ts == job.posting.ts:
+        await slack.call(
+            "chat_postMessage",
+            channel=job.posting.channel,
+            text=_REPLACED,
+            thread_ts=ts,
+            reply_broadcast=True,
+        )
 
 
 async def _show(slack: Slack, job: _Job, message: Message) -> None:

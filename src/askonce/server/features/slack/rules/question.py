@@ -16,11 +16,25 @@ from askonce.protocol.context import (
 from askonce.protocol.text import reveal
 from askonce.server.features.actions.rules.state import ActionRecord
 from askonce.server.features.actions.rules.wording import answer_in_words
-from askonce.server.features.slack.rules.blocks import Block, code, heading, line, moment, one_line, quote
+from askonce.server.features.slack.rules.blocks import (
+    Block,
+    code,
+    digest,
+    heading,
+    line,
+    moment,
+    one_line,
+    quote,
+)
 
 
 def whole(action: ActionRecord, unknown_requesters: Sequence[str]) -> list[Block]:
     return [*_asked(action), *_circumstances(action, unknown_requesters)]
+
+
+def matter(action: ActionRecord) -> str:
+    """Changes when another piece of work takes the question over, and not when it is only reworded."""
+    return digest([action.subject, action.content.gate])
 
 
 def _asked(action: ActionRecord) -> Iterator[Block]:
