@@ -74,5 +74,14 @@ class KeySet(Struct):
     keys: list[PublicKey]
 
 
+class SavedReceipt(Struct):
+    """The file that `askonce receipt verify` reads."""
+
+    receipt: str
+    content: JsonObject | None = None
+    #: The server's, under the name that they have in its key set, so that this file can serve as one.
+    keys: list[PublicKey] = []
+
+
 def base64url(data: bytes) -> str:
     return urlsafe_b64encode(data).rstrip(b"=").decode()

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
@@ -15,7 +16,7 @@ from askonce.server.features.actions.operations import actions, signing
 from askonce.server.features.actions.rules.views import Gist
 from askonce.server.features.inbox import answer_form, edit_form, list_page
 from askonce.server.features.inbox.live import HOLD_SECONDS, NOTHING_NEW, require_running
-from askonce.server.features.inbox.reading import Reading, has_moved_on, read_action
+from askonce.server.features.inbox.reading import Reading, has_moved_on, read_action, read_receipt
 from askonce.server.http.pages.fields import Fields
 from askonce.server.http.pages.forms import parse, refused_on
 from askonce.server.http.pages.problems import Problems
@@ -55,6 +56,12 @@ async def refresh(request: PageRequest, action_id: str) -> Response:
         return HTMLResponse(request.html("inbox/action.html", **values))
 
     return await asyncio.to_thread(render)
+
+
+async def download_receipt(request: PageRequest, action_id: str) -> Response:
+    body = msgspec.json.format(msgspec.json.encode(await read_receipt(request.context, action_id))) + b"\n"
+    headers = {"content-disposition": f'attachment; filename="{action_id}.json"'}
+    return Response(body, headers=headers, media_type="application/json")
 
 
 async def submit(request: PageRequest, action_id: str) -> Response:
@@ -202,6 +209,7 @@ def _whole_number(fields: Fields, name: str) -> int | None:
 PAGES = [
     PageRoute("GET", "/actions/{action_id}", show, PEOPLE),
     PageRoute("GET", "/actions/{action_id}/live", refresh, PEOPLE),
+    PageRoute("GET", "/actions/{action_id}/receipt", download_receipt, PEOPLE),
     PageRoute("POST", "/actions/{action_id}", submit, REVIEWERS),
     PageRoute("POST", "/actions/{action_id}/challenge", challenge, REVIEWERS),
 ]

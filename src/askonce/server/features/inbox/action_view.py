@@ -9,7 +9,7 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from askonce.protocol.approval import rejection
-from askonce.protocol.fields import State
+from askonce.protocol.fields import JsonObject, State
 from askonce.protocol.interactions import Boolean, MultiChoice, Rating, SingleChoice
 from askonce.protocol.responses import Event, How
 from askonce.server.core.callers import as_person
@@ -138,6 +138,13 @@ class ActionView:
         return (
             changes.differences(earlier, replace(action.content, subject=action.subject)) if earlier else []
         )
+
+    @cached_property
+    def metadata(self) -> JsonObject:
+        """Without what the subject has too, and so is part of the decision after all."""
+        action = self.reading.action
+        decided = (action.subject or {}).items()
+        return {name: value for name, value in action.metadata.items() if (name, value) not in decided}
 
     def subject_parts(self) -> list[subjects.Part]:
         return subjects.parts(self.reading.action.subject or {}, self.painter)

@@ -12,6 +12,7 @@ from askonce.db import Connection
 from askonce.protocol.content import Content
 from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.fields import State
+from askonce.protocol.receipts import SavedReceipt
 from askonce.protocol.responses import Event, Withdrawal
 from askonce.server.core.callers import PEOPLE, Person, PersonCaller, Source
 from askonce.server.core.context import Context, allow
@@ -27,6 +28,7 @@ from askonce.server.features.actions.rules.stranding import why_stranded
 from askonce.server.features.actions.rules.voting import present_voting
 from askonce.server.features.actions.store import actions, events, gates, waiters
 from askonce.server.features.passkeys.ceremonies import usable_by
+from askonce.server.features.receipts import store as receipt_keys
 from askonce.server.http.pages.route import Panel
 
 _TIMELINE_STEPS = 100
@@ -146,6 +148,17 @@ async def has_moved_on(
                 return False
             await subscription.wait(left)
     return True
+
+
+@allow(PEOPLE)
+async def read_receipt(context: Context[PersonCaller], action_id: str) -> SavedReceipt:
+    def read(db: Connection, caller: PersonCaller) -> SavedReceipt:
+        action = _visible(Lookups(db), caller, action_id)
+        if not (receipt := action.closing and action.closing.receipt):
+            raise Refusal(Code.NOT_FOUND, f"This Action is {action.status}, so it has no receipt.")
+        return SavedReceipt(receipt, msgspec.to_builtins(action.content), receipt_keys.published(db))
+
+    return await context.read(read)
 
 
 def _visible(present: Lookups, caller: PersonCaller, action_id: str) -> ActionRecord:
