@@ -221,6 +221,7 @@ def test_a_change_to_any_field_of_the_content_shows():
         "approval_option_id": "ship",
         "valid_for": 60,
         "editable": ["cents"],
+        "require_passkey": True,
     }
     for field in Content.__struct_fields__:
         one, other = Content("t"), replace(Content("t"), **{field: changed[field]})
