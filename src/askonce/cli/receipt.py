@@ -19,20 +19,13 @@ from askonce.client.receipts import examine, is_a_yes, require_claims
 from askonce.protocol.content import Content
 from askonce.protocol.context import AttachmentBlock
 from askonce.protocol.errors import Code
-from askonce.protocol.fields import Environment, JsonObject
-from askonce.protocol.receipts import KEY_SET_PATH, KeySet, PublicKey, Receipt
+from askonce.protocol.fields import Environment
+from askonce.protocol.receipts import KEY_SET_PATH, KeySet, Receipt, SavedReceipt
 from askonce.protocol.responses import How
 from askonce.protocol.text import reveal
 from askonce.protocol.tolerant import read_json
 
 _DOES_NOT_VERIFY, _NO_APPROVAL = 1, 3
-
-
-class Saved(msgspec.Struct):
-    receipt: str
-    content: JsonObject | None = None
-    #: The server's, under the name that they have in its key set, so that this file can serve as one.
-    keys: list[PublicKey] = []
 
 
 @click.group()
@@ -52,7 +45,9 @@ def save(client: Client, /, to: Path | None, **name: Any) -> None:
     action = client.get(named) if isinstance(named, str) else named
     if not action.receipt:
         raise api_error(Code.INVALID_STATE, f"{action.id} is {action.status}, so it has no receipt.")
-    saved = Saved(action.receipt, msgspec.to_builtins(require_content(action)), client.receipt_keys().keys)
+    saved = SavedReceipt(
+        action.receipt, msgspec.to_builtins(require_content(action)), client.receipt_keys().keys
+    )
     path = to or Path(f"{Path(action.id).name}.json")
     try:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")
@@ -121,11 +116,11 @@ def verify(
     raise SystemExit(0 if is_approved else _NO_APPROVAL)
 
 
-def _read(file: Path) -> Saved:
+def _read(file: Path) -> SavedReceipt:
     """What `save` wrote, or a receipt by itself."""
     try:
         text = file.read_text(encoding="utf-8-sig").strip()
-        return Saved(text) if text.startswith("eyJ") else read_json(text, Saved)
+        return SavedReceipt(text) if text.startswith("eyJ") else read_json(text, SavedReceipt)
     except (ValueError, msgspec.DecodeError) as error:
         message = f"{file} is neither a receipt nor what `askonce receipt save` writes: {error}."
         raise click.BadParameter(message, param_hint="FILE") from None

@@ -12,7 +12,8 @@ function relative(moment) {
   if (Math.abs(seconds) > RELATIVE_FOR_SECONDS) return localTime.format(moment);
   const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? [];
   if (!unit) return seconds > 5 ? "in under a minute" : "just now";
-  return relativeTime.format(Math.trunc(seconds / size), unit).replace(".", "");
+  // A week that has just begun is 7 days, but a deadline must not seem much further off than it is.
+  return relativeTime.format(Math.trunc(seconds / size + (seconds > 0 ? 0.1 : 0)), unit).replace(".", "");
 }
 
 function enhance(root) {
