@@ -173,6 +173,13 @@ def test_nobody_is_asked_about_a_call_that_lacks_an_argument(worker, shop, box, 
         assert results[1] == "Not run. This call lacks what refund requires: cents."
 
 
+def test_no_rule_sees_an_argument_that_the_tool_would_drop(worker, shop, box):
+    results = worker().start(LOOKUP, ("lookup", {"order": 8, "cents": 1})).results
+    assert (shop.ran, states(box)) == ([("lookup", 7)], [("lookup", "done")])
+    if worker.func is not frameworks.PydanticAI:
+        assert results[1] == "Not run. lookup does not take: cents."
+
+
 def test_a_typo_in_editable_is_named(worker, shop, caplog):
     with pytest.raises(ValueError, match="'cent', but the arguments of refund are: order, cents"):
         worker(editable={"refund": ["cent"]}).start(LOOKUP)

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import sys
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -17,9 +19,15 @@ def test_watches(box):
     require("curl", "curl")
     wrapped, by_curl = code_blocks("watches.md", "sh")
     program("backup.sh", "true")
-    sh(wrapped)
-    create, report = by_curl.replace("nightly-backup", "by-curl").splitlines()
-    sh(report, HEARTBEAT_URL=sh(create).strip())
+    program("report.sh", "true")
+    sh(wrapped + by_curl)
+    crontab = (
+        code_blocks("watches.md", "crontab")[0].replace("/srv/", "./").replace("/opt/askonce", sys.prefix)
+    )
+    crontab = crontab.replace("https://ask.example.com", box.url).replace("ask_live_…", box.key)
+    *variables, job = crontab.splitlines()
+    sh(shlex.join(["env", "-i", "PATH=/usr/bin:/bin", *variables, "sh", "-c", job.split(maxsplit=5)[5]]))
+    assert len(box.client.watch_history("nightly-backup")) == 2
     js("const syncInvoices = () => {};" + code_blocks("watches.md", "js")[0])
     assert [watch.status for watch in box.client.list_watches()] == ["healthy"] * 3
 

@@ -44,18 +44,18 @@ def application(code, options=(), **names):
 
 
 @pytest.mark.parametrize(
-    "code", [block for block in EXAMPLES if re.match("from (fastapi|flask|dataclasses) ", block)], ids=len
+    "code",
+    [block for block in EXAMPLES if re.match("from (uuid|fastapi|flask|dataclasses) ", block)],
+    ids=len,
 )
 def test_a_whole_example_protects_its_application(code, tmp_path):
     exec(code, names := {"__name__": __name__})
     if app := names.get("app"):
-        runs = []
-        names.get("private", app).post("/orders")(lambda: runs.append(1) or {})
-        if "private" in names:
-            app.include_router(names["private"])
+        if "place_order" not in names:
+            app.post("/orders")(lambda: {"id": uuid.uuid4().hex})
         client = app.test_client() if "Flask" in names else TestClient(app)
-        statuses = [client.post("/orders", headers=KEYED | {"x-api-key": "demo"}).status_code for _ in "12"]
-        assert (statuses, runs) == ([200, 200], [1])
+        first, again = (client.post("/orders", json={}, headers=KEYED | {"x-api-key": "demo"}) for _ in "12")
+        assert (first.status_code, again.text) == (200, first.text)
     assert (tmp_path / "keys.db").exists()
 
 

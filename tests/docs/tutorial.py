@@ -56,6 +56,8 @@ def follow(chromium, folder, look=lambda phone: None):
             phone.goto("/")
             phone.get_by_role("link", name="History").tap()
             expect(phone.get_by_role("link", name="Deploy build")).to_have_count(2)
+            phone.get_by_role("link", name="Deploy build 43?").tap()
+            expect(phone.get_by_text("Revoke").first).to_be_visible()
 
 
 def _shell(script, folder):

@@ -5,6 +5,8 @@ from typing import Any
 
 Schema = Mapping[str, Any]
 
+_OPENINGS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
+
 
 def lacking(schema: Schema, arguments: Collection[str]) -> list[str]:
     """The arguments without which the call can only fail.
@@ -19,6 +21,12 @@ def lacking(schema: Schema, arguments: Collection[str]) -> list[str]:
     ]
 
 
+def surplus(schema: Schema, arguments: Collection[str]) -> list[str]:
+    """The arguments that the tool would drop. A rule or a reviewer must not go by those."""
+    is_closed = isinstance(schema.get("properties"), dict) and not any(map(schema.get, _OPENINGS))
+    return [name for name in arguments if is_closed and name not in _properties(schema)]
+
+
 def unknown_tools(editable: Collection[str], tools: Collection[str]) -> Iterator[str]:
     for tool in editable:
         if tool not in tools:
@@ -29,11 +37,9 @@ def unknown_arguments(
     editable: Mapping[str, Collection[str]], schemas: Mapping[str, Schema]
 ) -> Iterator[str]:
     for tool, names in editable.items():
-        known = _properties(schemas.get(tool, {}))
-        if known and not schemas[tool].get("additionalProperties"):
-            for name in names:
-                if name not in known:
-                    yield f"`editable` names {name!r}, but the arguments of {tool} are: {', '.join(known)}."
+        for name in surplus(schemas.get(tool, {}), names):
+            known = ", ".join(_properties(schemas[tool])) or "none"
+            yield f"`editable` names {name!r}, but the arguments of {tool} are: {known}."
 
 
 def near_misses(

@@ -128,7 +128,7 @@ class ToolGate:
         return None
 
     def _question(self, call: ToolCall, more: GateFields) -> tuple[str, str, GateFields]:
-        require_complete(call)
+        require_fitting(call)
         if self._editable and not call.schema:
             self._warn(schemas.near_misses(self._editable, call.name, call.arguments))
         title, asked = question(call, self._editable.get(call.name, ()))
@@ -167,10 +167,12 @@ class ToolGate:
         )
 
 
-def require_complete(call: ToolCall) -> None:
-    """Nobody should be asked about a call that can only fail."""
+def require_fitting(call: ToolCall) -> None:
+    """Nobody should be asked about a call that cannot run as it is shown."""
     if lacking := schemas.lacking(call.schema, call.arguments):
         raise NotRun(f"Not run. This call lacks what {call.name} requires: {', '.join(lacking)}.", None)
+    if surplus := schemas.surplus(call.schema, call.arguments):
+        raise NotRun(f"Not run. {call.name} does not take: {', '.join(surplus)}.", None)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from askonce.agents.calls import ToolCall
-from askonce.agents.tool_gate import NotRun, ToolGate, require_complete
+from askonce.agents.tool_gate import NotRun, ToolGate, require_fitting
 from askonce.client.fields import Duration, Json
 from askonce.client.gate_steps import Approval
 from askonce.protocol.responses import Action
@@ -64,7 +64,7 @@ class Repeats:
     async def _enter(
         self, held: AsyncExitStack, call: ToolCall, patience: Duration | None
     ) -> tuple[_Turn, Approval]:
-        require_complete(call)  # Or its refusal would be taken for an earlier call's ending.
+        require_fitting(call)  # Or its refusal would be taken for an earlier call's ending.
         turn, asker = self._turns.get(call.key, _Turn()), str(uuid4())
         wait: Duration | None = 0  # A single look first, so that an absent server is told in seconds.
         while True:

@@ -92,14 +92,18 @@ def test_doubt_goes_to_the_strictest_rule_that_might_apply(server, source, admin
         assert "wrong type (string, int64) in subject.cents" in action["ruling"]["notes"][0]
 
 
-def test_a_missing_field_gets_no_ordinary_call_rejected(server, admin):
+def test_a_reject_rule_about_a_missing_field_leaves_the_call_to_people(server, admin):
     developer, lead, platform = (new_person(server) for _ in range(3))
     source = new_source(server, reviewer_user_ids=[developer.id])
     rules = [
         rule("wiping", 'subject.command.contains("rm -rf") || subject.path.startsWith("/etc")', "reject"),
         rule("forcing", 'subject.command.startsWith("git push") && subject.options.force', "reject"),
-        rule("infra", 'subject.path.startsWith("infra/")', "ask", reviewers=[platform.email]),
-        rule("pushing", 'decision_class == "git_push" && subject.force', "ask", reviewers=[lead.email]),
+        rule(
+            "infra",
+            'decision_class == "Edit" && subject.path.startsWith("infra/")',
+            "ask",
+            reviewers=[platform.email],
+        ),
         rule("deploys", 'decision_class == "deploy"', "ask", reviewers=[lead.email]),
         rule("reading", 'decision_class == "Read"', "approve"),
     ]
@@ -109,13 +113,21 @@ def test_a_missing_field_gets_no_ordinary_call_rejected(server, admin):
         ("Bash", {"command": "git push", "options": {}}, None, developer),
         ("Edit", {"path": "a.py"}, None, developer),
         ("Edit", {"path": "infra/a.tf", "command": None}, "infra", platform),
-        ("git_push", {}, None, developer),
         ("deploy", {}, "deploys", lead),
         ("Read", {"path": "a.py"}, None, developer),
     ]:
         action = source.ask(decision_class=tool, subject=subject)
         assert (action["verdict"], action["ruling"]["rule"]) == ("pending", name), subject
         assert data(reviewer.decide(action, "approve"))["verdict"] == "approved"
+
+
+@pytest.mark.parametrize("subject", [{}, {"cents": None}, {"cents": "90000"}])
+def test_leaving_the_amount_out_does_not_choose_the_reviewers(server, source, admin, subject):
+    support, finance = new_person(server), new_person(server)
+    small = rule("small", "subject.cents <= 50000", "ask", reviewers=[support.email])
+    data(set_rules(admin, source, small, rule("large", "true", "ask", reviewers=[finance.email])))
+    action = source.ask(subject=subject)
+    assert (action["verdict"], "cents" in action["resolution_reason"]) == ("rejected", True)
 
 
 @pytest.mark.parametrize(

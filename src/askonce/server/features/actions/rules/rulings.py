@@ -3,8 +3,8 @@
 A value that cannot be read never makes a request's path easier. An `approve` rule in doubt is skipped. Of the
 others that might be the first to match, the strictest applies; where none is, the request is rejected.
 
-A field that is merely absent is ordinary: an optional argument, or another kind of request. That gets no
-request rejected, but keeps later rules and grants from approving it.
+A `reject` rule about a field that is merely absent rejects nothing, since that is ordinary: an optional
+argument, or another kind of request. It keeps later rules and grants from approving.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -137,11 +137,9 @@ def route(
     rule, doubt = possible[0]
     is_clear = not (doubt or may_be_rejected or was_held_back)
     if doubt:
-        fitting = [one for one in possible if not (one.doubt and one.doubt.is_absent)] or possible[:1]
-        rule, doubt = fitting[0]
-        if strictest := _strictest(possible, action, present) or _strictest(fitting, action, present):
+        if strictest := _strictest(possible, action, present):
             rule = strictest
-        elif doubt and action.content.interaction:
+        elif action.content.interaction:  # Or leaving a value out would be a way to choose the reviewers.
             notes.append("The rules that might apply ask different people, so nobody could decide it.")
             return Routing(ruling=ruled("reject", rule), reason=_unreadable(doubt))
     return _asking(action, rule, ruled("ask", rule), present, may_grant=rule.grants and is_clear)
@@ -217,7 +215,7 @@ def _why_people_must(action: ActionRecord, policy: SourcePolicy) -> str | None:
 
 
 def _unreadable(doubt: Doubt) -> str:
-    return f"It could not be evaluated, since {doubt.why}. Correct that, and ask again"
+    return f"It could not be evaluated, since {doubt.why}. A corrected request may be sent"
 
 
 def _strictest(possible: Sequence[Finding], action: ActionRecord, present: Present) -> Rule | None:
