@@ -346,34 +346,6 @@ def test_irreversible_returns_only_once_no_rerun_is_possible(name, store_works):
     assert reruns == [False] * store_works
 
 
-@pytest.mark.parametrize("point", ["before the transaction", "before the commit", "after the commit"])
-def test_a_transactional_run_passes_irreversible_only_once_no_rerun_is_possible(database_url, point):
-    store, could_rerun = open_store(database_url), []
-    engine = sqlalchemy.create_engine(database_url, poolclass=sqlalchemy.NullPool)
-
-    def reached(here):
-        if here == point:
-            current().irreversible()
-            could_rerun.extend(record.rerun and record.state == "running" for record, _ in store.scan())
-
-    @idempotent(store=database_url, key="key", name="job", transactional=True)
-    def job(key):
-        reached("before the transaction")
-        with engine.begin() as connection:
-            current().record(connection, key)
-            reached("before the commit")
-        reached("after the commit")
-        return key
-
-    with closing(store):
-        if point == "before the commit":
-            with pytest.raises(IdempotencyError, match="or after it has committed"):
-                job(1)
-            assert could_rerun == []
-        else:
-            assert (job(1), job(1), could_rerun) == (1, 1, [False])
-
-
 @pytest.mark.parametrize("before", ["a try that failed", "a try in flight"])
 def test_irreversible_takes_no_earlier_try_for_stored(before):
     store = open_store("memory://")

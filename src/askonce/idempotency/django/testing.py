@@ -15,7 +15,7 @@ from asgiref.sync import sync_to_async
 from django.db import connections, transaction
 from django.db.models.signals import post_migrate
 
-from askonce.idempotency.rules.records import KeyOutcome, Record, Reserve, StoreCommand, StoreReply
+from askonce.idempotency.rules.records import KeyOutcome, Record, StoreCommand, StoreReply, Update
 from askonce.idempotency.runs.foreign import loaded
 from askonce.idempotency.runs.hold import Hold
 from askonce.idempotency.runs.housekeeper import Housekeeper
@@ -90,8 +90,8 @@ class _CallersOwnThread(StoreClient):
         self.housekeeper = _NoHousekeeper(self.store)
 
     def call(self, hold: Hold) -> KeyOutcome | None:
-        if hold.ending is None and not isinstance(hold.command, Reserve):
-            return None  # `irreversible()`. Its caller may be on an event loop, where Django allows no query.
+        if hold.ending is None and isinstance(hold.command, Update):
+            return None  # A renewal. Its caller may be on an event loop, where Django allows no query.
         return self.apply([hold])[0]
 
     def submit(self, hold: Hold) -> asyncio.Future[KeyOutcome | None]:

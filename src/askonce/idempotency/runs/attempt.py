@@ -7,7 +7,7 @@ from uuid import UUID, uuid4
 
 from askonce.idempotency.errors import IdempotencyError, TransactionError
 from askonce.idempotency.rules.keys import digest
-from askonce.idempotency.rules.records import ENDINGS, KeyOutcome, Read, State, concealed, downstream_seed
+from askonce.idempotency.rules.records import ENDINGS, KeyOutcome, State, concealed, downstream_seed
 from askonce.idempotency.runs import transactions
 from askonce.idempotency.runs.hold import Hold
 from askonce.idempotency.runs.run import Run, active
@@ -55,15 +55,15 @@ class Attempt:
     def irreversible(self) -> None:
         """Something must not happen twice. A later failure is stored and replayed.
 
-        A run that is transactional or `rerun_if_abandoned` waits until the store will allow no rerun.
+        Under `rerun_if_abandoned` it waits until the store has withdrawn that permission.
         """
-        if request := self._forbid_reruns():
-            self._confirm_no_rerun(self._run.client.call(request))
+        if renewal := self._forbid_reruns():
+            self._forbidden(self._run.client.call(renewal))
 
     async def airreversible(self) -> None:
         """`irreversible`, without blocking the event loop."""
-        if request := self._forbid_reruns():
-            self._confirm_no_rerun(await self._run.client.submit(request))
+        if renewal := self._forbid_reruns():
+            self._forbidden(await self._run.client.submit(renewal))
 
     def record(self, connection: Any, result: T) -> T:
         """Write the result inside the open transaction of `connection`, and return it.
@@ -86,30 +86,29 @@ class Attempt:
         return result
 
     def _forbid_reruns(self) -> Hold | None:
-        """What to ask the store, if anything."""
+        """The renewal to wait for, if there is one."""
         run, hold = self._run, self._run.hold
         run.irreversible = True
         if hold is None or not run.may_rerun:
             return None
         if hold.ending is not None:  # The caller is a thread or a task that has outlived its run.
             if hold.ending.state is not State.DONE and run.recorded is None:
-                self._confirm_no_rerun(ENDINGS[hold.ending.state])
+                self._forbidden(ENDINGS[hold.ending.state])
             return None
         hold.reservation.rerun, hold.renew_at = False, 0
-        if run.recorded is not None:  # The handler's transaction holds the row, unless it has committed.
-            return Hold(hold.reservation, Read(hold.reservation.id))
-        return Hold(hold.reservation, hold.renewal(may_wait=True))
+        if not run.transactional:
+            return Hold(hold.reservation, hold.renewal(may_wait=True))
+        run.client.housekeeper.wake()  # Waiting could be for a lock that the handler itself holds.
+        return None
 
-    def _confirm_no_rerun(self, answer: KeyOutcome | None) -> None:
-        run = self._run
+    def _forbidden(self, answer: KeyOutcome | None) -> None:
         if answer is not None:
-            run.doubt()
-            advice = " Call it before the transaction begins, or after it has committed." * run.transactional
+            self._run.doubt()
             raise IdempotencyError(
-                f"irreversible() was not stored ({answer.replace('_', ' ')}), so {run.operation} "
-                f"may run again and must not go on.{advice}"
+                f"irreversible() was not stored ({answer.replace('_', ' ')}), so {self._run.operation} "
+                "may run again and must not go on."
             )
-        run.may_rerun = False
+        self._run.may_rerun = False
 
     @contextmanager
     def _recording(self) -> Iterator[None]:

@@ -39,7 +39,7 @@ _MAX_HELD_IN_AN_OUTAGE = 10_000
 
 
 class StoreClient:
-    """An answer is a `KeyOutcome`, or None if a reservation was granted or a rerun is now ruled out."""
+    """An answer is an `KeyOutcome`, or None for a reservation or renewal that was granted."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -123,7 +123,7 @@ class StoreClient:
         free: dict[int, Reserve] = {}
         for hold, command, reply in zip(holds, commands, self._send(commands), strict=True):
             if not isinstance(command, Reserve):
-                answers.append(self._ended(hold, reply) if hold.ending else _rerun_forbidden(hold, reply))
+                answers.append(self._ended(hold, reply) if hold.ending else _renewed(reply))
                 continue
             answers.append(self._reserved(hold, command, reply, now))
             if answers[-1] is None and not hold.attempt:
@@ -199,16 +199,10 @@ class StoreClient:
             return [error] * len(commands)
 
 
-def _rerun_forbidden(hold: Hold, reply: StoreReply | Exception) -> KeyOutcome | None:
-    """The answer to `irreversible()`. A result that the handler has committed rules a rerun out too."""
+def _renewed(reply: StoreReply | Exception) -> KeyOutcome | None:
     if isinstance(reply, Exception):
         return KeyOutcome.STORE_UNAVAILABLE
-    if reply.applied:
-        return None
-    record = reply.record
-    if record is None or record.owner != hold.reservation.owner or record.state is State.RELEASED:
-        return KeyOutcome.LEASE_LOST
-    return None if record.state is State.DONE else KeyOutcome.IN_PROGRESS
+    return None if reply.applied else KeyOutcome.LEASE_LOST
 
 
 def _takeover(hold: Hold) -> Reserve:
