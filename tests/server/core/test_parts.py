@@ -70,7 +70,8 @@ def test_content_is_stored_once_for_its_action_its_earlier_versions_and_its_repl
     action = source.ask(key="first", **LARGE["content"])
     for number in range(5):
         data(source.patch(action, key=f"edit-{number}", title=f"Plan {number}"))
-    assert 400_000 < bytes_stored(empty_server) - before < 550_000
+    # With room for the first page of each table and index. A second copy would pass 800,000.
+    assert 400_000 < bytes_stored(empty_server) - before < 650_000
 
 
 def test_a_replay_is_the_first_response_after_the_content_has_been_replaced(source, person):
