@@ -8,7 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 import agents
 import pydantic_ai
@@ -16,10 +16,12 @@ import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
+from langchain_core.tools import InjectedToolCallId, StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import InjectedState
 from langgraph.types import Command, interrupt
-from pydantic import PositiveInt
+from pydantic import BaseModel, PositiveInt
 
 from askonce import current_approval
 from askonce.agents import langchain, openai
@@ -178,6 +180,47 @@ def test_no_rule_sees_an_argument_that_the_tool_would_drop(worker, shop, box):
     assert (shop.ran, states(box)) == ([("lookup", 7)], [("lookup", "done")])
     if worker.func is not frameworks.PydanticAI:
         assert results[1] == "Not run. lookup does not take: cents."
+
+
+def test_nor_one_that_the_model_of_a_pydantic_ai_tool_would_ignore(client, box, tmp_path):
+    class Query(BaseModel):
+        order: int
+
+    def lookup(query: Query) -> str:
+        return f"order {query.order}"
+
+    agent = frameworks.PydanticAI([lookup], tmp_path, client=client)
+    found, refused = agent.start(LOOKUP, ("lookup", {"order": 8, "cents": 1})).results
+    assert (found, states(box)) == ("order 7", [("lookup", "done")])
+    assert "lookup does not take: cents" in refused
+
+
+class Loose(BaseModel, extra="allow"):
+    order: int
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        Loose,
+        {"type": "object"},
+        {"type": "object", "properties": {"order": {}}, "additionalProperties": {}},  # As Zod writes it.
+        {"type": "object", "properties": {"order": {}}, "unevaluatedProperties": {"type": "integer"}},
+    ],
+)
+def test_a_tool_that_takes_any_argument_gets_it(client, tmp_path, schema):
+    tool = StructuredTool(name="lookup", description="Any.", args_schema=schema, func=lambda **given: given)
+    agent = frameworks.LangChain([tool], tmp_path, client=client)
+    assert agent.start(("lookup", {"order": 7, "page": 2})).results == ['{"order": 7, "page": 2}']
+
+
+def test_what_the_framework_injects_is_no_argument_of_the_call(client, box, tmp_path):
+    def lookup(order: int, state: Annotated[dict, InjectedState], id: Annotated[str, InjectedToolCallId]):
+        """Look an order up."""
+        return f"{state['messages'][0].text} {id}"
+
+    assert frameworks.LangGraph([lookup], tmp_path, client=client).start(LOOKUP).results == ["Go. call_0"]
+    assert [action.subject for action in box.actions()] == [{"order": 7}]
 
 
 def test_a_typo_in_editable_is_named(worker, shop, caplog):

@@ -108,7 +108,10 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
 
 
 def _schema(tool: BaseTool) -> Schema:
-    return dict(convert_to_openai_tool(tool)["function"].get("parameters", {}))
+    """What the model is shown, which does not say that a tool's own class takes extra arguments."""
+    shown = dict(convert_to_openai_tool(tool)["function"].get("parameters", {}))
+    takes_extras = getattr(tool.args_schema, "model_config", {}).get("extra") == "allow"
+    return shown | {"additionalProperties": True} if takes_extras else shown
 
 
 def _messages(state: Any, key: str) -> list[BaseMessage]:

@@ -53,7 +53,7 @@ class Approvals(ToolGate, AbstractCapability[Any]):
         ctx = _as_before_the_pause(ctx)
         self.check_editable({name: tool.parameters_json_schema for name, tool in ctx.tools.items()})
         try:
-            async with self.arun(_call(ctx, call), release_on=ApprovalRequired) as approval:
+            async with self.arun(_call(ctx, call, tool_def), release_on=ApprovalRequired) as approval:
                 if note := amendment_note(approval.action):
                     args = await _validated(ctx, replace(call, args=approval.subject))
                 try:
@@ -85,7 +85,7 @@ def _as_before_the_pause(ctx: RunContext[Any]) -> RunContext[Any]:
     return replace(ctx, tool_call_approved=is_approved, tool_call_metadata=metadata)
 
 
-def _call(ctx: RunContext[Any], call: ToolCallPart) -> ToolCall:
+def _call(ctx: RunContext[Any], call: ToolCallPart, tool: ToolDefinition) -> ToolCall:
     """Some models number their calls afresh in each response, so a call's id is counted too."""
     uses = sum(
         part.tool_call_id == call.tool_call_id
@@ -94,7 +94,9 @@ def _call(ctx: RunContext[Any], call: ToolCallPart) -> ToolCall:
         for part in message.tool_calls
     )
     ids = [ctx.conversation_id, call.tool_call_id, uses]
-    return ToolCall(call.tool_name, call.args_as_dict(), ids, ctx.conversation_id)
+    return ToolCall(
+        call.tool_name, call.args_as_dict(), ids, ctx.conversation_id, schema=tool.parameters_json_schema
+    )
 
 
 async def _validated(ctx: RunContext[Any], call: ToolCallPart) -> dict[str, Any]:

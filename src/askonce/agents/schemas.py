@@ -5,7 +5,11 @@ from typing import Any
 
 Schema = Mapping[str, Any]
 
-_OPENINGS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
+# The keywords that can admit an argument which `properties` does not list. Even as `{}`, which admits any.
+_OPENINGS = (
+    *("additionalProperties", "unevaluatedProperties", "patternProperties", "dependentSchemas"),
+    *("allOf", "anyOf", "oneOf", "if", "$ref"),
+)
 
 
 def lacking(schema: Schema, arguments: Collection[str]) -> list[str]:
@@ -23,8 +27,10 @@ def lacking(schema: Schema, arguments: Collection[str]) -> list[str]:
 
 def surplus(schema: Schema, arguments: Collection[str]) -> list[str]:
     """The arguments that the tool would drop. A rule or a reviewer must not go by those."""
-    is_closed = isinstance(schema.get("properties"), dict) and not any(map(schema.get, _OPENINGS))
-    return [name for name in arguments if is_closed and name not in _properties(schema)]
+    is_open = any(schema.get(word) not in (None, False) for word in _OPENINGS)
+    if is_open or not isinstance(schema.get("properties"), dict):
+        return []
+    return [name for name in arguments if name not in _properties(schema)]
 
 
 def unknown_tools(editable: Collection[str], tools: Collection[str]) -> Iterator[str]:
