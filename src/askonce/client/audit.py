@@ -36,6 +36,8 @@ _SLACK_MS = 5 * 60_000
 _DAY_MS = 86_400_000
 _MAX_IN_FLIGHT = 1000
 _LAST_MS = 253_402_300_799_000
+# Listed this way round, since what 0.1.0 recorded has no verdict.
+_NO_APPROVAL = ("rejected", "not_answered")
 
 _TABLES = """
     PRAGMA journal_mode = OFF;
@@ -76,7 +78,8 @@ _ABSENT = f"""
 # An export that begins after an Action was decided cannot show that it was.
 _UNAPPROVED = """
     SELECT id, line FROM entries AS claim WHERE runs IS NOT NULL AND (
-        SELECT max(type IN ('action.created', 'action.resolved')) AND NOT max(approves IS claim.runs)
+        SELECT max(type IN ('action.created', 'action.resolved', 'action.cancelled', 'action.expired'))
+           AND NOT max(approves IS claim.runs)
         FROM entries WHERE id BETWEEN substr(claim.id, 1, 34) AND substr(claim.id, 1, 34) || '~'
     )
 """
@@ -318,7 +321,7 @@ class _Reading:
 
 def _step(line: _Line) -> tuple[str, str | None, str | None]:
     """Its type, and the fingerprint of what it approves, and of what it begins to run."""
-    is_yes = line.type == "action.resolved" and line.data.get("verdict") != "rejected"
+    is_yes = line.type == "action.resolved" and line.data.get("verdict") not in _NO_APPROVAL
     is_claim = line.type == "action.execution_claimed"
     fingerprint = line.content_fingerprint or ""
     return line.type, fingerprint if is_yes else None, fingerprint if is_claim else None

@@ -102,11 +102,13 @@ def test_an_edited_approver_or_plan_and_a_deleted_deploy_are_named(kept):
     assert sorted(removed) == [event(second, number) for number in range(1, 5)]
 
 
-@pytest.mark.parametrize("answer", [None, "reject"])
+@pytest.mark.parametrize("answer", [None, "reject", "closed by its Source"])
 def test_work_on_an_approval_that_was_only_written_into_the_database_is_named(kept, answer):
     approved, action = data(kept.admin.decide(kept.source.ask(), "approve")), kept.source.ask()
-    if answer:
+    if answer == "reject":
         data(kept.admin.decide(action, answer))
+    elif answer:
+        data(kept.source.post(f"/v1/actions/{action['id']}/resolve", {}))
 
     def forge(tx):
         own, closing = actions.get(tx, action["id"]), actions.get(tx, approved["id"]).closing
@@ -120,6 +122,31 @@ def test_work_on_an_approval_that_was_only_written_into_the_database_is_named(ke
     [fault] = kept.verify().faults
     assert action["id"][4:] in fault
     assert fault.endswith("no approval on the record.")
+
+
+def test_work_on_any_real_approval_raises_no_alarm(kept):
+    source, admin = kept.source, kept.admin
+    data(
+        set_rules(
+            admin,
+            source,
+            rule("ruled", 'title == "Ruled"', "approve"),
+            rule("rest", "true", "ask", grants=True),
+        )
+    )
+    giving = data(admin.decide(source.ask(decision_class="test"), "approve", grant_seconds=60))
+    played = data(source.test.decide(source.test.ask(), "approve"))
+    answered = data(
+        admin.decide(source.ask(options=[{"id": one, "label": one} for one in ("eu", "us")]), "eu")
+    )
+    editable = source.ask(subject={"cents": 9}, editable=["cents"])
+    amended = data(admin.decide(editable, "approve", amend={"cents": 5}))
+    for action in (giving, source.ask(decision_class="test"), source.ask(title="Ruled")):
+        data(source.claim(action), 201)
+    data(source.test.claim(played), 201)
+    data(source.claim(answered, option_id="eu"), 201)
+    data(source.claim(amended, fingerprint=amended["fingerprint"]), 201)
+    assert kept.verify().faults == kept.verify(environment="test").faults == []
 
 
 def test_a_range_may_begin_between_an_approval_and_its_claim(kept):
