@@ -5,7 +5,11 @@ import msgspec
 
 from askonce.cli.admin.running import build, json_option, operate, show, table
 from askonce.protocol.passkeys import Passkey, ReviewerKeysQuery, fingerprint
+from askonce.protocol.signatures import ReviewerKeyFile
+from askonce.server.core.callers import GROUP, normal_name
 from askonce.server.features.accounts.operations import passkeys
+from askonce.server.features.accounts.operations.people import list_all
+from askonce.server.features.accounts.rules.people import split_names
 from askonce.server.features.passkeys.ceremonies import decode
 
 
@@ -51,7 +55,7 @@ def reviewer_keys(
     """Print people's public keys, as the file that a worker pins. By default, everyone's.
 
     Their fingerprints go to standard error, unless --json is given. Have each person confirm theirs before
-    you pin the file.
+    you pin the file. Anyone who is left out is named there too.
     """
     query = build(
         ReviewerKeysQuery, people=",".join(people), sources=",".join(sources), required_approvals=approvals
@@ -61,3 +65,16 @@ def reviewer_keys(
     rows = [(one.email, one.name, fingerprint(decode(one.public_key))) for one in file.keys]
     if not as_json:
         click.echo(table([("EMAIL", "PASSKEY", "FINGERPRINT"), *rows]), err=True)
+    if left_out := _left_out(split_names(normal_name(query.people)), file):
+        click.echo(f"Left out, so a worker will refuse their approvals: {', '.join(left_out)}.", err=True)
+
+
+def _left_out(names: list[str], file: ReviewerKeyFile) -> list[str]:
+    """Of a group, or of everyone. A person who is named and has no key is an error instead."""
+    listed = {one.user_id for one in file.keys}
+    return [
+        f"{one.email} ({'refused by the sign-in provider' if one.lapse == 'refused' else 'no passkey'})"
+        for one in operate(list_all).data
+        if one.is_active and not one.is_auditor and one.id not in listed
+        if not names or any(GROUP + group in names for group in one.groups)
+    ]

@@ -10,13 +10,14 @@ from askonce.protocol.signatures import ReviewerKeyFile
 from askonce.server.embedded import EmbeddedServer
 from tests.ops.support import admin as admin_command
 from tests.ops.support import succeeds
-from tests.server.features.accounts.test_commands import Operator
+from tests.server.features.accounts.test_commands import Operator, run
 from tests.server.features.actions.test_verdicts import claims_of
 from tests.server.features.audit.test_audit import export
 from tests.server.features.passkeys.steps import PAGE, add, answer, join, sign_in
 from tests.support import accounts
 from tests.support.accounts import is_signed_in, new_link, update_user, use_link, works, write
 from tests.support.deliveries import Admin
+from tests.support.groups import new_group
 from tests.support.pages import Visitor, hidden_fields, text_of
 from tests.support.passkeys import Authenticator, encode, new_passkey, party_of
 from tests.support.programs import eventually
@@ -182,6 +183,16 @@ def test_an_account_whose_last_passkey_was_removed_is_not_taken_for_a_new_one(se
     data(write(admin, "DELETE", f"users/{person.id}/passkeys/{listed(person)[0]['id']}"))
     join(server, new_link(admin, person))
     assert not works(person)
+
+
+def test_the_members_whom_a_file_of_keys_leaves_out_are_named(server, admin, person):
+    new_passkey(server, person)
+    group = new_group(admin, person, keyless := new_person(server))
+    result = run(Operator(server).environ, "reviewer-keys", group.upper(), "--json")
+    assert [one["email"] for one in json.loads(result.stdout)["keys"]] == [person.email]
+    assert (
+        result.stderr == f"Left out, so a worker will refuse their approvals: {keyless.email} (no passkey).\n"
+    )
 
 
 def test_every_interface_gives_the_same_file_of_keys(server, admin, person, source, visitor):
