@@ -172,8 +172,8 @@ def test_votes_unused_approvals_and_keys_stop_counting_with_a_refusal(site, serv
     connect(server, person)
     new_passkey(server, person)
     other = new_person(server)
-    approved, half = source.ask(), source.ask(approval_policy=quorum(2))
-    for action in (approved, half):
+    approved, untried, half = source.ask(), source.ask(), source.ask(approval_policy=quorum(2))
+    for action in (approved, untried, half):
         data(person.decide(action, "approve"))
     site.control(sub=person.id, claims=None)
     recheck(site, admin, person)
@@ -182,6 +182,7 @@ def test_votes_unused_approvals_and_keys_stop_counting_with_a_refusal(site, serv
     assert "no longer vouches" in message(admin.get("/v1/admin/reviewer-keys", people=person.email))
     connect(server, person)
     assert data(person.decide(source.read(half), "approve"))["verdict"] == "approved"
+    assert [source.claim(one).status_code for one in (approved, untried)] == [409, 201]
 
 
 def test_with_single_sign_on_turned_off_only_those_who_had_lapsed_stay_out(tmp_path):
