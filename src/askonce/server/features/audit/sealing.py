@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from askonce.db import Columns, Connection, Row
+from askonce.db import Connection, Row
 from askonce.protocol import chain
 from askonce.protocol.admin import AuditEntry
 from askonce.protocol.chain import Block
@@ -25,7 +25,6 @@ _EVERY_SECONDS = 1.0
 _ROWS_AT_ONCE = 100
 _BLOCK_BYTES = 256 * 1024
 _PAGE = 500
-_ID = Columns(wanted=str)
 
 _decode_block = msgspec.json.Decoder(Block).decode
 log = logging.getLogger(__name__)
@@ -114,18 +113,18 @@ def read_block(stored: str) -> Block | None:
 def _seal(tx: Connection, vault: Vault, now_ms: int) -> Block:
     """One block, if there is anything to say. Returns the last."""
     sql = "SELECT id, signature, earliest_ms, latest_ms, are_retirements, links FROM unsealed"
-    taken: list[Row] = []
+    taken: list[str] = []
     genuine: list[Row] = []
     size = 0
     for row_id, signature, *row in tx.execute(f"{sql} ORDER BY id LIMIT ?", _ROWS_AT_ONCE):
-        taken.append((row_id,))
+        taken.append(row_id)
         if signature == unsealed.signature(vault, *row):
             genuine.append(tuple(row))
         else:
             log.error("Links that no server had signed were left out of the audit chain")
         if (size := size + len(row[-1])) > _BLOCK_BYTES:
             break
-    tx.execute_batch("DELETE FROM unsealed WHERE id IN (SELECT wanted FROM batch)", _ID, taken)
+    tx.execute_wanted("DELETE FROM unsealed WHERE id IN (SELECT wanted FROM batch)", taken)
     tip = _tip(tx, vault)
     if tip.block and tip.is_intact and not genuine:
         return tip.block

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from askonce.db import Columns, Connection
 from askonce.server.features.accounts.rules.guessing import GuessLimit, Spent
 
-_NAME = Columns(wanted=str)
 _FIRST = Columns(name=str, expires_at_ms=int)
 _SPEND = """
     INSERT INTO guesses (name, spent, expires_at_ms) SELECT name, 1, expires_at_ms FROM batch WHERE true
@@ -15,7 +14,7 @@ _SPEND = """
 
 def spent(db: Connection, allowances: Sequence[GuessLimit]) -> dict[str, Spent]:
     sql = "SELECT name, spent, expires_at_ms FROM batch CROSS JOIN guesses WHERE name = wanted"
-    return {name: Spent(*used) for name, *used in db.execute_batch(sql, _NAME, _names(allowances))}
+    return {name: Spent(*used) for name, *used in db.execute_wanted(sql, [one.name for one in allowances])}
 
 
 def spend(tx: Connection, allowances: Sequence[GuessLimit], now_ms: int) -> None:
@@ -25,8 +24,4 @@ def spend(tx: Connection, allowances: Sequence[GuessLimit], now_ms: int) -> None
 
 def refund(tx: Connection, allowances: Sequence[GuessLimit]) -> None:
     sql = "UPDATE guesses SET spent = spent - 1 WHERE spent > 0 AND name IN (SELECT wanted FROM batch)"
-    tx.execute_batch(sql, _NAME, _names(allowances))
-
-
-def _names(allowances: Sequence[GuessLimit]) -> list[tuple[str]]:
-    return [(allowance.name,) for allowance in allowances]
+    tx.execute_wanted(sql, [one.name for one in allowances])
