@@ -54,7 +54,6 @@ _NOW = {
 }
 _FIELDS = ", ".join(Record.__struct_fields__[:-1])
 
-_IDS = Columns(wanted=str)
 _LOAD = f"SELECT $now, {_FIELDS}, result FROM batch CROSS JOIN askonce_keys WHERE id = wanted"
 _SCAN = f"""
     SELECT $now, {_FIELDS}, CASE WHEN state <> 'done' THEN result END FROM askonce_keys
@@ -167,8 +166,7 @@ class SQLStore(Store):
     def _load(self, ids: Sequence[str]) -> dict[str, StoreReply]:
         if not ids:
             return {}
-        wanted = [(record_id,) for record_id in set(ids)]
-        rows = self._database.autocommit(lambda c: c.execute_batch(_spell(_LOAD, type(c)), _IDS, wanted))
+        rows = self._database.autocommit(lambda c: c.execute_wanted(_spell(_LOAD, type(c)), set(ids)))
         return {row[1]: StoreReply(False, row[0], _record(row)) for row in rows}
 
     def _write(self, commands: Sequence[Reserve | Update]) -> Sequence[StoreReply | Exception | None]:

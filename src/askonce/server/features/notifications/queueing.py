@@ -43,7 +43,6 @@ _UNPLANNED = """
 _MOST_OVERDUE = 1000
 _REMINDERS_AT_ONCE = 50
 _LOOK_AHEAD_SECONDS = 5.0
-_ACTION_ID = Columns(wanted=str)
 _FORGET = "DELETE FROM reminders WHERE action_id IN (SELECT wanted FROM batch)"
 
 
@@ -84,9 +83,9 @@ async def enqueue_reminders(service: Service) -> float:
     def run(commit: Commit, caller: Caller) -> Reply[None]:
         tx = commit.db
         sql = "SELECT action_id FROM reminders WHERE due_at_ms <= ? ORDER BY due_at_ms LIMIT ?"
-        due = tx.execute(f"{sql} {tx.skip_locked}", commit.now_ms, _REMINDERS_AT_ONCE)
-        tx.execute_batch(_FORGET, _ACTION_ID, due)
-        _remind(commit, [action_id for (action_id,) in due], destinations.audiences(tx))
+        due = [one for (one,) in tx.execute(f"{sql} {tx.skip_locked}", commit.now_ms, _REMINDERS_AT_ONCE)]
+        tx.execute_wanted(_FORGET, due)
+        _remind(commit, due, destinations.audiences(tx))
         return Reply.of(None)
 
     [(due_at_ms,)], now_ms = await service.read(
@@ -140,4 +139,4 @@ def _plan_reminders(tx: Connection, changes: Sequence[Change]) -> None:
         change.after.id: remind_at_ms(change.after.expires_at_ms, tell_at_ms(change)) for change in changes
     }
     tx.execute_batch(_REMIND, _REMINDER, [(id, at_ms) for id, at_ms in planned.items() if at_ms])
-    tx.execute_batch(_FORGET, _ACTION_ID, [(id,) for id, at_ms in planned.items() if not at_ms])
+    tx.execute_wanted(_FORGET, [id for id, at_ms in planned.items() if not at_ms])

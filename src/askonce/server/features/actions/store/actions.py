@@ -16,7 +16,6 @@ from askonce.server.features.actions.store import events, pending
 
 _AT_ONCE = 50
 _LATEST_APPROVALS = 10_000
-_NAME = Columns(name=str)
 _ID_OR_NAME = Columns(wanted=str, name=str)
 _ROW = Columns(
     id=str,
@@ -70,10 +69,11 @@ def get(db: Connection, action_id: str) -> ActionRecord | None:
 
 def get_many(db: Connection, action_ids: Sequence[str]) -> Iterator[ActionRecord]:
     """A few at a time, since each may be large."""
-    sql = "SELECT state, content FROM batch CROSS JOIN actions WHERE id = name"
+    sql = "SELECT state, content FROM batch CROSS JOIN actions WHERE id = wanted"
     for start in range(0, len(action_ids), _AT_ONCE):
-        some = [(action_id,) for action_id in action_ids[start : start + _AT_ONCE]]
-        yield from (from_row(db, *row) for row in db.execute_batch(sql, _NAME, some))
+        yield from (
+            from_row(db, *row) for row in db.execute_wanted(sql, action_ids[start : start + _AT_ONCE])
+        )
 
 
 def lock_and_load(
@@ -131,8 +131,8 @@ def content_at(db: Connection, action: ActionRecord, version: int) -> Content | 
 
 
 def closed_among(db: Connection, action_ids: Collection[str]) -> list[str]:
-    sql = "SELECT id FROM batch CROSS JOIN actions WHERE id = name AND closed_at_ms IS NOT NULL"
-    return [action_id for (action_id,) in db.execute_batch(sql, _NAME, [(name,) for name in action_ids])]
+    sql = "SELECT id FROM batch CROSS JOIN actions WHERE id = wanted AND closed_at_ms IS NOT NULL"
+    return [action_id for (action_id,) in db.execute_wanted(sql, action_ids)]
 
 
 def voted_on(db: Connection, source_id: str | None) -> list[str]:
@@ -162,11 +162,9 @@ def outlived(db: Connection, action_ids: Collection[str], cutoff_ms: int) -> lis
     """Those that are closed and unchanged since the cutoff, and cannot run or be running."""
     sql = """
         SELECT state FROM batch CROSS JOIN actions
-        WHERE id = name AND status <> 'open' AND coalesce(execution_state, 'finished') = 'finished'
+        WHERE id = wanted AND status <> 'open' AND coalesce(execution_state, 'finished') = 'finished'
     """
-    settled = (
-        decode_state(state) for (state,) in db.execute_batch(sql, _NAME, [(one,) for one in action_ids])
-    )
+    settled = (decode_state(state) for (state,) in db.execute_wanted(sql, action_ids))
     old, now_ms = [action for action in settled if action.updated_at_ms < cutoff_ms], db.now_ms()
     # How long an approval is good is in its content, which is read only for these.
     unspent = get_many(db, [action.id for action in old if action.is_unspent])

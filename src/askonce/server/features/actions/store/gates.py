@@ -16,7 +16,6 @@ from askonce.server.features.actions.rules.gates import (
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.store.actions import decode_state
 
-_NAME = Columns(wanted=str)
 _ROW = Columns(name=str, attempt=int, action_id=str, work_fingerprint=str, line=str, sequence=int)
 _ENDED = Columns(wanted=str, number=int, asked_by=str, ending=str)
 _LOAD = """
@@ -31,7 +30,7 @@ _END = """
 
 def load(db: Connection, ids: Collection[str], names: Collection[str]) -> Later[Iterable[GateRecord]]:
     """No row is locked: attempts are added under the lock of the name, and ended under their Action's."""
-    rows = db.send_batch(_LOAD, _NAME, [(name,) for name in {*ids, *names}])
+    rows = db.send_wanted(_LOAD, {*ids, *names})
     return lambda: [
         GateRecord(name, tuple(GateAttempt(*row[1:]) for row in its))
         for name, its in groupby(rows(), key=lambda row: row[0])

@@ -16,7 +16,6 @@ from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.store import actions
 
 _AT_ONCE = 200
-_ID = Columns(wanted=str)
 _ROW = Columns(action_id=str, outline=str)
 _KEEP = """
     INSERT INTO outlines SELECT * FROM batch WHERE true
@@ -51,7 +50,7 @@ def keep_up(commit: Commit, changes: Sequence[Change]) -> None:
             latest[change.after.id] = None
     if latest:
         commit.db.send_batch(_KEEP, _ROW, [_row(action) for action in latest.values() if action])
-        commit.db.send_batch(_DROP, _ID, [(one,) for one, action in latest.items() if action is None])
+        commit.db.send_wanted(_DROP, [one for one, action in latest.items() if action is None])
 
 
 def fill_in(tx: Connection, vault: Vault) -> None:
@@ -64,7 +63,7 @@ def fill_in(tx: Connection, vault: Vault) -> None:
 def _read(db: Connection, action_ids: Sequence[str]) -> Iterator[tuple[ActionRecord, bool]]:
     for start in range(0, len(action_ids), _AT_ONCE):
         some = action_ids[start : start + _AT_ONCE]
-        rows = {row[0]: row[1:] for row in db.execute_batch(_READ, _ID, [(one,) for one in some])}
+        rows = {row[0]: row[1:] for row in db.execute_wanted(_READ, some)}
         # Retention may have deleted one since its id was read.
         for outline, state, content in (rows[one] for one in some if one in rows):
             yield (

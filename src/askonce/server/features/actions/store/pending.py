@@ -15,13 +15,12 @@ from askonce.server.features.actions.rules.state import ActionRecord
 
 #: The addressee of an Action that is for all of its Source's reviewers.
 _ANYONE = ""
-_NAME = Columns(name=str)
 _ROW = Columns(of_account=str, name=str, priority=str, id=str)
 _ADD = "INSERT INTO pending SELECT * FROM batch WHERE true ON CONFLICT DO NOTHING"
 _REMOVE = "DELETE FROM pending WHERE (account, addressee, urgency, action_id) IN (SELECT * FROM batch)"
 _IN_USE = """
-    SELECT name FROM batch
-    WHERE (SELECT 1 FROM pending WHERE account = ? AND addressee = name ORDER BY urgency LIMIT 1) = 1
+    SELECT wanted FROM batch
+    WHERE (SELECT 1 FROM pending WHERE account = ? AND addressee = wanted ORDER BY urgency LIMIT 1) = 1
 """
 
 
@@ -44,4 +43,4 @@ def addressees(db: Connection, account: str, person: Person, policy: SourcePolic
     names = {name for seat in seats for name in (seat.id, *seat.groups)}
     if any(is_listed(seat, policy) for seat in seats):
         names.add(_ANYONE)
-    return [name for (name,) in db.execute_batch(_IN_USE, _NAME, [(name,) for name in names], account)]
+    return [name for (name,) in db.execute_wanted(_IN_USE, names, account)]

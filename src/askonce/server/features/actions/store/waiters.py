@@ -2,13 +2,12 @@
 
 from collections.abc import Collection
 
-from askonce.db import Columns, Connection
+from askonce.db import Connection
 from askonce.server.features.actions.rules.state import ActionRecord
 
 NOTE_EVERY_SECONDS = 15
 # Several notes long, since a waiter is unseen between two polls and while a server restarts.
 _GONE_AFTER_MS = 75_000
-_WANTED = Columns(wanted=str)
 _NOTE = """
     INSERT INTO waiters SELECT wanted, CAST(? AS BIGINT) FROM batch WHERE true ORDER BY wanted
     ON CONFLICT (action_id) DO UPDATE SET seen_at_ms = excluded.seen_at_ms
@@ -16,7 +15,7 @@ _NOTE = """
 
 
 def note(tx: Connection, action_ids: Collection[str], now_ms: int) -> None:
-    tx.execute_batch(_NOTE, _WANTED, [(one,) for one in action_ids], now_ms)
+    tx.execute_wanted(_NOTE, action_ids, now_ms)
 
 
 def is_unattended(db: Connection, action: ActionRecord, now_ms: int) -> bool:

@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from askonce.db import Columns, Connection
+from askonce.db import Connection
 from askonce.protocol.fields import from_ms
 from askonce.protocol.notifications import Destination
 from askonce.server.core import directory
 from askonce.server.features.notifications.rules.recipients import Audience
 
-_ENTRY = Columns(entry=str)
 _SELECT = """
     SELECT d.id, d.name, service, source_id, person_id, coalesce(sources.name, people.email), d.created_at_ms
     FROM destinations AS d
@@ -65,7 +64,7 @@ def personal_services(db: Connection) -> list[str]:
 
 def set_personal_services(tx: Connection, entries: Iterable[str]) -> None:
     tx.execute("DELETE FROM personal_services")
-    tx.execute_batch("INSERT INTO personal_services SELECT * FROM batch", _ENTRY, [(one,) for one in entries])
+    tx.execute_wanted("INSERT INTO personal_services SELECT wanted FROM batch", entries)
 
 
 def _select(db: Connection, where: str, *values: object) -> list[Destination]:
