@@ -1,11 +1,13 @@
-"""Sharing PostgreSQL with an application: neither sees the other's settings."""
+"""Sharing a database with an application: neither sees the other's settings."""
 
+import sqlite3
 from contextlib import closing
 
 import psycopg
 import pytest
 
 from askonce.db import Database, DatabaseError, UnavailableError
+from askonce.db.sqlite import LOG_BYTES
 from tests.db.notes import insert, stored, with_notes
 from tests.support.pgbouncer import PgBouncer, session_state
 
@@ -151,3 +153,14 @@ def test_a_direct_writer_keeps_its_plans(postgres):
         database.transact(lambda tx: insert(tx, [("a", 1, b"")]))
         prepared = database.transact(lambda tx: tx.execute("SELECT statement FROM pg_prepared_statements"))
     assert "INSERT INTO notes" in str(prepared)
+
+
+@pytest.mark.parametrize("page_bytes", [1024, 65536])
+def test_sqlites_log_is_as_long_whatever_pages_the_application_chose(tmp_path, page_bytes):
+    pages = "PRAGMA wal_autocheckpoint"
+    with closing(sqlite3.connect(tmp_path / "app.db")) as own:
+        own.executescript(f"PRAGMA page_size = {page_bytes}; CREATE TABLE posts (text)")
+        before = own.execute(pages).fetchall()
+        with closing(Database(f"sqlite:///{tmp_path}/app.db")) as database:
+            assert database.transact(lambda tx: tx.execute(pages)) == [(LOG_BYTES // page_bytes,)]
+            assert own.execute(pages).fetchall() == before

@@ -22,7 +22,6 @@ from askonce.db.errors import (
 #: The log is copied into the database once it is this long. Each copy stops the writer for two syncs, and
 #: random keys fill SQLite's default of 4 MB within a few hundred writes. Commits are durable either way.
 LOG_BYTES = 32 * 1024 * 1024
-_PAGE_BYTES = 4096
 _OLDEST_VERSION = (3, 37)  # For STRICT tables.
 _LOCK_TIMEOUT_SECONDS = 10
 _MAX_VALUES = 32_000  # SQLite binds at most 32,766 values to one statement.
@@ -71,7 +70,9 @@ class SQLiteConnection(Connection):
         self._writes, self._has_signals = writes, False
         self._enter_wal_mode()
         self.execute("PRAGMA synchronous = FULL")
-        self.execute(f"PRAGMA wal_autocheckpoint = {LOG_BYTES // _PAGE_BYTES}")
+        # For this connection alone. The file may be an application's own, with larger pages.
+        [(page_bytes,)] = self.execute("PRAGMA page_size")
+        self.execute(f"PRAGMA wal_autocheckpoint = {LOG_BYTES // page_bytes}")
         self.execute("PRAGMA foreign_keys = ON")
         self.execute("PRAGMA temp_store = MEMORY")
         self.execute("PRAGMA cache_size = -65536" if writes else "PRAGMA query_only = ON")
