@@ -3,6 +3,8 @@ import subprocess
 from html import unescape
 from itertools import product
 
+import pytest
+
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.features.inbox import lists as inbox
 from tests.server.features.inbox.samples import path_of
@@ -254,3 +256,16 @@ def test_next_goes_through_a_flood_only_after_everyone_elses(empty_server, monke
         data(person.decide(asked[found[0]], "approve"))
         page = visitor.get(f"/actions/{found[0]}")
     assert order == ids(*reversed(buried), *reversed(flood))
+
+
+@pytest.mark.parametrize("path", ["/", "/runs", "/watches"])
+def test_a_list_switches_between_live_and_test(visitor, path):
+    def switch(address):
+        nav = re.search(r'<nav class="switch".*?</nav>', visitor.get(address).text, re.S)[0]
+        links = re.findall(r'href="([^"]+)"( aria-current)?[^>]*>(\w+)', nav)
+        return {name: unescape(to) for to, _, name in links}, [name for _, is_on, name in links if is_on]
+
+    addresses, current = switch(path)
+    assert current == ["Live"]
+    addresses, current = switch(addresses["Test"])
+    assert (current, switch(addresses["Live"])[1]) == (["Test"], ["Live"])

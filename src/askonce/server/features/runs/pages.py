@@ -1,6 +1,7 @@
 """All Runs, and one with its progress and its questions."""
 
 from typing import Any
+from urllib.parse import urlencode
 
 from msgspec import Struct
 from starlette.responses import Response
@@ -44,7 +45,10 @@ async def list_page(request: PageRequest) -> Response:
             "sources": {source.id: source for source in sources},
         }
 
-    return request.render("runs/list.html", query=query, **await request.context.read(read))
+    def link(**changed: str) -> str:
+        return "/runs?" + urlencode({"environment": query.environment} | changed)
+
+    return request.render("runs/list.html", query=query, link=link, **await request.context.read(read))
 
 
 async def run_page(request: PageRequest, run_id: str) -> Response:
