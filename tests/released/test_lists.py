@@ -10,6 +10,7 @@ from askonce.server.features.inbox import lists
 from tests.ops.support import opened
 from tests.released.test_upgrade import install
 from tests.server.features.inbox.test_lists import every_page
+from tests.support.kept import check_pending_and_tallies
 from tests.support.pages import Visitor, text_of
 from tests.support.server import Caller, data, new_person
 
@@ -34,6 +35,7 @@ def test_it_is_found_without_accents_and_by_gate_key_and_listed_by_its_outline(
         assert key not in record["gate"]["title"]
         assert record["gate"]["id"] in [one["id"] for one in found(key)]
         browser = Visitor(server, new_person(server))
+        check_pending_and_tallies(server)
         _check_the_kept_counts(server, source, monkeypatch)
         monkeypatch.setattr(actions, "from_row", None)
         assert "Expired" in text_of(browser.get("/?view=history&search=expired")).partition("found")[2]

@@ -12,6 +12,7 @@ from askonce.server.features.notifications.rules.recipients import Audience, why
 from tests.server.features.inbox.samples import path_of
 from tests.server.features.inbox.test_lists import every_page
 from tests.support.groups import change_group, go_away, new_group, quorum, set_policy
+from tests.support.kept import check_pending_and_tallies
 from tests.support.pages import Visitor
 from tests.support.rules import rule, set_rules
 from tests.support.server import data, new_person, new_source
@@ -37,6 +38,7 @@ class World:
         luck, source = self.luck, self.luck.choice(self.sources)
         fields = {"reviewer_emails": self.some(0, 0, 1, 2, 3), "requested_by": self.some(0, 0, 1)}
         fields |= luck.choice([{}, {}, {"visibility": "restricted"}])
+        fields |= luck.choice([{}, {}, {"priority": "urgent"}, {"expires_in": 60}])
         fields |= luck.choice([{}, {"approval_policy": quorum(2)}, {"approval_policy": quorum(3)}])
         fields |= luck.choice([{}, {}, {}, {"approval_policy": {"mode": "all"}}, {"interaction": None}])
         if (answer := source.create(dedupe_key=str(luck.randrange(8)), **fields)).is_success:
@@ -49,6 +51,11 @@ class World:
     def reassign(self):
         if self.asked:
             self.admin.act({"id": self.luck.choice([*self.asked])}, "reassignment", to=self.some(1, 2, 3))
+
+    def edit(self):
+        if self.asked:
+            action_id, source = self.luck.choice([*self.asked.items()])
+            source.patch({"id": action_id}, priority=self.luck.choice(["low", "high"]))
 
     def leave(self):
         go_away(self.server, *self.luck.sample(self.reviewers, 2), until=self.luck.choice([100, 9000]))
@@ -78,9 +85,10 @@ class World:
 @pytest.mark.parametrize("seed", range(2))
 def test_all_agree_and_nobody_counts_twice(empty_server, seed, monkeypatch):
     world = World(empty_server, luck := random.Random(seed))
-    steps = [*[world.ask] * 9, world.reassign, world.leave, world.regroup, world.govern, world.wait]
-    for step in luck.choices(steps, k=70):
+    others = world.reassign, world.edit, world.leave, world.regroup, world.govern, world.wait
+    for step in luck.choices([*[world.ask] * 9, *others], k=70):
         step()
+    check_pending_and_tallies(empty_server)
 
     outcomes = set()
     for person in luck.sample(world.people, 6):
@@ -103,6 +111,7 @@ def test_all_agree_and_nobody_counts_twice(empty_server, seed, monkeypatch):
             assert answer.status_code == 403 or (action_id in visible) == (answer.status_code != 404)
             outcomes.add(answer.status_code)
     assert {200, 403, 409} <= outcomes
+    check_pending_and_tallies(empty_server)
 
     for action_id, source in world.asked.items():
         action = source.read({"id": action_id})
