@@ -1,10 +1,11 @@
 """Filling a database quickly: a sample goes through the server's own write path, and SQL copies it."""
 
 import random
+from collections import Counter
 from contextlib import closing
 from functools import partial
 
-from askonce.db import Database
+from askonce.db import Columns, Database
 from askonce.protocol.decoding import convert
 from askonce.protocol.requests import CreateAction, Decide
 from askonce.server.app import open_service
@@ -18,6 +19,7 @@ from askonce.server.core.writes import Write
 from askonce.server.features.actions.records import stage
 from askonce.server.features.actions.rules import asking, deciding
 from askonce.server.features.actions.rules.views import action_view
+from askonce.server.features.actions.store.activity import band_of
 from askonce.server.maintenance import catalog
 from tests.support.server import OPTIONS
 
@@ -50,7 +52,7 @@ def fill(askonce, sources, count):
             for start in range(0, len(keys), _AT_ONCE):
                 some = ", ".join(f"'{one}'" for (one,) in keys[start : start + _AT_ONCE])
                 copy(db, table, f"{key} IN ({some})", renamed, range(1, times))
-        db.execute("UPDATE tallies SET times = times * ?, total_ms = total_ms * ?", times, times)
+        _multiply_tallies(db, times)
         settle(db)
     askonce.server.start()
 
@@ -77,6 +79,24 @@ def settle(db):
         db.execute("CHECKPOINT")
 
 
+def _multiply_tallies(db, times):
+    """Waits are drawn afresh. Copies would fill no more bands than the sample, and so flatter the chart."""
+    dice, counts, totals_ms = random.Random(0), Counter(), Counter()
+    decided = "DELETE FROM tallies WHERE measure >= 0 RETURNING day, account, times"
+    for day, account, count in db.execute(decided):
+        for wait_ms in (_wait_ms(dice) for _ in range(count * times)):
+            counts[key := (day, account, band_of(wait_ms))] += 1
+            totals_ms[key] += wait_ms
+    db.execute("UPDATE tallies SET times = times * ?", times)
+    columns = Columns(day=int, account=str, measure=int, writer=str, times=int, total_ms=int)
+    rows = [(*key, "", count, totals_ms[key]) for key, count in counts.items()]
+    db.execute_batch("INSERT INTO tallies SELECT * FROM batch", columns, rows)
+
+
+def _wait_ms(dice):
+    return int(dice.lognormvariate(12, 1.5))  # Minutes, and now and then hours.
+
+
 def _renaming(column, kind, renamed):
     for old, new in renamed.items() if kind is str else ():
         column = f"replace({column}, '{old}', {new})"
@@ -101,7 +121,7 @@ def _sample(person, sources, start, commit, _):
         key = RequestKey(dice.randbytes(14).hex() + _MARK, "0" * 40, 31 * DAY_MS // 1000)
         keys.append((idempotency_keys.record(commit, key, reply, is_secret=False), OPERATOR))
         if number % 10:
-            commit.now_ms += int(dice.lognormvariate(12, 1.5))  # Minutes, and now and then hours.
+            commit.now_ms += _wait_ms(dice)
             answer = Decide(1, opened.after.fingerprint, "approve")
             stage(commit, *deciding.decide(opened.after, answer, reviewer, commit))
     commit.now_ms = now_ms

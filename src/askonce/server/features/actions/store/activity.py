@@ -45,6 +45,10 @@ class Tally(NamedTuple):
     waits: list[Waits]
 
 
+def band_of(wait_ms: int) -> int:
+    return int(10 * math.log1p(max(wait_ms, 0)))
+
+
 def keep_up(commit: Commit, changes: Sequence[Change]) -> None:
     times: Counter[tuple[int, str, int]] = Counter()
     totals_ms: Counter[tuple[int, str, int]] = Counter()
@@ -56,7 +60,7 @@ def keep_up(commit: Commit, changes: Sequence[Change]) -> None:
         elif action.occurrence_count != before.occurrence_count:
             times[day, account, _MERGES] += action.occurrence_count - before.occurrence_count
         elif not before.closing and (wait_ms := decided_after_ms(action)) is not None:
-            times[key := (day, account, int(10 * math.log1p(max(wait_ms, 0))))] += 1
+            times[key := (day, account, band_of(wait_ms))] += 1
             totals_ms[key] += wait_ms
     rows = [(*key, commit.meter.writer, count, totals_ms[key]) for key, count in times.items()]
     commit.db.send_batch(_ADD, _ROW, rows)
