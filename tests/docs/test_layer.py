@@ -1,7 +1,6 @@
 """The layer's examples run, and its reference leaves nothing out."""
 
 import hmac
-import re
 import subprocess
 import uuid
 from contextlib import contextmanager
@@ -43,13 +42,9 @@ def application(code, options=(), **names):
     return TestClient(app, raise_server_exceptions=False)
 
 
-@pytest.mark.parametrize(
-    "code",
-    [block for block in EXAMPLES if re.match("from (uuid|fastapi|flask|dataclasses) ", block)],
-    ids=len,
-)
-def test_a_whole_example_protects_its_application(code, tmp_path):
-    exec(code, names := {"__name__": __name__})
+@pytest.mark.parametrize("mark", ["def place_order", "Flask(", "caller = by_header", "class Refund"])
+def test_a_whole_example_protects_its_application(mark, tmp_path):
+    exec(example(mark), names := {"__name__": __name__})
     if app := names.get("app"):
         if "place_order" not in names:
             app.post("/orders")(lambda: {"id": uuid.uuid4().hex})

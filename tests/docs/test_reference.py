@@ -35,13 +35,15 @@ def test_the_page_of_settings_has_every_extra():
 
 
 def test_every_command_and_option_in_the_manual_exists():
-    unknown = []
+    assert _unknown_words("admin frob") + _unknown_words("gate 'Ship?' --key k --frob") == ["frob", "--frob"]
+    found = []
     for page in set(PAGES) - {commands.PAGE}:
         code = re.findall(r"```(?:sh|console|yaml)\n(.*?)```|```.*?```|`([^`]+)`", page.read_text(), re.S)
         text = "\n".join(map("".join, code)).replace("\\\n", " ")
         for line in re.findall(r"(?:^ *|[$|(] ?)askonce ((?:(?! -- )[^\n|;#)])*)", text, re.M):
-            unknown += [(page.name, line, word) for word in _unknown_words(line)]
-    assert unknown == []
+            found.append((page.name, line))
+    assert len(found) > 100
+    assert [(name, line, word) for name, line in found for word in _unknown_words(line)] == []
 
 
 def _unknown_words(line):
