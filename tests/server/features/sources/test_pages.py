@@ -57,7 +57,7 @@ def test_a_change_that_would_end_an_approval_or_give_one_is_warned_of_first(brow
 def test_a_busy_source_does_not_hide_the_approval_that_anothers_policy_would_end(
     server, browser, source, person, monkeypatch
 ):
-    monkeypatch.setattr("askonce.server.features.actions.foresight._APPROVALS_EXAMINED", 1)
+    monkeypatch.setattr("askonce.server.features.actions.store.actions._LATEST_APPROVALS", 1)
     data(person.decide(source.ask(title="Approved"), "approve"))
     data(person.decide(new_source(server).ask(), "approve"))
     warning = browser.fill(path := f"/admin/sources/{source.id}", path, required_approvals="2")

@@ -7,7 +7,7 @@ from askonce.server.core.callers import ADMINS, Caller
 from askonce.server.core.context import Context, allow
 from askonce.server.features.slack import store
 from askonce.server.features.slack.api import Slack, SlackError
-from askonce.server.features.slack.operations.setup import require_app, verified
+from askonce.server.features.slack.operations.setup import NOT_CONNECTED, verified
 from askonce.server.features.slack.rules.setup import channel_problem
 
 _NOBODY_LISTENS = "The socket is down: no server is listening for clicks. Is `askonce serve` running?"
@@ -20,12 +20,14 @@ async def check(context: Context[Caller]) -> SlackCheck:
     service = context.service
     app, channels, listeners, is_held = await context.read(
         lambda db, _: (
-            require_app(db, service.vault),
+            store.app(db, service.vault),
             store.channels(db),
             list(store.listeners(db).values()),
             admin_log.is_held(db),
         )
     )
+    if app is None:
+        return SlackCheck(False, [SlackFinding("Tokens", False, NOT_CONNECTED)])
     findings, are_tokens_well = [], True
     try:
         await verified(service.settings, ConnectSlack(app.bot_token, app.app_token))

@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 _CHANNEL_PAGES = 20
 
+NOT_CONNECTED = "Slack is not connected. An admin can connect it under Admin, Slack."
+
 
 @allow(ADMINS)
 async def get(context: Context[Caller]) -> SlackSetup:
@@ -90,7 +92,7 @@ async def remove_channel(context: Context[Caller], source_id: str) -> Reply[Slac
 def require_app(db: Connection, vault: Vault) -> App:
     if app := store.app(db, vault):
         return app
-    raise Refusal(Code.INVALID_STATE, "Slack is not connected. An admin can connect it under Admin, Slack.")
+    raise Refusal(Code.INVALID_STATE, NOT_CONNECTED)
 
 
 async def verified(settings: Settings, tokens: ConnectSlack) -> App:
