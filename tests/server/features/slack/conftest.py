@@ -15,7 +15,8 @@ def no_proxy():
 
 
 @pytest.fixture(scope="module")
-def slack():
+def slack(new_database_url):
+    """One for each engine, since together their tests would pass Slack's rate limits."""
     with StandIn(patience=10) as running:
         yield running
 
