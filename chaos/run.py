@@ -10,7 +10,7 @@ from pathlib import Path
 from askonce.db import Database
 from askonce.server.embedded import EmbeddedServer
 from chaos import checker, gates, network, watches
-from chaos.audit import the_audit_record_verifies
+from chaos.audit import keep_checkpoint, the_audit_record_verifies
 from chaos.clients import Workload
 from chaos.faults import Faults
 from chaos.history import History
@@ -55,6 +55,7 @@ def run(plan, folder, postgres=None):
             for _ in range(3 if postgres else 2)
         ]
         url = stack.enter_context(network.balancer(folder, [server.port for server in servers]))
+        keep_checkpoint(servers[0], folder)
         faults = Faults(servers, postgres, plan.seed, plan.longest_freeze_seconds)
         result = exercise(plan, url, settings["ASKONCE_DATABASE_URL"], source, people, faults)
         result.violations[the_audit_record_verifies] = the_audit_record_verifies(servers, folder)
