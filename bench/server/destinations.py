@@ -1,34 +1,62 @@
 """New Actions with no notification destination, with one and with ten. Each run has a new server."""
 
+import statistics
+import time
 from collections import defaultdict
+from contextlib import closing
 
+from askonce.db import Database
+from askonce.server.outbox.store import TOPIC
 from bench import wrk
 from bench.server.rig import Rig
 from tests.support.deliveries import Admin
 from tests.support.receiver import Receiver
 
+_PENDING = "SELECT 1 FROM deliveries WHERE status = 'pending' LIMIT 1"
+
 
 def main(options):
     for engine in options.engines:
-        results = defaultdict(list)
+        runs = defaultdict(list)
         with Rig() as rig, Receiver() as receiver:
             for _ in range(options.rounds):
                 for count in (0, 1, 10):
-                    results[count].append(_run(rig, engine, receiver, count, options.seconds))
-        print(f"\n{engine}, 64 connections")
-        alone = wrk.median(results[0]).rate
-        for count, rounds in results.items():
-            result = wrk.median(rounds)
-            print(f"  {count:2} destination(s) {1 - result.rate / alone:4.0%} slower  {result}")
+                    runs[count].append(_run(rig, engine, receiver, count, options.seconds))
+        print(f"\n{engine}, 64 connections: slower by, while digests gather and with their sending added")
+        alone = wrk.median([result for result, _ in runs[0]]).rate
+        for count, rounds in runs.items():
+            result = wrk.median([result for result, _ in rounds])
+            sending = statistics.median(seconds for _, seconds in rounds)
+            slower = (f"{1 - rate / alone:4.0%}" for rate in (result.rate, 1 / (1 / result.rate + sending)))
+            print(f"  {count:2} destination(s)", *slower, f" {result}; sending {sending * 1e6:.0f} µs each")
 
 
 def _run(rig, engine, receiver, count, seconds):
+    """The load's result, and the seconds for each Action that sending then takes."""
     askonce = rig.askonce(rig.database_url(engine))
     admin = Admin(**vars(askonce.server.person("--admin")))
     for _ in range(count):
         admin.listen(receiver)
     # Past the import of Apprise and each destination's first messages, after which it gets one a minute.
     wrk.run(askonce.creates(), port=askonce.port, connections=64, seconds=2)
-    result = wrk.run(askonce.creates(), port=askonce.port, connections=64, seconds=seconds)
+    with closing(Database(askonce.database_url)) as database:
+        _send_all(database)
+        database.transact(lambda tx: tx.execute("UPDATE paced_lanes SET busy_until_ms = ?", 2**50))
+        result = wrk.run(askonce.creates(), port=askonce.port, connections=64, seconds=seconds)
+        sending = _send_all(database) / result.correct if count else 0
     askonce.server.kill()
-    return result
+    return result, sending
+
+
+def _send_all(database):
+    """Lift the limit on messages, as time would. Returns the seconds until all are sent and recorded."""
+
+    def lift(tx):
+        tx.execute("UPDATE paced_lanes SET busy_until_ms = 0")
+        tx.notify([TOPIC])
+
+    database.transact(lift)
+    began = time.perf_counter()
+    while database.read(lambda db: db.execute(_PENDING)):
+        time.sleep(0.01)
+    return time.perf_counter() - began
