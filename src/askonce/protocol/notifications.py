@@ -60,7 +60,7 @@ class Delivery(Struct, kw_only=True):
     kind: DeliveryKind
     status: DeliveryStatus
     action_id: str | None
-    #: As the latest attempt gave it; before any attempt, as it is now.
+    #: As the latest message gave it; if none has named it, as it is now.
     action_title: str | None
     #: Null for a webhook.
     destination_id: str | None

@@ -47,7 +47,7 @@ from askonce.server.http.pages.request import Site
 from askonce.server.http.route import Route
 from askonce.server.http.router import Mount, Router
 from askonce.server.outbox import courier
-from askonce.server.outbox import store as outbox
+from askonce.server.outbox import upkeep as outbox
 
 #: Each may use, and react to, those before it.
 FEATURES = (

@@ -11,6 +11,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from traceback import format_tb
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,7 @@ from askonce.server.core.context import Context
 from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
 from askonce.server.core.workers import keep_running
-from askonce.server.outbox import store
+from askonce.server.outbox import bundles, store
 from askonce.server.outbox.channels import Channel, Send
 from askonce.server.outbox.lanes import LaneFinder
 from askonce.server.outbox.pacing import SendResult, messages_allowed
@@ -82,6 +83,8 @@ class Courier:
             idle = _IDLE_SECONDS if self._finder.has_seen_all else _BETWEEN_PAGES_SECONDS
             return min([idle, *((at_ms - now_ms) / 1000 for at_ms, _ in lanes if at_ms > now_ms)])
         parcels = await self._commit(wanted)
+        if any(row.places for parcel in parcels for row in parcel.deliveries):
+            parcels = await self._service.read(partial(bundles.unpack, parcels=parcels))
         for channel in self._channels.values():
             if own := [parcel for parcel in parcels if self._channel_of(parcel.lane) is channel]:
                 for parcel, send in zip(own, channel.prepare(self._service, own, self._client), strict=True):
@@ -117,7 +120,7 @@ class Courier:
         ended = self._ended.copy()
 
         def run(commit: Commit, caller: Caller) -> Reply[list[Parcel]]:
-            store.settle(commit.db, ended, commit.now_ms)
+            store.settle(commit.db, [bundles.repack(commit.db, one) for one in ended], commit.now_ms)
             for lane in sorted({parcel.lane for parcel, results in ended if _counts(results)}):
                 if self._channel_of(lane).is_paced:
                     store.count_message(commit.db, lane, commit.now_ms)
@@ -173,7 +176,7 @@ def _lease(commit: Commit, channel: Channel, lane: str, room: int) -> list[Parce
     if not (allowed and (due := store.lock_due(commit.db, lane, commit.now_ms, _DIGEST_SIZE))):
         return []
     # If each subject can have a message of its own, take the first. Otherwise they all go in a digest.
-    if len({one.subject_id for one in due}) <= allowed:
+    if len({one.subject_id for one in due}) <= allowed and not any(one.places for one in due):
         due = [one for one in due if one.subject_id == due[0].subject_id]
     # A message tells of its subject as it is now, so it covers all that is waiting about it.
     due += store.lock_waiting(commit.db, lane, commit.now_ms, {one.subject_id for one in due})
@@ -187,4 +190,5 @@ def _counts(results: Sequence[SendResult]) -> bool:
     A failed one does, since a part of it may have arrived. A full digest does not, or a backlog could grow
     without end.
     """
-    return len(results) < _DIGEST_SIZE and any(result.status != "skipped" for result in results)
+    is_full = len(results) > _DIGEST_SIZE - bundles.SIZE
+    return not is_full and any(result.status != "skipped" for result in results)

@@ -2,12 +2,13 @@
 
 from askonce.db import Connection
 from askonce.server.core.commit import Commit
+from askonce.server.outbox.bundles import SINGLES
 from askonce.server.outbox.pacing import RETRY_FOR_MS
 from askonce.server.outbox.store import TOPIC
 
 
 def waiting(db: Connection) -> int:
-    return int(db.execute("SELECT count(*) FROM deliveries WHERE status = 'pending'")[0][0])
+    return int(db.execute(f"SELECT count(*) FROM {SINGLES} WHERE status = 'pending'")[0][0])
 
 
 def end(commit: Commit) -> None:

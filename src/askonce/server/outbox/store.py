@@ -5,15 +5,16 @@ marked as sent before it has been.
 """
 
 import random
-from collections.abc import Collection, Sequence
+from bisect import bisect
+from collections.abc import Collection, Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from askonce.db import Columns, Connection
 from askonce.server.core.commit import Commit
-from askonce.server.core.hooks import Dependents, Gauge, Hooks
-from askonce.server.core.ids import first_id_at, new_id
+from askonce.server.core.ids import new_id
 from askonce.server.outbox.pacing import (
     MESSAGE_INTERVAL_MS,
     RETRY_FOR_MS,
@@ -24,8 +25,10 @@ from askonce.server.outbox.pacing import (
 
 TOPIC = "outbox"
 
-_KEPT_MS = 30 * 24 * 3600 * 1000
-_ROW = Columns(id=str, lane=str, kind=str, due_at_ms=int, subject_id=str, recipient_id=str, note=str)
+_FIRST_LOOK = 256
+_ROW = Columns(
+    id=str, lane=str, kind=str, due_at_ms=int, subject_id=str, recipient_id=str, note=str, places=int
+)
 _ADD = f"""
     INSERT INTO deliveries ({_ROW.names}, status, attempts, retry_until_ms, created_at_ms, updated_at_ms)
     SELECT *, 'pending', 0, due_at_ms + ?, ?, ? FROM batch
@@ -36,7 +39,7 @@ _COUNT_MESSAGE = """
     END
 """
 _PENDING = """
-    SELECT id, kind, subject_id, recipient_id, note, attempts + 1, resent_after, retry_until_ms
+    SELECT id, kind, subject_id, recipient_id, note, attempts + 1, resent_after, retry_until_ms, places
     FROM deliveries WHERE lane = ?
 """
 _LEASE = """
@@ -92,6 +95,8 @@ class Queued(NamedTuple):
     subject_id: str | None = None
     recipient_id: str | None = None
     note: str | None = None
+    #: See `bundles`.
+    places: int | None = None
 
 
 class Leased(Struct, array_like=True):
@@ -104,6 +109,7 @@ class Leased(Struct, array_like=True):
     attempts: int
     resent_after: int
     retry_until_ms: int
+    places: int | None
 
 
 class Parcel(Struct, array_like=True):
@@ -126,8 +132,9 @@ def add(commit: Commit, queued: Sequence[Queued], retry_for_ms: int = RETRY_FOR_
     return [row[0] for row in rows]
 
 
-def lock(tx: Connection, delivery_id: str) -> None:
-    tx.execute(f"SELECT 1 FROM deliveries WHERE id = ? {tx.for_update}", delivery_id)
+def lock(tx: Connection, ids: Iterable[str]) -> None:
+    sql = "SELECT 1 FROM batch CROSS JOIN deliveries WHERE id = wanted ORDER BY id"
+    tx.send_wanted(f"{sql} {tx.for_update}", ids)
 
 
 def requeue(commit: Commit, delivery_id: str, retry_for_ms: int) -> None:
@@ -139,8 +146,14 @@ def requeue(commit: Commit, delivery_id: str, retry_for_ms: int) -> None:
 
 
 def lock_due(tx: Connection, lane: str, now_ms: int, limit: int) -> list[Leased]:
+    """The first rows that are due, which stand for `limit` deliveries at most."""
     sql = f"{_PENDING} AND due_at_ms <= ? ORDER BY due_at_ms LIMIT ? {tx.skip_locked}"
-    return [Leased(*row) for row in tx.execute(sql, lane, now_ms, limit)]
+    for count in (min(limit, _FIRST_LOOK), limit):  # Where rows are shared, a few are enough.
+        due = [Leased(*row) for row in tx.execute(sql, lane, now_ms, count)]
+        totals = list(accumulate((one.places or 1).bit_count() for one in due))
+        if len(due) < count or totals[-1] >= limit:
+            break
+    return due[: bisect(totals, limit)]
 
 
 def lock_waiting(tx: Connection, lane: str, now_ms: int, subject_ids: Collection[str | None]) -> list[Leased]:
@@ -174,33 +187,3 @@ def busy_until_ms(db: Connection, lane: str) -> int:
 
 def count_message(tx: Connection, lane: str, now_ms: int) -> None:
     tx.execute(_COUNT_MESSAGE, lane, now_ms + MESSAGE_INTERVAL_MS, now_ms, MESSAGE_INTERVAL_MS)
-
-
-def purge(tx: Connection, now_ms: int, limit: int) -> int:
-    """Delete finished deliveries once they are 30 days old. Ids sort by age."""
-    old = f"SELECT id FROM deliveries WHERE id < ? AND due_at_ms IS NULL LIMIT ? {tx.skip_locked}"
-    cutoff = first_id_at("dlv", now_ms - _KEPT_MS)
-    return len(tx.execute(f"DELETE FROM deliveries WHERE id IN ({old}) RETURNING 1", cutoff, limit))
-
-
-def _purge_idle_lanes(tx: Connection, now_ms: int, limit: int) -> int:
-    idle = f"SELECT lane FROM paced_lanes WHERE busy_until_ms < ? LIMIT ? {tx.skip_locked}"
-    return len(tx.execute(f"DELETE FROM paced_lanes WHERE lane IN ({idle}) RETURNING 1", now_ms, limit))
-
-
-HOOKS = Hooks(
-    purges=[purge, _purge_idle_lanes],
-    dependents=[Dependents("deliveries", "subject_id", "id", keep_while="due_at_ms IS NOT NULL")],
-    gauges=[
-        Gauge(
-            "deliveries_pending",
-            "Webhooks and notifications not yet delivered.",
-            "deliveries WHERE status = 'pending'",
-        ),
-        Gauge(
-            "deliveries_failed",
-            "Webhooks and notifications that were given up on.",
-            "deliveries WHERE status = 'failed'",
-        ),
-    ],
-)

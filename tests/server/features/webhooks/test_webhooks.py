@@ -10,7 +10,7 @@ from askonce.client.errors import InvalidWebhook
 from askonce.client.webhooks import verify_webhook
 from askonce.protocol.fields import MAX_SUBJECT_BYTES
 from askonce.protocol.webhooks import MAX_WEBHOOK_BYTES
-from askonce.server.outbox import store as deliveries
+from askonce.server.outbox import upkeep as deliveries
 from tests.support.programs import eventually, free_port
 from tests.support.receiver import Receiver
 from tests.support.server import data, message, refusal, unique

@@ -9,9 +9,8 @@ from askonce.server.features.absences import store as absences
 from askonce.server.features.actions.rules.reviewers import FROM_VOTING, free_seat
 from askonce.server.features.actions.store.listing import Filter
 from askonce.server.features.actions.store.outlines import outlines
-from askonce.server.features.notifications.queueing import notices
+from askonce.server.features.notifications.queueing import tell
 from askonce.server.features.notifications.store import destinations
-from askonce.server.outbox import store as outbox
 
 _EVERY_SECONDS = 5.0
 _MOST_TOLD = 1000
@@ -36,9 +35,9 @@ def _hand_over(commit: Commit, span: absences.Span) -> None:
     waiting = Filter(commit, as_person(stand_in, None), "live")
     waiting.statuses = ("open",)
     waiting.past(FROM_VOTING, stand_in)
-    queued = []
+    handed = []
     for action in outlines(commit.db, waiting.ids(commit.db, _MOST_TOLD)):
         owner = free_seat(stand_in, action, commit.source(action.source_id).policy)
         if owner and owner.id == span.person_id:
-            queued += notices(commit, "handed_over", action, theirs, commit.now_ms)
-    outbox.add(commit, queued)
+            handed.append(action)
+    tell(commit, "handed_over", handed, theirs, commit.now_ms)

@@ -1,7 +1,7 @@
 """Queueing notifications in the commit of the change that they tell of, and reminders when they are due."""
 
-from collections.abc import Sequence
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from askonce.db import Columns, Connection
 from askonce.protocol.notifications import NoticeKind
@@ -13,6 +13,7 @@ from askonce.server.core.service import Service
 from askonce.server.features.actions.rules.reviewers import is_among
 from askonce.server.features.actions.rules.state import ActionRecord, Change
 from askonce.server.features.actions.store import actions
+from askonce.server.features.actions.store.outlines import outlines
 from askonce.server.features.notifications.rules.recipients import (
     Audience,
     addressed_notice,
@@ -25,6 +26,7 @@ from askonce.server.features.notifications.rules.recipients import (
 )
 from askonce.server.features.notifications.sending import lane_for_tests
 from askonce.server.features.notifications.store import destinations
+from askonce.server.outbox import bundles
 from askonce.server.outbox import store as outbox
 from askonce.server.outbox.store import Queued
 
@@ -50,8 +52,11 @@ def enqueue(commit: Commit, changes: Sequence[Change]) -> None:
     """This runs in most batches, so it reads only if there is news."""
     news = [(kind, change) for change in changes if (kind := notice_of(change))]
     if news and (audiences := destinations.audiences(commit.db)):
-        queued = (notices(commit, kind, change.after, audiences, tell_at_ms(change)) for kind, change in news)
-        outbox.add(commit, list(chain.from_iterable(queued)))
+        alike: defaultdict[tuple[NoticeKind, int], list[ActionRecord]] = defaultdict(list)
+        for kind, change in sorted(news, key=lambda one: one[0] != "new"):  # A message keeps the first kind.
+            alike[kind, tell_at_ms(change)].append(change.after)
+        for (kind, due_at_ms), about in alike.items():
+            tell(commit, kind, about, audiences, due_at_ms)
         _plan_reminders(commit.db, [change for kind, change in news if kind in ("new", "changed")])
     for change in changes:
         if addressed := addressed_notice(change, commit.now_ms):
@@ -61,14 +66,14 @@ def enqueue(commit: Commit, changes: Sequence[Change]) -> None:
                 for one in everyone
                 if (is_among(one.person, filter(None, ids)) if one.person else None in ids)
             ]
-            outbox.add(commit, notices(commit, kind, change.after, chosen, commit.now_ms))
+            tell(commit, kind, [change.after], chosen, commit.now_ms)
         elif passed := passing_notice(change):
             policy, everyone = (
                 commit.source(change.after.source_id).policy,
                 commit.once(destinations.audiences),
             )
             chosen = [one for one in everyone if is_newly_asked(passed, change, policy, one)]
-            outbox.add(commit, notices(commit, passed, change.after, chosen, commit.now_ms))
+            tell(commit, passed, [change.after], chosen, commit.now_ms)
 
 
 def enqueue_test(commit: Commit, destination_id: str) -> str:
@@ -118,20 +123,26 @@ def remind_newcomer(commit: Commit, destination_id: str) -> None:
     )
 
 
-def notices(
-    commit: Commit, kind: NoticeKind, action: ActionRecord, audiences: Sequence[Audience], due_at_ms: int
-) -> list[Queued]:
-    policy = commit.source(action.source_id).policy
-    told = (one.destination_id for one in audiences if why_not_tell(kind, action, policy, one) is None)
-    return [Queued(lane, kind, due_at_ms, action.id, lane) for lane in told]
+def tell(
+    commit: Commit,
+    kind: NoticeKind,
+    about: Iterable[ActionRecord],
+    audiences: Sequence[Audience],
+    due_at_ms: int,
+) -> None:
+    """Queue a notice of each Action for those of the audiences who are to hear of it."""
+    asked = [(action, commit.source(action.source_id).policy) for action in about]
+    told = {
+        Queued(one.destination_id, kind, due_at_ms, recipient_id=one.destination_id): [
+            action.id for action, policy in asked if why_not_tell(kind, action, policy, one) is None
+        ]
+        for one in audiences
+    }
+    bundles.add(commit, told)
 
 
 def _remind(commit: Commit, action_ids: Sequence[str], audiences: Sequence[Audience]) -> None:
-    found = actions.get_many(commit.db, action_ids)
-    outbox.add(
-        commit,
-        [one for action in found for one in notices(commit, "reminder", action, audiences, commit.now_ms)],
-    )
+    tell(commit, "reminder", outlines(commit.db, action_ids), audiences, commit.now_ms)
 
 
 def _plan_reminders(tx: Connection, changes: Sequence[Change]) -> None:

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple, cast
 
 from msgspec.structs import replace
@@ -14,10 +15,10 @@ from askonce.protocol.notifications import NoticeKind
 from askonce.server.core import directory
 from askonce.server.core import notices as account_notices
 from askonce.server.core.service import Service
-from askonce.server.features.actions.store import actions
+from askonce.server.features.actions.store.outlines import outlines
 from askonce.server.features.notifications.rules import messages
 from askonce.server.features.notifications.rules.messages import Message, Notice
-from askonce.server.features.notifications.rules.recipients import Audience, why_not_tell
+from askonce.server.features.notifications.rules.recipients import why_not_tell
 from askonce.server.features.notifications.store import destinations
 from askonce.server.outbox.channels import Channel, ClientOf, Send
 from askonce.server.outbox.pacing import SENT, SendResult
@@ -29,12 +30,19 @@ TIMEOUT_SECONDS = 25
 _GONE = SendResult("skipped", "The destination or the Action has been removed.")
 
 
+class _News(NamedTuple):
+    """What is left to say of a parcel."""
+
+    #: One for each Action, by its id, of the kind that came first.
+    notices: dict[str, Notice]
+    #: By the delivery's id.
+    skipped: dict[str, SendResult]
+
+
 class _Letter(NamedTuple):
     url: str
     allowed: list[str] | None
     message: Message
-    #: By the Action's id.
-    notices: dict[str, Notice]
 
 
 def lane_for_tests(destination_id: str) -> str:
@@ -42,7 +50,8 @@ def lane_for_tests(destination_id: str) -> str:
 
 
 def _prepare(service: Service, parcels: Sequence[Parcel], client_of: ClientOf) -> list[Send]:
-    return [partial(_notify, service, parcel) for parcel in parcels]
+    judging = service.read(lambda db: _still_news(db, parcels))
+    return [partial(_notify, service, parcel, judging) for parcel in parcels]
 
 
 # A destination's lane is its id.
@@ -67,64 +76,61 @@ async def send(url: str, message: Message, allowed: list[str] | None) -> SendRes
         return SendResult("failed", str(error))
 
 
-async def _notify(service: Service, parcel: Parcel) -> list[SendResult]:
-    letter, skipped = await service.read(lambda db: _write(db, service, parcel.deliveries))
+async def _notify(service: Service, parcel: Parcel, judging: Awaitable[dict[str, _News]]) -> list[SendResult]:
+    notices, skipped = (await judging)[parcel.lane]
+    letter = await service.read(lambda db: _write(db, service, parcel.deliveries, list(notices.values())))
     if letter is None:
         return [skipped.get(due.id, _GONE) for due in parcel.deliveries]
-    result = await send(letter.url, letter.message, letter.allowed)
-    if result == SENT and len(letter.notices) > 1:
+    result, message = await send(letter.url, letter.message, letter.allowed), letter.message
+    if result == SENT and len(notices) > 1:
         result = SendResult("sent", "In a digest.")
-    return [skipped.get(due.id) or _for_the_log(result, letter, due) for due in parcel.deliveries]
+    unnamed = replace(result, text=message.said_of(None))
+    named: dict[str | None, SendResult] = {
+        one: replace(result, title=notices[one].title, text=message.said_of(one))
+        for one in message.line_of or notices
+    }
+    return [skipped.get(due.id) or named.get(due.subject_id, unnamed) for due in parcel.deliveries]
 
 
-def _for_the_log(result: SendResult, letter: _Letter, due: Leased) -> SendResult:
-    notice = letter.notices.get(due.subject_id or "")
-    title = notice.title if notice else None
-    return replace(result, title=title, text=letter.message.said_of(due.subject_id))
-
-
-def _write(
-    db: Connection, service: Service, parcel: list[Leased]
-) -> tuple[_Letter | None, dict[str, SendResult]]:
-    """The message, if there is still anything to say, and the deliveries that are left out of it."""
+def _write(db: Connection, service: Service, parcel: list[Leased], notices: list[Notice]) -> _Letter | None:
+    """The message, if there is still anything to say."""
     destination_id, public_url = parcel[0].recipient_id or "", service.settings.public_url
-    audience = next((one for one in destinations.audiences(db) if one.destination_id == destination_id), None)
-    if audience is None or (address := destinations.address(db, destination_id)) is None:
-        return None, {}
-    notices, skipped = _still_news(db, audience, parcel)
+    if (address := destinations.address(db, destination_id)) is None:
+        return None
     if parcel[0].kind == "test":
-        message, skipped = messages.trial(address.name, public_url), {}
-    elif parcel[0].kind == "account" and audience.person:
+        message = messages.trial(address.name, public_url)
+    elif parcel[0].kind == "account" and (theirs := destinations.get(db, destination_id)):
         told = filter(None, (account_notices.get(db, due.note or "") for due in parcel))
-        texts = [one.text for one in sorted(told)]
-        message, skipped = messages.about_account(audience.person.email, texts, public_url), {}
+        message = messages.about_account(
+            theirs.audience or "", [one.text for one in sorted(told)], public_url
+        )
     elif notices:
-        message = messages.compose(list(notices.values()), public_url, db.now_ms())
+        message = messages.compose(notices, public_url, db.now_ms())
     else:
-        return None, skipped
+        return None
     allowed = destinations.personal_services(db) if address.is_self_added else None
-    url = service.vault.unseal(address.sealed_url).decode()
-    return _Letter(url, allowed, message, notices), skipped
+    return _Letter(service.vault.unseal(address.sealed_url).decode(), allowed, message)
 
 
-def _still_news(
-    db: Connection, audience: Audience, parcel: list[Leased]
-) -> tuple[dict[str, Notice], dict[str, SendResult]]:
-    """One notice for each Action, of the kind that came first."""
-    by_action: defaultdict[str, list[Leased]] = defaultdict(list)
-    for due in sorted(parcel, key=lambda due: due.id):
-        by_action[due.subject_id or ""].append(due)
+def _still_news(db: Connection, parcels: Sequence[Parcel]) -> dict[str, _News]:
+    """By lane. Each Action is read once, however many destinations wait to hear of it."""
+    audiences = {one.destination_id: one for one in destinations.audiences(db)}
+    news = {parcel.lane: _News({}, {}) for parcel in parcels}
+    waiting: defaultdict[str, list[tuple[str, Leased]]] = defaultdict(list)
+    for parcel in parcels:
+        for due in sorted(parcel.deliveries, key=lambda due: due.id):
+            if due.subject_id and parcel.lane in audiences:
+                waiting[due.subject_id].append((parcel.lane, due))
     source_of = cache(partial(directory.source, db))
-    notices: dict[str, Notice] = {}
-    skipped = dict.fromkeys((due.id for due in parcel), _GONE)
-    for action in actions.get_many(db, list(by_action)):
+    for action in outlines(db, list(waiting)):
         if (source := source_of(action.source_id)) is None:
             continue
-        for due in by_action[action.id]:
+        for lane, due in waiting.pop(action.id):
             kind = cast(NoticeKind, due.kind)
-            if reason := why_not_tell(kind, action, source.policy, audience):
-                skipped[due.id] = SendResult("skipped", reason)
+            if reason := why_not_tell(kind, action, source.policy, audiences[lane]):
+                news[lane].skipped[due.id] = SendResult("skipped", reason)
             else:
-                del skipped[due.id]
-                notices.setdefault(action.id, Notice.of(kind, action, source.name))
-    return notices, skipped
+                news[lane].notices.setdefault(action.id, Notice.of(kind, action, source.name))
+    for lane, due in chain.from_iterable(waiting.values()):
+        news[lane].skipped[due.id] = _GONE
+    return news

@@ -14,6 +14,7 @@ from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
 from askonce.server.features.notifications.operations.destinations import as_seen_by
 from askonce.server.features.notifications.store import delivery_log, destinations
+from askonce.server.outbox import bundles
 from askonce.server.outbox import store as outbox
 from askonce.server.outbox.pacing import RETRY_FOR_MS
 
@@ -61,11 +62,13 @@ async def resend(context: Context[Caller], delivery_id: str, query: Resend) -> R
     """
 
     def run(commit: Commit, caller: Caller) -> Reply[Delivery]:
-        outbox.lock(commit.db, delivery_id)
+        for row_id in (bundles.row_of(delivery_id), delivery_id):  # It may be taken out meanwhile.
+            outbox.lock(commit.db, [row_id])
         delivery = _require_visible(commit.db, caller, delivery_id)
         if query.unless_sent and delivery.status == "sent":
             raise Refusal(Code.INVALID_STATE, "This has already arrived, so no second copy was sent.")
         if not delivery.is_under_way:
+            bundles.take_out(commit.db, {delivery_id: delivery.action_id})
             outbox.requeue(commit, delivery_id, 0 if delivery.kind == "test" else RETRY_FOR_MS)
             commit.log(caller, "delivery.resent", {"delivery_id": delivery_id})
         return Reply.of(_require_visible(commit.db, caller, delivery_id), 202)

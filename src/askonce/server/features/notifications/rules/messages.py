@@ -22,6 +22,7 @@ _TITLE_LENGTH = 200
 _DIGEST_TITLE_LENGTH = 70
 _DIGEST_LINES = 8
 _ACCOUNT_LINES = 3
+_PRIORITIES = get_args(Priority)
 _PREFIX: dict[NoticeKind, str] = {
     "new": "",
     "changed": "Changed: ",
@@ -179,7 +180,7 @@ def _digest(notices: Sequence[Notice], public_url: str) -> Message:
 
 def _rank(notice: Notice) -> tuple[bool, int]:
     """The most pressing first."""
-    return not _is_alarming(notice), -get_args(Priority).index(notice.priority)
+    return not _is_alarming(notice), -_PRIORITIES.index(notice.priority)
 
 
 def _is_alarming(notice: Notice) -> bool:

@@ -4,38 +4,44 @@ from askonce.db import Connection, Row
 from askonce.protocol.fields import from_ms
 from askonce.protocol.notifications import Delivery, DeliveryAttempt, DeliveryQuery
 from askonce.server.core import admin_log
+from askonce.server.outbox import bundles
 from askonce.server.outbox.pacing import next_message_at_ms
 
 _SELECT = """
     SELECT
-        id, kind, status, subject_id,
+        own_id, kind, status, own_subject_id,
         coalesce(
             (
                 SELECT title FROM delivery_attempts WHERE delivery_id = d.id AND title IS NOT NULL
                 ORDER BY number DESC LIMIT 1
             ),
-            (SELECT title FROM actions WHERE id = d.subject_id)
+            (SELECT title FROM actions WHERE id = d.own_subject_id)
         ),
         recipient_id, (SELECT name FROM destinations WHERE id = d.recipient_id), lane,
         attempts, detail, is_leased,
         created_at_ms, updated_at_ms, due_at_ms, (SELECT busy_until_ms FROM paced_lanes WHERE lane = d.lane)
-    FROM deliveries AS d
 """
+# Each of these names the rows to look in, which an index finds, and then the deliveries among them.
+_WITH_ID = "id IN (?, ?) AND own_id = ?"
+_BEFORE = "id < ? AND own_id < ?"
+_ABOUT = "subject_id IN (SELECT ? UNION SELECT id FROM bundles WHERE member_id = ?) AND own_subject_id = ?"
 _MOST_ATTEMPTS = 200
 _RECEIVERS = {"hook": "Webhook receiver", "call": "Webhook receiver"}
 
 
 def get(db: Connection, delivery_id: str) -> Delivery | None:
-    return next(iter(_select(db, "id = ?", delivery_id)), None)
+    return next(iter(_newest(db, 1, _WITH_ID, bundles.row_of(delivery_id), delivery_id, delivery_id)), None)
 
 
 def attempts_of(db: Connection, delivery_id: str) -> list[DeliveryAttempt]:
-    sql = "SELECT number, ended_at_ms, status, detail, text FROM delivery_attempts WHERE delivery_id = ?"
+    sql = f"""
+        SELECT number, ended_at_ms, status, detail, text FROM delivery_attempts
+        WHERE delivery_id = (SELECT id FROM {bundles.SINGLES} WHERE {_WITH_ID}) ORDER BY number DESC LIMIT ?
+    """
+    rows = db.execute(sql, bundles.row_of(delivery_id), delivery_id, delivery_id, _MOST_ATTEMPTS)
     return [
         DeliveryAttempt(number=number, ended_at=from_ms(at_ms), status=status, detail=detail, text=text)
-        for number, at_ms, status, detail, text in db.execute(
-            f"{sql} ORDER BY number DESC LIMIT ?", delivery_id, _MOST_ATTEMPTS
-        )
+        for number, at_ms, status, detail, text in rows
     ]
 
 
@@ -43,19 +49,19 @@ def newest(db: Connection, query: DeliveryQuery, limit: int) -> list[Delivery]:
     terms = {
         # As an expression, it keeps SQLite from preferring its index to a far narrower one.
         "status || '' = ?" if query.action_id else "status = ?": query.status,
-        "subject_id = ?": query.action_id,
+        _ABOUT: query.action_id,
         "recipient_id = ?": query.destination_id,
-        "id < ?": query.cursor,
+        _BEFORE: query.cursor,
     }
     given = {term: value for term, value in terms.items() if value}
-    return _select(db, f"{' AND '.join(given) or 'true'} ORDER BY id DESC LIMIT ?", *given.values(), limit)
+    values = [value for term, value in given.items() for _ in range(term.count("?"))]
+    return _newest(db, limit, " AND ".join(given) or "true", *values)
 
 
 def last_tried(db: Connection, destination_id: str) -> Delivery | None:
     """What shows whether a destination works."""
     has_result = "(status IN ('sent', 'failed') OR (status = 'pending' AND detail IS NOT NULL))"
-    found = _select(db, f"recipient_id = ? AND {has_result} ORDER BY id DESC LIMIT 1", destination_id)
-    return next(iter(found), None)
+    return next(iter(_newest(db, 1, f"recipient_id = ? AND {has_result}", destination_id)), None)
 
 
 def count_tests_after(db: Connection, destination_id: str, delivery_id: str) -> int:
@@ -63,8 +69,11 @@ def count_tests_after(db: Connection, destination_id: str, delivery_id: str) -> 
     return int(db.execute(sql, destination_id, delivery_id)[0][0])
 
 
-def _select(db: Connection, where: str, *values: object) -> list[Delivery]:
-    rows, now_ms = db.execute(f"{_SELECT} WHERE {where}", *values), db.now_ms()
+def _newest(db: Connection, limit: int, where: str, *values: object) -> list[Delivery]:
+    # Indexes give the order of rows. A delivery's own place is less than a bundle away from that.
+    near = f"SELECT * FROM {bundles.SINGLES} WHERE {where} ORDER BY id DESC LIMIT ?"
+    sql = f"{_SELECT} FROM ({near}) AS d ORDER BY own_id DESC LIMIT ?"
+    rows, now_ms = db.execute(sql, *values, limit + bundles.SIZE, limit), db.now_ms()
     is_held = admin_log.is_held(db)
     return [_from_row(row, now_ms, is_held) for row in rows]
 
