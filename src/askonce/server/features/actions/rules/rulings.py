@@ -9,6 +9,7 @@ argument, or another kind of request. It keeps later rules and grants from appro
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -59,7 +60,7 @@ class Finding(NamedTuple):
 
 
 #: What applies when no rule does.
-_POLICY = Rule(name="", then="ask")
+_POLICY = Finding(Rule(name="", then="ask"), None)
 
 
 class GrantRecord(Struct, frozen=True, kw_only=True):
@@ -93,56 +94,26 @@ def route(
     source = present.source(action.source_id)
     if action.routing:  # What an earlier ruling demanded is no part of the request.
         action = replace(action, routing=None)
-    notes: list[str] = []
-    #: The `ask` rules that might be the first to match.
-    possible: list[Finding] = []
-    # After either, no rule approves. Once a rule has wanted to, none rejects: people are asked instead.
-    may_be_rejected = was_held_back = False
+    possible, notes, is_clear = _might_apply(action, findings, uses_of, source.policy)
+    rule, doubt = possible[0]
 
     def ruled(then: RuleEffect, rule: Rule) -> Ruling:
         return Ruling(version=source.rules_version, then=then, rule=rule.name or None, notes=tuple(notes))
 
-    for finding in findings:
-        rule, doubt = finding
-        if doubt:
-            notes.append(f'The rule "{rule.name}" could not be evaluated: {doubt.why}.')
-        if rule.then == "ask":
-            possible.append(finding)
-            if not doubt:
-                break
-        elif was_held_back or action.content.interaction is None or (doubt and rule.then == "approve"):
-            continue
-        elif doubt and doubt.is_absent:
-            may_be_rejected = True
-        elif rule.then == "reject":
-            return Routing(ruling=ruled("reject", rule), reason=_unreadable(doubt) if doubt else rule.reason)
-        else:
-            name = f"{action.source_id}/{action.environment}/limit/{rule.name}"
-            why_not = _why_people_must(action, source.policy)
-            if may_be_rejected:
-                why_not = "an earlier rule might reject it"
-            if not why_not and rule.limit and uses_of(name) >= rule.limit.uses:
-                why_not = f"its limit of {rule.limit.written} is used up"
-            if why_not:
-                notes.append(f'The rule "{rule.name}" would approve this, but {why_not}.')
-                was_held_back = True
-            elif possible:
-                break
-            else:
-                use = (name, present.now_ms + rule.limit.span_ms) if rule.limit else None
-                return Routing(ruling=ruled("approve", rule), reason=rule.reason, use=use)
-    else:
-        possible.append(Finding(_POLICY, None))
-
-    rule, doubt = possible[0]
-    is_clear = not (doubt or may_be_rejected or was_held_back)
+    if rule.then == "approve":
+        use = (_limit_name(action, rule), present.now_ms + rule.limit.span_ms) if rule.limit else None
+        return Routing(ruling=ruled("approve", rule), reason=rule.reason, use=use)
+    if rule.then == "reject":
+        return Routing(ruling=ruled("reject", rule), reason=_unreadable(doubt) if doubt else rule.reason)
     if doubt:
         if strictest := _strictest(possible, action, present):
             rule = strictest
         elif action.content.interaction:  # Or leaving a value out would be a way to choose the reviewers.
             notes.append("The rules that might apply ask different people, so nobody could decide it.")
             return Routing(ruling=ruled("reject", rule), reason=_unreadable(doubt))
-    return _asking(action, rule, ruled("ask", rule), present, may_grant=rule.grants and is_clear)
+    return _asking(
+        action, rule, ruled("ask", rule), present, may_grant=rule.grants and is_clear and not doubt
+    )
 
 
 def may_grant(action: ActionRecord, present: Present) -> bool:
@@ -204,6 +175,60 @@ def grant_given_with(action: ActionRecord) -> GrantRecord | None:
 def escalate(action: ActionRecord, routing: Routing, now_ms: int) -> Change:
     routing = _escalated(routing, now_ms)
     return step(action, "action.escalated", SYSTEM, now_ms, {"to": list(routing.escalated)}, routing=routing)
+
+
+def _might_apply(
+    action: ActionRecord, findings: Iterator[Finding], uses_of: Callable[[str], int], policy: SourcePolicy
+) -> tuple[list[Finding], list[str], bool]:
+    """The one rule that approves or rejects, or else each `ask` rule that might be the first to match.
+
+    With them come the ruling's notes, and whether the way was clear: no rule that might reject was passed
+    over, and none that would approve was held back.
+    """
+    asking: list[Finding] = []
+    notes: list[str] = []
+    is_clear, rules_may_decide = True, action.content.interaction is not None
+    for finding in chain(findings, [_POLICY]):
+        rule, doubt = finding
+        if doubt:
+            notes.append(f'The rule "{rule.name}" could not be evaluated: {doubt.why}.')
+        if rule.then == "ask":
+            asking.append(finding)
+            if not doubt:
+                break
+        elif not rules_may_decide or (doubt and rule.then == "approve"):
+            continue
+        elif doubt and doubt.is_absent:
+            is_clear = False
+        elif rule.then == "reject":
+            return [finding], notes, is_clear
+        elif why_not := _why_held_back(action, rule, uses_of, policy, may_be_rejected=not is_clear):
+            notes.append(f'The rule "{rule.name}" would approve this, but {why_not}.')
+            is_clear = rules_may_decide = False  # No later rule rejects either: people are asked instead.
+        else:
+            return asking or [finding], notes, is_clear
+    return asking, notes, is_clear
+
+
+def _why_held_back(
+    action: ActionRecord,
+    rule: Rule,
+    uses_of: Callable[[str], int],
+    policy: SourcePolicy,
+    *,
+    may_be_rejected: bool,
+) -> str | None:
+    if may_be_rejected:
+        return "an earlier rule might reject it"
+    if why := _why_people_must(action, policy):
+        return why
+    if rule.limit and uses_of(_limit_name(action, rule)) >= rule.limit.uses:
+        return f"its limit of {rule.limit.written} is used up"
+    return None
+
+
+def _limit_name(action: ActionRecord, rule: Rule) -> str:
+    return f"{action.source_id}/{action.environment}/limit/{rule.name}"
 
 
 def _why_people_must(action: ActionRecord, policy: SourcePolicy) -> str | None:
