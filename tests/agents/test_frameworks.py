@@ -179,7 +179,7 @@ def test_no_rule_sees_an_argument_that_the_tool_would_drop(worker, shop, box):
     results = worker().start(LOOKUP, ("lookup", {"order": 8, "cents": 1})).results
     assert (shop.ran, states(box)) == ([("lookup", 7)], [("lookup", "done")])
     if worker.func is not frameworks.PydanticAI:
-        assert results[1] == "Not run. lookup does not take: cents."
+        assert results[1] == "Not run. lookup does not take: cents. It takes: order."
 
 
 def test_nor_one_that_the_model_of_a_pydantic_ai_tool_would_ignore(client, box, tmp_path):
@@ -224,7 +224,7 @@ def test_what_the_framework_injects_is_no_argument_of_the_call(client, box, tmp_
 
 
 def test_a_typo_in_editable_is_named(worker, shop, caplog):
-    with pytest.raises(ValueError, match="'cent', but the arguments of refund are: order, cents"):
+    with pytest.raises(ValueError, match=r"`editable`: refund does not take: cent\. It takes: order, cents"):
         worker(editable={"refund": ["cent"]}).start(LOOKUP)
     assert shop.ran == []
     worker(editable={"refnd": ["cents"]}).start(LOOKUP, LOOKUP)

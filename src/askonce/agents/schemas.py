@@ -25,12 +25,17 @@ def lacking(schema: Schema, arguments: Collection[str]) -> list[str]:
     ]
 
 
-def surplus(schema: Schema, arguments: Collection[str]) -> list[str]:
-    """The arguments that the tool would drop. A rule or a reviewer must not go by those."""
-    is_open = any(schema.get(word) not in (None, False) for word in _OPENINGS)
-    if is_open or not isinstance(schema.get("properties"), dict):
-        return []
-    return [name for name in arguments if name not in _properties(schema)]
+def not_taken(tool: str, schema: Schema, arguments: Collection[str]) -> str | None:
+    """Names the arguments that the tool would drop, if any. A rule or a reviewer must not go by those."""
+    listed, is_open = (
+        schema.get("properties"),
+        any(schema.get(word) not in (None, False) for word in _OPENINGS),
+    )
+    if is_open or not isinstance(listed, dict):
+        return None
+    if surplus := [name for name in arguments if name not in listed]:
+        return f"{tool} does not take: {', '.join(surplus)}. It takes: {', '.join(listed) or 'nothing'}."
+    return None
 
 
 def unknown_tools(editable: Collection[str], tools: Collection[str]) -> Iterator[str]:
@@ -43,9 +48,8 @@ def unknown_arguments(
     editable: Mapping[str, Collection[str]], schemas: Mapping[str, Schema]
 ) -> Iterator[str]:
     for tool, names in editable.items():
-        for name in surplus(schemas.get(tool, {}), names):
-            known = ", ".join(_properties(schemas[tool])) or "none"
-            yield f"`editable` names {name!r}, but the arguments of {tool} are: {known}."
+        if mistake := not_taken(tool, schemas.get(tool, {}), names):
+            yield f"In `editable`: {mistake}"
 
 
 def near_misses(

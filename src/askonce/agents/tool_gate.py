@@ -74,8 +74,8 @@ class ToolGate:
         """Refuse an argument that its tool lacks. An unknown tool only warns: it may be another agent's."""
         if are_all:
             self._warn(schemas.unknown_tools(self._editable, tools))
-        for mistake in schemas.unknown_arguments(self._editable, tools):
-            raise ValueError(mistake)
+        if mistakes := " ".join(schemas.unknown_arguments(self._editable, tools)):
+            raise ValueError(mistakes)
 
     @contextmanager
     def run(self, call: ToolCall, **fields: Unpack[GateFields]) -> Iterator[Approval]:
@@ -171,8 +171,8 @@ def require_fitting(call: ToolCall) -> None:
     """Nobody should be asked about a call that cannot run as it is shown."""
     if lacking := schemas.lacking(call.schema, call.arguments):
         raise NotRun(f"Not run. This call lacks what {call.name} requires: {', '.join(lacking)}.", None)
-    if surplus := schemas.surplus(call.schema, call.arguments):
-        raise NotRun(f"Not run. {call.name} does not take: {', '.join(surplus)}.", None)
+    if mistake := schemas.not_taken(call.name, call.schema, call.arguments):
+        raise NotRun(f"Not run. {mistake}", None)
 
 
 @contextmanager
