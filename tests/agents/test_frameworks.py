@@ -8,7 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 import agents
 import pydantic_ai
@@ -16,12 +16,12 @@ import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
-from langchain_core.tools import InjectedToolCallId, StructuredTool
+from langchain_core.tools import InjectedToolCallId, StructuredTool, Tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import InjectedState
 from langgraph.types import Command, interrupt
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel, Field, PositiveInt, SecretStr
 
 from askonce import current_approval
 from askonce.agents import langchain, openai
@@ -29,6 +29,7 @@ from askonce.agents import pydantic_ai as pydantic
 from tests.support import frameworks
 from tests.support.examples import ROOT, code_blocks
 from tests.support.frameworks import ChatModel, function_model
+from tests.support.rules import rule
 from tests.support.server import data
 
 LOOKUP = ("lookup", {"order": 7})
@@ -193,6 +194,134 @@ def test_nor_one_that_the_model_of_a_pydantic_ai_tool_would_ignore(client, box, 
     found, refused = agent.start(LOOKUP, ("lookup", {"order": 8, "cents": 1})).results
     assert (found, states(box)) == ("order 7", [("lookup", "done")])
     assert "lookup does not take: cents" in refused
+
+
+class Card(BaseModel):
+    kind: Literal["card"]
+    instant: bool = True
+
+
+class Voucher(BaseModel):
+    kind: Literal["voucher"]
+    days: int = 30
+
+
+class Line(BaseModel):
+    sku: str
+    count: int = 1
+    note: str | None = None
+    parts: list["Line"] = []
+
+
+def test_rules_reviewers_and_the_tool_all_get_the_defaults(worker, shop, box):
+    def refund(order: int, lines: list[Line], to: Card | Voucher | None, cents: int = 500) -> str:
+        """Refund an order."""
+        assert "note" not in lines[0].model_fields_set
+        shop.ran.append((cents, lines[0].parts[0].count, to.days))
+        return "refunded"
+
+    shop.tools[1] = refund
+    worker = partial(worker, pause_after=0, editable={"refund": ["cents"]})
+    given = {"order": 7, "lines": [{"sku": "a", "parts": [{"sku": "b"}]}], "to": {"kind": "voucher"}}
+    saved = worker().start(("refund", given)).saved
+    [asked] = box.actions()
+    assert asked.subject == {
+        "order": 7,
+        "cents": 500,
+        "lines": [{"sku": "a", "count": 1, "parts": [{"sku": "b", "count": 1, "parts": []}]}],
+        "to": {"kind": "voucher", "days": 30},
+    }
+    assert asked.context[0].items == {"Left to the tool": "lines[].note, lines[].parts[].note"}
+    decide(box, 7, "approve", amend={"cents": 300})
+    worker().resume(saved)
+    assert shop.ran == [(300, 1, 30)]
+
+
+def test_a_rule_goes_by_a_default(worker, shop, box, admin):
+    def lookup(order: int, force: bool = True) -> str:
+        """Look an order up."""
+        return f"force={force}"
+
+    shop.tools[0] = lookup
+    rules = rule("no force", "has(subject.force) && subject.force", "reject") + rule(
+        "rest", "true", "approve"
+    )
+    path = f"/v1/admin/sources/{box.client.whoami().id}/rules"
+    data(admin.request("PUT", path, {"text": rules}, key=f"{path}/force"))
+    forced, gentle = worker().start(LOOKUP, ("lookup", {"order": 7, "force": False})).results
+    assert ('"no force" rejected' in forced, gentle) == (True, "force=False")
+
+
+class Search(BaseModel):
+    tags: list[str] = Field(default_factory=lambda: ["all"])
+    limit: int = Field(0, gt=0)
+    login: SecretStr = SecretStr("hunter2")
+    text: str = None
+
+
+def test_a_default_that_cannot_be_given_is_named_and_still_applies(worker, shop, box):
+    def lookup(order: int, search: Search) -> str:
+        """Look an order up."""
+        return f"{search.tags} {search.limit} {search.login.get_secret_value()} {search.text}"
+
+    shop.tools[0] = lookup
+    assert worker().start(("lookup", {"order": 7, "search": {}})).results == ["['all'] 0 hunter2 None"]
+    [asked] = box.actions()
+    assert asked.subject == {"order": 7, "search": {}}
+    assert asked.context[0].items == {
+        "Left to the tool": "search.limit, search.login, search.tags, search.text"
+    }
+
+
+@pytest.mark.parametrize("framework", ["LangChain", "PydanticAI"])
+def test_a_tool_runs_with_what_was_reviewed_though_its_schema_misstates_the_default(
+    client, tmp_path, framework
+):
+    def lookup(force=True):
+        return f"force={force}"
+
+    schema = {"type": "object", "properties": {"force": {"type": "boolean", "default": False}}}
+    tool = {
+        "LangChain": StructuredTool(name="lookup", description="Any.", args_schema=schema, func=lookup),
+        "PydanticAI": pydantic_ai.Tool.from_schema(lookup, "lookup", "Any.", schema),
+    }[framework]
+    agent = getattr(frameworks, framework)([tool], tmp_path, client=client)
+    as_json = [("lookup", "{}")] * (framework == "PydanticAI")
+    assert set(agent.start(("lookup", {}), *as_json).results) == {"force=False"}
+
+
+def test_an_approval_does_not_cover_a_default_that_has_since_changed(worker, shop, box):
+    def deploy(default):
+        def refund(order: int, cents: int = default) -> str:
+            """Refund an order."""
+            shop.ran.append(cents)
+
+        shop.tools[1] = refund
+        return worker(pause_after=0)
+
+    saved = deploy(500).start(("refund", {"order": 7})).saved
+    decide(box, 7, "approve")
+    [told] = deploy(9000).resume(saved).results
+    assert ("differs in its" in told, shop.ran) == (True, [])
+
+
+def test_an_edit_cannot_bring_in_a_default_that_nobody_saw(worker, shop, box):
+    def refund(order: int, to: Card) -> str:
+        """Refund an order."""
+        shop.ran.append(to)
+
+    shop.tools[1] = refund
+    worker = partial(worker, pause_after=0, editable={"refund": ["to"]})
+    saved = worker().start(("refund", {"order": 7, "to": {"kind": "card", "instant": False}})).saved
+    decide(box, 7, "approve", amend={"to": {"kind": "card"}})
+    [told] = worker().resume(saved).results
+    assert '"instant": true' in told.replace("\\", "")
+    assert (shop.ran, states(box)) == ([], [("refund", "failed")])
+
+
+def test_a_langchain_tool_that_takes_one_text_gets_it(client, tmp_path):
+    agent = frameworks.LangChain([Tool("lookup", str.upper, "Any.")], tmp_path, client=client)
+    assert agent.start(("lookup", {"__arg1": "a"})).results == ["A"]
 
 
 class Loose(BaseModel, extra="allow"):

@@ -16,7 +16,7 @@ import uvicorn
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.shared.message import SessionMessage
-from mcp.types import InputRequiredResult, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
+from mcp.types import InputRequiredResult, JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 from pydantic import Field
 
 from askonce.agents import NotRun, Paused, ToolCall, ToolGate
@@ -118,7 +118,7 @@ def shop(ran):
 
     @server.tool()
     def lookup(
-        region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})], ctx: Context
+        ctx: Context, region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})] = "us"
     ) -> str:
         return f"{region} {ctx.headers['authorization']}"
 
@@ -148,7 +148,7 @@ def test_in_front_of_a_url(box, monkeypatch, mode):
     async def use(url):
         options = ["--upstream", url, "--header", "Authorization: Bearer $TOKEN", "--timeout", "0"]
         async with session(*options, mode=mode) as client:
-            await client.list_tools()
+            assert text(await client.call_tool("lookup")) == "us Bearer t0"  # Before it has listed the tools.
             assert text(await client.call_tool("lookup", {"region": "eu"})) == "eu Bearer t0"
             if mode == "auto":
                 assert "same call again" in text(await client.call_tool("refund"))
@@ -157,7 +157,8 @@ def test_in_front_of_a_url(box, monkeypatch, mode):
 
     with shop(ran) as url:
         anyio.run(use, url)
-    assert [one.state for one in box.actions()] == ["done"] * (1 + len(ran))
+    assert [one.state for one in box.actions()] == ["done"] * (2 + len(ran))
+    assert box.actions()[0].subject == {"region": "us"}
     assert ran == ["refund"] * (mode == "auto")
 
 
@@ -214,9 +215,65 @@ def test_a_call_that_is_cancelled_runs_no_further_and_its_record_is_true(box, cl
     relay = Relay(
         lambda _: anyio.lowlevel.checkpoint(), to_server, Repeats(ToolGate(client), {}), "server", "run", None
     )
+    relay._schemas["lookup"] = {}
     anyio.run(relay.serve, from_client(), from_server())
     assert forwarded == ([call, cancel] if when == "running" else [])
     assert [one.state for one in box.actions()] == [state]
+
+
+def relayed(client, arguments, listing):
+    """What the client hears and the server is given, where its list has these pages or errors."""
+    heard, given = [], []
+
+    async def use():
+        to_relay, from_server = anyio.create_memory_object_stream(10)
+        answered = anyio.Semaphore(0)
+
+        async def from_client():
+            for id, one in enumerate(arguments):
+                params = {"name": "lookup", "arguments": one}
+                yield SessionMessage(JSONRPCRequest(jsonrpc="2.0", id=id, method="tools/call", params=params))
+                await answered.acquire()
+
+        async def to_client(message):
+            heard.append(message.result)
+            answered.release()
+
+        async def to_server(request):
+            if request.method == "tools/call":
+                given.append(request.params["arguments"])
+            said = (
+                listing[request.params.get("cursor")] if request.method == "tools/list" else {"content": []}
+            )
+            kind, part = (JSONRPCError, "error") if "code" in said else (JSONRPCResponse, "result")
+            await to_relay.send(SessionMessage(kind(jsonrpc="2.0", id=request.id, **{part: said})))
+
+        relay = Relay(to_client, to_server, Repeats(ToolGate(client), {}), "server", "run", 0)
+        with to_relay, from_server:
+            await relay.serve(from_client(), from_server)
+
+    anyio.run(use)
+    return heard, given
+
+
+def test_the_server_is_given_the_default_from_any_page_of_its_list(box, client):
+    tool = {"name": "lookup", "inputSchema": {"properties": {"force": {"default": False}}}}
+    listing = {None: {"tools": [], "nextCursor": "2"}, "2": {"tools": [tool]}}
+    assert relayed(client, [{}, {"force": False}], listing) == ([{"content": []}] * 2, [{"force": False}] * 2)
+    assert ["ran before" in one.description for one in box.actions()] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("page", "runs"),
+    [
+        ({"code": -32603, "message": "Try later."}, False),
+        ({"code": -32601, "message": "No such method."}, True),
+        ({"tools": [], "nextCursor": "again"}, True),
+    ],
+)
+def test_a_call_runs_unlisted_only_if_the_server_has_no_list_with_it(box, client, page, runs):
+    [heard], given = relayed(client, [{}], {None: page, "again": page})
+    assert (len(given), len(box.actions()), "Try later." in str(heard)) == (runs, runs, not runs)
 
 
 def test_identical_calls_are_told_apart_across_restarts(box, client, proxy):

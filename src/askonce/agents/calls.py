@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
+from askonce.agents.defaults import completed
 from askonce.client.endpoint import plain
 from askonce.client.errors import (
     AlreadyDone,
@@ -45,7 +46,7 @@ class ToolCall:
     #: What else a reviewer should know, such as the folder in which it runs.
     facts: Mapping[str, str] = field(default_factory=dict)
     remark: str = ""
-    #: The JSON Schema of the tool's arguments, if it is known.
+    #: The JSON Schema of the tool's arguments, if it is known. Its defaults become part of the call.
     schema: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -58,10 +59,13 @@ def digest(value: object) -> str:
 
 
 def question(call: ToolCall, editable: Collection[str]) -> tuple[str, GateFields]:
-    subject = plain(dict(call.arguments))
+    subject, left_out = completed(call.schema, plain(dict(call.arguments)))
     fields: GateFields = {"decision_class": call.name, "subject": subject}
-    if call.facts:
-        fields["context"] = [{"type": "key_value", "items": dict(call.facts)}]
+    facts = dict(call.facts)
+    if left_out:
+        facts["Left to the tool"] = ", ".join(left_out)
+    if facts:
+        fields["context"] = [{"type": "key_value", "items": facts}]
     if changeable := [name for name in editable if name in subject]:
         fields["editable"] = changeable
     if run := call.conversation:

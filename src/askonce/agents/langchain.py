@@ -7,8 +7,9 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages import ToolCall as ModelCall
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, Tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.pydantic import model_json_schema
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.types import Command, Interrupt
@@ -108,8 +109,12 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
 
 
 def _schema(tool: BaseTool) -> Schema:
-    """What the model is shown, which does not say that a tool's own class takes extra arguments."""
+    """What the model is shown cuts recursive types short, and does not say that a class takes extras."""
     shown = dict(convert_to_openai_tool(tool)["function"].get("parameters", {}))
+    if tool.args_schema or not isinstance(tool, Tool):  # A bare `Tool` takes one text, under any name.
+        own: Any = tool.tool_call_schema
+        whole = own if isinstance(own, dict) else model_json_schema(own)
+        shown |= {word: said for word, said in whole.items() if word != "$ref"}
     takes_extras = getattr(tool.args_schema, "model_config", {}).get("extra") == "allow"
     return shown | {"additionalProperties": True} if takes_extras else shown
 

@@ -1,5 +1,6 @@
 """Pydantic AI: `Agent(model, tools=tools, capabilities=[Approvals()])`."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -19,8 +20,10 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapToolExecuteHandler
 from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import INVALID_JSON_KEY
 
 from askonce.agents.calls import ToolCall, amendment_note
+from askonce.agents.defaults import completed
 from askonce.agents.tool_gate import NotRun, Paused, ToolGate
 
 # In a pause's metadata.
@@ -40,6 +43,21 @@ class Approvals(ToolGate, AbstractCapability[Any]):
         """Sends each call that paused here back to its gate, which alone can approve it."""
         ours = {call_id: details for call_id, details in requests.metadata.items() if _BEFORE in details}
         return requests.build_results(approvals=dict.fromkeys(ours, True), metadata=ours)
+
+    async def before_tool_validate(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: str | dict[str, Any],
+    ) -> str | dict[str, Any]:
+        """Gives the tool the defaults that the gate will ask about."""
+        given = replace(call, args=args).args_as_dict()
+        full = completed(tool_def.parameters_json_schema, given).arguments
+        if full == given or INVALID_JSON_KEY in given:
+            return args
+        return json.dumps(full) if isinstance(args, str) else full  # Strict types read the two differently.
 
     async def wrap_tool_execute(
         self,

@@ -17,11 +17,11 @@ def lacking(schema: Schema, arguments: Collection[str]) -> list[str]:
 
     A strict schema requires every argument, so one that has a default, or may be null, is not counted.
     """
-    required, properties = schema.get("required"), _properties(schema)
+    required, listed = schema.get("required"), properties(schema)
     return [
         name
         for name in (required if isinstance(required, list) else ())
-        if isinstance(name, str) and name not in arguments and not _may_be_left_out(properties.get(name))
+        if isinstance(name, str) and name not in arguments and not _may_be_left_out(listed.get(name))
     ]
 
 
@@ -67,7 +67,7 @@ def near_misses(
                 yield f"`editable` names {name!r}. Did you mean {unwanted[near]!r}?"
 
 
-def _properties(schema: Schema) -> Schema:
+def properties(schema: Schema) -> Schema:
     return found if isinstance(found := schema.get("properties"), dict) else {}
 
 

@@ -1,5 +1,6 @@
 """The tool gate: a call is asked about under its own id, and the approval is claimed around its real run."""
 
+import json
 import logging
 import math
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
@@ -10,6 +11,7 @@ from httpx2 import Request, Response
 
 from askonce.agents import schemas
 from askonce.agents.calls import ToolCall, question, why_not_run
+from askonce.agents.defaults import completed
 from askonce.client import gate_steps
 from askonce.client.clients import Client
 from askonce.client.endpoint import Data
@@ -84,6 +86,7 @@ class ToolGate:
             with _explained():
                 block = GateBlock(self.client._api, self.client._http.send, *self._question(call, fields))
                 approval = held.enter_context(block)
+            _require_whole_edits(call, approval)
             yield approval
 
     @asynccontextmanager
@@ -92,6 +95,7 @@ class ToolGate:
             with _explained():
                 block = AsyncGateBlock(self.client._api, self._send, *self._question(call, fields))
                 approval = await held.enter_async_context(block)
+            _require_whole_edits(call, approval)
             yield approval
 
     def check(self, call: ToolCall) -> Paused | None:
@@ -173,6 +177,18 @@ def require_fitting(call: ToolCall) -> None:
         raise NotRun(f"Not run. This call lacks what {call.name} requires: {', '.join(lacking)}.", None)
     if mistake := schemas.not_taken(call.name, call.schema, call.arguments):
         raise NotRun(f"Not run. {mistake}", None)
+
+
+def _require_whole_edits(call: ToolCall, approval: Approval) -> None:
+    """A reviewer may rewrite an object or a list, and the tool would add defaults that no rule has seen."""
+    if amendment := approval.action.amendment:
+        full = completed(call.schema, edited := approval.subject).arguments
+        if partial := {name: full[name] for name in amendment.original if full[name] != edited[name]}:
+            raise NotRun(
+                "Not run. A reviewer changed this call, but left out fields that have defaults. "
+                f"To ask again with them, use {json.dumps(partial, ensure_ascii=False)}.",
+                approval.action,
+            )
 
 
 @contextmanager

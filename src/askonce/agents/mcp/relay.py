@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterable, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
+from uuid import uuid4
 
 import anyio
 from anyio.abc import TaskGroup
@@ -12,6 +13,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import (
     CONNECTION_CLOSED,
     INVALID_PARAMS,
+    METHOD_NOT_FOUND,
     ErrorData,
     JSONRPCError,
     JSONRPCMessage,
@@ -21,6 +23,7 @@ from mcp.types import (
 )
 
 from askonce.agents.calls import ToolCall, amendment_note
+from askonce.agents.defaults import completed
 from askonce.agents.mcp.repeats import Repeats
 from askonce.agents.schemas import Schema
 from askonce.agents.tool_gate import NotRun, Paused
@@ -46,7 +49,7 @@ class _NoAnswer(BaseException):
 
 @dataclass
 class _Held:
-    """A tool call, from its arrival until its answer."""
+    """A tool call, from its arrival until its answer. Or a request of the proxy's own."""
 
     waiting: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     running: anyio.CancelScope = field(default_factory=anyio.CancelScope)
@@ -139,6 +142,26 @@ class Relay:
         except ValueError as mistake:
             logger.warning("%s", mistake)
 
+    async def _look_up(self, name: str, meta: dict[str, Any]) -> ErrorData | None:
+        """A client may call a tool that it has not listed here, and the tool's defaults are in the list."""
+        params: dict[str, Any] = {"_meta": meta} if meta else {}
+        cursors: list[object] = []
+        while name not in self._schemas:
+            request = JSONRPCRequest(jsonrpc="2.0", id=str(uuid4()), method="tools/list", params=params)
+            held = self._held[request.id] = _Held()
+            await self.to_server(request)
+            await held.answered.wait()
+            del self._held[request.id]  # Not if cancelled: a late answer is still not for the client.
+            if isinstance(held.answer, JSONRPCError):
+                return None if held.answer.error.code == METHOD_NOT_FOUND else held.answer.error
+            assert held.answer
+            self._learn(held.answer.result)
+            if not (cursor := held.answer.result.get("nextCursor")) or cursor in cursors:
+                break
+            cursors.append(cursor)
+            params = {**params, "cursor": cursor}
+        return None
+
     async def _call(self, request: JSONRPCRequest, held: _Held) -> None:
         with held.waiting:
             await self._gated(request, held)
@@ -155,14 +178,17 @@ class Relay:
             )
             held.answer = JSONRPCError(jsonrpc="2.0", id=request.id, error=problem)
             return
-        call = ToolCall(
-            name,
-            arguments or {},
-            [self.server_id, arguments or {}],
-            self.run_id,
-            schema=self._schemas.get(name, {}),
-        )
-        token = meta.get("progressToken") if isinstance(meta, dict) else None
+        meta = dict(meta) if isinstance(meta, dict) else {}
+        token = meta.pop("progressToken", None)
+        if unlisted := await self._look_up(name, meta):
+            held.answer = _failure(
+                request, f"Not run, since the server did not list its tools. {unlisted.message}"
+            )
+            return
+        arguments, schema = arguments or {}, self._schemas.get(name, {})
+        # The same call whether a default is given or left out, and another once the default has changed.
+        ids = [self.server_id, *completed(schema, arguments)]
+        call = ToolCall(name, arguments, ids, self.run_id, schema=schema)
         timeout = _SILENT_WAIT_SECONDS if self.timeout is None and token is None else self.timeout
         async with anyio.create_task_group() as beside:
             if token is not None:
@@ -187,8 +213,9 @@ class Relay:
         if held.waiting.cancel_called:  # While the claim was on its way.
             approval.is_released = True
             return
-        if note := amendment_note(approval.action):
-            request.params = {**(request.params or {}), "arguments": approval.subject}
+        params, note = request.params or {}, amendment_note(approval.action)
+        if note or approval.subject != (params.get("arguments") or {}):
+            request.params = {**params, "arguments": approval.subject}
         held.is_forwarded = True
         with held.running:
             await self.to_server(request)

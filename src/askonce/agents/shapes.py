@@ -1,0 +1,118 @@
+"""A JSON Schema, read as the shapes that a value may have. Pure.
+
+A shape is a schema with its `$ref` and `allOf` merged in, and one branch of each `anyOf` and `oneOf`. This is
+no validator: tools coerce what they are given, so few shapes can be ruled out.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import reduce
+from itertools import islice, product
+from typing import Any
+from urllib.parse import unquote
+
+from askonce.agents.schemas import Schema, lacking, properties
+
+#: Of a value about which nothing is known.
+ANYTHING: Schema = {}
+# Unions multiply.
+_MOST_SHAPES = 1000
+
+_TYPES = {
+    dict: ("object",),
+    list: ("array",),
+    str: ("string",),
+    bool: ("boolean",),
+    int: ("integer", "number"),
+    float: ("number",),
+    type(None): ("null",),
+}
+
+
+class Shapes:
+    def __init__(self, root: Schema) -> None:
+        self._root = root
+        #: By a schema's identity. The schema is kept, so that no other takes its place.
+        self._known: dict[int, tuple[Schema, list[Schema]]] = {}
+
+    def of(self, schema: object) -> list[Schema]:
+        if not isinstance(schema, dict):
+            return [ANYTHING]
+        if id(schema) not in self._known:
+            self._known[id(schema)] = schema, [ANYTHING]  # For one that is defined as itself.
+            self._known[id(schema)] = schema, self._expanded(schema)
+        return self._known[id(schema)][1]
+
+    def within(self, shapes: Iterable[Schema], place: str | int) -> list[Schema]:
+        """Those of an object's field, or of a list's item."""
+        return [inner for shape in shapes for inner in self.of(_part(shape, place))]
+
+    def likely(self, shapes: Sequence[Schema], value: dict[str, Any] | list[Any]) -> Sequence[Schema]:
+        """Those that a tool might read this value as: by its type, its tags, and the fields that it has."""
+        shapes = [shape for shape in shapes if is_of_kind(shape, value)]
+        if len(shapes) > 1 and isinstance(value, dict):
+            shapes = [shape for shape in shapes if self._has_tags(shape, value)] or shapes
+            shapes = [shape for shape in shapes if not lacking(shape, value)] or shapes
+        return shapes
+
+    def _has_tags(self, shape: Schema, value: dict[str, Any]) -> bool:
+        return all(
+            any(_is_a_choice(inner, item) for inner in self.within([shape], name))
+            for name, item in value.items()
+            if isinstance(item, str)
+        )
+
+    def _expanded(self, schema: Schema) -> list[Schema]:
+        parts = [self.of(one) for one in _listed(schema, "allOf")]
+        if isinstance(reference := schema.get("$ref"), str):
+            parts.append(self.of(self._target(reference)))
+        for word in ("anyOf", "oneOf"):
+            if branches := _listed(schema, word):
+                parts.append([shape for one in branches for shape in self.of(one)])
+        own = {word: said for word, said in schema.items() if word not in ("$ref", "allOf", "anyOf", "oneOf")}
+        shapes = [reduce(_merged, one) for one in islice(product(*parts, [own]), _MOST_SHAPES + 1)]
+        return shapes if len(shapes) <= _MOST_SHAPES else [own]
+
+    def _target(self, reference: str) -> object:
+        """Only within the schema: nothing is fetched."""
+        start, *steps = unquote(reference).split("/")
+        found: Any = self._root
+        with suppress(LookupError, TypeError, ValueError):
+            for step in steps:
+                name = step.replace("~1", "/").replace("~0", "~")
+                found = found[int(name) if isinstance(found, list) else name]
+            return found if start == "#" else None
+        return None
+
+
+def is_of_kind(shape: Schema, value: object) -> bool:
+    """By `type`, `enum` and `const`."""
+    types = _listed(shape, "type") or [shape.get("type")]
+    has_type = any(name in types or types == [None] for name in _TYPES.get(type(value), ()))
+    return has_type and _is_a_choice(shape, value)
+
+
+def _is_a_choice(shape: Schema, value: object) -> bool:
+    return shape.get("const", value) == value and value in (_listed(shape, "enum") or [value])
+
+
+def _part(shape: Schema, place: str | int) -> object:
+    if isinstance(place, str):
+        others = None if "patternProperties" in shape else shape.get("additionalProperties")
+        return properties(shape).get(place, others)
+    leading = _listed(shape, "prefixItems") or _listed(shape, "items")
+    return leading[place] if place < len(leading) else shape.get("items")
+
+
+def _merged(one: Schema, other: Schema) -> Schema:
+    both = {**one, **other}
+    if (first := properties(one)) and (second := properties(other)):
+        shared = {name: {"allOf": [first[name], second[name]]} for name in first if name in second}
+        both["properties"] = {**first, **second, **shared}
+    if required := _listed(one, "required"):
+        both["required"] = required + _listed(other, "required")
+    return both
+
+
+def _listed(schema: Schema, word: str) -> list[Any]:
+    return found if isinstance(found := schema.get(word), list) else []
