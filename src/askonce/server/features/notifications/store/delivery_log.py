@@ -46,11 +46,12 @@ def attempts_of(db: Connection, delivery_id: str) -> list[DeliveryAttempt]:
 
 
 def newest(db: Connection, query: DeliveryQuery, limit: int) -> list[Delivery]:
+    # As expressions, other columns keep SQLite from preferring their indexes to an Action's far narrower one.
+    equals = "|| '' = ?" if query.action_id else "= ?"
     terms = {
-        # As an expression, it keeps SQLite from preferring its index to a far narrower one.
-        "status || '' = ?" if query.action_id else "status = ?": query.status,
         _ABOUT: query.action_id,
-        "recipient_id = ?": query.destination_id,
+        f"status {equals}": query.status,
+        f"recipient_id {equals}": query.destination_id,
         _BEFORE: query.cursor,
     }
     given = {term: value for term, value in terms.items() if value}
