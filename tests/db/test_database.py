@@ -1,5 +1,7 @@
 import asyncio
+import statistics
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -156,3 +158,45 @@ def test_a_lone_command_that_deadlocks_runs_again(postgres):
         results = list(pool.map(lambda names: database.transact_batch([names], lock_both), ["ab", "ba"]))
     assert results == [["done"], ["done"]]
     assert len(runs) > 2
+
+
+def test_callers_that_come_straight_back_share_one_batch():
+    batches, has_begun = [], threading.Event()
+
+    def apply(commands):
+        batches.append(len(commands))
+        has_begun.set()
+        time.sleep(0.002)
+        return commands
+
+    async def keep_calling(writer):
+        for number in range(30):
+            answer = writer.submit(number)
+            has_begun.wait()  # So the first caller starts out in a batch of its own.
+            assert await answer == number
+
+    async def main():
+        writer = BatchWriter(apply)
+        await asyncio.gather(*(keep_calling(writer) for _ in range(8)))
+        writer.close()
+
+    asyncio.run(main())
+    assert statistics.median(batches) == 8
+
+
+def test_a_blocked_event_loop_does_not_stop_the_writer():
+    go_on = threading.Event()
+
+    def apply(commands):
+        go_on.wait()
+        return commands
+
+    async def main():
+        writer = BatchWriter(apply)
+        futures = [writer.submit(n) for n in range(5)]
+        go_on.set()
+        assert [writer.call(n) for n in (5, 6)] == [5, 6]
+        assert await asyncio.gather(*futures) == [0, 1, 2, 3, 4]
+        writer.close()
+
+    asyncio.run(main())

@@ -1,7 +1,11 @@
 """Group commit: one thread applies whatever has queued up while it was busy, then answers everyone.
 
-There is no timer. A lone command goes at once; under load, batches grow until the commit's cost is shared
-by enough commands to keep up.
+A lone command goes at once; under load, batches grow until the commit's cost is shared by enough commands
+to keep up.
+
+The thread and an event loop take turns. Only one can run Python at a time, and passing the GIL to and fro
+costs a fifth of what both can do. So after answering several callers, the thread pauses until their loop has
+no more commands to add.
 """
 
 import asyncio
@@ -9,7 +13,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
@@ -21,6 +25,11 @@ C = TypeVar("C")
 R = TypeVar("R")
 #: A coroutine's future, or a function that takes the result and wakes a thread.
 _Waiter = asyncio.Future[Any] | Callable[[Any], object]
+_Answers = dict[asyncio.Future[Any], object]
+#: So many turns of a loop lead from an answer to the same caller's next command.
+_CALM_TURNS = 4
+#: A loop may never be calm, or be blocked.
+_LONGEST_PAUSE_SECONDS = 0.025
 
 
 class BatchWriter(Generic[C, R]):
@@ -122,23 +131,43 @@ class BatchWriter(Generic[C, R]):
         with self._lock:
             self._lines.served(len(results))
             self._in_hand = 0
-        _deliver([waiter for _, waiter in batch[: len(results)]], results)
+        by_loop = _deliver([waiter for _, waiter in batch[: len(results)]], results)
+        if busy := next((loop for loop, answers in by_loop.items() if len(answers) > 1), None):
+            self._pause_for(busy)
+
+    def _pause_for(self, loop: asyncio.AbstractEventLoop) -> None:
+        is_calm: SimpleQueue[None] = threads.new_queue()
+
+        def look(waited: int, calm_turns: int) -> None:
+            waiting = len(self._lines)
+            calm_turns = calm_turns + 1 if waiting == waited else 0
+            if calm_turns == _CALM_TURNS or waiting >= self._max_batch:
+                is_calm.put(None)
+            else:
+                loop.call_soon(look, waiting, calm_turns)
+
+        with suppress(RuntimeError, Empty):  # The loop has closed, or takes too long.
+            loop.call_soon_threadsafe(look, -1, 0)
+            is_calm.get(timeout=_LONGEST_PAUSE_SECONDS)
 
 
-def _deliver(waiters: Sequence[_Waiter], results: Sequence[object]) -> None:
+def _deliver(
+    waiters: Sequence[_Waiter], results: Sequence[object]
+) -> dict[asyncio.AbstractEventLoop, _Answers]:
     """Wake each event loop once for the whole batch, not once for each command."""
-    by_loop: defaultdict[asyncio.AbstractEventLoop, dict[asyncio.Future[Any], object]] = defaultdict(dict)
+    by_loop: defaultdict[asyncio.AbstractEventLoop, _Answers] = defaultdict(dict)
     for waiter, result in zip(waiters, results, strict=True):
         if isinstance(waiter, asyncio.Future):
             by_loop[waiter.get_loop()][waiter] = result
         else:
             waiter(result)
-    for loop, waiting in by_loop.items():
+    for loop, answers in by_loop.items():
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            loop.call_soon_threadsafe(_settle, waiting)
+            loop.call_soon_threadsafe(_settle, answers)
+    return by_loop
 
 
-def _settle(results: dict[asyncio.Future[Any], object]) -> None:
+def _settle(results: _Answers) -> None:
     for future, result in results.items():
         if future.done():
             continue
