@@ -1,10 +1,12 @@
 """What every admin command shares: running an operation, checking its input, and printing its result."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import closing
 from datetime import datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -13,14 +15,14 @@ import msgspec
 from askonce.db import Database, DatabaseError
 from askonce.protocol.admin import DAY_SECONDS
 from askonce.protocol.decoding import convert, require_storable
-from askonce.protocol.errors import Refusal
+from askonce.protocol.errors import Code, Refusal
 from askonce.protocol.text import defuse
 from askonce.server.app import open_service
 from askonce.server.core import schema
 from askonce.server.core.callers import OPERATOR
 from askonce.server.core.context import Context
 from askonce.server.core.reserve import Reserve
-from askonce.server.core.settings import DATABASE_FILE, Settings, SetupError, data_folder
+from askonce.server.core.settings import DATABASE_FILE, SECRET_KEY_FILE, Settings, SetupError, data_folder
 from askonce.server.maintenance import catalog
 
 T = TypeVar("T")
@@ -48,7 +50,12 @@ def operate(operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
                 require_storable("argument", argument)
         _require_no_upgrade(settings := _load_settings())
         with closing(open_service(settings)) as service:
-            return await operation(Context(service, OPERATOR), *arguments)
+            try:
+                return await operation(Context(service, OPERATOR), *arguments)
+            except Refusal as refusal:
+                if refusal.code == Code.NOT_FOUND and (path := service.database.sqlite_path):
+                    raise SetupError(f"{refusal} This is the database at {path}.") from refusal
+                raise
 
     try:
         return asyncio.run(run())
@@ -107,14 +114,24 @@ def _require_no_upgrade(settings: Settings) -> None:
 
 
 def _load_settings() -> Settings:
-    folder = data_folder()
-    had_folder, had_database = folder.exists(), (folder / DATABASE_FILE).exists()
+    """Data may be set up before the first start, but only where a full path says.
+
+    In a place that depends on the current folder it would be a mistake, whose keys no server knows.
+    """
+    folder, needed = data_folder(), _needed_in_folder()
+    if needed is None or (folder / needed).exists():
+        return Settings.load()
+    if not Path(os.environ.get("ASKONCE_DATA", "").strip()).expanduser().is_absolute():
+        raise SetupError(
+            f"There is no {needed} in {folder}, and nothing was changed. Run this in the folder where "
+            "`askonce serve` runs, or set ASKONCE_DATA to the full path of the server's data folder."
+        )
     settings = Settings.load()
-    if not had_folder and folder.exists():
-        made = f"a new data folder, {folder}"
-    elif not had_database and "ASKONCE_DATABASE_URL" not in settings.variables:
-        made = f"a new database in {folder}"
-    else:
-        return settings
-    click.echo(f"Note: created {made}. If the server's data is elsewhere, set ASKONCE_DATA.", err=True)
+    note = f"Note: created a new {needed} in {folder}. If the server's data is elsewhere, mend ASKONCE_DATA."
+    click.echo(note, err=True)
     return settings
+
+
+def _needed_in_folder() -> str | None:
+    files = {"ASKONCE_DATABASE_URL": DATABASE_FILE, "ASKONCE_SECRET_KEY": SECRET_KEY_FILE}
+    return next((file for instead, file in files.items() if not os.environ.get(instead, "").strip()), None)

@@ -45,14 +45,31 @@ def test_every_command_takes_json():
     assert [one.name for one in commands if not any("--json" in option.opts for option in one.params)] == []
 
 
-def test_a_new_data_folder_is_announced_once_and_only_on_stderr(tmp_path):
-    for folder, note in ((tmp_path / "typo", "a new data folder"), (tmp_path, "a new database")):
-        environ = {"ASKONCE_DATA": str(folder)}
-        first = run(environ, "add-source", "deploys", "--json")
-        assert list(json.loads(first.stdout)) == ["id", "live_key", "test_key", "webhook_secret"]
-        assert note in first.stderr
-        assert str(folder) in first.stderr
-        assert run(environ, "list-sources").stderr == ""
+@pytest.mark.parametrize(
+    ("environ", "missing"),
+    [
+        ({}, "askonce.db in {}/askonce-data"),
+        ({"ASKONCE_DATA": "."}, "askonce.db in {}"),
+        ({"ASKONCE_SECRET_KEY": "k" * 32}, "askonce.db in {}/askonce-data"),
+        ({"ASKONCE_DATABASE_URL": "sqlite:///other.db"}, "secret.key in {}/askonce-data"),
+    ],
+)
+def test_in_the_wrong_folder_nothing_is_made_and_no_key_is_given(tmp_path, monkeypatch, environ, missing):
+    monkeypatch.chdir(tmp_path)
+    result = run({"ASKONCE_DATA": None} | environ, "add-source", "deploys")
+    assert (result.exit_code, result.stdout, list(tmp_path.iterdir())) == (1, "", [])
+    assert f"There is no {missing.format(tmp_path)}," in result.stderr
+
+
+def test_a_full_path_sets_data_up_before_the_first_start(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = tmp_path / "askonce-data"
+    first = run({"ASKONCE_DATA": str(folder)}, "add-source", "deploys", "--json")
+    assert list(json.loads(first.stdout)) == ["id", "live_key", "test_key", "webhook_secret"]
+    assert f"created a new askonce.db in {folder}" in first.stderr
+    listed = run({"ASKONCE_DATA": None}, "list-sources")
+    assert ("deploys" in listed.stdout, listed.stderr) == (True, "")
+    assert f"database at {folder}/askonce.db" in run({"ASKONCE_DATA": None}, "show-source", "other").stderr
 
 
 def test_people_are_added_changed_and_reset(server, operator, admin):
