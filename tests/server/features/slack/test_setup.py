@@ -24,7 +24,7 @@ from tests.support.pages import Visitor, end_sessions, text_of
 from tests.support.programs import eventually
 from tests.support.server import Caller, data, http, new_person, new_source
 from tests.support.slack.__main__ import with_page
-from tests.support.slack.blocks import read
+from tests.support.slack.blocks import buttons, markup, read, refuse
 from tests.support.slack.server import StandIn
 from tests.support.slack.team import Team
 from tests.support.slack.workspace import APP_TOKEN, BOT_TOKEN, OTHER_APPS_TOKEN
@@ -79,6 +79,22 @@ def test_the_page_names_what_is_wrong_and_never_shows_a_token(alone, caplog):
 
     assert "1. Make the app" in text_of(browser.submit(PAGE, f"{PAGE}/disconnect"))
     eventually(lambda: not slack.sockets)
+
+
+def test_disconnecting_leaves_links_in_place_of_buttons(team, admin):
+    closed, _ = team.posted(source := team.source())
+    data(admin.decide(closed, "approve"))
+    waiting, _ = team.posted(source)
+    team.posted(other := team.source())
+    assert data(write(admin, "DELETE", "slack"))["workspace"] is None
+    [decided, left], [elsewhere] = team.settled(source), team.settled(other)
+    assert ("Approved by" in read(decided), buttons(left), buttons(elsewhere)) == (True, {}, {})
+    assert "disconnected" in read(left)
+    assert markup(left) == [f"{team.server.url}/actions/{waiting['id']}"]
+
+    team.posted(team.connect().source())
+    team.slack.faults["chat.update"] = refuse("token_revoked")
+    assert data(write(admin, "DELETE", "slack"))["workspace"] is None
 
 
 def test_without_the_extra_it_is_refused_by_name(alone, monkeypatch):
@@ -160,6 +176,15 @@ def test_a_restored_copy_neither_posts_nor_listens_until_it_is_resumed(tmp_path)
             eventually(lambda: slack.sockets)
             assert team.click(person.member, message) == "Your answer is recorded."
             assert source.read(action)["verdict"] == "approved"
+
+
+def test_disconnecting_a_restored_copy_leaves_the_originals_buttons(alone, tmp_path):
+    alone.posted(source := alone.connect().source())
+    copy, backup = alone.variables | {"ASKONCE_DATA": str(tmp_path / "copy")}, str(tmp_path / "backup")
+    assert admin_command(alone.variables, "backup", backup).exit_code == 0
+    assert admin_command(copy, "restore", backup).exit_code == 0
+    assert "not connected" in admin_command(copy, "disconnect-slack").stdout
+    assert buttons(alone.settled(source)[0])
 
 
 def test_a_server_that_died_in_the_middle_of_a_post_is_followed_by_no_second_one(alone, tmp_path):

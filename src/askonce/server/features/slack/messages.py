@@ -92,7 +92,7 @@ def compose(
     if why_not and not action.closing:
         notes.append(line(f"{why_not}, so answer it in askonce."))
     blocks = [rich_text(asked, action.id), {"type": "divider"}]
-    blocks.append(rich_text([*notes, line(_to_page(action, public_url))]))
+    blocks.append(rich_text([*notes, line(_to_page(action.id, public_url))]))
     if buttons:
         blocks.append({"type": "actions", "elements": buttons})
     return Message(escaped(inert(content.title, 200)), blocks)
@@ -101,7 +101,13 @@ def compose(
 def bare(action: ActionRecord, public_url: str) -> Message:
     """For readers who may not see the Action: no title, no Source, no person and no verdict."""
     text = "A question has been closed." if action.closing else "A question is waiting for its reviewers."
-    return Message(text, [rich_text([line(f"{text} ", _to_page(action, public_url))], action.id)])
+    return _only_a_link(text, action.id, public_url)
+
+
+def disconnected(action_id: str, public_url: str) -> Message:
+    return _only_a_link(
+        "Slack has been disconnected, so this question is not shown here.", action_id, public_url
+    )
 
 
 def reason_form(ballot: Ballot) -> Block:
@@ -185,8 +191,12 @@ def _buttons(action: ActionRecord, channel: str, answers: list[_Answer]) -> list
     return buttons
 
 
-def _to_page(action: ActionRecord, public_url: str) -> Block:
-    return link(review_url(public_url, action.id), "Open in askonce")
+def _only_a_link(text: str, action_id: str, public_url: str) -> Message:
+    return Message(text, [rich_text([line(f"{text} ", _to_page(action_id, public_url))], action_id)])
+
+
+def _to_page(action_id: str, public_url: str) -> Block:
+    return link(review_url(public_url, action_id), "Open in askonce")
 
 
 def _size(value: object) -> int:

@@ -7,6 +7,7 @@ those that have piled up cost one call.
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context
 from askonce.server.core.replies import Reply
 from askonce.server.core.service import Service
+from askonce.server.core.settings import Settings
 from askonce.server.features.actions.store import actions
 from askonce.server.features.slack import messages, store
 from askonce.server.features.slack.api import Slack, SlackError
@@ -79,6 +81,17 @@ def _prepare(service: Service, parcels: Sequence[Parcel], client_of: ClientOf) -
 
 
 CHANNEL = Channel("slack", _prepare)
+
+
+async def take_leave(settings: Settings, app: store.App, left: Sequence[tuple[str, str, str]]) -> None:
+    """Take these messages' buttons away. Each is tried once, since the token is no longer stored."""
+
+    async def update(action_id: str, channel: str, ts: str) -> None:
+        message = messages.disconnected(action_id, settings.public_url)
+        with suppress(SlackError, MissingExtraError):
+            await Slack(settings, app.bot_token).call("chat_update", ts=ts, **_said(channel, message))
+
+    await asyncio.gather(*(update(*one) for one in left))
 
 
 async def _deliver(service: Service, parcel: Parcel) -> list[SendResult]:
@@ -177,7 +190,7 @@ async def _send(slack: Slack, bot_id: str, job: _Job) -> None:
 
 
 async def _show(slack: Slack, job: _Job, message: Message) -> None:
-    said = {"channel": job.posting.channel, "text": message.text, "blocks": message.blocks, **_AS_TEXT}
+    said = _said(job.posting.channel, message)
     if job.posting.ts:
         try:
             await slack.call("chat_update", ts=job.posting.ts, **said)
@@ -189,6 +202,10 @@ async def _show(slack: Slack, job: _Job, message: Message) -> None:
         posted = await slack.call("chat_postMessage", **said, **_NO_EXTRAS)
         job.posting = replace(job.posting, ts=posted["ts"])
     job.posting = replace(job.posting, shown=digest(message) if job.posting.ts else "")
+
+
+def _said(channel: str, message: Message) -> dict[str, object]:
+    return {"channel": channel, "text": message.text, "blocks": message.blocks, **_AS_TEXT}
 
 
 async def _find(slack: Slack, bot_id: str, posting: Posting) -> str | None:

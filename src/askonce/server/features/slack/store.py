@@ -163,6 +163,15 @@ def open_postings(db: Connection, source_id: str) -> list[tuple[str, str]]:
     return [(one, channel) for one, channel in db.execute(sql, source_id)]
 
 
+def open_messages(db: Connection, limit: int) -> list[tuple[str, str, str]]:
+    """Of every Source, newest first. Each is an Action, a channel and Slack's id for the message."""
+    sql = """
+        SELECT action_id, channel, ts FROM slack_messages JOIN actions AS a ON a.id = action_id
+        WHERE status = 'open' AND ts IS NOT NULL ORDER BY action_id DESC LIMIT ?
+    """
+    return [(one, channel, ts) for one, channel, ts in db.execute(sql, limit)]
+
+
 def closed_postings(db: Connection, source_id: str) -> list[tuple[str, str]]:
     """Newest first."""
     sql = """

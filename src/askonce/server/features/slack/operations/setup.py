@@ -8,13 +8,14 @@ from askonce.db import Connection
 from askonce.extras import MissingExtraError
 from askonce.protocol.errors import Code, Refusal, invalid
 from askonce.protocol.slack import ConnectSlack, SetSlackChannel, SlackSetup
+from askonce.server.core import admin_log
 from askonce.server.core.callers import ADMINS, Caller
 from askonce.server.core.commit import Commit
 from askonce.server.core.context import Context, allow
 from askonce.server.core.replies import Reply
 from askonce.server.core.settings import Settings
 from askonce.server.core.vault import Vault
-from askonce.server.features.slack import queueing, store
+from askonce.server.features.slack import queueing, sending, store
 from askonce.server.features.slack.api import Slack, SlackError, header
 from askonce.server.features.slack.rules import setup
 from askonce.server.features.slack.store import App
@@ -23,6 +24,8 @@ from askonce.server.features.sources import operations as sources
 T = TypeVar("T")
 
 _CHANNEL_PAGES = 20
+# As many as Slack takes in a minute.
+_MOST_LAST_UPDATES = 50
 
 NOT_CONNECTED = "Slack is not connected. An admin can connect it under Admin, Slack."
 
@@ -50,16 +53,24 @@ async def connect(context: Context[Caller], body: ConnectSlack) -> Reply[SlackSe
 
 @allow(ADMINS)
 async def disconnect(context: Context[Caller]) -> Reply[SlackSetup]:
-    """Forget the tokens, the channels and everyone's link. Messages stay in Slack as they are."""
+    """Forget the tokens, the channels and everyone's link. The newest 50 open questions become links."""
+    app: App | None = None
+    left: list[tuple[str, str, str]] = []
 
     def run(commit: Commit, caller: Caller) -> Reply[SlackSetup]:
+        nonlocal app, left
         app, unlinked = require_app(commit.db, commit.vault), [one.email for one in store.links(commit.db)]
+        # A restored copy's messages may still be the original's.
+        left = [] if admin_log.is_held(commit.db) else store.open_messages(commit.db, _MOST_LAST_UPDATES)
         store.forget_workspace(commit.db)
         commit.log(caller, "slack.disconnected", {"team_id": app.team_id, "unlinked": unlinked})
         commit.topics.add(store.TOPIC)
         return Reply.of(_describe(commit.db))
 
-    return await context.transact(run)
+    reply = await context.transact(run)
+    if app:
+        await sending.take_leave(context.service.settings, app, left)
+    return reply
 
 
 @allow(ADMINS)
