@@ -3,7 +3,6 @@
 BODIES = {
     "POST /v1/admin/cancellations": {"search": "nothing has this title"},
     "POST /admin/open": {"search": "nothing has this title"},
-    "POST /admin/people/*/deactivate": {"_confirmed": "yes"},
 }
 #: It only reads.
 TAKE_NO_KEY = {"POST /actions/{action_id}/challenge"}

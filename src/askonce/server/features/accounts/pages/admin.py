@@ -24,6 +24,10 @@ from askonce.server.http.pages.route import PageRoute, Tab
 
 _LIST = "/admin/people"
 _ONE = "/admin/people/{user_id}"
+_ON_DEACTIVATION = (
+    "is signed out, and their tokens and links end. Their votes stop counting, and so do their approvals "
+    "that no worker has used yet."
+)
 
 
 async def people_page(request: PageRequest, link: Secret | None = None) -> Response:
@@ -74,6 +78,18 @@ async def update_person(request: PageRequest, user_id: str) -> Response:
 
 
 @refused_on(person_page)
+async def deactivate(request: PageRequest, user_id: str) -> Response:
+    user = await people.get(request.context, user_id)
+    if user.is_active:
+        foreseen = (await people.foresee_departure(request.context, user.id)).warnings
+        warnings = [*foreseen, f"{user.email} {_ON_DEACTIVATION}"]
+        if asking := forms.ask_first(request, "Deactivate this account?", warnings, "Deactivate"):
+            return asking
+    await people.update(request.context, user.id, UpdateUser(is_active=False))
+    return request.redirect(f"{_LIST}/{user.id}")
+
+
+@refused_on(person_page)
 async def make_link(request: PageRequest, user_id: str) -> Response:
     user = await people.get(request.context, user_id)
     warnings = await people.made_for_others(request.context, user.id)
@@ -110,6 +126,7 @@ PAGES = [
     PageRoute("POST", _LIST, invite, ADMINS),
     PageRoute("GET", _ONE, person_page, ADMINS),
     PageRoute("POST", _ONE, update_person, ADMINS),
+    PageRoute("POST", f"{_ONE}/deactivate", deactivate, ADMINS),
     PageRoute("GET", f"{_ONE}/link", person_page, ADMINS),  # The form's answer leaves the browser here.
     PageRoute("POST", f"{_ONE}/link", make_link, ADMINS),
     PageRoute("POST", f"{_ONE}/revoke", revoke_token, ADMINS),

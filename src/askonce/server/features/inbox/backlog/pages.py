@@ -1,4 +1,4 @@
-"""The admin page for open Actions, and the warning before a person is deactivated."""
+"""The admin page for open Actions."""
 
 from urllib.parse import urlencode
 
@@ -7,10 +7,7 @@ from starlette.responses import Response
 from askonce.protocol.backlog import Cancellation, CancelMany, Selection
 from askonce.protocol.decoding import convert
 from askonce.protocol.fields import from_ms
-from askonce.protocol.people import UpdateUser
 from askonce.server.core.callers import ADMINS
-from askonce.server.features.accounts.operations import people
-from askonce.server.features.accounts.pages.admin import person_page
 from askonce.server.features.inbox.backlog import operations
 from askonce.server.features.sources import operations as sources
 from askonce.server.http.pages import forms
@@ -20,10 +17,6 @@ from askonce.server.http.pages.request import PageRequest
 from askonce.server.http.pages.route import PageRoute, Tab
 
 _PATH = "/admin/open"
-_ALWAYS = (
-    "is signed out, and their tokens and links end. Their votes stop counting, and so do their approvals "
-    "that no worker has used yet."
-)
 _FILTERS = ("environment", "source_id", "search", "stranded")
 
 
@@ -57,18 +50,6 @@ async def cancel(request: PageRequest) -> Response:
     )
 
 
-@refused_on(person_page)
-async def deactivate(request: PageRequest, user_id: str) -> Response:
-    user = await people.get(request.context, user_id)
-    if user.is_active:
-        foreseen = (await people.foresee_departure(request.context, user.id)).warnings
-        warnings = [*foreseen, f"{user.email} {_ALWAYS}"]
-        if asking := forms.ask_first(request, "Deactivate this account?", warnings, "Deactivate"):
-            return asking
-    await people.update(request.context, user.id, UpdateUser(is_active=False))
-    return request.redirect(f"/admin/people/{user.id}")
-
-
 def _filters(fields: Fields) -> dict[str, str]:
     return {name: text for name in _FILTERS if (text := fields.text(name))}
 
@@ -80,5 +61,4 @@ def _actions(count: int) -> str:
 PAGES = [
     PageRoute("GET", _PATH, backlog_page, ADMINS, tabs=[Tab("admin", 25, "Open Actions")]),
     PageRoute("POST", _PATH, cancel, ADMINS),
-    PageRoute("POST", "/admin/people/{user_id}/deactivate", deactivate, ADMINS),
 ]
