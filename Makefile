@@ -3,7 +3,10 @@ BIN := .venv/bin
 
 # Tests that run an earlier release's code are left out of it, since that code needs newer libraries.
 SUBSET := -m pytest --numprocesses=auto --dist=loadfile @.ci/subset.txt
-MCP_TESTS := tests/server/features/mcp
+# For the extras that the subset runs without.
+LATE_TESTS := tests/server/features/mcp \
+	tests/server/features/passkeys/test_ceremonies.py tests/proof/test_offline.py \
+	tests/server/features/slack/test_setup.py
 
 .PHONY: run test test-floors test-newest check format bench bench-server bench-layer chaos pin
 
@@ -14,19 +17,19 @@ test: .venv/.dev
 	$(BIN)/pytest --numprocesses=auto --dist=loadfile $(ARGS)
 
 # The subset on the lowest version allowed of every dependency. Nothing else may be newer than its pin.
-# mcp comes last, because it lifts some of the others.
+# Three extras come last, because mcp and webauthn lift some of the others.
 test-floors:
 	$(PYTHON) -m venv --clear .venv-floors
 	sed 's/==/<=/' constraints.txt > .venv-floors/ceilings.txt
 	$(PYTHON) .ci/requirements.py tools > .venv-floors/tools.txt
 	$(PYTHON) .ci/requirements.py floors base postgres redis notify oidc > .venv-floors/floors.txt
-	$(PYTHON) .ci/requirements.py floors mcp > .venv-floors/mcp.txt
+	$(PYTHON) .ci/requirements.py floors mcp passkeys slack > .venv-floors/late.txt
 	.venv-floors/bin/pip install --quiet --constraint .venv-floors/ceilings.txt --editable . \
 		-r .venv-floors/floors.txt -r .ci/oldest-hosts.txt -r .venv-floors/tools.txt
 	.venv-floors/bin/python $(SUBSET) $(ARGS)
 	.venv-floors/bin/pip install --quiet --constraint .venv-floors/ceilings.txt --editable . \
-		-r .venv-floors/mcp.txt -r .ci/oldest-hosts.txt
-	.venv-floors/bin/python -m pytest $(MCP_TESTS)
+		-r .venv-floors/late.txt -r .ci/oldest-hosts.txt
+	.venv-floors/bin/python -m pytest $(LATE_TESTS)
 
 # The subset on the newest Python that conda-forge has or, without micromamba, on PYTHON.
 test-newest:
@@ -35,7 +38,7 @@ test-newest:
 	else $(PYTHON) -m venv .venv-newest; fi
 	$(PYTHON) .ci/requirements.py tools > .venv-newest/tools.txt
 	.venv-newest/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[all]' -r .venv-newest/tools.txt
-	.venv-newest/bin/python $(SUBSET) $(MCP_TESTS) $(ARGS)
+	.venv-newest/bin/python $(SUBSET) $(LATE_TESTS) $(ARGS)
 
 check: .venv/.dev
 	sed 's/^--[a-z]*=//; s/::.*//' .ci/subset.txt | xargs ls -d > /dev/null  # A test that moves takes its line in .ci/subset.txt along.
