@@ -77,4 +77,5 @@ def _spell(counts):
     return ", ".join(f"{name}: {count:,}" for name, count in counts.most_common()) or "none"
 
 
-main()
+if __name__ == "__main__":
+    main()

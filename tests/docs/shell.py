@@ -1,6 +1,7 @@
 """Running a page's shell and JavaScript examples as a reader would."""
 
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -29,3 +30,16 @@ def js(script):
     start = f'import {{ Client }} from "{ROOT}/clients/js/index.js"; const client = new Client();'
     command = [require("node", "nodejs"), "--input-type=module", "--eval", start + script]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def made(line):
+    """The words of the command in which a `make` line ends. Nothing is run or installed."""
+    command = [
+        require("make", "make"),
+        "--dry-run",
+        "--no-print-directory",
+        *shlex.split(line, comments=True)[1:],
+    ]
+    # An outer `make test ARGS=…` would hand its variables down.
+    printed = subprocess.check_output(command, cwd=ROOT, env={"PATH": os.environ["PATH"]}, text=True)
+    return shlex.split(printed.splitlines()[-1])

@@ -1,5 +1,6 @@
 """The examples of the how-tos for those who ask, where the tests of the feature itself do not run them."""
 
+import json
 import os
 import re
 import shlex
@@ -91,3 +92,7 @@ def test_alertmanagers_receiver(box):
     group = '{"groupKey": "a", "status": "firing", "alerts": [{"labels": {"alertname": "Down"}}]}'
     sh(f"curl --fail {url} -H \"Authorization: Bearer $ASKONCE_KEY\" -d '{group}'")
     assert ["Down" in action.title for action in box.actions()] == [True]
+
+
+def test_the_hooks_settings_are_printed():
+    assert "PreToolUse" in json.loads(sh(*code_blocks("agents.md", "sh")))["hooks"]

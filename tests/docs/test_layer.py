@@ -1,9 +1,14 @@
 """The layer's examples run, and its reference leaves nothing out."""
 
 import hmac
+import json
+import re
+import shlex
+import sqlite3
 import subprocess
 import uuid
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -16,14 +21,17 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 from starlette.testclient import TestClient
 
 from askonce import idempotency
+from askonce.cli import main
 from askonce.cli.proxy import proxy
 from askonce.idempotency import IdempotencyMiddleware, KeyOutcome
 from askonce.idempotency.http.markers import MARKERS
 from askonce.idempotency.http.settings import Options
 from tests.docs.shell import sh
+from tests.support.cli import cli_runner
 from tests.support.examples import code_blocks, manual
 from tests.support.programs import eventually, free_port, is_listening, require
 from tests.support.receiver import Receiver
+from tests.support.server import http
 
 EXAMPLES = code_blocks("layer.md", "python") + code_blocks("layer-reference.md", "python")
 KEYED = {"Idempotency-Key": "order-1"}
@@ -142,18 +150,93 @@ def started(line, port):
             process.terminate()
 
 
-def test_the_proxy_replays_and_its_abandoned_key_is_settled():
+def test_the_first_example_answers_its_curl_line_alike_twice():
+    require("curl", "curl")
+    Path("main.py").write_text(example("def place_order"))
+    [curl], port = code_blocks("layer.md", "sh"), free_port()
+    with started("uvicorn main:app", port):
+        first, again = (sh(curl.replace("localhost:8000", f"127.0.0.1:{port}")).splitlines() for _ in "12")
+    assert (json.loads(first[-1])["item"], again[-1]) == ("book", first[-1])
+
+
+DJANGO_SITE = """
+import django, uuid
+from django import conf, http, test, urls
+MIDDLEWARE = []
+{example}
+conf.settings.configure(
+    MIDDLEWARE=MIDDLEWARE, ASKONCE_IDEMPOTENCY=ASKONCE_IDEMPOTENCY, ROOT_URLCONF="__main__",
+    SECRET_KEY="s" * 50, ALLOWED_HOSTS=["*"],
+    DATABASES=dict(default=dict(ENGINE="django.db.backends.sqlite3", NAME="site.db")),
+)
+def signed_in(respond):
+    user = type("User", (), dict(pk=7, is_authenticated=True))()
+    return lambda request: setattr(request, "user", user) or respond(request)
+MIDDLEWARE.insert(0, "__main__.signed_in")
+django.setup()
+urlpatterns = [urls.re_path("", lambda request: http.HttpResponse(uuid.uuid4().hex))]
+post = test.Client().post
+print(post("/orders").status_code, post("/accounts/login/").status_code)
+print(len(set(post("/orders", headers={{"Idempotency-Key": "order-1"}}).content for _ in "12")))
+"""
+
+
+def test_the_django_settings_protect_all_but_the_routes_that_they_name():
+    Path("manage.py").write_text(DJANGO_SITE.format(example=example("MIDDLEWARE +=")))
+    assert sh("python manage.py").split() == ["400", "200", "1"]
+
+
+def test_a_store_of_ones_own_gets_the_contract():
+    start = "import pytest\nfrom askonce.idempotency.stores.memory import MemoryStore as MyStore\n"
+    Path("test_store.py").write_text(start + example("StoreContract"))
+    assert " passed" in sh("python -m pytest --disable-plugin-autoload")
+
+
+def keys(line, **options):
+    """In this process, since each start of another costs half a second."""
+    result = cli_runner().invoke(main, shlex.split(line, comments=True)[1:], **options)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_the_proxy_replays_and_its_abandoned_keys_are_settled():
     require("curl", "curl")
     (start, curl), port = code_blocks("proxy.md", "sh")[0].splitlines(), free_port()
     curl = curl.replace("localhost:8643", f"127.0.0.1:{port}")
-    _, list_them, _, release, _ = code_blocks("layer-reference.md", "sh")[0].splitlines()
-    with Receiver(500) as api, started(start.replace("http://127.0.0.1:3000", api.url), port):
-        sh(curl)
+    _, list_them, show, release, done = code_blocks("layer-reference.md", "sh")[0].splitlines()
+    with Receiver(500, 500) as api, started(start.replace("http://127.0.0.1:3000", api.url), port):
+        sh(curl + "\n" + (other := curl.replace("order-1", "order-2")))
         assert "idempotency_outcome_unknown" in sh(curl)
-        assert "order-1" in sh(list_them)
-        sh(release.replace("KEY…", "order-1"))
+        assert "order-1" in keys(list_them)
+        assert "abandoned" in keys(show.replace("KEY", "order-1"))
+        keys(release.replace("KEY…", "order-1"))
+        keys(done.replace("KEY…", "order-2"))
         assert ["idempotent-replayed" in sh(curl).lower() for _ in "12"] == [False, True]
-        assert len(api.received) == 2
+        assert "idempotency_not_replayable" in sh(other)
+        assert len(api.received) == 3
+
+
+def test_the_keys_of_an_incident_are_released_together():
+    settling, release = code_blocks("layer-reference.md", "sh")
+    variable = re.match(r"export (\w+)=", settling)[1]
+    refund = Mock(side_effect=[sqlite3.OperationalError, OSError, "refunded"])
+    client = application('app.post("/v1/refunds/{n}")(lambda n: refund())', refund=refund)
+
+    def statuses():
+        return [client.post(f"/v1/refunds/{n}", headers={"Idempotency-Key": n}).status_code for n in "12"]
+
+    assert statuses() == [500, 500]
+    keys(release, input="y", env={variable: "sqlite:///keys.db"})
+    assert statuses() == [200, 409]
+
+
+def test_the_proxy_asks_who_the_caller_is():
+    start, port, answer = code_blocks("proxy.md", "sh")[1], free_port(), (200, {"x-user-id": "7"})
+    with Receiver(answer, 201, answer) as api, started(start.replace("http://127.0.0.1:3000", api.url), port):
+        for token in ("old", "refreshed"):
+            sent = http().post(f"http://127.0.0.1:{port}/orders", headers=KEYED | {"Authorization": token})
+            assert sent.status_code == 201
+        assert [one.path for one in api.received] == ["/whoami", "/orders", "/whoami"]
 
 
 def test_everything_is_documented():

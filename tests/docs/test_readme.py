@@ -10,6 +10,7 @@ import pytest
 
 from askonce import AlreadyDone
 from askonce.server.embedded import EmbeddedServer
+from tests.docs.shell import made
 from tests.support.examples import code_blocks, transcript
 from tests.support.server import answered_by, http, new_person, new_source
 
@@ -39,6 +40,11 @@ def shell(script):
 
 def approved_meanwhile(source, work):
     return answered_by(source.reviewer, source, work, option_id="approve")
+
+
+def test_make_run_starts_the_server():
+    """The tutorial's test follows it from there."""
+    assert made(*code_blocks(README, "sh")) == [".venv/bin/askonce", "serve"]
 
 
 def test_the_gate_command_runs_once(source):

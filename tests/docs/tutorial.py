@@ -9,6 +9,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+from tests.docs.shell import made
 from tests.support.accounts import PASSWORD
 from tests.support.browser import open_page
 from tests.support.examples import code_blocks, transcript
@@ -20,9 +21,11 @@ _PHONE = {"viewport": {"width": 390, "height": 700}, "is_mobile": True, "has_tou
 
 def follow(chromium, folder, look=lambda phone: None):
     """`look` is called at each screen that the tutorial's picture shows."""
-    _, make_script = code_blocks("tutorial.md", "sh")
+    make_run, make_script = code_blocks("tutorial.md", "sh")
     asking, carrying_on, again, borrowing, asking_only, changing = code_blocks("tutorial.md", "console")
-    with ServerProcess(folder / "data") as server, ExitStack() as stack:
+    program, command, *options = made(make_run.replace("192.168.1.20", "127.0.0.1"))
+    assert (program, command) == (".venv/bin/askonce", "serve")
+    with ServerProcess(folder / "data", *options) as server, ExitStack() as stack:
         greeting = server.log.read_text()
         export = re.search(r"export .*", greeting)[0]
 

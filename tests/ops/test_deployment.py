@@ -9,29 +9,55 @@ import sys
 from pathlib import Path
 
 import httpx2
-import pytest
+import yaml
 
+from askonce.server.core.settings import DEFAULT_HOST, DEFAULT_PORT
 from askonce.server.embedded import EmbeddedServer
 from chaos.network import nginx
+from tests.ops.machine import Machine
 from tests.ops.support import METRICS_TOKEN, log_entries
-from tests.support.examples import first_column
+from tests.support.examples import ROOT, code_blocks, first_column
 from tests.support.programs import eventually, free_port, require
-from tests.support.server import Caller, ServerProcess
+from tests.support.server import Caller, http
 
-ROOT = Path(__file__).parents[2]
-
-
-@pytest.mark.parametrize("name", ["Dockerfile", "deploy/askonce.service"])
-def test_a_service_puts_no_secret_in_its_log(name, tmp_path):
-    [command] = re.findall(r"^(?:CMD|ExecStart).*serve.*", (ROOT / name).read_text(), re.MULTILINE)
-    with ServerProcess(tmp_path / "data", *re.findall(r"--no-[\w-]+", command)) as server:
-        assert server.admin("add-user", "you@example.com", "--admin")["invite_url"].startswith(server.url)
-    assert not re.search("ask_|whsec_|/setup/", server.log.read_text())
+INSTALL, ADD_ADMIN, DOCKER, COMPOSE = code_blocks("deployment.md", "sh")
 
 
-def test_every_metric_is_documented(tmp_path):
+def the_first_admin_is_invited(machine, printed, public_url):
+    """The link is to the server that runs, whose log holds no secret."""
+    [path] = re.findall(rf"{re.escape(public_url)}(/invite/\S+)", printed)
+    assert "you@example.com" in http().get(machine.server.url + path).text
+    assert not re.search("ask_|whsec_|/setup/|/invite/[^{]", machine.server.log.read_text())
+
+
+def test_the_steps_for_systemd(tmp_path):
+    with Machine(tmp_path) as machine:
+        the_first_admin_is_invited(machine, machine.type(INSTALL + ADD_ADMIN), "https://ask.example.com")
+    assert (tmp_path / "var/lib/askonce/askonce.db").exists()
+    assert (tmp_path / "etc/askonce.env").stat().st_mode & 0o777 == 0o600
+
+
+def test_the_steps_for_docker(tmp_path):
+    with Machine(tmp_path) as machine:
+        the_first_admin_is_invited(machine, machine.type(DOCKER), machine.server.url)
+    assert {"askonce.db", "secret.key"} <= {file.name for file in (tmp_path / "data").iterdir()}
+
+
+def test_the_steps_for_compose(postgres, tmp_path):
+    with Machine(tmp_path, postgres.new_database) as machine:
+        the_first_admin_is_invited(machine, machine.type(COMPOSE), "http://127.0.0.1:8642")
+    assert [file.name for file in (tmp_path / "data").iterdir()] == ["secret.key"]
+    assert (machine.clone / ".env").stat().st_mode & 0o777 == 0o600
+
+
+def test_the_scrape_finds_every_metric_that_is_documented(tmp_path):
+    [job] = yaml.safe_load(*code_blocks("operations.md", "yaml"))["scrape_configs"]
+    assert (job["static_configs"], list(job["authorization"])) == (
+        [{"targets": [f"{DEFAULT_HOST}:{DEFAULT_PORT}"]}],
+        ["credentials_file"],
+    )
     with EmbeddedServer(tmp_path, {"ASKONCE_METRICS_TOKEN": METRICS_TOKEN}) as server:
-        text = Caller(server.url, METRICS_TOKEN).get("/metrics").text
+        text = Caller(server.url, METRICS_TOKEN).get(job.get("metrics_path", "/metrics")).text
     assert first_column("operations.md", r"askonce_\w+") == set(re.findall(r"# TYPE (\w+)", text))
 
 
