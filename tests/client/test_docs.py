@@ -6,9 +6,8 @@ import pytest
 
 from tests.support.examples import code_blocks
 from tests.support.lossy_proxy import Fault
-from tests.support.programs import eventually
 
-GATE, DECORATOR, REQUEST, ASK, RECEIPT, WEBHOOK, FIXTURE = code_blocks("sdk.md", "python")
+GATE, DECORATOR, REQUEST, ASK, RECEIPT, FIXTURE = code_blocks("sdk.md", "python")
 
 
 @pytest.mark.parametrize(("example", "times"), [(GATE, 2), (DECORATOR, 1)], ids=["with", "decorator"])
@@ -30,14 +29,12 @@ def test_a_request_is_what_the_gate_picks_up(box, capsys):
     assert [action.state for action in box.actions()] == ["done"]
 
 
-def test_asking_and_verifying(box, proxy, capsys):
+def test_asking_and_verifying(box, capsys):
     box.reviewer.approves("Deploy")
     box.reviewer.answers("eu", "region")
     exec(ASK, {})
     exec(RECEIPT, {})
-    action = box.client.cancel(box.client.create("Ship?", callback_url=f"{proxy.url}/hook"))
-    exec(WEBHOOK, {"request": eventually(lambda: proxy.seen)[0], "webhook_secret": box.webhook_secret})
-    assert capsys.readouterr().out.splitlines() == ["eu", box.reviewer.email, f"action.cancelled {action.id}"]
+    assert capsys.readouterr().out.splitlines() == ["eu", box.reviewer.email]
 
 
 def test_the_fixture_works_in_a_users_project_and_reports_a_bad_script(tmp_path):

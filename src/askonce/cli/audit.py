@@ -26,7 +26,7 @@ _MISSAVED = {
 
 @click.group()
 def audit() -> None:
-    """Check the record of decisions, with no server."""
+    """Check an export of the audit log, with no server."""
 
 
 @audit.command()

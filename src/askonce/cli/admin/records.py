@@ -1,4 +1,4 @@
-"""The admin commands for the record of decisions: the audit export, and the keys that sign receipts."""
+"""The admin commands for the audit log, and the keys that sign receipts."""
 
 import sys
 
@@ -61,7 +61,7 @@ def withdraw_receipt_key(kid: str, as_json: bool) -> None:
 )
 @json_option
 def checkpoint(send_to: str | None, as_json: bool) -> None:
-    """Print a checkpoint of the audit record, to keep elsewhere."""
+    """Print a checkpoint of the audit log, to keep elsewhere."""
     if send_to:
         operate(checkpoints.send_to, SendCheckpoints(None if send_to.lower() == "none" else send_to))
     status = operate(checkpoints.status)

@@ -8,12 +8,10 @@ from askonce.cli.admin import groups, people, records, sources
 from askonce.protocol.groups import AddGroup
 from askonce.server import features
 from askonce.server.embedded import EmbeddedServer
-from askonce.server.features.accounts.operations.people import get as get_person
 from askonce.server.features.groups.operations import add as add_group
 from tests.docs.shell import sh
 from tests.server.features.accounts.test_commands import run
 from tests.support.examples import PAGES, code_blocks, manual
-from tests.support.passkeys import new_passkey
 from tests.support.server import data, new_person, new_source
 
 
@@ -55,8 +53,6 @@ def test_the_manuals_shell_examples_run(tmp_path):
             if line.startswith("curl "):
                 assert "data" in json.loads(sh(line, ASKONCE_URL=server.url, ADMIN_TOKEN=admin.secret))
             elif not line.startswith("export "):
-                if "reviewer-keys" in line:
-                    new_passkey(server, server.operate(get_person, "reviewer@example.com"))
                 typed = line.replace("act_…", asked["id"]).replace("cancel-actions", "cancel-actions --yes")
                 words = shlex.split(typed.removeprefix("askonce admin ").partition(" > ")[0])
                 result = run(dict(server.service.settings.variables), *words)
