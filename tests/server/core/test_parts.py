@@ -70,7 +70,8 @@ def test_content_is_stored_once_for_its_action_its_earlier_versions_and_its_repl
     action = source.ask(key="first", **LARGE["content"])
     for number in range(5):
         data(source.patch(action, key=f"edit-{number}", title=f"Plan {number}"))
-    # With room for the first page of each table and index. A second copy would pass 800,000.
+    # The rows take about 418,000 bytes. PostgreSQL's indexes add about 147,000, as each that was empty gets
+    # its first 8 KB page. A second copy would pass 800,000.
     assert 400_000 < bytes_stored(empty_server) - before < 650_000
 
 
