@@ -117,9 +117,11 @@ def why_not_tell(
         return None
     if is_about_outcome:
         return None if may_oversee(person, action, policy) else "This person may not record the outcome."
+    if free_seat(person, action, policy):
+        return None
     if obstacle(person, action, policy):
         return "This person may not decide the Action."
-    return None if free_seat(person, action, policy) else "This person has voted."
+    return "This person has voted."
 
 
 def remind_at_ms(expires_at_ms: int | None, told_at_ms: int) -> int | None:
