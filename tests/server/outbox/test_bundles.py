@@ -1,5 +1,6 @@
 """Deliveries that share a row look and behave as if each had its own."""
 
+from contextlib import closing
 from unittest.mock import Mock
 
 import pytest
@@ -7,9 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from askonce.db import Database
 from askonce.protocol.notifications import DeliveryQuery
 from askonce.server.core import retention
 from askonce.server.features.notifications.store import delivery_log
+from askonce.server.maintenance import copying
 from askonce.server.outbox import bundles, courier, hold, store, upkeep
 from askonce.server.outbox.pacing import SENT, SendResult
 from askonce.server.outbox.store import Parcel, Queued
@@ -54,6 +57,8 @@ def test_each_action_of_a_shared_row_has_its_own_fate_in_the_log(server, source,
 
     data(source.act(overdue[0], "cancel"))
     receiver.release()
+    admin.failure(channel)
+    server.advance_clock(1)
     assert sorted(admin.settled(channel)) == [("reminder", "failed")] + [("reminder", "sent")] * 11
     assert [one.json["title"] for one in receiver.received] == ["News of 12 Actions", "News of 11 Actions"]
     assert {one["action_id"]: one["id"] for one in admin.log(channel)} == queued
@@ -80,6 +85,19 @@ def test_a_resend_sends_one_action_of_a_shared_row(source, admin, overdue, recei
     assert [one.json["title"] for one in receiver.received[1:]] == [f"Reminder: {unnamed['action_title']}"]
     assert [one["id"] for one in admin.log(channel) if one["attempts"] == 2] == [unnamed["id"]]
     assert len(admin.attempts(unnamed)) == 2
+
+
+def test_a_copy_of_the_database_has_the_same_log(server, source, admin, overdue, receiver, tmp_path):
+    channel = admin.listen(receiver, source_id=source.id)
+    admin.settled(channel)
+    with (
+        closing(Database(f"sqlite:///{tmp_path}/copy.db")) as copied,
+        copying.transaction(server.service.database, writes=False) as old,
+        copying.transaction(copied, writes=True) as new,
+    ):
+        copying.copy(old, new, Mock())
+        logs = [delivery_log.newest(db, DeliveryQuery(destination_id=channel["id"]), 50) for db in (old, new)]
+    assert (logs[1], len(logs[1])) == (logs[0], 12)
 
 
 def test_a_digest_takes_whole_rows_up_to_its_size(server, source, admin, receiver, monkeypatch):

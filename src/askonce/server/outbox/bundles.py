@@ -9,7 +9,7 @@ Channels and people see only single deliveries.
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain, groupby
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from askonce.db import Columns, Connection
 from askonce.server.core.commit import Commit
 from askonce.server.core.ids import new_id
 from askonce.server.outbox import store
-from askonce.server.outbox.pacing import BURST, SendResult
+from askonce.server.outbox.pacing import BURST
 from askonce.server.outbox.store import EndedAttempt, Leased, Parcel, Queued
 
 #: The bits of a positive integer in SQL.
@@ -66,7 +66,7 @@ def add(commit: Commit, subjects_of: Mapping[Queued, Collection[str]]) -> None:
         bundle_id, some = new_id("bnd", commit.now_ms), subjects[start : start + SIZE]
         bits = {subject: 1 << place for place, subject in enumerate(some)}
         for one, own in subjects_of.items():
-            places = sum(map(bits.__getitem__, bits.keys() & own))
+            places = sum(bits[subject] for subject in bits.keys() & own)
             if places.bit_count() > BURST:
                 queued.append(one._replace(subject_id=bundle_id, places=places))
             else:
@@ -88,10 +88,12 @@ def unpack(db: Connection, parcels: Sequence[Parcel]) -> list[Parcel]:
     members = {(id, place): member for id, place, member in db.execute_wanted(_MEMBERS, bundle_ids)}
 
     def singles(row: Leased) -> list[Leased]:
+        if not row.places:
+            return [row]
         return [
             replace(row, id=f"{row.id}-{place}", subject_id=members.get((row.subject_id, place)))
-            for place in _each(row.places or 0)
-        ] or [row]
+            for place in _each(row.places)
+        ]
 
     return [
         replace(parcel, deliveries=[one for row in parcel.deliveries for one in singles(row)])
@@ -100,25 +102,24 @@ def unpack(db: Connection, parcels: Sequence[Parcel]) -> list[Parcel]:
 
 
 def repack(tx: Connection, attempt: EndedAttempt) -> EndedAttempt:
-    """The attempt with a result for each row. A shared row keeps the commonest, and the rest are taken out.
+    """The attempt with a result for each row. Of a shared row, all that fared unlike most are taken out.
 
-    So is a result that has a title, which must not outlive its subject.
+    So is each whose result has a title, which must not outlive its subject.
     """
     parcel, results = attempt
-    rows: list[tuple[Leased, SendResult]] = []
-    taken: list[Leased] = []
-    pairs = zip(parcel.deliveries, results, strict=True)
-    for row_id, group in groupby(pairs, lambda pair: pair[0].places and row_of(pair[0].id)):
-        singles = list(group)
-        if row_id:
-            counts = Counter([result for _, result in singles if result.title is None])
-            common = max(counts, key=counts.__getitem__, default=None)
-            if common:
-                rows.append((replace(singles[0][0], id=row_id), common))
-            singles = [(one, result) for one, result in singles if result != common]
-            taken += [one for one, _ in singles]
-        rows += singles
-    take_out(tx, {one.id: one.subject_id for one in taken})
+    if not any(one.places for one in parcel.deliveries):
+        return attempt
+    singles = list(zip(parcel.deliveries, results, strict=True))
+    counts = Counter((row_of(one.id), result) for one, result in singles if one.places and not result.title)
+    commonest = {row_id: result for (row_id, result), _ in reversed(counts.most_common())}
+    shared, apart = {}, []
+    for one, result in singles:
+        if one.places and result == commonest.get(row_id := row_of(one.id)):
+            shared[row_id] = one
+        else:
+            apart.append((one, result))
+    take_out(tx, {one.id: one.subject_id for one, _ in apart if one.places})
+    rows = apart + [(replace(one, id=row_id), commonest[row_id]) for row_id, one in shared.items()]
     return replace(parcel, deliveries=[row for row, _ in rows]), [result for _, result in rows]
 
 

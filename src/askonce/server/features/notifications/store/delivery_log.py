@@ -71,7 +71,7 @@ def count_tests_after(db: Connection, destination_id: str, delivery_id: str) -> 
 
 
 def _newest(db: Connection, limit: int, where: str, *values: object) -> list[Delivery]:
-    # Indexes give the order of rows. A delivery's own place is less than a bundle away from that.
+    # Indexes give the order of rows, which differs from that of own ids only within a bundle.
     near = f"SELECT * FROM {bundles.SINGLES} WHERE {where} ORDER BY id DESC LIMIT ?"
     sql = f"{_SELECT} FROM ({near}) AS d ORDER BY own_id DESC LIMIT ?"
     rows, now_ms = db.execute(sql, *values, limit + bundles.SIZE, limit), db.now_ms()
