@@ -48,7 +48,7 @@ Controls = Annotated[list[Control], Meta(max_length=MAX_CONTROLS)]
 
 
 def check_controls(controls: list[Control]) -> None:
-    require_unique("the control", (control.key for control in controls))
+    require_unique("the control", [control.key for control in controls])
     for control in controls:
         if (control.kind == "link") != bool(control.url):
             raise ValueError(f"the control {control.key!r}: give `url` with the kind link, and with no other")

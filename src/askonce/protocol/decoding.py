@@ -2,6 +2,7 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation
 from functools import cache
@@ -46,7 +47,7 @@ def decode_body(body: bytes, kind: type[T]) -> T:
 
 def parse_json(body: bytes) -> Any:
     try:
-        return _parse(body.decode("utf-8-sig"))
+        return _parse(body.removeprefix(BOM_UTF8).decode())
     except RecursionError:
         raise invalid("body", _TOO_DEEP) from None
     except ValueError as error:
@@ -182,7 +183,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Readers disagree on which of two equal keys wins, so a reviewer and a worker could differ."""
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        require_unique("the key", (key[:60] for key, _ in pairs))
+        require_unique("the key", [key[:60] for key, _ in pairs])
     return fields
 
 

@@ -1,8 +1,9 @@
 """The limits, and the small types that carry them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -78,6 +79,7 @@ class Input(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """
 
 
+@lru_cache(64)  # Most moments in a commit are the same one.
 def from_ms(ms: int) -> datetime:
     return _EPOCH + ms * _MILLISECOND
 
@@ -90,10 +92,9 @@ def to_ms(moment: datetime) -> int:
     return (moment - _EPOCH) // _MILLISECOND
 
 
-def require_unique(what: str, names: Iterable[str]) -> None:
-    listed = list(names)
-    if len(set(listed)) < len(listed):
-        raise ValueError(f"{what} {Counter(listed).most_common(1)[0][0]!r} appears more than once")
+def require_unique(what: str, names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        raise ValueError(f"{what} {Counter(names).most_common(1)[0][0]!r} appears more than once")
 
 
 def require_clean_key(field: str, key: str | None) -> None:

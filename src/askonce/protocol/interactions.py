@@ -154,7 +154,7 @@ class Form(Question, tag="form"):
     fields: Annotated[list[FormField], Meta(min_length=1, max_length=MAX_CHOICES)]
 
     def __post_init__(self) -> None:
-        require_unique("the field id", (field.id for field in self.fields))
+        require_unique("the field id", [field.id for field in self.fields])
 
 
 Interaction = Boolean | SingleChoice | MultiChoice | Text | WholeNumber | Number | Rating | Form
@@ -170,7 +170,7 @@ class Response(Input):
 
 def arrange(options: list[Option]) -> None:
     """Check a list of options and put it in the order in which it is shown."""
-    require_unique("the option id", (option.id for option in options))
+    require_unique("the option id", [option.id for option in options])
     options.sort(key=lambda option: option.sort_order or 0)
 
 

@@ -15,6 +15,7 @@ class Lookups:
     def __init__(self, db: Connection) -> None:
         self.db = db
         self._known: dict[object, Any] = {}
+        self._sources: dict[str, Source] = {}
 
     @cached_property
     def now_ms(self) -> int:
@@ -31,14 +32,16 @@ class Lookups:
         """Callers that have just been read bring their Source or person, which spares a round trip each."""
         for caller in callers:
             if isinstance(caller, SourceCaller):
-                self._known[directory.source, (caller.source.id,)] = caller.source
+                self._sources[caller.source.id] = caller.source
             elif isinstance(caller, PersonCaller):
                 self._known[directory.person, (caller.person.id,)] = caller.person
 
     def source(self, source_id: str) -> Source:
-        source = self.once(directory.source, source_id)
-        assert source is not None  # Sources are never deleted.
-        return source
+        if source_id not in self._sources:
+            source = directory.source(self.db, source_id)
+            assert source is not None  # Sources are never deleted.
+            self._sources[source_id] = source
+        return self._sources[source_id]
 
     def person(self, person_id: str) -> Person | None:
         return self.once(directory.person, person_id)

@@ -5,7 +5,7 @@ wait for one another, and may together pass a cap by what each has in its batch.
 which is given back when it is deleted. Bytes are those of the data, with an allowance for rows and indexes.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -54,9 +54,9 @@ class Meter:
         self.writer = writer
         self._before = before
         self._look_at_disk = is_disk_low
-        self._opened: Counter[str] = Counter()
-        self._stored: Counter[str] = Counter()
-        self._footprints: Counter[tuple[str, str, int | None]] = Counter()
+        self._opened: defaultdict[str, int] = defaultdict(int)
+        self._stored: defaultdict[str, int] = defaultdict(int)
+        self._footprints: defaultdict[tuple[str, str, int | None], int] = defaultdict(int)
 
     def add(self, charge: Charge) -> None:
         account, owner_id, stored_bytes, open_actions = charge

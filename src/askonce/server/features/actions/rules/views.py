@@ -1,7 +1,6 @@
 """A stored Action as callers see it, and as its receipt states it."""
 
 from datetime import datetime
-from functools import lru_cache
 from typing import Literal
 
 from msgspec import UNSET, Struct
@@ -22,7 +21,6 @@ from askonce.server.features.actions.rules.state import ActionRecord, Closing, V
 from askonce.server.features.actions.rules.voting import present_voting
 
 _RETURN_EXPIRED = ReturnExpired()
-_at = lru_cache(64)(from_ms)  # Most moments in a batch are the same one.
 
 
 class Gist(Struct):
@@ -106,11 +104,11 @@ def action_view(action: ActionRecord, caller: Caller, public_url: str, present: 
         execution=execution_view(action),
         outcome=action.outcome,
         disputing_outcome=action.disputing_outcome,
-        created_at=_at(action.created_at_ms),
-        updated_at=_at(action.updated_at_ms),
+        created_at=from_ms(action.created_at_ms),
+        updated_at=from_ms(action.updated_at_ms),
         expires_at=_moment(action.expires_at_ms),
-        resolved_at=_at(resolution.at_ms) if resolution else None,
-        closed_at=_at(closing.at_ms) if closing else None,
+        resolved_at=from_ms(resolution.at_ms) if resolution else None,
+        closed_at=from_ms(closing.at_ms) if closing else None,
         review_url=review_url(public_url, action.id),
         controls=list(action.controls),
         control_requests=list(talk.presses),
@@ -129,8 +127,8 @@ def execution_view(action: ActionRecord) -> Execution | None:
     return Execution(
         action_id=action.id,
         state=action.execution_state,
-        claimed_at=_at(action.lease.claimed_at_ms),
-        lease_expires_at=_at(action.lease.expires_at_ms),
+        claimed_at=from_ms(action.lease.claimed_at_ms),
+        lease_expires_at=from_ms(action.lease.expires_at_ms),
     )
 
 
@@ -172,7 +170,7 @@ def receipt_claims(action: ActionRecord, closing: Closing) -> Receipt:
         approved=closing.verdict == "approved",
         rejected=closing.verdict == "rejected",
         reason=closing.reason,
-        resolved_at=_at(closing.at_ms),
+        resolved_at=from_ms(closing.at_ms),
         resolved_by_type=closing.by.type,
         resolved_by=closing.by.id,
         resolved_by_name=closing.by.name,
@@ -219,4 +217,4 @@ def _voting_state(
 
 
 def _moment(ms: int | None) -> datetime | None:
-    return None if ms is None else _at(ms)
+    return None if ms is None else from_ms(ms)
