@@ -1,4 +1,4 @@
-"""A claim with a million finished gates stored, beside a claim on 0.1.0 with next to nothing stored."""
+"""A claim with a million finished gates stored, beside a claim with next to nothing stored."""
 
 import json
 import statistics
@@ -7,37 +7,29 @@ import uuid
 from collections import defaultdict
 from contextlib import closing
 from http.client import HTTPConnection
-from types import SimpleNamespace
 
 from askonce.db import Database
 from askonce.server.maintenance import catalog
 from bench.server.fill import copy, settle
 from bench.server.rig import Rig
-from tests.support import released
-from tests.support.server import OPTIONS, ServerProcess, binding, data
+from tests.support.server import OPTIONS, binding, data
 
 GATES, LINES = 1_000_000, 1000
 #: By how many claims are sent at once, how many times that is timed.
 ROUNDS = {1: 232, 64: 12}
-BASELINE = "0.1.0"
+BASELINE = "nearly empty"
 _COPIES_AT_ONCE = 20_000
+#: Multiplying by the one, modulo the other, scatters numbers over an index as random keys would.
+_STRIDE, _PRIME = 2_654_435_761, 4_294_967_291
 
 
 def main(options):
     for engine in options.engines:
         with Rig() as rig:
-            old, new = start(rig, engine)
-            fill(new)
+            empty, full = (rig.askonce(rig.database_url(engine)) for _ in range(2))
+            fill(full)
             print(f"\n{engine}, {GATES:,} gates in {LINES:,} lines")
-            compare(approvals(old, new))
-
-
-def start(rig, engine):
-    url = rig.database_url(engine)
-    old = ServerProcess(rig.folder / "old", program=released.askonce(), ASKONCE_DATABASE_URL=url)
-    rig.enter_context(old)
-    new = rig.askonce(rig.database_url(engine))
-    return SimpleNamespace(port=old.port, source=old.source(), person=old.person()), new
+            compare(approvals(empty, full))
 
 
 def fill(askonce):
@@ -46,7 +38,7 @@ def fill(askonce):
     _finish(askonce, action)
     renamed = {
         action["id"].removeprefix("act_"): f"'{'0' * 20}' || CAST(1000000000 + n AS TEXT)",
-        "first-key": "'deploy-' || CAST(n AS TEXT)",
+        "first-key": f"'deploy-' || CAST(n * {_STRIDE} % {_PRIME} AS TEXT)",
         "first-line": f"'line-' || CAST(n - n / {LINES} * {LINES} AS TEXT)",
     }
     askonce.server.stop()
@@ -67,10 +59,10 @@ def fill(askonce):
                     )
         settle(db)
     askonce.server.start()
-    assert askonce.source.look(f"deploy-{GATES - 1}")["state"] == "done"
+    assert askonce.source.look(f"deploy-{(GATES - 1) * _STRIDE % _PRIME}")["state"] == "done"
 
 
-def approvals(old, new):
+def approvals(empty, full):
     """By case, a server and the approvals to claim there."""
     count = sum(width * times for width, times in ROUNDS.items())
 
@@ -79,15 +71,15 @@ def approvals(old, new):
 
     def after_another():
         line = f"line-{uuid.uuid4()}"
-        earlier, later = (gate(new, dedupe_key=line) for _ in range(2))
-        _finish(new, earlier)
+        earlier, later = (gate(full, dedupe_key=line) for _ in range(2))
+        _finish(full, earlier)
         return later
 
     return {
-        BASELINE: (old, [gate(old) for _ in range(count)]),
-        "in no line": (new, [gate(new) for _ in range(count)]),
-        "next in its line": (new, [gate(new, dedupe_key=f"line-{n}", sequence=1) for n in range(count)]),
-        "after waiting in line": (new, [after_another() for _ in range(count)]),
+        BASELINE: (empty, [gate(empty) for _ in range(count)]),
+        "in no line": (full, [gate(full) for _ in range(count)]),
+        "next in its line": (full, [gate(full, dedupe_key=f"line-{n}", sequence=1) for n in range(count)]),
+        "after waiting in line": (full, [after_another() for _ in range(count)]),
     }
 
 

@@ -83,7 +83,7 @@ def _time_commands(askonce, folder, diffs, rounds=3):
     for diff in diffs:
         samples = [_commands_ms(askonce, folder, diff) for _ in range(rounds)]
         columns.append({name: statistics.median(sample[name] for sample in samples) for name in samples[0]})
-    print("  commands, and their ratio to a bare import of their libraries (target 1.3x):")
+    print("  commands, and their ratio to a bare import of their libraries:")
     for name in columns[0]:
         print(f"  {name:34}", *(f"{ms[name]:7.1f} ms {ms[name] / ms['bare import']:4.2f}x" for ms in columns))
 

@@ -91,7 +91,7 @@ def test_no_heartbeat_token_reaches_the_log_or_the_metrics(server):
         ("No answer to POST /hb/hb_s3cret", "No answer to POST /hb/hb_…"),
         ("Bearer xoxb-1-s3cret, token=xapp-1-A0-s3cret", "Bearer xoxb-…, token=xapp-…"),
         ("Bad value 'askonce-checkpoint:1:2'", "Bad value 'askonce-checkpoint…1:2'"),
-        ("The audit record so far: askonce-checkpoint:1:2",) * 2,
+        ("The audit log so far: askonce-checkpoint:1:2",) * 2,
         ("half a character \ud800", "half a character ?"),
     ],
 )

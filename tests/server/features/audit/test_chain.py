@@ -177,7 +177,7 @@ def test_a_chain_that_was_hashed_anew_is_not_vouched_for(kept):
 
 
 def test_a_checkpoint_shows_a_rewrite_by_the_holder_of_the_secret_key(kept):
-    before = f"2027-01-01 INFO The audit record so far: {kept.checkpoint()}"
+    before = f"2027-01-01 INFO The audit log so far: {kept.checkpoint()}"
     deploy(kept.source, kept.admin, "plan-three")
     assert kept.verify(kept=before).faults == []
     service = kept.server.service

@@ -80,7 +80,7 @@ async def publish(service: Service) -> float:
     if await service.read(lambda db: db.execute(_DUE, last.number, db.now_ms())):
         reply = await Context(service, OPERATOR).transact(run, lock="chain")
         if checkpoint := reply.read(object):
-            log.info("The audit record so far: %s", checkpoint)
+            log.info("The audit log so far: %s", checkpoint)
     return _LOOK_EVERY_SECONDS
 
 

@@ -36,7 +36,7 @@ _SECRETS = (
     (re.compile(r"\b(https?|postgres(?:ql)?)://(?:[^\s/?#]*@)?([\w.:\[\]-]*)\S*", re.I), r"\1://\2"),
     (re.compile(r"\b(?!https?:|postgres(?:ql)?:)(\w{1,20})://\S+", re.I), r"\1://…"),
     # Nor may quoted text pass for a checkpoint, which an auditor would take for a sign of tampering.
-    (re.compile(r"(?<!^The audit record so far: )askonce-checkpoint:"), "askonce-checkpoint…"),
+    (re.compile(r"(?<!^The audit log so far: )askonce-checkpoint:"), "askonce-checkpoint…"),
 )
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
