@@ -20,7 +20,7 @@ from askonce.idempotency import (
     by_header,
     idempotent,
 )
-from askonce.idempotency.rules.records import Read, Reserve, concealed
+from askonce.idempotency.rules.records import Read, Reserve, Update, concealed
 from askonce.idempotency.stores import open_store
 from askonce.idempotency.stores.contract import StoreContract
 from askonce.idempotency.stores.settling import Filter, find
@@ -102,6 +102,24 @@ def test_a_lease_holds_if_the_event_loop_blocks_before_it_hears_of_its_reservati
         return await task
 
     assert asyncio.run(main()) == "first"
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize("refusals", [0, 2], ids=["at once", "sent again later"])
+def test_a_store_is_never_given_a_finished_runs_key_or_result(size, refusals):
+    store, endings = open_store("memory://"), []
+
+    def apply(commands, apply=store.apply):
+        ours = [command for command in commands if isinstance(command, Update)]
+        endings.extend(ours)
+        if ours and len(endings) <= refusals:
+            raise ConnectionError
+        return apply(commands)
+
+    store.apply = apply
+    issue = idempotent(store=store, key="key", name="issue")(lambda key: "the-token" * size)
+    assert issue("the-key") == issue("the-key") == "the-token" * size
+    assert (len(endings), "the-" in repr(endings)) == (refusals + 1, False)
 
 
 def test_a_key_is_new_again_once_it_has_expired(store):

@@ -97,7 +97,7 @@ class Attempt:
             return None
         hold.reservation.rerun, hold.renew_at = False, 0
         if not run.transactional:
-            return Hold(hold.reservation, hold.renewal(may_wait=True))
+            return Hold(hold.reservation, hold.renewal(may_wait=True), hold.seal)
         run.client.housekeeper.wake()  # Waiting could be for a lock that the handler itself holds.
         return None
 
@@ -134,7 +134,7 @@ class Attempt:
         return {
             "key": key,
             "operation": operation,
-            "result": self._run.seal(encoded),
+            "result": hold.seal.close(encoded),
             "expiry": hold.store_now_ms() + asked.ttl_ms,
             "id": asked.id,
             "owner": asked.owner,

@@ -7,6 +7,7 @@ import math
 import time
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from askonce.idempotency.rules.records import (
     ABANDONED_KEEP_MS,
@@ -18,15 +19,19 @@ from askonce.idempotency.rules.records import (
     Update,
     concealed,
 )
+from askonce.idempotency.runs.sealing import Seal
 
 _RESEND_FOR_SECONDS = 3600
 _RUNNING = State.RUNNING
+# Hashing this much gives up the GIL, and a whole batch would wait each time for the writer to get it back.
+_LARGE_BYTES = 2048
 
 
 class Hold(Struct, gc=False):
     reservation: Reserve
     #: What the writer is to send next.
     command: StoreCommand
+    seal: Seal
     attempt: int = 0  # 0 until the key is ours.
     #: An earlier attempt's failure, if that tied the key to this request.
     earlier_failure: bytes | None = None
@@ -58,15 +63,24 @@ class Hold(Struct, gc=False):
     ) -> Update:
         """Make the ending, as the next command. `State.RUNNING` ends the lease and nothing else."""
         r = self.reservation
-        if state is _RUNNING:
-            key, operation, keep_ms = r.key, r.operation, ABANDONED_KEEP_MS
-        else:
-            (key, operation), keep_ms = concealed(r.key, r.operation), r.ttl_ms
+        if result and len(result) >= _LARGE_BYTES and state is State.DONE:
+            result = self.seal.close(result)
+        keep_ms = ABANDONED_KEEP_MS if state is _RUNNING else r.ttl_ms
         self.command = self.ending = Update(
-            r.id, r.owner, was, state, key, operation,
-            lease_ms=0, keep_ms=keep_ms, rerun=r.rerun, may_wait=may_wait, result=result,
-        )  # fmt: skip
+            r.id, r.owner, was, state, r.key, r.operation, 0, keep_ms, r.rerun, may_wait, result
+        )
         return self.ending
+
+    def for_store(self, command: StoreCommand) -> StoreCommand:
+        """As a store may see it: a finished record's key is concealed, and its result sealed.
+
+        That is left to the thread that sends it, because in a batch it takes a third of the time.
+        """
+        if not isinstance(command, Update) or command.state is _RUNNING:
+            return command
+        key, operation = concealed(command.key, command.operation)
+        result = self.seal.close(command.result) if command.state is State.DONE else command.result
+        return replace(command, key=key, operation=operation, result=result)
 
     def end_unused(self) -> None:
         """Nothing ran, so the reservation, if it landed, must not turn into an unknown outcome."""

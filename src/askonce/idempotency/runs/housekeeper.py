@@ -97,7 +97,7 @@ class Housekeeper:
         for start in range(0, len(due), _BATCH):
             batch = due[start : start + _BATCH]
             try:
-                replies = self._store.apply([update for _, update in batch])
+                replies = self._store.apply([hold.for_store(update) for hold, update in batch])
             except Exception as error:
                 log.debug("The store took no renewal: %s", error)
                 return True

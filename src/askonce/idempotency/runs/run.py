@@ -22,9 +22,9 @@ from askonce.idempotency.errors import (
 from askonce.idempotency.rules.failures import Fact, Failure, Fate, ReleaseOn, fate_of
 from askonce.idempotency.rules.keys import digest
 from askonce.idempotency.rules.records import ABANDONED_KEEP_MS, ENDINGS, KeyOutcome, Reserve, State
-from askonce.idempotency.runs import sealing
 from askonce.idempotency.runs.foreign import http_status
 from askonce.idempotency.runs.hold import Hold
+from askonce.idempotency.runs.sealing import Hasher, Seal
 from askonce.idempotency.runs.settings import Event, Settings
 
 log = logging.getLogger("askonce.idempotency")
@@ -89,21 +89,21 @@ class Run:
 
     # The steps.
 
-    def begin(self, identity: Sequence[str], request: sealing.Hasher, variant: str) -> None:
+    def begin(self, identity: Sequence[str], request: Hasher, variant: str) -> None:
         """Ask for the key. `request` has been fed the request, and `variant` has what else must match."""
         settings, key = self.settings, self.key
         assert key is not None
-        self._identity, self._request = digest(settings.namespace, *identity, key), request
+        hashed = digest(settings.namespace, *identity, key)
         reservation = Reserve(
-            self._identity[:32], self.client.new_owner(variant), request.hexdigest(), key, self.operation, 1,
+            hashed[:32], self.client.new_owner(variant), request.hexdigest(), key, self.operation, 1,
             self.may_rerun, self.transactional, settings.lease_ms, ABANDONED_KEEP_MS, settings.ttl_ms,
         )  # fmt: skip
-        self.hold = Hold(reservation, reservation)
+        self.hold = Hold(reservation, reservation, Seal(request, hashed, settings.secrets))
 
     def succeed(self, result: bytes | None) -> None:
         hold = self._held()
         if self.recorded is None:
-            hold.end(State.DONE, self.seal(result))
+            hold.end(State.DONE, result)
             if self.transactional and not self.nothing_happened:
                 self._mistake = TransactionError(
                     f"{self.operation} is transactional, and succeeded without calling current().record(). "
@@ -141,7 +141,7 @@ class Run:
         # The handler's transaction may hold the row. The thread of one that was cancelled may yet take it.
         may_wait = self.recorded is None and not (self.transactional and interrupted)
         if fate is Fate.REPLAYED:
-            hold.end(State.DONE, self.seal(replay), may_wait=may_wait)
+            hold.end(State.DONE, replay, may_wait=may_wait)
         elif fate is Fate.UNKNOWN:
             hold.end(State.RUNNING, failure.encode(), may_wait=may_wait)
         elif self.may_have_worked or not failure.blames_the_request:
@@ -156,9 +156,6 @@ class Run:
         self.may_have_worked, self.nothing_happened = True, False
         if self.hold:
             self.hold.reservation.rerun = False
-
-    def seal(self, result: bytes | None) -> bytes | None:
-        return result and sealing.seal(self._sealing_key(self.settings.secrets[0]), result)
 
     # Taking a step to the store.
 
@@ -238,7 +235,7 @@ class Run:
             raise self.reused(only_variant_differs=record.fingerprint == hold.reservation.fingerprint)
         if record.result is None:
             raise NotReplayableError
-        if (result := sealing.unseal(map(self._sealing_key, self.settings.secrets), record.result)) is None:
+        if (result := hold.seal.open(record.result)) is None:
             log.error("The result of key %s was sealed with a secret that this process lacks.", record.id)
             raise NotReplayableError
         return result
@@ -260,7 +257,7 @@ class Run:
                 "returns. Work that is committed before record() is not protected."
             )
         if answer is KeyOutcome.EXECUTED and self._amendment is not None:
-            hold.end(State.DONE, self.seal(self._amendment), was=State.DONE)
+            hold.end(State.DONE, self._amendment, was=State.DONE)
             return True
         return False
 
@@ -281,9 +278,6 @@ class Run:
     def _held(self) -> Hold:
         assert self.hold is not None
         return self.hold
-
-    def _sealing_key(self, secret: bytes) -> bytes:
-        return sealing.derive_key(self._request, self._identity, secret)
 
 
 active: ContextVar[Run | None] = ContextVar("askonce_run", default=None)

@@ -4,14 +4,15 @@ The key is a hash of the request, the scope, the idempotency key and the applica
 A record holds none of those, and none of its own hashes leads to this one.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import Protocol, Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from msgspec import Struct
 
-# MessagePack never uses this byte, so 0.1.0 cannot mistake a sealed result for one of its own plain ones.
+# No plain result starts so, whether ours or 0.1.0's: MessagePack never uses this byte.
 _SEALED = b"\xc1\xc1"
 _NONCE_END = len(_SEALED) + 12
 
@@ -33,29 +34,39 @@ def parse_secrets(secret: str | bytes | Sequence[str | bytes] | None) -> list[by
     return [*[each.encode() if isinstance(each, str) else each for each in given], b""]
 
 
-def derive_key(request: Hasher, identity: str, secret: bytes) -> bytes:
-    """`identity` is the full hash of the scope and the key, of which a record's id is only the first half."""
-    hasher = request.copy()
-    hasher.update(b"\0seal\0%b%b" % (identity.encode(), secret))
-    return hasher.digest()
+class Seal(Struct, gc=False):
+    """Seals and opens the results of one request."""
 
+    request: Hasher
+    #: The full hash of the scope and the key, of which a record's id is only the first half.
+    identity: str
+    secrets: Sequence[bytes]
 
-def seal(key: bytes, result: bytes) -> bytes:
-    # The nonce is a keyed hash of the result, so two results never share one, whichever process seals them.
-    # A counter is copied with its process, and asking the system gives up the GIL.
-    hasher = sha256(b"nonce\0" + key)
-    hasher.update(result)
-    nonce = hasher.digest()[:12]
-    return b"".join((_SEALED, nonce, AESGCM(key).encrypt(nonce, result, None)))
+    def close(self, result: bytes | None) -> bytes | None:
+        """One that is sealed already stays as it is."""
+        if not result or result.startswith(_SEALED):
+            return result
+        key = self._key(self.secrets[0])
+        # The nonce is a keyed hash of the result, so two results never share one, whichever process seals
+        # them. A counter is copied with its process, and asking the system gives up the GIL.
+        hasher = sha256(b"nonce\0" + key)
+        hasher.update(result)
+        nonce = hasher.digest()[:12]
+        return b"".join((_SEALED, nonce, AESGCM(key).encrypt(nonce, result, None)))
 
+    def open(self, stored: bytes) -> bytes | None:
+        """None if no secret fits."""
+        if not stored.startswith(_SEALED):
+            return stored
+        nonce, encrypted = stored[len(_SEALED) : _NONCE_END], stored[_NONCE_END:]
+        for secret in self.secrets:
+            try:
+                return AESGCM(self._key(secret)).decrypt(nonce, encrypted, None)
+            except InvalidTag:
+                continue
+        return None
 
-def unseal(keys: Iterable[bytes], stored: bytes) -> bytes | None:
-    """None if no key fits."""
-    if not stored.startswith(_SEALED):
-        return stored
-    for key in keys:
-        try:
-            return AESGCM(key).decrypt(stored[len(_SEALED) : _NONCE_END], stored[_NONCE_END:], None)
-        except InvalidTag:
-            continue
-    return None
+    def _key(self, secret: bytes) -> bytes:
+        hasher = self.request.copy()
+        hasher.update(b"\0seal\0%b%b" % (self.identity.encode(), secret))
+        return hasher.digest()

@@ -118,7 +118,7 @@ class StoreClient:
 
     def apply(self, holds: Sequence[Hold]) -> list[KeyOutcome | None]:
         now = time.monotonic()
-        commands = [hold.command for hold in holds]
+        commands = [hold.for_store(hold.command) for hold in holds]
         answers: list[KeyOutcome | None] = []
         free: dict[int, Reserve] = {}
         for hold, command, reply in zip(holds, commands, self._send(commands), strict=True):
