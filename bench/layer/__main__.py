@@ -18,7 +18,6 @@ PEERS = {
     "fastapi-idempotency-key": (("redis", "sqlite"), "idempotency-replayed"),
     "fastapi-idempotency": (("postgresql", "sqlite"), "idempotent-replayed"),
 }
-TIMES_THE_FASTEST_PEER = {"redis": 2, "postgresql": 3, "sqlite": 3}
 SIZES = {"1 KB": 1000, "1 MB": 1_000_000}
 
 
@@ -44,11 +43,11 @@ def peers(store, **timing):
                     [r for name, r in results.items() if name in PEERS and r.correct],
                 )
                 if connections > 1:
-                    ratio, target = ours.rate / max(r.rate for r in theirs), TIMES_THE_FASTEST_PEER[store]
-                    print(f"  => {ratio:.2f}x the fastest peer's rate (target: at least {target}x)")
+                    ratio = ours.rate / max(r.rate for r in theirs)
+                    print(f"  => {ratio:.2f}x the fastest peer's rate")
                 else:
                     ratio = ours.median_ms / min(r.median_ms for r in theirs)
-                    print(f"  => {ratio:.2f}x the fastest peer's latency (target: at most 2x)")
+                    print(f"  => {ratio:.2f}x the fastest peer's latency")
 
 
 def interfaces(store, **timing):

@@ -20,6 +20,7 @@ PARTS = (
     "attachments",
     "chain",
     "agents",
+    "passkeys",
     "plumbing",
 )
 
