@@ -12,6 +12,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """More than there are cores, because many tests wait: for a lease, a retry or another process."""
+    return min(os.cpu_count() + 2, 8)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """With NO_SKIPS set, as in CI, a missing program fails the run instead of shrinking it."""
