@@ -200,3 +200,20 @@ def test_a_blocked_event_loop_does_not_stop_the_writer():
         writer.close()
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("waiting", [lambda writer: writer.call(0), BatchWriter.close], ids=["call", "close"])
+def test_the_writer_does_not_wait_for_a_loop_that_waits_for_it(waiting, monkeypatch):
+    monkeypatch.setattr("askonce.db.writer._LONGEST_PAUSE_SECONDS", 60)
+
+    async def main():
+        writer = BatchWriter(lambda commands: commands, max_batch=2)
+        futures = [writer.submit(n) for n in range(9)]
+        thread = threading.Thread(target=waiting, args=[writer])
+        thread.start()
+        thread.join(10)  # Which blocks the loop.
+        assert not thread.is_alive()
+        assert await asyncio.gather(*futures) == list(range(9))
+        writer.close()
+
+    asyncio.run(main())

@@ -5,14 +5,14 @@ to keep up.
 
 The thread and an event loop take turns. Only one can run Python at a time, and passing the GIL to and fro
 costs a fifth of what both can do. So after answering several callers, the thread pauses until their loop has
-no more commands to add.
+no more commands to add. It never pauses while a thread waits for it, since that may be the loop's own.
 """
 
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
@@ -79,7 +79,8 @@ class BatchWriter(Generic[C, R]):
 
             self._enqueue(command, take)
 
-        threads.wait_for(start)
+        with self._awaited():
+            threads.wait_for(start)
         if isinstance(result := results.pop(), Exception):
             raise result
         return result
@@ -90,7 +91,18 @@ class BatchWriter(Generic[C, R]):
             self._closed = True
             self._bell.put(None)
         if self._thread:
-            self._thread.join()
+            with self._awaited():
+                self._thread.join()
+
+    @contextmanager
+    def _awaited(self) -> Iterator[None]:
+        self._blocked.add(caller := object())
+        try:
+            if pause := self._pause:
+                pause.put(None)
+            yield
+        finally:
+            self._blocked.discard(caller)
 
     def _reset(self) -> None:
         self._lock = threads.new_lock()
@@ -98,6 +110,10 @@ class BatchWriter(Generic[C, R]):
         self._in_hand = 0
         self._bell: SimpleQueue[None] = threads.new_queue()
         self._thread: threads.Thread | None = None
+        #: One for each thread that waits for the writer.
+        self._blocked: set[object] = set()
+        #: During a pause, the queue that ends it.
+        self._pause: SimpleQueue[None] | None = None
 
     def _enqueue(self, command: C, waiter: _Waiter) -> None:
         owner = self._owner_of(command) if self._owner_of else None
@@ -136,19 +152,22 @@ class BatchWriter(Generic[C, R]):
             self._pause_for(busy)
 
     def _pause_for(self, loop: asyncio.AbstractEventLoop) -> None:
-        is_calm: SimpleQueue[None] = threads.new_queue()
+        # Set before `_blocked` is read, so a thread that comes later finds it.
+        self._pause = pause = threads.new_queue()
 
         def look(waited: int, calm_turns: int) -> None:
             waiting = len(self._lines)
             calm_turns = calm_turns + 1 if waiting == waited else 0
             if calm_turns == _CALM_TURNS or waiting >= self._max_batch:
-                is_calm.put(None)
-            else:
+                pause.put(None)
+            elif self._pause is pause:
                 loop.call_soon(look, waiting, calm_turns)
 
-        with suppress(RuntimeError, Empty):  # The loop has closed, or takes too long.
-            loop.call_soon_threadsafe(look, -1, 0)
-            is_calm.get(timeout=_LONGEST_PAUSE_SECONDS)
+        if not self._blocked:
+            with suppress(RuntimeError, Empty):  # The loop has closed, or takes too long.
+                loop.call_soon_threadsafe(look, -1, 0)
+                pause.get(timeout=_LONGEST_PAUSE_SECONDS)
+        self._pause = None
 
 
 def _deliver(
