@@ -1,6 +1,7 @@
 import asyncio
 import threading
 import time
+import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -14,6 +15,7 @@ from askonce.db import Database, UnavailableError
 from askonce.idempotency import (
     IdempotencyMiddleware,
     InProgressError,
+    KeyReusedError,
     SetupError,
     StoreUnavailableError,
     WSGIIdempotencyMiddleware,
@@ -120,6 +122,15 @@ def test_a_store_is_never_given_a_finished_runs_key_or_result(size, refusals):
     issue = idempotent(store=store, key="key", name="issue")(lambda key: "the-token" * size)
     assert issue("the-key") == issue("the-key") == "the-token" * size
     assert (len(endings), "the-" in repr(endings)) == (refusals + 1, False)
+
+
+def test_an_error_report_with_local_variables_does_not_show_the_secret():
+    issue = idempotent(store="memory://", key="key", name="issue", secret="the-secret")(lambda key, n: n)
+    issue("k", 1)
+    with pytest.raises(KeyReusedError) as refused:
+        issue("k", 2)
+    frames = traceback.StackSummary.extract(traceback.walk_tb(refused.tb), capture_locals=True)
+    assert "the-secret" not in str([frame.locals for frame in frames[1:]])
 
 
 def test_a_key_is_new_again_once_it_has_expired(store):

@@ -10,7 +10,6 @@ from typing import Protocol, Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from msgspec import Struct
 
 # No plain result starts so, whether ours or 0.1.0's: MessagePack never uses this byte.
 _SEALED = b"\xc1\xc1"
@@ -34,19 +33,26 @@ def parse_secrets(secret: str | bytes | Sequence[str | bytes] | None) -> list[by
     return [*[each.encode() if isinstance(each, str) else each for each in given], b""]
 
 
-class Seal(Struct, gc=False):
-    """Seals and opens the results of one request."""
+class Seal:
+    """Seals and opens the results of one request.
 
-    request: Hasher
-    #: The full hash of the scope and the key, of which a record's id is only the first half.
-    identity: str
-    secrets: Sequence[bytes]
+    It is no Struct, whose fields would show in error reports that list local variables.
+    """
+
+    __slots__ = ("_identity", "_request", "_secrets")
+
+    def __init__(self, request: Hasher, identity: str, secrets: Sequence[bytes]) -> None:
+        """`request` is fed no more, so any thread may copy it.
+
+        `identity` is the full hash of the scope and the key, of which a record's id is only the first half.
+        """
+        self._request, self._identity, self._secrets = request, identity, secrets
 
     def close(self, result: bytes | None) -> bytes | None:
         """One that is sealed already stays as it is."""
         if not result or result.startswith(_SEALED):
             return result
-        key = self._key(self.secrets[0])
+        key = self._key(self._secrets[0])
         # The nonce is a keyed hash of the result, so two results never share one, whichever process seals
         # them. A counter is copied with its process, and asking the system gives up the GIL.
         hasher = sha256(b"nonce\0" + key)
@@ -59,7 +65,7 @@ class Seal(Struct, gc=False):
         if not stored.startswith(_SEALED):
             return stored
         nonce, encrypted = stored[len(_SEALED) : _NONCE_END], stored[_NONCE_END:]
-        for secret in self.secrets:
+        for secret in self._secrets:
             try:
                 return AESGCM(self._key(secret)).decrypt(nonce, encrypted, None)
             except InvalidTag:
@@ -67,6 +73,6 @@ class Seal(Struct, gc=False):
         return None
 
     def _key(self, secret: bytes) -> bytes:
-        hasher = self.request.copy()
-        hasher.update(b"\0seal\0%b%b" % (self.identity.encode(), secret))
+        hasher = self._request.copy()
+        hasher.update(b"\0seal\0%b%b" % (self._identity.encode(), secret))
         return hasher.digest()
