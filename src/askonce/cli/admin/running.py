@@ -114,9 +114,9 @@ def _require_no_upgrade(settings: Settings) -> None:
 
 
 def _load_settings() -> Settings:
-    """Data may be set up before the first start, but only where a full path says.
+    """Data may be set up before the first start, but only in a folder that exists and is named in full.
 
-    In a place that depends on the current folder it would be a mistake, whose keys no server knows.
+    Any other place is likely a mistake, which would give out keys that no server knows.
     """
     folder, needed = data_folder(), _needed_in_folder()
     if needed is None or (folder / needed).exists():
@@ -125,6 +125,11 @@ def _load_settings() -> Settings:
         raise SetupError(
             f"There is no {needed} in {folder}, and nothing was changed. Run this in the folder where "
             "`askonce serve` runs, or set ASKONCE_DATA to the full path of the server's data folder."
+        )
+    if not folder.is_dir():
+        raise SetupError(
+            f"There is no folder {folder}, and nothing was changed. Set ASKONCE_DATA as the server has it. "
+            "To set up new data there, make the folder first."
         )
     settings = Settings.load()
     note = f"Note: created a new {needed} in {folder}. If the server's data is elsewhere, mend ASKONCE_DATA."

@@ -61,9 +61,13 @@ def test_in_the_wrong_folder_nothing_is_made_and_no_key_is_given(tmp_path, monke
     assert f"There is no {missing.format(tmp_path)}," in result.stderr
 
 
-def test_a_full_path_sets_data_up_before_the_first_start(tmp_path, monkeypatch):
+def test_the_full_path_of_a_folder_that_exists_sets_data_up_before_the_first_start(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder = tmp_path / "askonce-data"
+    mistyped = run({"ASKONCE_DATA": str(folder)}, "add-source", "deploys")
+    assert (mistyped.exit_code, mistyped.stdout, folder.exists()) == (1, "", False)
+    assert f"There is no folder {folder}," in mistyped.stderr
+    folder.mkdir()
     first = run({"ASKONCE_DATA": str(folder)}, "add-source", "deploys", "--json")
     assert list(json.loads(first.stdout)) == ["id", "live_key", "test_key", "webhook_secret"]
     assert f"created a new askonce.db in {folder}" in first.stderr

@@ -117,6 +117,7 @@ def test_the_commands_set_rules_and_a_server_without_the_extra_does_not_start(tm
     def run(*arguments):
         return succeeds(askonce_admin(*arguments, ASKONCE_DATA=tmp_path / "data"))
 
+    (tmp_path / "data").mkdir()
     (file := tmp_path / "rules.toml").write_text(GOOD, encoding="utf-8-sig", newline="\r\n")
     run("add-source", "shop")
     assert "decided none: small" in run("try-rules", "shop", file).stdout
