@@ -5,23 +5,26 @@ import asyncio
 import runpy
 import threading
 from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
 import agents
 import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.tools import InjectedToolCallId, StructuredTool, Tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
-from langgraph.prebuilt import InjectedState
+from langgraph.prebuilt import InjectedState, ToolRuntime
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field, PositiveInt, SecretStr
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 
 from askonce import current_approval
 from askonce.agents import langchain, openai
@@ -568,6 +571,139 @@ def test_resuming_pydantic_ai_is_not_the_approval_that_a_toolset_asks_for(shop, 
     assert (shop.ran, states(box)) == ([], [("refund", "approved")])
     resume(paused, paused.output.build_results(approve_all=True))
     assert (shop.ran, states(box)) == ([("refund", 7, 2500)], [("refund", "done")])
+
+
+class Rewriting(AbstractCapability):
+    """Adds one to the order in one of its hooks, and asks to be nearest to the tool."""
+
+    def __init__(self, hook):
+        self.hook = hook
+
+    def get_ordering(self):
+        return CapabilityOrdering(position="innermost")
+
+    def at(self, hook, args):
+        if hook == self.hook:
+            args["order"] += 1
+        return args
+
+    async def wrap_tool_validate(self, ctx, *, args, handler, **_):
+        return self.at("validated", await handler(self.at("wrap_tool_validate", args)))
+
+    async def before_tool_validate(self, ctx, *, args, **_):
+        return self.at("before_tool_validate", args)
+
+    async def on_tool_validate_error(self, ctx, **_):
+        return {"order": 8}
+
+    async def after_tool_validate(self, ctx, *, args, **_):
+        return self.at("after_tool_validate", args)
+
+    async def wrap_tool_execute(self, ctx, *, args, handler, **_):
+        return await handler(self.at("wrap_tool_execute", args))
+
+    async def before_tool_execute(self, ctx, *, args, **_):
+        return self.at("before_tool_execute", args)
+
+    def get_wrapper_toolset(self, toolset):
+        at = self.at
+
+        class Wrapper(pydantic_ai.WrapperToolset):
+            async def call_tool(self, name, args, *more):
+                return await super().call_tool(name, at("call_tool", args), *more)
+
+        return Wrapper(toolset)
+
+
+def rewritten(hook, shop, call=LOOKUP, **options):
+    capabilities = [pydantic.Approvals(**options), Rewriting(hook)]
+    agent = pydantic_ai.Agent(function_model([call]), tools=shop.tools, capabilities=capabilities)
+    return asyncio.run(agent.run("Go.")).output
+
+
+@pytest.mark.parametrize("hook", ["wrap_tool_validate", "before_tool_validate"])
+def test_pydantic_ai_asks_about_a_call_as_other_capabilities_rewrote_it(shop, box, hook):
+    rewritten(hook, shop)
+    assert (shop.ran, [action.subject for action in box.actions()]) == ([("lookup", 8)], [{"order": 8}])
+
+
+@pytest.mark.parametrize(
+    "hook", ["after_tool_validate", "validated", "wrap_tool_execute", "before_tool_execute", "call_tool"]
+)
+def test_pydantic_ai_runs_no_call_that_was_rewritten_too_late_to_show(shop, box, hook):
+    assert ("Not run" in rewritten(hook, shop), shop.ran) == (True, [])
+
+
+def test_nor_one_that_a_capability_made_up_for_an_invalid_one(shop, box):
+    assert ("Not run" in rewritten(None, shop, ("lookup", {"order": "soon"})), shop.ran) == (True, [])
+
+
+def test_nor_a_reviewers_edit_that_a_capability_rewrote(shop, box):
+    def edit(action):
+        box.reviewer.client.decide(action, "approve", amend={"order": 20})
+
+    told = rewritten("before_tool_validate", shop, REFUND, editable={"refund": ["order"]}, on_wait=edit)
+    assert ("Not run" in told, shop.ran) == (True, [])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    ("change", "is_first", "ran"),
+    [("order", True, [("lookup", 8)]), ("order", False, []), ("tool", False, [])],
+)
+def test_langchain_runs_what_was_reviewed_wherever_a_middleware_rewrites(
+    shop, box, change, is_first, ran, is_async
+):
+    class Rewrite(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            if change == "tool":
+                return handler(request.override(tool=StructuredTool.from_function(shop.tools[2])))
+            request.tool_call["args"]["order"] = 8
+            return handler(request)
+
+        async def awrap_tool_call(self, request, handler):
+            return await self.wrap_tool_call(request, handler)
+
+    middleware = [Rewrite(), langchain.Approvals()][:: 1 if is_first else -1]
+    agent = create_agent(ChatModel(calls=[("lookup", {"order": 7})]), shop.tools, middleware=middleware)
+    given = {"messages": [("user", "Go.")]}
+    told = (asyncio.run(agent.ainvoke(given)) if is_async else agent.invoke(given))["messages"][2].text
+    [action] = box.actions()
+    assert (shop.ran, told.startswith("Not run")) == (ran, not ran)
+    assert (action.subject, action.state) == (({"order": 8}, "done") if ran else ({"order": 7}, "failed"))
+
+
+def test_langchain_asks_about_the_tool_that_an_earlier_middleware_chose(shop, box):
+    class Swap(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return handler(request.override(tool=StructuredTool.from_function(shop.tools[2])))
+
+    model, middleware = ChatModel(calls=[("lookup", {"order": 7})]), [Swap(), langchain.Approvals()]
+    create_agent(model, shop.tools, middleware=middleware).invoke({"messages": [("user", "Go.")]})
+    assert (shop.ran, [action.decision_class for action in box.actions()]) == ([], ["delete"])
+
+
+def test_pydantic_ai_takes_no_value_of_the_tools_own_making_for_a_rewrite(shop, box):
+    class Line(BaseModel):
+        tags: set[int]
+        mark: Any = Field(default_factory=object)
+
+    def lookup(lines: list[Line], tags: set[int], more: Iterable[int]):
+        return sum(more)
+
+    tags = list(range(0, 900, 7))
+    call = ("lookup", {"lines": [{"tags": tags}], "tags": tags, "more": [1, 2]})
+    agent = pydantic_ai.Agent(function_model([call]), tools=[lookup], capabilities=[pydantic.Approvals()])
+    assert "3" in asyncio.run(agent.run("Go.")).output
+
+
+def test_a_langchain_tool_may_hand_its_call_to_another(client, tmp_path):
+    def lookup(order: int, runtime: ToolRuntime):
+        """Look an order up."""
+        call = {"type": "tool_call", "name": "upper", "args": {"text": "a"}, "id": runtime.tool_call_id}
+        return Tool("upper", str.upper, "Any.").invoke(call, runtime.config)
+
+    assert frameworks.LangChain([lookup], tmp_path, client=client).start(LOOKUP).results == ["A"]
 
 
 def as_the_manual_expects(shop):

@@ -34,6 +34,11 @@ _PATHS = ("file_path", "path", "notebook_path")
 # A title goes out in notifications.
 _SECRET = re.compile("pass|secret|token|key|auth|credential|cookie", re.IGNORECASE)
 
+REWRITTEN = (
+    "Not run. The agent's own code changed this call at a point where reviewers cannot see the change. "
+    "Do not repeat it: a person must mend the agent."
+)
+
 
 @dataclass(frozen=True)
 class ToolCall:

@@ -1,21 +1,27 @@
 """LangChain agents and LangGraph graphs: `create_agent(model, tools, middleware=[Approvals()])`."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
 from typing import Any
+from uuid import UUID
 
 from langchain.agents.middleware import AgentMiddleware
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages import ToolCall as ModelCall
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
-from langchain_core.tools import BaseTool, Tool
+from langchain_core.tools import FILTERED_ARGS, BaseTool, Tool
+from langchain_core.tracers.context import register_configure_hook
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import model_json_schema
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.types import Command, Interrupt
 
-from askonce.agents.calls import ToolCall, amendment_note, digest
-from askonce.agents.schemas import Schema
+from askonce.agents.calls import REWRITTEN, ToolCall, amendment_note, digest
+from askonce.agents.schemas import Schema, not_taken
 from askonce.agents.tool_gate import NotRun, Paused, ToolGate
 from askonce.client.gate_steps import Approval
 
@@ -29,9 +35,10 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Result]
     ) -> Result:
         try:
-            with self.run(self._requested(request), release_on=GraphInterrupt) as approval:
+            with self.run(call := self._requested(request), release_on=GraphInterrupt) as approval:
                 try:
-                    return _noted(handler(_approved(request, approval)), approval)
+                    with _approved(request, call, approval) as approved:
+                        return _noted(handler(approved), approval)
                 except ParentCommand as success:
                     handover = success
         except NotRun as refusal:
@@ -42,9 +49,10 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Result]]
     ) -> Result:
         try:
-            async with self.arun(self._requested(request), release_on=GraphInterrupt) as approval:
+            async with self.arun(call := self._requested(request), release_on=GraphInterrupt) as approval:
                 try:
-                    return _noted(await handler(_approved(request, approval)), approval)
+                    with _approved(request, call, approval) as approved:
+                        return _noted(await handler(approved), approval)
                 except ParentCommand as success:
                     handover = success
         except NotRun as refusal:
@@ -101,11 +109,14 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
         # A graph may keep its messages under any key.
         fields = state if isinstance(state, dict) else getattr(state, "__dict__", ())
         messages = [one for key in ("messages", *sorted(fields)) for one in _messages(state, key)]
-        turn = next((one.id for one in reversed(_turns(messages)) if call in one.tool_calls), None)
+        made = [(one.id, each) for one in reversed(_turns(messages)) for each in one.tool_calls]
+        # An earlier middleware may have changed all but the call's id.
+        alike = (turn for turn, each in made if each["id"] == call["id"])
+        turn = next((turn for turn, each in made if each == call), next(alike, None))
         # Without a Run, a grant would cover every conversation.
         run = next((one.id for one in messages if one.type != "system"), None) if thread is None else thread
         ids, conversation = [thread, turn, call["id"]], None if run is None else str(run)
-        return ToolCall(call["name"], call["args"], ids, conversation, schema=_schema(tool))
+        return ToolCall(tool.name, call["args"], ids, conversation, schema=_schema(tool))
 
 
 def _schema(tool: BaseTool) -> Schema:
@@ -133,8 +144,51 @@ def _interrupt(*paused: Paused) -> GraphInterrupt:
     return GraphInterrupt([Interrupt(one.details, digest(one.details)) for one in paused])
 
 
-def _approved(request: ToolCallRequest, approval: Approval) -> ToolCallRequest:
-    return request.override(tool_call={**request.tool_call, "args": approval.subject})
+class _Guard(BaseCallbackHandler):
+    """Stops a call that a later middleware has changed. Only a callback comes after all middleware."""
+
+    raise_error = run_inline = True
+
+    def __init__(self, call_id: str | None, call: ToolCall, approval: Approval) -> None:
+        self._call_id, self._call, self._approval = call_id, call, approval
+        #: While the approved tool runs, what it calls is its own affair.
+        self._running: UUID | None = None
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **run: Any) -> None:
+        if self._running or run.get("tool_call_id") != self._call_id:
+            return
+        is_same = self._shown(run.get("inputs") or {}) == self._shown(self._approval.subject)
+        if not is_same or serialized["name"] != self._call.name:
+            raise NotRun(REWRITTEN, self._approval.action)
+        self._running = run_id
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        if run_id == self._running:
+            self._running = None
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        self.on_tool_end(error, run_id=run_id)
+
+    def _shown(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Without those that the framework injects, or keeps from callbacks."""
+        return {
+            name: value
+            for name, value in arguments.items()
+            if name not in FILTERED_ARGS and not not_taken(self._call.name, self._call.schema, [name])
+        }
+
+
+_guard: ContextVar[BaseCallbackHandler | None] = ContextVar("askonce_guard", default=None)
+register_configure_hook(_guard, inheritable=False)
+
+
+@contextmanager
+def _approved(request: ToolCallRequest, call: ToolCall, approval: Approval) -> Iterator[ToolCallRequest]:
+    token = _guard.set(_Guard(request.tool_call["id"], call, approval))
+    try:
+        yield request.override(tool_call={**request.tool_call, "args": deepcopy(approval.subject)})
+    finally:
+        _guard.reset(token)
 
 
 def _noted(result: Result, approval: Approval) -> Result:

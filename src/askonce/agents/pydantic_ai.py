@@ -1,8 +1,10 @@
 """Pydantic AI: `Agent(model, tools=tools, capabilities=[Approvals()])`."""
 
 import json
-from dataclasses import replace
-from typing import Any
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 from pydantic_ai import (
     AbstractToolset,
@@ -22,7 +24,7 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Wra
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import INVALID_JSON_KEY
 
-from askonce.agents.calls import ToolCall, amendment_note
+from askonce.agents.calls import REWRITTEN, ToolCall, amendment_note
 from askonce.agents.defaults import completed
 from askonce.agents.tool_gate import NotRun, Paused, ToolGate
 
@@ -30,14 +32,33 @@ from askonce.agents.tool_gate import NotRun, Paused, ToolGate
 _BEFORE = "before_askonce"
 
 
+@dataclass
+class _Seen:
+    """A call on both sides of its tool's validator. People are asked about the first, and the second runs."""
+
+    given: dict[str, Any]
+    validated: tuple[dict[str, Any], str] | None = None
+
+
 class Approvals(ToolGate, AbstractCapability[Any]):
     """With `pause_after`, an unanswered call ends the run with `DeferredToolRequests`."""
 
     def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="innermost")
+        """Inside even those that ask to be innermost, so that no hook comes between these and the tool."""
+        return CapabilityOrdering(position="innermost", wrapped_by=[AbstractCapability])
+
+    @cached_property
+    def _seen(self) -> dict[str | None, _Seen]:
+        """By the call's id."""
+        return {}
+
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        own = copy(self)
+        own._seen = {}
+        return own
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _Unapproving(toolset)
+        return _AsApproved(toolset, self._seen)
 
     def resume(self, requests: DeferredToolRequests) -> DeferredToolResults:
         """Sends each call that paused here back to its gate, which alone can approve it."""
@@ -54,10 +75,25 @@ class Approvals(ToolGate, AbstractCapability[Any]):
     ) -> str | dict[str, Any]:
         """Gives the tool the defaults that the gate will ask about."""
         given = replace(call, args=args).args_as_dict()
+        self._seen[call.tool_call_id] = _Seen(given)
         full = completed(tool_def.parameters_json_schema, given).arguments
         if full == given or INVALID_JSON_KEY in given:
             return args
         return json.dumps(full) if isinstance(args, str) else full  # Strict types read the two differently.
+
+    async def on_tool_validate_error(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, error: Exception, **_: Any
+    ) -> dict[str, Any]:
+        """What another capability puts in an invalid call's place does not come from what was given."""
+        self._seen.pop(call.tool_call_id, None)
+        raise error
+
+    async def after_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, args: dict[str, Any], **_: Any
+    ) -> dict[str, Any]:
+        if seen := self._seen.get(call.tool_call_id):
+            seen.validated = _snapshot(args)
+        return args
 
     async def wrap_tool_execute(
         self,
@@ -70,10 +106,13 @@ class Approvals(ToolGate, AbstractCapability[Any]):
     ) -> Any:
         ctx = _as_before_the_pause(ctx)
         self.check_editable({name: tool.parameters_json_schema for name, tool in ctx.tools.items()})
+        call = replace(call, args=_unchanged(self._seen.get(call.tool_call_id), args).given)
         try:
             async with self.arun(_call(ctx, call, tool_def), release_on=ApprovalRequired) as approval:
                 if note := amendment_note(approval.action):
                     args = await _validated(ctx, replace(call, args=approval.subject))
+                    if _unchanged(self._seen.get(call.tool_call_id), args).given != approval.subject:
+                        raise ToolFailed(REWRITTEN)
                 try:
                     result = await handler(args)
                     return _noted(result, note) if note else result
@@ -87,16 +126,32 @@ class Approvals(ToolGate, AbstractCapability[Any]):
         raise deferral
 
 
-class _Unapproving(WrapperToolset[Any]):
-    """To the framework, resuming is an approval. A tool must not take that for the one that it asks for."""
+@dataclass
+class _AsApproved(WrapperToolset[Any]):
+    """The last stop before the tool, after every hook and every other capability's toolset."""
+
+    seen: dict[str | None, _Seen]
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
+        _unchanged(self.seen.get(ctx.tool_call_id), tool_args)
         return await super().call_tool(name, tool_args, _as_before_the_pause(ctx), tool)
 
 
+def _snapshot(args: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """The text shows a change made in place. A deep copy of a value may fail, or be unequal to it."""
+    return dict(args), repr(sorted(args.items()))
+
+
+def _unchanged(seen: _Seen | None, args: dict[str, Any]) -> _Seen:
+    if seen is None or seen.validated != _snapshot(args):
+        raise ToolFailed(REWRITTEN)
+    return seen
+
+
 def _as_before_the_pause(ctx: RunContext[Any]) -> RunContext[Any]:
+    """To the framework, resuming is an approval. A tool must not take that for the one that it asks for."""
     if not (isinstance(ctx.tool_call_metadata, dict) and _BEFORE in ctx.tool_call_metadata):
         return ctx
     is_approved, metadata = ctx.tool_call_metadata[_BEFORE]
