@@ -52,7 +52,11 @@ def _steps(source, reviewer, keys):
                 pass
 
         for size, diff in DIFFS.items():
-            asked = {"title": "Ship?", "key": uuid.uuid4().hex, "context": [{"type": "diff", "content": diff}]}
+            asked = {
+                "title": "Ship?",
+                "key": uuid.uuid4().hex,
+                "context": [{"type": "diff", "content": diff}],
+            }
             yield f"decision, {size}", approval(client.request(**asked).action)
             yield f"SDK gate, {size}", partial(gate, asked)
 
