@@ -57,6 +57,24 @@ def test_defaults_are_found_wherever_they_are_certain(schema, given, full, left_
         ("sort_key", {"default": "name"}, True),
         ("api_key", {"default": "sk-1"}, False),
         ("headers", {"default": {"Authorization": "Bearer 1"}}, False),
+        ("author", {"default": "me"}, True),
+        ("url", {"default": "https://example.com:8443/@me"}, True),
+        ("login", {"format": "password", "default": "hunter2"}, False),
+        ("login", {"anyOf": [{"writeOnly": True}, {"type": "null"}], "default": "hunter2"}, False),
+        ("credentials", {"default": {"user": "shop", "pw": "hunter2"}}, False),
+        ("api_keys", {"default": ["sk-1"]}, False),
+        ("auth", {"default": ["shop", "hunter2"]}, False),
+        ("db_passwd", {"default": "hunter2"}, False),
+        ("signing_key", {"default": "k"}, False),
+        ("headers", {"default": {"Cookie": "session=1"}}, False),
+        ("database", {"default": "postgresql://shop:hunter2@db/shop"}, False),
+        ("url", {"default": "https://example.com/?api_key=1&page=2"}, False),
+        ("database", {"default": "host=db password=hunter2"}, False),
+        ("header", {"default": "Bearer 1"}, False),
+        ("unit", {"default": "token"}, True),
+        ("paths", {"maxItems": 1, "default": ["a", "b"]}, False),
+        ("owner", {"required": ["id"], "default": {}}, False),
+        ("code", {"maxLength": 2, "default": "none"}, False),
         ("count", {"type": "integer", "default": "all"}, False),
         ("count", {"minimum": 0, "default": -1}, False),
         ("seconds", {"type": "number", "default": math.inf}, False),
@@ -70,6 +88,44 @@ def test_defaults_are_found_wherever_they_are_certain(schema, given, full, left_
 def test_a_default_is_given_only_if_the_tool_and_the_record_can_take_it(name, schema, is_given):
     expected = ({name: schema["default"]}, []) if is_given else ({}, [name])
     assert completed(fields(**{name: schema}), {}) == expected
+
+
+def chain(link, length):
+    """Definitions of which each is `link(a reference to the next)`."""
+    links = {str(n): link({"$ref": f"#/$defs/{n + 1}"}) for n in range(length)}
+    return {"$ref": "#/$defs/0", "$defs": links | {str(length): FORCE | {"required": ["id"]}}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        chain(lambda next: fields(a=next | {"default": {}}, b=next | {"default": {}}), 30),
+        chain(lambda next: {"anyOf": [next, next | {"title": "Other"}]}, 40),
+        chain(lambda next: next, 2000),
+    ],
+)
+def test_a_schema_that_explodes_gives_no_defaults_and_says_so(schema):
+    arguments, [left_out] = completed(schema, {"id": 1})
+    assert (arguments, "too intricate" in left_out) == ({"id": 1}, True)
+
+
+def test_a_schema_that_repeats_itself_is_no_explosion():
+    assert completed(chain(lambda next: {"allOf": [next, next]}, 40), {}) == (FORCED, [])
+
+
+def test_a_deep_value_of_a_recursive_union_is_no_explosion():
+    either = {"anyOf": [{"$ref": "#/$defs/all"}, {"$ref": "#/$defs/any"}]}
+    kinds = {name: fields(of=dict(either), force={"default": True}) for name in ("all", "any")}
+    given, full = {}, FORCED
+    for _ in range(28):
+        given, full = {"of": given}, {"of": full} | FORCED
+    assert completed(either | {"$defs": kinds}, given).arguments == full
+
+
+def test_nor_is_a_call_of_the_largest_size():
+    rows = [{"id": n} for n in range(20_000)]
+    full = completed(fields(rows={"items": FORCE}), {"rows": rows}).arguments
+    assert full == {"rows": [row | FORCED for row in rows]}
 
 
 class Leaf(BaseModel):

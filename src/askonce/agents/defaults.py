@@ -8,14 +8,17 @@ leaving it out, the argument stays out: to a rule it is missing, and the reviewe
 import math
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from askonce.agents.schemas import Schema, properties
-from askonce.agents.shapes import Shapes, is_of_kind
+from askonce.agents.schemas import Schema, lacking, properties
+from askonce.agents.shapes import Shapes, TooIntricate, is_of_kind
 
 # A request that is any deeper is refused.
 _DEEPEST = 32
+# For reading a schema: this many, and more for each character of the call.
+_STEPS, _STEPS_PER_CHARACTER = 50_000, 20
+_UNREAD = "any defaults, since its schema is too intricate to read"
 _BOUNDS = {
     "minimum": operator.ge,
     "maximum": operator.le,
@@ -25,10 +28,13 @@ _BOUNDS = {
 # What Pydantic writes in place of a secret.
 _MASK = "**********"
 # Such a default is the program's own, and must not reach a page or the audit log.
-_CREDENTIAL = re.compile(
-    r"(password|passphrase|secret|token|credentials?|authorization|(api|access|secret|private).?key)$",
-    re.IGNORECASE,
+_CREDENTIAL = (
+    r"(pass(word|wd|phrase)|pwd|secret|token|credential|auth(orization)?|cookie"
+    r"|(api|access|secret|private|signing|encryption).?key)s?"
 )
+_NAMES_CREDENTIAL = re.compile(rf"{_CREDENTIAL}$", re.IGNORECASE)
+# In a connection string, a query, a header, or before a URL's host.
+_HOLDS_CREDENTIAL = re.compile(rf"""{_CREDENTIAL}["']?\s*[=:]|^bearer\s|://[^/\s@]+@""", re.IGNORECASE)
 
 
 class Completed(NamedTuple):
@@ -38,10 +44,12 @@ class Completed(NamedTuple):
 
 
 def completed(schema: Schema, arguments: Mapping[str, Any]) -> Completed:
-    filler = _Filler(Shapes(schema))
-    return Completed(
-        filler.fill(dict(arguments), filler.shapes.of(dict(schema)), ()), sorted(filler.left_out)
-    )
+    try:
+        filler = _Filler(Shapes(schema, _STEPS + _STEPS_PER_CHARACTER * len(repr(arguments))))
+        full = filler.fill(dict(arguments), filler.shapes.of(dict(schema)), ())
+    except (TooIntricate, RecursionError):
+        return Completed(dict(arguments), [_UNREAD])
+    return Completed(full, sorted(filler.left_out))
 
 
 class _Filler:
@@ -78,9 +86,7 @@ class _Filler:
 
     def _can_give(self, value: object, shapes: Sequence[Schema], name: str) -> bool:
         """Tools check what they are given and not their defaults, so `Field(0, gt=0)` would fail."""
-        if isinstance(value, str) and (
-            value == _MASK or "\0" in value or (value and _CREDENTIAL.search(name))
-        ):
+        if _is_secret(value, shapes, name) or (isinstance(value, str) and "\0" in value):
             return False
         if not (shapes := [shape for shape in shapes if _fits(shape, value)]):
             return False
@@ -92,6 +98,17 @@ class _Filler:
         return True
 
 
+def _is_secret(value: object, shapes: Sequence[Schema], name: str) -> bool:
+    if not value or value is True:
+        return False
+    if any(shape.get("format") == "password" or shape.get("writeOnly") for shape in shapes):
+        return True
+    if isinstance(value, str) and (value == _MASK or _HOLDS_CREDENTIAL.search(value)):
+        return True
+    # A number under such a name is a count, as `max_tokens` is.
+    return isinstance(value, str | list | dict) and bool(_NAMES_CREDENTIAL.search(name))
+
+
 def _agreed_default(shapes: Sequence[Schema]) -> object:
     first, *others = (shape.get("default") for shape in shapes)
     return first if all(type(other) is type(first) and other == first for other in others) else None
@@ -101,12 +118,15 @@ def _fits(shape: Schema, value: object) -> bool:
     if not is_of_kind(shape, value):
         return False
     if isinstance(value, int | float):
-        bounds = ((holds, shape.get(word)) for word, holds in _BOUNDS.items())
-        is_within = all(holds(value, bound) for holds, bound in bounds if isinstance(bound, int | float))
-        return is_within and abs(value) < math.inf
+        return _is_within(value, shape, _BOUNDS) and abs(value) < math.inf
     if isinstance(value, str) and not value and ("pattern" in shape or "format" in shape):
         return False
     if isinstance(value, str | list):
-        least = shape.get("minLength" if isinstance(value, str) else "minItems")
-        return not isinstance(least, int) or len(value) >= least
-    return True
+        unit = "Length" if isinstance(value, str) else "Items"
+        return _is_within(len(value), shape, {f"min{unit}": operator.ge, f"max{unit}": operator.le})
+    return not (isinstance(value, dict) and lacking(shape, value))
+
+
+def _is_within(number: float, shape: Schema, bounds: Mapping[str, Callable[[Any, Any], Any]]) -> bool:
+    stated = ((holds, shape.get(word)) for word, holds in bounds.items())
+    return all(holds(number, bound) for holds, bound in stated if isinstance(bound, int | float))

@@ -7,7 +7,8 @@ no validator: tools coerce what they are given, so few shapes can be ruled out.
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import reduce
-from itertools import islice, product
+from itertools import product
+from math import prod
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,8 +16,6 @@ from askonce.agents.schemas import Schema, lacking, properties
 
 #: Of a value about which nothing is known.
 ANYTHING: Schema = {}
-# Unions multiply.
-_MOST_SHAPES = 1000
 
 _TYPES = {
     dict: ("object",),
@@ -29,13 +28,19 @@ _TYPES = {
 }
 
 
+class TooIntricate(Exception):
+    """Unions multiply, and so do references, so a short schema can take for ever to read."""
+
+
 class Shapes:
-    def __init__(self, root: Schema) -> None:
+    def __init__(self, root: Schema, most_steps: int) -> None:
         self._root = root
+        self._steps_left = most_steps
         #: By a schema's identity. The schema is kept, so that no other takes its place.
         self._known: dict[int, tuple[Schema, list[Schema]]] = {}
 
     def of(self, schema: object) -> list[Schema]:
+        self._spend(1)
         if not isinstance(schema, dict):
             return [ANYTHING]
         if id(schema) not in self._known:
@@ -45,7 +50,10 @@ class Shapes:
 
     def within(self, shapes: Iterable[Schema], place: str | int) -> list[Schema]:
         """Those of an object's field, or of a list's item."""
-        return [inner for shape in shapes for inner in self.of(_part(shape, place))]
+        found = [inner for shape in shapes for inner in self.of(_part(shape, place))]
+        self._spend(len(found))
+        # Each once, or those of a recursive union would double at every level.
+        return list({id(inner): inner for inner in found}.values())
 
     def likely(self, shapes: Sequence[Schema], value: dict[str, Any] | list[Any]) -> Sequence[Schema]:
         """Those that a tool might read this value as: by its type, its tags, and the fields that it has."""
@@ -54,6 +62,11 @@ class Shapes:
             shapes = [shape for shape in shapes if self._has_tags(shape, value)] or shapes
             shapes = [shape for shape in shapes if not lacking(shape, value)] or shapes
         return shapes
+
+    def _spend(self, steps: int) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise TooIntricate
 
     def _has_tags(self, shape: Schema, value: dict[str, Any]) -> bool:
         return all(
@@ -70,8 +83,8 @@ class Shapes:
             if branches := _listed(schema, word):
                 parts.append([shape for one in branches for shape in self.of(one)])
         own = {word: said for word, said in schema.items() if word not in ("$ref", "allOf", "anyOf", "oneOf")}
-        shapes = [reduce(_merged, one) for one in islice(product(*parts, [own]), _MOST_SHAPES + 1)]
-        return shapes if len(shapes) <= _MOST_SHAPES else [own]
+        self._spend(prod(map(len, parts)))
+        return [reduce(_merged, one) for one in product(*parts, [own])]
 
     def _target(self, reference: str) -> object:
         """Only within the schema: nothing is fetched."""
@@ -110,7 +123,7 @@ def _merged(one: Schema, other: Schema) -> Schema:
         shared = {name: {"allOf": [first[name], second[name]]} for name in first if name in second}
         both["properties"] = {**first, **second, **shared}
     if required := _listed(one, "required"):
-        both["required"] = required + _listed(other, "required")
+        both["required"] = required + [name for name in _listed(other, "required") if name not in required]
     return both
 
 
