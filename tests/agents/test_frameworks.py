@@ -16,7 +16,7 @@ import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware import AgentMiddleware, ToolRetryMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.tools import InjectedToolCallId, StructuredTool, Tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -695,6 +695,38 @@ def test_pydantic_ai_takes_no_value_of_the_tools_own_making_for_a_rewrite(shop, 
     call = ("lookup", {"lines": [{"tags": tags}], "tags": tags, "more": [1, 2]})
     agent = pydantic_ai.Agent(function_model([call]), tools=[lookup], capabilities=[pydantic.Approvals()])
     assert "3" in asyncio.run(agent.run("Go.")).output
+
+
+def time_out():
+    raise TimeoutError("The bank is slow.")
+
+
+def test_a_langchain_middleware_that_retries_cannot_spend_an_approval_twice(shop, box):
+    box.reviewer.approves("order=7")
+    shop.during = time_out
+    middleware = [langchain.Approvals(), ToolRetryMiddleware(initial_delay=0)]
+    agent = create_agent(ChatModel(calls=[REFUND]), shop.tools, middleware=middleware)
+    told = agent.invoke({"messages": [("user", "Go.")]})["messages"][2].text
+    assert (shop.ran, "The bank is slow." in told) == ([("refund", 7, 2500)], True)
+
+
+def test_nor_can_a_pydantic_ai_toolset(shop, box):
+    class Retry(pydantic_ai.WrapperToolset):
+        async def call_tool(self, *call):
+            with suppress(TimeoutError):
+                return await super().call_tool(*call)
+            return await super().call_tool(*call)
+
+    class Retrying(AbstractCapability):
+        def get_wrapper_toolset(self, toolset):
+            return Retry(toolset)
+
+    box.reviewer.approves("order=7")
+    shop.during = time_out
+    capabilities = [pydantic.Approvals(), Retrying()]
+    agent = pydantic_ai.Agent(function_model([REFUND]), tools=shop.tools, capabilities=capabilities)
+    told = asyncio.run(agent.run("Go.")).output
+    assert (shop.ran, "has run once" in told) == ([("refund", 7, 2500)], True)
 
 
 def test_a_langchain_tool_may_hand_its_call_to_another(client, tmp_path):

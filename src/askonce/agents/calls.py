@@ -38,6 +38,9 @@ REWRITTEN = (
     "Not run. The agent's own code changed this call at a point where reviewers cannot see the change. "
     "Do not repeat it: a person must mend the agent."
 )
+REPEATED = (
+    "This call has run once, which is all that its approval allows. Check what it did before calling again."
+)
 
 
 @dataclass(frozen=True)

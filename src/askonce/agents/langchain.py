@@ -20,7 +20,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.types import Command, Interrupt
 
-from askonce.agents.calls import REWRITTEN, ToolCall, amendment_note, digest
+from askonce.agents.calls import REPEATED, REWRITTEN, ToolCall, amendment_note, digest
 from askonce.agents.schemas import Schema, not_taken
 from askonce.agents.tool_gate import NotRun, Paused, ToolGate
 from askonce.client.gate_steps import Approval
@@ -145,7 +145,7 @@ def _interrupt(*paused: Paused) -> GraphInterrupt:
 
 
 class _Guard(BaseCallbackHandler):
-    """Stops a call that a later middleware has changed. Only a callback comes after all middleware."""
+    """Stops a call that a later middleware changes or repeats. Only a callback comes after all middleware."""
 
     raise_error = run_inline = True
 
@@ -153,21 +153,25 @@ class _Guard(BaseCallbackHandler):
         self._call_id, self._call, self._approval = call_id, call, approval
         #: While the approved tool runs, what it calls is its own affair.
         self._running: UUID | None = None
+        #: Once it has run, what a retry gets.
+        self._ending: BaseException | None = None
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **run: Any) -> None:
         if self._running or run.get("tool_call_id") != self._call_id:
             return
+        if self._ending:
+            raise self._ending
         is_same = self._shown(run.get("inputs") or {}) == self._shown(self._approval.subject)
         if not is_same or serialized["name"] != self._call.name:
             raise NotRun(REWRITTEN, self._approval.action)
         self._running = run_id
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
-        if run_id == self._running:
-            self._running = None
+        self.on_tool_error(RuntimeError(REPEATED), run_id=run_id)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        self.on_tool_end(error, run_id=run_id)
+        if run_id == self._running:
+            self._running, self._ending = None, error
 
     def _shown(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Without those that the framework injects, or keeps from callbacks."""

@@ -24,7 +24,7 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Wra
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import INVALID_JSON_KEY
 
-from askonce.agents.calls import REWRITTEN, ToolCall, amendment_note
+from askonce.agents.calls import REPEATED, REWRITTEN, ToolCall, amendment_note
 from askonce.agents.defaults import completed
 from askonce.agents.tool_gate import NotRun, Paused, ToolGate
 
@@ -38,6 +38,7 @@ class _Seen:
 
     given: dict[str, Any]
     validated: tuple[dict[str, Any], str] | None = None
+    has_run: bool = False
 
 
 class Approvals(ToolGate, AbstractCapability[Any]):
@@ -135,7 +136,10 @@ class _AsApproved(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        _unchanged(self.seen.get(ctx.tool_call_id), tool_args)
+        seen = _unchanged(self.seen.get(ctx.tool_call_id), tool_args)
+        if seen.has_run:
+            raise ToolFailed(REPEATED)
+        seen.has_run = True
         return await super().call_tool(name, tool_args, _as_before_the_pause(ctx), tool)
 
 
