@@ -13,7 +13,9 @@ def purge(tx: Connection, now_ms: int, limit: int) -> int:
     """Delete finished deliveries once they are 30 days old. Ids sort by age."""
     old = f"SELECT id FROM deliveries WHERE id < ? AND due_at_ms IS NULL LIMIT ? {tx.skip_locked}"
     cutoff = first_id_at("dlv", now_ms - _KEPT_MS)
-    return len(tx.execute(f"DELETE FROM deliveries WHERE id IN ({old}) RETURNING 1", cutoff, limit))
+    deleted = len(tx.execute(f"DELETE FROM deliveries WHERE id IN ({old}) RETURNING 1", cutoff, limit))
+    # Bundles come last, or each step through a backlog would read all those that are still in use.
+    return deleted if deleted == limit else deleted + _purge_bundles(tx, now_ms, limit - deleted)
 
 
 def _purge_bundles(tx: Connection, now_ms: int, limit: int) -> int:
@@ -29,7 +31,7 @@ def _purge_idle_lanes(tx: Connection, now_ms: int, limit: int) -> int:
 
 
 HOOKS = Hooks(
-    purges=[purge, _purge_bundles, _purge_idle_lanes],
+    purges=[purge, _purge_idle_lanes],
     dependents=[
         Dependents("deliveries", "subject_id", "id", keep_while=_PENDING),
         Dependents(
