@@ -11,12 +11,16 @@ from msgspec.structs import replace
 from askonce.db import Database
 from askonce.protocol.notifications import DeliveryQuery
 from askonce.server.core import retention
-from askonce.server.features.notifications.store import delivery_log
+from askonce.server.core.replies import Reply
+from askonce.server.features.actions.store.outlines import outlines
+from askonce.server.features.notifications import queueing
+from askonce.server.features.notifications.store import delivery_log, destinations
 from askonce.server.maintenance import copying
 from askonce.server.outbox import bundles, courier, hold, store, upkeep
 from askonce.server.outbox.pacing import SENT, SendResult
 from askonce.server.outbox.store import Parcel, Queued
 from tests.ops.support import METRICS_TOKEN, metric
+from tests.support.programs import eventually
 from tests.support.server import data, refusal, unique
 
 DAY = 24 * 3600
@@ -85,6 +89,34 @@ def test_a_resend_sends_one_action_of_a_shared_row(source, admin, overdue, recei
     assert [one.json["title"] for one in receiver.received[1:]] == [f"Reminder: {unnamed['action_title']}"]
     assert [one["id"] for one in admin.log(channel) if one["attempts"] == 2] == [unnamed["id"]]
     assert len(admin.attempts(unnamed)) == 2
+
+
+@pytest.mark.parametrize("count", [1, 12])
+def test_a_later_message_covers_its_part_of_what_waits(server, source, admin, overdue, receiver, count):
+    """The eight that the failed digest named have rows of their own, and the rest share one."""
+
+    def remind(commit, caller):
+        theirs = [one for one in destinations.audiences(commit.db) if one.destination_id == channel["id"]]
+        queueing.tell(commit, "reminder", outlines(commit.db, again), theirs, commit.now_ms)
+        return Reply.of(None)
+
+    async def commit_it(context):
+        await context.transact(remind)
+
+    receiver.answers.append(500)
+    channel = admin.listen(receiver, source_id=source.id)
+    admin.failure(channel)
+    postpone = "UPDATE deliveries SET due_at_ms = due_at_ms + 3600000 WHERE lane = ?"
+    server.service.database.transact(lambda tx: tx.execute(postpone, channel["id"]))
+    by_text = sorted(admin.log(channel), key=lambda one: "•" in admin.attempts(one)[0]["text"])
+    ids = [one["action_id"] for one in by_text]
+    again = ids[:count]
+    server.operate(commit_it)
+    eventually(lambda: admin.log(channel)[-1]["status"] == "sent")
+    assert {one["action_id"] for one in admin.log(channel) if one["status"] == "pending"} == set(ids[count:])
+    server.advance_clock(3700)
+    assert admin.settled(channel) == [("reminder", "sent")] * (12 + count)
+    assert {len(admin.attempts(one)) for one in admin.log(channel)[:12]} == {2}
 
 
 def test_a_copy_of_the_database_has_the_same_log(server, source, admin, overdue, receiver, tmp_path):

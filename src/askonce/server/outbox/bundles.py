@@ -8,7 +8,7 @@ Channels and people see only single deliveries.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from msgspec.structs import replace
@@ -33,8 +33,12 @@ SINGLES = f"""(
     FROM deliveries LEFT JOIN bundles ON {STANDS_FOR} WHERE places IS NULL OR place IS NOT NULL
 ) AS singles"""
 
+#: Subjects by their bundle and place.
+_Members = Mapping[tuple[str | None, int], str]
+
 _MEMBER = Columns(id=str, place=int, member_id=str)
 _MEMBERS = "SELECT id, place, member_id FROM batch CROSS JOIN bundles WHERE id = wanted"
+_BUNDLES_OF = "SELECT id FROM batch CROSS JOIN bundles WHERE member_id = wanted"
 _TAKEN = Columns(own_id=str, wanted=str, own_subject_id=str, bit=int)
 _STILL_IN = "deliveries.id = wanted AND places & bit <> 0"
 _SHARED = """
@@ -84,21 +88,20 @@ def row_of(delivery_id: str) -> str:
 
 def unpack(db: Connection, parcels: Sequence[Parcel]) -> list[Parcel]:
     """The same parcels, with single deliveries in place of their rows."""
-    bundle_ids = {row.subject_id or "" for parcel in parcels for row in parcel.deliveries if row.places}
-    members = {(id, place): member for id, place, member in db.execute_wanted(_MEMBERS, bundle_ids)}
+    members = _members(db, (row for parcel in parcels for row in parcel.deliveries))
+    return [replace(parcel, deliveries=list(_singles(parcel.deliveries, members))) for parcel in parcels]
 
-    def singles(row: Leased) -> list[Leased]:
-        if not row.places:
-            return [row]
-        return [
-            replace(row, id=f"{row.id}-{place}", subject_id=members.get((row.subject_id, place)))
-            for place in _each(row.places)
-        ]
 
-    return [
-        replace(parcel, deliveries=[one for row in parcel.deliveries for one in singles(row)])
-        for parcel in parcels
-    ]
+def lock_covered(tx: Connection, lane: str, now_ms: int, due: Sequence[Leased]) -> list[Leased]:
+    """The deliveries that wait about the same subjects as these rows, each in a row of its own."""
+    if not (waiting := store.lock_waiting(tx, lane, now_ms)):
+        return []
+    subjects = {one.subject_id for one in _singles(due, _members(tx, due))}
+    and_bundles = subjects | {id for (id,) in tx.execute_wanted(_BUNDLES_OF, filter(None, subjects))}
+    rows = [row for row in waiting if row.subject_id in and_bundles]
+    covered = [one for one in _singles(rows, _members(tx, rows)) if one.subject_id in subjects]
+    take_out(tx, {one.id: one.subject_id for one in covered})
+    return [replace(one, places=None) for one in covered]
 
 
 def repack(tx: Connection, attempt: EndedAttempt) -> EndedAttempt:
@@ -137,6 +140,20 @@ def take_out(tx: Connection, subject_of: Mapping[str, str | None]) -> None:
     tx.send_batch(_COPY_ATTEMPTS, _TAKEN, taken)
     tx.send_batch(_CLEAR, _BITS, list(bits_of.items()))
     tx.send_wanted(_DROP_EMPTY, bits_of)
+
+
+def _members(db: Connection, rows: Iterable[Leased]) -> _Members:
+    bundle_ids = {row.subject_id or "" for row in rows if row.places}
+    return {(id, place): member for id, place, member in db.execute_wanted(_MEMBERS, bundle_ids)}
+
+
+def _singles(rows: Iterable[Leased], members: _Members) -> Iterator[Leased]:
+    """Each keeps its row's `places`, which marks it as sharing that row."""
+    for row in rows:
+        if not row.places:
+            yield row
+        for place in _each(row.places or 0):
+            yield replace(row, id=f"{row.id}-{place}", subject_id=members.get((row.subject_id, place)))
 
 
 def _each(places: int) -> Iterator[int]:

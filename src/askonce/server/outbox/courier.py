@@ -178,8 +178,8 @@ def _lease(commit: Commit, channel: Channel, lane: str, room: int) -> list[Parce
     # If each subject can have a message of its own, take the first. Otherwise they all go in a digest.
     if len({one.subject_id for one in due}) <= allowed and not any(one.places for one in due):
         due = [one for one in due if one.subject_id == due[0].subject_id]
-    # A message tells of its subject as it is now, so it covers the single rows that wait about it.
-    due += store.lock_waiting(commit.db, lane, commit.now_ms, {one.subject_id for one in due})
+    # A message tells of its subject as it is now, so it covers what waits about it.
+    due += bundles.lock_covered(commit.db, lane, commit.now_ms, due)
     store.lease(commit.db, due, until_ms)
     return [Parcel(lane, until_ms, due)]
 

@@ -6,7 +6,7 @@ marked as sent before it has been.
 
 import random
 from bisect import bisect
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -156,10 +156,10 @@ def lock_due(tx: Connection, lane: str, now_ms: int, limit: int) -> list[Leased]
     return due[: bisect(totals, limit)]
 
 
-def lock_waiting(tx: Connection, lane: str, now_ms: int, subject_ids: Collection[str | None]) -> list[Leased]:
-    """What is held back, or is to be retried, about these subjects."""
+def lock_waiting(tx: Connection, lane: str, now_ms: int) -> list[Leased]:
+    """What is held back, or is to be retried."""
     sql = f"{_PENDING} AND due_at_ms > ? AND is_leased = 0 {tx.skip_locked}"
-    return [due for row in tx.execute(sql, lane, now_ms) if (due := Leased(*row)).subject_id in subject_ids]
+    return [Leased(*row) for row in tx.execute(sql, lane, now_ms)]
 
 
 def lease(tx: Connection, due: Sequence[Leased], until_ms: int) -> None:

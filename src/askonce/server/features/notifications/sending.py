@@ -119,8 +119,8 @@ def _still_news(db: Connection, parcels: Sequence[Parcel]) -> dict[str, _News]:
     waiting: defaultdict[str, list[tuple[str, Leased]]] = defaultdict(list)
     for parcel in parcels:
         for due in sorted(parcel.deliveries, key=lambda due: due.id):
-            if due.subject_id and parcel.lane in audiences:
-                waiting[due.subject_id].append((parcel.lane, due))
+            if parcel.lane in audiences:
+                waiting[due.subject_id or ""].append((parcel.lane, due))
     source_of = cache(partial(directory.source, db))
     for action in outlines(db, list(waiting)):
         if (source := source_of(action.source_id)) is None:
