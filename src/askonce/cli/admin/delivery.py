@@ -1,6 +1,7 @@
 """The admin commands for destinations and the delivery log."""
 
 import sys
+from operator import attrgetter
 from typing import get_args
 
 import click
@@ -26,6 +27,18 @@ from askonce.server.features.notifications.sending import CHANNELS, lane_for_tes
 from askonce.server.outbox.courier import LEASE_SECONDS, Courier
 
 _destination_argument = click.argument("destination_id")
+
+_DELIVERY_COLUMNS = {
+    "ID": "id",
+    "QUEUED": "created_at",
+    "KIND": "kind",
+    "ACTION": "action_id",
+    "TO": "recipient",
+    "STATUS": "status",
+    "ATTEMPTS": "attempts",
+    "NEXT": "next_attempt_at",
+    "DETAIL": "detail",
+}
 
 
 @click.command()
@@ -123,11 +136,8 @@ def personal_services(entries: tuple[str, ...], clears: bool, as_json: bool) -> 
 def list_deliveries(as_json: bool, **filters: object) -> None:
     """List webhooks and notifications, newest first."""
     found = operate(deliveries.list_all, build(DeliveryQuery, **filters)).data
-    rows = [
-        (one.id, one.created_at, one.kind, one.recipient, one.status, one.attempts, one.detail)
-        for one in found
-    ]
-    show(as_json, found, table([("ID", "QUEUED", "KIND", "TO", "STATUS", "ATTEMPTS", "DETAIL"), *rows]))
+    row_of = attrgetter(*_DELIVERY_COLUMNS.values())
+    show(as_json, found, table([list(_DELIVERY_COLUMNS), *map(row_of, found)]))
 
 
 @click.command()

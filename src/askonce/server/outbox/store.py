@@ -66,7 +66,10 @@ _SETTLE = """
             ) THEN 'sent'
             ELSE 'skipped'
         END,
-        detail = CASE WHEN new_status = 'skipped' THEN coalesce(detail, new_detail) ELSE new_detail END,
+        detail = CASE
+            WHEN new_status <> 'skipped' OR detail IS NULL THEN new_detail
+            ELSE detail || ' Not tried again. ' || new_detail
+        END,
         due_at_ms = retry_at_ms,
         is_leased = 0,
         updated_at_ms = ?

@@ -35,6 +35,8 @@ def test_a_destination_is_added_tested_and_removed(run, receiver):
     [failed] = run("list-deliveries", "--status", "failed", "--json")
     assert "A test from askonce" in run("list-attempts", failed["id"])
     assert run("resend-delivery", failed["id"], "--json")["status"] == "pending"
+    header, queued = run("list-deliveries", "--status", "pending").splitlines()
+    assert (queued[header.index("ACTION")], queued[header.index("NEXT") :][:2]) == ("-", "20")
     run("remove-destination", added["id"])
     assert "no such destination" in run("test-destination", added["id"], exit_code=1)
 

@@ -296,7 +296,9 @@ def test_a_message_that_never_arrived_stays_a_failure(server, source, admin):
         data(source.act(asked, "cancel"))
         server.advance_clock(60)
         assert admin.settled(channel) == [("new", "failed")]
-    assert admin.destinations()[0]["last_delivery"]["detail"] == "The service answered HTTP 500."
+    assert admin.destinations()[0]["last_delivery"]["detail"] == (
+        "The service answered HTTP 500. Not tried again. The Action was already cancelled."
+    )
 
 
 def test_mail_keeps_the_title_as_text_and_its_link_changes_nothing(source, person, admin, mail):
