@@ -33,5 +33,7 @@ parser.add_argument("--actions", type=int, default=1_000_000, help="in the large
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"there is no part named {min(unknown)}")
+# All are looked up first, so that a broken one does not fail half an hour in.
+mains = {part: import_module(f"bench.server.{part}").main for part in PARTS}
 for part in options.parts or PARTS:
-    import_module(f"bench.server.{part}").main(options)
+    mains[part](options)

@@ -1,12 +1,9 @@
-"""Lists under a flood and with large Actions: `python -m bench.server.lists [OPEN_ACTIONS]`."""
+"""Lists under a flood and with large Actions."""
 
 import asyncio
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -16,17 +13,25 @@ from askonce.server.core.callers import SOURCES
 from askonce.server.core.context import Context
 from askonce.server.embedded import EmbeddedServer
 from askonce.server.features.actions.operations import actions
+from bench.server.rig import Rig
 from tests.support.pages import Visitor
-from tests.support.postgres import Postgres
 from tests.support.server import OPTIONS, ServerProcess, data, new_person, new_source
 
+FLOOD = 20_000
 LARGE = {"subject": {"plan": "s" * 250_000}, "description": "d" * 100_000, "metadata": {"log": "m" * 130_000}}
 
 
-def flood(server, source, count):
+def main(options):
+    for engine in options.engines:
+        with Rig() as rig:
+            print(f"\n{engine}, {FLOOD:,} open Actions from one Source")
+            measure(rig.folder / "data", {"ASKONCE_DATABASE_URL": rig.database_url(engine)})
+
+
+def flood(server, source):
     async def ask_all(_operator):
         context = Context(server.service, await server.service.authenticate(source.secret, SOURCES))
-        for start in range(0, count, 200):
+        for start in range(0, FLOOD, 200):
             asked = ({"title": f"Disk {start + one} is full", "options": OPTIONS} for one in range(200))
             await asyncio.gather(*(actions.create(context, convert(one, CreateAction)) for one in asked))
 
@@ -42,7 +47,7 @@ def report(name, request, times=7):
     print(f"  {name:42} {median(taken) * 1000:8.1f} ms", flush=True)
 
 
-def measure(folder, variables, count):
+def measure(folder, variables):
     with EmbeddedServer(folder, variables) as server:
         admin = new_person(server, is_admin=True)
         browser = Visitor(server, admin)
@@ -52,7 +57,7 @@ def measure(folder, variables, count):
                 action = source.ask(**fields)
                 if number < 100:
                     data(admin.decide(action, "approve"))
-        flood(server, loud, count)
+        flood(server, loud)
     with ServerProcess(folder, **variables) as process:
         admin, large, browser.base_url = admin.at(process.url), large.at(process.url), process.url
         for name, path in {
@@ -87,14 +92,3 @@ def measure(folder, variables, count):
         report("cancelling the flood", lambda: admin.post("/v1/admin/cancellations", cancel, key="all"), 1)
         report("history after that", lambda: browser.get("/?view=history"))
         report("a quiet Source's history", lambda: browser.get(f"/?view=history&source={small.id}"))
-
-
-if __name__ == "__main__":
-    open_count = int(sys.argv[1]) if sys.argv[1:] else 20_000
-    with TemporaryDirectory() as scratch, Postgres(durable=True) as postgres:
-        for engine, settings in {
-            "sqlite": {},
-            "postgresql": {"ASKONCE_DATABASE_URL": postgres.new_database()},
-        }.items():
-            print(engine)
-            measure(Path(scratch) / engine, settings, open_count)
