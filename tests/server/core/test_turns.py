@@ -1,5 +1,6 @@
 """Batches are bounded in bytes, and callers take turns. With the writer held still, nothing is timed."""
 
+import asyncio
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from askonce.db.lines import Lines
 from askonce.server.app import FEATURES
-from askonce.server.core.callers import EVERYONE, NOBODY
+from askonce.server.core import credentials
+from askonce.server.core.callers import EVERYONE, NOBODY, SOURCES
 from askonce.server.core.hooks import Reaction
 from askonce.server.core.replies import Reply
 from askonce.server.core.writes import ACCOUNTS_LOCK, Write
@@ -82,3 +84,14 @@ def test_signing_in_does_not_wait_behind_heartbeats(server, source):
         pool.submit(writer.call, Write(sign_in, NOBODY, EVERYONE, alone_under=ACCOUNTS_LOCK))
         eventually(lambda: writer.queued >= 71)
     assert heard[0] < len(job.history()) == 70
+
+
+def test_requests_that_arrive_together_do_not_each_look_their_caller_up(server, monkeypatch):
+    source, looked_up, admit = new_source(server), [], credentials.admit
+    monkeypatch.setattr(credentials, "admit", lambda *given: looked_up.append(given) or admit(*given))
+
+    async def arrive(operator):
+        return await asyncio.gather(*(server.service.authenticate(source.secret, SOURCES) for _ in range(64)))
+
+    assert [caller.source.id for caller in server.operate(arrive)] == [source.id] * 64
+    assert 0 < len(looked_up) <= 4  # Two at a time, and once more if the memory runs out meanwhile.

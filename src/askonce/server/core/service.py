@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from askonce.db import BatchWriter, Connection, Database, DatabaseError, LockedError
@@ -59,12 +60,8 @@ class Service:
         return asyncio.get_running_loop().run_in_executor(self._readers, self.database.read, query)
 
     async def read_in_turn(self, owner: str, query: Callable[[Connection], T]) -> T:
-        """However many reads one owner has waiting, they leave readers for the others."""
-        await self._turns.take(owner, 1)
-        try:
+        async with self._turn_of(owner):
             return await self.read(query)
-        finally:
-            self._turns.give_back(owner, 1)
 
     async def authenticate(self, secret: str, roles: frozenset[Role]) -> Caller:
         """Turn strangers away before their request is read.
@@ -72,16 +69,10 @@ class Service:
         This remembers callers for a few seconds. A revoked one gains nothing by that, since every read and
         write checks the credential again in the database.
         """
-        if (now := time.monotonic()) > self._remembered_until:
-            self._remembered, self._remembered_until = {}, now + _REMEMBER_CALLERS_SECONDS
-        if not ((caller := self._remembered.get(secret)) and caller.role in roles):
-            hashed = credentials.hash_of(secret)
-            found = await self.read_in_turn(hashed, lambda db: credentials.admit(db, self.settings, hashed))
-            if found and found.role is not Role.NOBODY:
-                self._remembered[secret] = found
-                if not secret.startswith(credentials.PREFIXES["session"]):
-                    self.uses[hashed] = now
-            caller = require_role(found, roles)
+        if not (caller := self._recall(secret, roles)):
+            async with self._turn_of(hashed := credentials.hash_of(secret)):
+                # All of a busy caller's requests get here together, and the first finds it for the rest.
+                caller = self._recall(secret, roles) or require_role(await self._admit(secret, hashed), roles)
         if share := shares.current.get():
             share.belongs_to(caller.key_scope)
         return caller
@@ -91,6 +82,29 @@ class Service:
         self.writer.close()
         self._readers.shutdown()
         self.database.close()
+
+    @asynccontextmanager
+    async def _turn_of(self, owner: str) -> AsyncIterator[None]:
+        """However many reads one owner has waiting, they leave readers for the others."""
+        await self._turns.take(owner, 1)
+        try:
+            yield
+        finally:
+            self._turns.give_back(owner, 1)
+
+    def _recall(self, secret: str, roles: frozenset[Role]) -> Caller | None:
+        if (now := time.monotonic()) > self._remembered_until:
+            self._remembered, self._remembered_until = {}, now + _REMEMBER_CALLERS_SECONDS
+        caller = self._remembered.get(secret)
+        return caller if caller and caller.role in roles else None
+
+    async def _admit(self, secret: str, hashed: str) -> Caller | None:
+        found = await self.read(lambda db: credentials.admit(db, self.settings, hashed))
+        if found and found.role is not Role.NOBODY:
+            self._remembered[secret] = found
+            if not secret.startswith(credentials.PREFIXES["session"]):
+                self.uses[hashed] = time.monotonic()
+        return found
 
     def _open(self) -> str:
         while True:
