@@ -73,7 +73,7 @@ def test_each_action_of_a_shared_row_has_its_own_fate_in_the_log(server, source,
         assert (delivery["action_title"], delivery["detail"]) == (action["title"], "In a digest.")
         sent, failed = admin.attempts(delivery)
         assert (sent["status"], failed["status"]) == ("sent", "failed")
-        line = f"• Reminder: {action['title']}"
+        line = f"• Reminder: {action['title']}, from {action['source_name']}"
         is_named = line in receiver.received[1].json["message"].splitlines()
         assert sent["text"].splitlines() == ["News of 11 Actions", "11 still waiting.", *[line] * is_named]
     for nothing in (bundles.row_of(delivery["id"]), f"{bundles.row_of(delivery['id'])}-12", "dlv_-x"):

@@ -140,7 +140,8 @@ def test_a_flood_becomes_a_digest_that_misses_nothing(server, source, admin, cha
     assert sorted(admin.settled(channel)) == [("new", "sent")] * 30 + [("new", "skipped")]
     assert titles(receiver)[5:] == ["News of 25 Actions"]
     lines = receiver.received[-1].json["message"].splitlines()
-    assert (lines[:2], lines[-2:]) == (["25 new.", "• The big one"], ["…and 17 more.", server.url])
+    assert lines[:2] == ["25 new.", f"• The big one, from {source.name}"]
+    assert lines[-2:] == ["…and 17 more.", server.url]
 
 
 def test_a_digest_names_a_quiet_sources_question_however_loud_another_is(server, source, admin, receiver):
@@ -154,9 +155,10 @@ def test_a_digest_names_a_quiet_sources_question_however_loud_another_is(server,
     receiver.release()
     admin.settled(everything)
     data(quiet.act(asked, "cancel"))
-    assert "• The quiet one" in receiver.received[1].json["message"].splitlines()
+    line = f"• The quiet one, from {quiet.name}"
+    assert line in receiver.received[1].json["message"].splitlines()
     [attempt] = admin.attempts(admin.log(asked)[0])
-    assert attempt["text"] == "News of 11 Actions\n11 new.\n• The quiet one"
+    assert attempt["text"] == f"News of 11 Actions\n11 new.\n{line}"
 
 
 def test_a_resend_adds_to_the_log_and_the_log_keeps_what_was_sent(source, admin, channel, receiver):

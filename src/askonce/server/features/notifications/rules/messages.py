@@ -19,7 +19,9 @@ from askonce.server.features.actions.rules.wording import span_in_words
 
 # These keep a message under 1,000 characters, the limit of Teams and Pushover.
 _TITLE_LENGTH = 200
-_DIGEST_TITLE_LENGTH = 70
+_NAME_LENGTH = 70
+_DIGEST_LINE_LENGTH = 80
+_DIGEST_SOURCE_LENGTH = 20
 _DIGEST_LINES = 8
 _ACCOUNT_LINES = 3
 _PRIORITIES = get_args(Priority)
@@ -126,7 +128,7 @@ def about_account(email: str, texts: Sequence[str], public_url: str) -> Message:
     lines = [inert(text, _TITLE_LENGTH) for text in texts[:_ACCOUNT_LINES]]
     if rest := len(texts[_ACCOUNT_LINES:]):
         lines.append(f"…and {rest:,} more.")
-    title = f"Your askonce account, {inert(email, _DIGEST_TITLE_LENGTH)}"
+    title = f"Your askonce account, {inert(email, _NAME_LENGTH)}"
     lines.append("If you did not expect this, tell an admin at once.")
     return Message(title, lines, f"{public_url}/account")
 
@@ -139,7 +141,7 @@ def inert(text: str, length: int) -> str:
 
 
 def _single(notice: Notice, public_url: str, now_ms: int) -> Message:
-    lines = [f"From {inert(notice.source_name, _DIGEST_TITLE_LENGTH)}."]
+    lines = [f"From {inert(notice.source_name, _NAME_LENGTH)}."]
     if notice.kind == "outcome_unknown":
         lines.append(
             "It was approved, and nobody knows whether the work ran. Check what happened, and record it."
@@ -167,15 +169,17 @@ def _digest(notices: Sequence[Notice], public_url: str) -> Message:
     # Each Source has a line before any has a second, or a flood would hide the one question from elsewhere.
     firsts = {one.source_name: one.action_id for one in reversed(ranked)}
     named = sorted(ranked, key=lambda one: firsts[one.source_name] != one.action_id)[:_DIGEST_LINES]
-    line_of = {
-        one.action_id: f"• {_PREFIX[one.kind]}{inert(one.title, _DIGEST_TITLE_LENGTH)}"
-        for one in sorted(named, key=_rank)
-    }
+    line_of = {one.action_id: _digest_line(one) for one in sorted(named, key=_rank)}
     lines += line_of.values()
     if rest := len(ranked[_DIGEST_LINES:]):
         lines.append(f"…and {rest:,} more.")
     title = f"News of {len(notices):,} Actions"  # Not all that are waiting: others were in earlier messages.
     return Message(title, lines, public_url, _is_alarming(ranked[0]), line_of)
+
+
+def _digest_line(notice: Notice) -> str:
+    source = f", from {inert(notice.source_name, _DIGEST_SOURCE_LENGTH)}"
+    return f"• {_PREFIX[notice.kind]}{inert(notice.title, _DIGEST_LINE_LENGTH - len(source))}{source}"
 
 
 def _rank(notice: Notice) -> tuple[bool, int]:
