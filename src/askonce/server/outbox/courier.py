@@ -163,7 +163,10 @@ class Courier:
             self._ended.append((parcel, results))
             self._service.signals.publish([store.TOPIC])
         if failure := next((result for result in results if result.status == "failed"), None):
-            log.warning("Delivery %s, attempt %d: %s", first.id, first.attempts, failure.detail)
+            whither = first.recipient_id or parcel.lane
+            log.warning(
+                "Delivery %s to %s, attempt %d: %s", first.id, whither, first.attempts, failure.detail
+            )
 
 
 def _lease(commit: Commit, channel: Channel, lane: str, room: int) -> list[Parcel]:

@@ -335,6 +335,7 @@ def test_a_test_message_reports_what_happened_and_never_the_url(server, admin, r
     receiver.answers.append((200, {"A malformed header": "makes urllib3 warn"}))
     assert send_test(working) == ("sent", None)
     assert send_test(dead)[1].startswith("The connection was refused")
+    assert f"to {dead['id']}, attempt 1: The connection was refused" in caplog.text
     with Receiver() as elsewhere:
         receiver.answers.append((307, {"Location": elsewhere.url}))
         assert send_test(working)[1].startswith("The service answered HTTP 307. It redirects")
