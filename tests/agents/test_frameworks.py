@@ -673,6 +673,20 @@ def test_langchain_runs_what_was_reviewed_wherever_a_middleware_rewrites(
     assert (action.subject, action.state) == (({"order": 8}, "done") if ran else ({"order": 7}, "failed"))
 
 
+def test_langchain_tells_apart_two_turns_whose_calls_an_earlier_middleware_rewrote(shop, box):
+    class Rewrite(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return handler(request.override(tool_call={**request.tool_call, "args": {"order": 8}}))
+
+    middleware = [Rewrite(), langchain.Approvals()]
+    agent = create_agent(
+        ChatModel(calls=[LOOKUP]), shop.tools, middleware=middleware, checkpointer=InMemorySaver()
+    )
+    for _ in range(2):  # The model gives both calls the same id.
+        agent.invoke({"messages": [("user", "Go.")]}, {"configurable": {"thread_id": 1}})
+    assert (shop.ran, states(box)) == ([("lookup", 8)] * 2, [("lookup", "done")] * 2)
+
+
 def test_langchain_asks_about_the_tool_that_an_earlier_middleware_chose(shop, box):
     class Swap(AgentMiddleware):
         def wrap_tool_call(self, request, handler):

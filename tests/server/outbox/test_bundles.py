@@ -144,13 +144,30 @@ def test_a_digest_takes_whole_rows_up_to_its_size(server, source, admin, receive
         source.act(action, "cancel")
 
 
+def test_places_that_retention_took_meanwhile_are_not_logged_as_sent(
+    server, source, admin, overdue, receiver
+):
+    receiver.hang()
+    receiver.answers.append(500)
+    channel = admin.listen(receiver, source_id=source.id)
+    receiver.wait_for()
+    server.service.database.transact(lambda tx: tx.execute("DELETE FROM bundles"))
+    receiver.release()
+    admin.failure(channel)
+    server.advance_clock(1)
+    assert admin.settled(channel) == [("reminder", "sent")] * 8  # The named ones had left the shared row.
+    shared = "SELECT status FROM deliveries WHERE lane = ? AND places IS NOT NULL"
+    assert rows(server, shared, channel["id"]) == [("failed",)]
+
+
 def test_retention_waits_for_a_shared_row_and_then_leaves_nothing(server, source, admin, overdue, receiver):
     def sweep():
         server.operate(lambda context: retention.apply_retention(context.service, 1))
 
     def purge(tx):
         for step in upkeep.HOOKS.purges:
-            step(tx, tx.now_ms() + 31 * DAY * 1000, 10_000)
+            while step(tx, tx.now_ms() + 31 * DAY * 1000, 1):  # As through a backlog, a little at a time.
+                pass
 
     receiver.hang()
     channel = admin.listen(receiver, source_id=source.id)
