@@ -313,6 +313,43 @@ def test_a_success_that_the_application_turns_into_a_refusal_is_not_done_again()
     assert (post().status_code, code(post())) == (422, "outcome_unknown")
 
 
+class OutOfStock(Exception):
+    pass
+
+
+@pytest.mark.parametrize("framework", ["fastapi", "flask"])
+@pytest.mark.parametrize(
+    ("error", "status", "layer", "runs"),
+    [
+        (ValueError, 400, {}, 1),
+        (KeyError, 422, {}, 1),
+        (ValueError, 400, {"release_on": ValueError}, 2),
+        (PermissionError, 403, {}, 2),
+        (OutOfStock, 400, {}, 2),
+    ],
+)
+def test_a_bug_that_an_error_handler_calls_a_bad_request_is_not_run_again(
+    framework, error, status, layer, runs
+):
+    ran = []
+
+    def order():
+        ran.append(1)
+        raise error
+
+    if framework == "flask":
+        app = flask.Flask(__name__)
+        app.wsgi_app = WSGIIdempotencyMiddleware(app.wsgi_app, **LAYER | layer)
+        app.register_error_handler(error, lambda _: ({"detail": "bad"}, status))
+    else:
+        app = FastAPI(exception_handlers={error: lambda *_: JSONResponse({"detail": "bad"}, status)})
+        app.add_middleware(IdempotencyMiddleware, **LAYER | layer)
+    app.post("/orders")(order)
+    post = over_wsgi(app) if framework == "flask" else over_asgi(app)
+    assert [(one.status_code, one.json()) for one in (post(), post())] == [(status, {"detail": "bad"})] * 2
+    assert len(ran) == runs
+
+
 @pytest.mark.parametrize("layer", [{}, {"release_on": Exception}])
 def test_a_commit_that_fails_after_the_response_is_not_replayed_as_a_success(layer):
     def session():

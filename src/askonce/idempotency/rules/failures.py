@@ -10,6 +10,17 @@ from typing import NamedTuple
 
 #: What `release_on` takes: statuses and exception classes, one or several.
 Failures = int | type[Exception] | Iterable[int | type[Exception]]
+_GENERAL_ERRORS = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    NameError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
 class Fact(Enum):
@@ -21,6 +32,7 @@ class Fact(Enum):
     IRREVERSIBLE = auto()
     NOTHING_HAPPENED = auto()
     NAMED_IN_RELEASE_ON = auto()
+    MAY_BE_A_BUG = auto()  # An error handler called it a bad request, but see `may_be_a_bug`.
     REFUSED = auto()  # It answered 4xx or 503.
 
 
@@ -38,12 +50,21 @@ FAILURE_RULE = {
     Fact.IRREVERSIBLE: Fate.REPLAYED,
     Fact.NOTHING_HAPPENED: Fate.FREED,
     Fact.NAMED_IN_RELEASE_ON: Fate.FREED,
+    Fact.MAY_BE_A_BUG: Fate.REPLAYED,
     Fact.REFUSED: Fate.FREED,
 }
 
 
 def fate_of(facts: dict[Fact, bool]) -> Fate:
     return next((fate for fact, fate in FAILURE_RULE.items() if facts[fact]), Fate.UNKNOWN)
+
+
+def may_be_a_bug(status: int, error: BaseException | None) -> bool:
+    """Any line may raise one of Python's general errors, so the work may have been done before it.
+
+    A request that really is bad loses nothing by a replay: sent again, it would be refused again.
+    """
+    return status in (400, 422) and isinstance(error, _GENERAL_ERRORS)
 
 
 class Failure(NamedTuple):
