@@ -36,6 +36,13 @@ def test_the_list_puts_what_is_down_first_and_can_be_narrowed(source, visitor):
     assert listed(search=f"{mark.upper()} %") == ["5%"]
 
 
+def test_an_incident_that_a_good_run_closed_tells_of_no_deadline(source, visitor):
+    [incident] = Job(source).send("fail").send("success").incidents()
+    said = text_of(visitor.get(f"/actions/{incident['id']}"))
+    assert ("The server closed it" in said, "By the server" in said) == (True, True)
+    assert not re.search("deadline|Not answered", said)
+
+
 def test_a_watch_shows_its_next_times_its_runs_and_a_wrong_zone(server, source, visitor):
     advance_to(server, "2040-06-01 02:00:05Z")
     job = Job(source, cron_expression="0 2 * * *", timezone="Europe/Berlin")

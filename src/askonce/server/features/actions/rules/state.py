@@ -161,6 +161,11 @@ class ActionRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return bool(self.closing and self.closing.by.type == "system" and self.verdict != "not_answered")
 
     @property
+    def is_closed_by_server(self) -> bool:
+        """What it raised needs no answer any more, as when a Watch's job has run well again."""
+        return bool(self.closing and self.closing.how and self.closing.how.type == "server")
+
+    @property
     def verdict(self) -> Verdict:
         return self.closing.verdict if self.closing else "pending"
 
