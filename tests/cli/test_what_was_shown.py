@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from pathlib import Path
@@ -54,13 +55,52 @@ def test_a_change_between_two_runs_is_refused_too(box, cli, name):
 
 
 @pytest.mark.parametrize(
-    "command", [("sh", "apply.sh"), ("true", "--config=apply.sh"), ("true", "@apply.sh")]
+    "command",
+    [
+        ("sh", "apply.sh"),
+        ("true", "--config=apply.sh"),
+        ("true", "@apply.sh"),
+        ("env", "A=1", "bash", "-ec", "# It's for real.\ntrue&&./apply.sh;echo ok"),
+    ],
 )
 def test_a_file_that_the_command_names_may_not_change_unless_that_is_meant(box, cli, spawn, command):
     box.reviewer.answers(lambda _: edit("apply.sh") or "approve")
     for _ in ("while waiting", "on a later run"):
         assert json.loads(cli(*GATE, "--", *command).stdout)["error"]["code"] == "FILE_CHANGED"
     assert spawn(*GATE, "--may-change", "./apply.sh", "--", *command).wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "recipes"),
+    [
+        (("make", "apply"), "Makefile"),
+        (("make", "-C", "modules", "apply"), "modules/Makefile"),
+        (("sh", "-c", "cd modules && make apply"), "modules/Makefile"),
+        (("sh", "-c", "npm run apply"), "package.json"),
+        (("sh", "-c", 'sh "my script"'), "my script"),
+    ],
+)
+def test_what_a_task_means_may_not_change_either(box, cli, command, recipes):
+    Path(recipes).write_text("apply:\n\ttouch ran\n")
+    box.reviewer.answers(lambda _: edit(recipes) or "approve")
+    error = json.loads(cli(*GATE, "--", *command).stdout)["error"]
+    assert (error["code"], error["message"].startswith(f"{recipes} has changed")) == ("FILE_CHANGED", True)
+
+
+@pytest.mark.parametrize("redirect", [">>plan.txt", '2> "plan.txt"'])
+def test_a_file_that_a_script_only_writes_to_may_change(box, spawn, redirect):
+    box.reviewer.answers(lambda _: edit("plan.txt") or "approve")
+    assert spawn(*GATE, "--", "bash", "-c", f"./apply.sh {redirect}").wait() == 0
+
+
+@pytest.mark.parametrize(("flags", "is_dry"), [("-kn", True), ("-k --no-print-directory", False)])
+def test_a_dry_run_of_make_spends_no_approval(box, flags, is_dry):
+    box.reviewer.approves()
+    gate = f"{sys.executable} -m askonce gate Apply? --key apply -- $(MAKE) apply"
+    Path("Makefile").write_text(f"gated:\n\t{gate}\napply:\n\ttouch ran\n")
+    made = subprocess.run(["make", *flags.split(), "gated", "V=a -n"], capture_output=True, text=True)
+    assert ("dry run of make" in made.stderr, Path("ran").exists()) == (is_dry, not is_dry)
+    assert len(box.actions()) == (not is_dry)
 
 
 def test_a_script_may_not_change_during_the_wait_though_another_client_asked(box, cli):

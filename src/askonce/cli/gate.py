@@ -11,14 +11,14 @@ import click
 
 from askonce.cli.common import Duration, reviewer_keys_option, tell, wants_json
 from askonce.cli.question import question_fields, question_options, timeout_option
-from askonce.cli.runnable import require_runnable
+from askonce.cli.runnable import require_real_run, require_runnable
 from askonce.cli.shown import Shown
 from askonce.cli.surroundings import Surroundings
 from askonce.cli.waiting import OUR_EXIT_CODES, WaitingCommand, WaitingLine, finish, stop
 from askonce.client.clients import Client
 from askonce.client.errors import AskonceError, DoNotRun
 from askonce.client.fields import GateFields, Json
-from askonce.client.gate_steps import Approval
+from askonce.client.gate_steps import Approval, Stopped
 from askonce.client.retry import Retry
 from askonce.client.verdicts import decider, do_not_run
 from askonce.protocol.responses import Action, GateStatus
@@ -28,7 +28,7 @@ class _Failed(Exception):
     """Leaves the gate's block so that it reports a failure. Its argument is the exit code."""
 
 
-class _Interrupted(BaseException):
+class _Interrupted(Stopped):
     """Leaves the gate's block so that it reports nothing. Its argument is the exit code."""
 
 
@@ -126,6 +126,7 @@ def _check_command(command: tuple[str, ...]) -> None:
     if command != click.get_current_context().meta["after_dashes"]:
         raise click.UsageError("Give one quoted title, then options, then --, then the command.")
     require_runnable(command[0])
+    require_real_run()
 
 
 def _fields(command: tuple[str, ...], shown: Shown, given: dict[str, Any]) -> GateFields:

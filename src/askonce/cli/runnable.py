@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import shutil
 
 import click
@@ -9,6 +10,18 @@ import click
 #: Linux reads no more of a `#!` line than this.
 _HEAD_BYTES = 256
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+#: GNU make puts its one-letter flags first, in one word with no dash. Others write `-n`.
+_DRY_RUN = re.compile(r"^[A-Za-z]*[nqt][A-Za-z]*( |$)|(^| )-[nqt]( |$)")
+
+
+def require_real_run() -> None:
+    """Make runs a line with `$(MAKE)` even under -n, -t or -q, and the make within then does nothing."""
+    flags, _, _variables = os.environ.get("MAKEFLAGS", "").partition(" -- ")
+    if _DRY_RUN.search(flags):
+        raise click.UsageError(
+            "This is a dry run of make (see MAKEFLAGS), so nothing was asked. "
+            "It would spend an approval, and record work that was not done."
+        )
 
 
 def require_runnable(program: str) -> None:

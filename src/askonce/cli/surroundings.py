@@ -5,7 +5,7 @@ is still finished once its script has been edited.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from hashlib import pbkdf2_hmac
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from askonce.cli.command_files import possible_paths
 from askonce.cli.pins import digest
 from askonce.cli.shown import FileChanged
 from askonce.client.errors import AskonceError
@@ -37,7 +38,7 @@ class Surroundings:
         self._key, self._is_folder_free = key.strip(), os.getcwd() in free
         self._paths = {
             click.format_filename(path): path
-            for path in _paths(command)
+            for path in possible_paths(command)
             if os.path.realpath(path) not in free
         }
         self._at_start = self._read()
@@ -64,13 +65,6 @@ class Surroundings:
 
     def _read(self) -> dict[str, str]:
         return {name: _digest(path, self._key) for name, path in self._paths.items() if _is_file(path)}
-
-
-def _paths(command: Sequence[str]) -> Iterator[str]:
-    """Every word that might name a file. A program without a slash is found on the PATH, not here."""
-    for word in command[os.sep not in command[0] :]:
-        for part in (word, word.partition("=")[2]):
-            yield from filter(None, [part, part.removeprefix("@"), part.removeprefix("file://")])
 
 
 def _is_file(path: str) -> bool:

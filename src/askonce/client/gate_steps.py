@@ -7,6 +7,7 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Unpack
@@ -49,6 +50,10 @@ _NOT_SENT = (
     "before_claim",
     "release_on",
 )
+
+
+class Stopped(BaseException):
+    """Leaves a block whose work was cut short and has all ended. People need not wait out its lease."""
 
 
 @dataclass
@@ -211,6 +216,10 @@ def hold(api: Endpoint, approval: Approval) -> Flow[Execution]:
 
 def report(api: Endpoint, approval: Approval, error: BaseException | None, seconds: float) -> Flow[None]:
     """Never raises: the work's own result matters more, and an unreported outcome goes to people."""
+    if isinstance(error, Stopped):
+        hasty = replace(api, timeout=2, retry=replace(api.retry, attempts=1))  # It is about to be killed.
+        with suppress(ApiError):
+            yield from hold(hasty, replace(approval, lease_seconds=1))
     if error is not None and not isinstance(error, Exception):
         return  # Interrupted, so nobody here knows how far it got.
     status: OutcomeStatus = "success" if error is None and not approval.has_failed else "failed"
