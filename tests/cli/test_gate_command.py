@@ -13,7 +13,7 @@ import pytest
 from askonce import Client
 from tests.support.lossy_proxy import Fault
 from tests.support.programs import eventually, free_port
-from tests.support.server import ServerProcess
+from tests.support.server import ServerProcess, new_person
 
 GATE = ("gate", "Deploy build 42?", "--key", "deploy-42")
 DEPLOY = ("--", "sh", "-c", "echo ran >> runs; echo deployed $ASKONCE_ACTION_ID")
@@ -52,6 +52,15 @@ def test_the_command_runs_once_although_answers_are_lost(box, proxy, spawn, cli)
     assert (again.exit_code, json.loads(again.stdout)["result"], runs()) == (0, "already_done", 1)
     other = cli(*GATE, "--subject", "image=sha256:ab=", *SLOW)
     assert (other.exit_code, "differs in its subject" in other.stderr, runs()) == (125, True, 1)
+
+
+def test_everyone_who_approved_is_named(box, cli):
+    people = [new_person(box.server) for _ in range(2)]
+    gate = (*GATE, *(f"--reviewer={one.email}" for one in people), "--approvals", "2")
+    cli(*gate, "--ask-only", *DEPLOY)
+    for person in people:
+        person.decide(person.read({"id": box.actions()[0].id}), "approve")
+    assert f"Approved by {people[0].email} and {people[1].email}." in cli(*gate, *DEPLOY).stderr
 
 
 def test_each_reason_not_to_run_has_its_exit_code(box, cli):
@@ -170,6 +179,7 @@ def test_signals_reach_the_command_and_interrupted_work_reports_nothing(box, spa
         eventually(lambda: signals() == sent)
     Path("finish").touch()
     assert (gate.wait(), box.actions()[0].outcome) == (143, None)
+    eventually(lambda: box.actions()[0].state == "outcome_unknown", seconds=20)  # The lease is for 60.
 
 
 def test_on_a_terminal_there_is_a_waiting_line_and_ctrl_c_arrives_once(box, spawn):

@@ -117,6 +117,8 @@ def test_the_run_whose_question_was_replaced_is_superseded(box, client):
     assert refund(client, **second).subject == {"digest": 2}
     stopped(askonce.Superseded, client, **first)
     stopped(askonce.Superseded, client, **first, attempt=2)
+    changed = stopped(askonce.IdempotencyKeyReused, client, **first | {"subject": {"digest": 3}})
+    assert "a key of its own" in str(changed)
 
 
 def test_reworded_arguments_under_the_same_key_are_refused_by_name(box, client):

@@ -98,6 +98,15 @@ def test_a_wait_ends_on_an_answer_that_it_cannot_read(box, proxy, status, body):
     assert (len(proxy.requests("GET")) == 1) == (status == 200)
 
 
+def test_a_gateways_error_page_is_put_down_to_a_server_that_is_down(box, proxy):
+    later.answer_polls(proxy, 502, b"<h1>Bad Gateway</h1>")
+    with (
+        askonce.Client(proxy.url, retry=IMPATIENT) as client,
+        pytest.raises(askonce.Unreadable, match="is down"),
+    ):
+        client.get(client.create("Ship?").id)
+
+
 @pytest.mark.parametrize(("status", "body", "times", "max_seconds"), later.PASSING)
 def test_a_wait_rides_out_a_restart(box, proxy, status, body, times, max_seconds):
     box.reviewer.approves()

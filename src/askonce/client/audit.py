@@ -304,7 +304,10 @@ class _Reading:
         when = _when(checkpoint.at_ms)
         if self._is_signed(checkpoint.message(), checkpoint.signature):
             what = "cut back" if checkpoint.number > self._last.number else "rewritten"
-            return f"The record has been {what} since the checkpoint of {when}."
+            return (
+                f"The record has been {what} since the checkpoint of {when}. "
+                "Restoring an earlier backup does that too."
+            )
         # Whoever can rewrite the record can also withdraw the key that signed its checkpoints.
         return (
             f"The checkpoint of block {checkpoint.number}, of {when}, fits neither this record nor these "

@@ -137,6 +137,8 @@ class Endpoint:
             elif isinstance(problem, msgspec.ValidationError):
                 why += f", in which {problem}"
             message = f"{self.url} did not answer as an askonce server does ({why})."
+            if response.status_code in (502, 503, 504):
+                message += " A gateway answers so while the server behind it is down."
             raise Unreadable(message, Code.UNAVAILABLE.value, {"status": response.status_code}) from problem
         raise refusal(response.status_code, error.code, error.message, error.details)
 

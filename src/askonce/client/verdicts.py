@@ -89,4 +89,8 @@ def require_one_asker(action: Action) -> Action:
 
 
 def decider(action: Action) -> str:
-    return (action.closed_by and action.closed_by.name) or "a reviewer"
+    """Of a vote that passed, everyone who approved."""
+    has_passed = action.verdict == "approved" and action.resolved_by_type == "user"
+    votes = action.approval_progress.votes if has_passed and action.approval_progress else []
+    approvers = [vote.reviewer_email or "a reviewer" for vote in votes if vote.outcome == "approve"]
+    return " and ".join(approvers) or (action.closed_by and action.closed_by.name) or "a reviewer"

@@ -33,6 +33,7 @@ def test_an_unknown_group_is_refused_and_a_removed_one_lets_nobody_in(admin, sou
     assert "group:none is no group here" in message(source.create(reviewer_emails=["group:none"]))
     assert "add the group first" in message(set_policy(admin, source, reviewer_user_ids=["group:none"]))
     data(set_policy(admin, source, reviewer_user_ids=[group := new_group(admin, person)]))
+    assert f"write {group}" in message(set_policy(admin, source, reviewer_user_ids=[group.partition(":")[2]]))
     outside = new_group(admin, admin)
     assert "not one of this Source's reviewers" in message(source.create(reviewer_emails=[outside]))
     data(write(admin, "DELETE", f"groups/{group}"))

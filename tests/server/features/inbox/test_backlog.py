@@ -44,6 +44,17 @@ def test_an_admin_is_told_what_a_deactivation_strands_and_can_clear_it(server, a
     assert statuses(source, assigned, vote, shared) == ["cancelled", "cancelled", "open"]
 
 
+def test_an_asker_is_told_that_too_few_reviewers_are_left(server, admin, person):
+    source = new_source(server, reviewer_user_ids=[person.id, new_person(server).id], required_approvals=2)
+    data(source.ask_gate("before"), 201)
+    data(update_user(admin, person, is_active=False))
+    assert "2 approvals, and only 1 can be given" in data(source.ask_gate("before"))["message"]
+    assert source.ask_gate("after").json()["error"]["message"] == (
+        "required_approvals: 2 must approve, but only 1 may; deactivated people do not count. "
+        "An admin can give this Source more reviewers."
+    )
+
+
 def test_more_approvals_strand_a_question_that_cannot_be_voted_on(server, admin, person, source):
     three = [*OPTIONS, {"id": "later", "label": "Later"}]
     asked = [

@@ -26,6 +26,8 @@ def checked_policy(
             ids.add(name)
             continue
         person = known.get(name)
+        if person is None and GROUP + name in groups:
+            raise invalid("reviewers", f"{name} is a group, so write {GROUP}{name}.")
         if person is None or not (person.is_active or person.id in already_listed):
             raise invalid("reviewers", f"{reveal(name)} is not an active person here; invite them first.")
         if person.is_auditor and person.id not in already_listed:

@@ -40,6 +40,13 @@ def _sentence(state: State, action: Action) -> str:
     if action.withdrawal and not action.outcome:
         return describe(action.withdrawal)
     match state:
+        case "pending" if (votes := action.approval_progress) and (
+            votes.eligible_reviewer_count < votes.required_approvals
+        ):
+            return (
+                f"It needs {votes.required_approvals} approvals, and only {votes.eligible_reviewer_count} "
+                f"can be given until an admin adds reviewers. It stays open at {action.review_url}"
+            )
         case "pending":
             return f"No answer yet. It stays open at {action.review_url}"
         case "approved" | "rejected":

@@ -249,6 +249,8 @@ def _way_on(found: Standing) -> str:
             return f"Repeat that request exactly; or {first} it, and {afresh}."
         case "running" | "outcome_unknown" | "done":
             return "Repeat that request exactly."
+        case "superseded":
+            return "Later work has taken its place, so give this request a key of its own."
     return f"To try it as it is now, {afresh}."
 
 

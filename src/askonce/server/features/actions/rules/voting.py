@@ -110,10 +110,11 @@ def plan_voting(action: ActionRecord, policy: SourcePolicy, people: Directory) -
             f"`{REJECT}`, or the ones named by `approval_option_id` and `rejection_option_id`.",
         )
     if len(eligible) < required:
+        left_out = "deactivated people" + " and those in `requested_by`" * bool(action.content.requested_by)
         raise invalid(
-            "approval_policy" if asked else "reviewer_emails",
-            f"{required} must approve, but only {len(eligible)} may; "
-            "the people in `requested_by` do not count.",
+            "approval_policy" if asked else "reviewer_emails" if named else "required_approvals",
+            f"{required} must approve, but only {len(eligible)} may; {left_out} do not count."
+            + " An admin can give this Source more reviewers." * (not named),
         )
     return Voting(required, len(eligible)) if is_vote else None
 
