@@ -21,6 +21,28 @@ def test_the_command_runs_with_the_value_that_a_reviewer_gave_in_the_terminal(cl
     assert Path("paid").read_text() == "900 {cents}\n"
 
 
+@pytest.mark.parametrize(
+    ("typed", "amount"),
+    [
+        ("amount=450.50", "450.50"),
+        ("amount=all of it", "all of it"),
+        ('amount="450.50"', "450.50"),
+        ('{"amount": "450.50"}', "450.50"),
+    ],
+)
+def test_what_was_asked_as_text_is_amended_as_it_is_typed(cli, box, typed, amount):
+    asked = box.client.request("Refund?", key="k", subject={"amount": "900.00"}, editable=["amount"]).action
+    cli("decide", asked.id, "approve", "--amend", typed, key=box.token, input="y\n")
+    assert box.client.get(asked.id).subject == {"amount": amount}
+
+
+@pytest.mark.parametrize(("amount", "cause"), [("900.00", "decimal comma"), (900.0, "'--amend'")])
+def test_an_amendment_with_a_decimal_comma_decides_nothing(cli, box, amount, cause):
+    asked = box.client.request("Refund?", key="k", subject={"amount": amount}, editable=["amount"]).action
+    refused = cli("decide", asked.id, "approve", "--amend", "amount=450,50", key=box.token, input="y\n")
+    assert (cause in refused.stderr, box.client.get(asked.id).status) == (True, "open")
+
+
 @pytest.mark.parametrize("command", [["echo", "2500"], ["echo", "--cents={cents}"]])
 def test_a_value_that_would_not_reach_the_command_cannot_be_edited(cli, box, command):
     result = cli(*GATE, "--", *command)

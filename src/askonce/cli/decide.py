@@ -32,7 +32,7 @@ from askonce.protocol.tolerant import Unknown
 @click.option("--reject", is_flag=True, help="Say no, in place of an ANSWER. Any gate allows it.")
 @click.option("--reason", default="", help="Why; it is recorded with the decision.")
 @click.option(
-    "--amend", type=JsonFields(), multiple=True, help="Approve with a new value for an editable field."
+    "--amend", metavar="NAME=VALUE", multiple=True, help="Approve with a new value for an editable field."
 )
 @click.option(
     "--grant", type=Duration(), help="Approve the same kind of request for so long, if a rule lets you."
@@ -48,7 +48,7 @@ def decide(
     answer: str | None,
     reject: bool,
     reason: str,
-    amend: tuple[dict[str, Any], ...],
+    amend: tuple[str, ...],
     grant: float | None,
     fingerprint: str | None,
 ) -> None:
@@ -59,8 +59,8 @@ def decide(
     """
     if reject and answer is not None:
         raise click.UsageError("Give an ANSWER or --reject, and not both.")
-    amended = {name: value for one in amend for name, value in one.items()}
     action = client.get(action_id)
+    amended = {name: value for typed in amend for name, value in _changes(action, typed).items()}
     question = None if reject else action.interaction
     _require_answerable(action)
     if action.status != "open":
@@ -86,6 +86,20 @@ def decide(
             click.confirm(f"{step}?", abort=True, err=True)
     decided = client.decide(action, value, reject=reject, reason=reason, amend=amended, grant_seconds=grant)
     output(decided, lambda: _summary(decided))
+
+
+def _changes(action: Action, typed: str) -> dict[str, Any]:
+    """JSON, but what was asked as text needs no quotes."""
+    asked = {**(action.subject or {}), **(action.amendment.original if action.amendment else {})}
+    name, equals, value = typed.partition("=")
+    is_text = equals and isinstance(asked.get(name := name.strip()), str)
+    try:
+        changes = JsonFields().convert(typed, None, None)
+    except click.BadParameter as error:
+        if not is_text:
+            raise click.BadParameter(error.message, param_hint="'--amend'") from None
+        changes = {}
+    return {name: value} if is_text and not isinstance(changes.get(name), str) else changes
 
 
 def _require_answerable(action: Action) -> None:

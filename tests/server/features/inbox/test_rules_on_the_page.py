@@ -83,6 +83,16 @@ def test_an_edit_changes_only_what_was_touched_and_everyone_sees_it(server, admi
     assert ("9000" in exported["action.created"], "4500" in exported["action.resolved"]) == (True, True)
 
 
+def test_money_is_edited_to_a_fraction_as_a_number_or_as_text(source, visitor):
+    action = source.ask(subject={"amount": 900.0, "fee": "9.00"}, editable=["amount", "fee"])
+    path = path_of(action)
+    refused = visitor.fill(path, path, answer="approve", **{"amend.amount": "450,50", "amend.fee": "4,50"})
+    [(control, problem)] = Html(refused.text).problems.items()
+    assert (control, "decimal comma" in problem) == ("edit-2", True)
+    visitor.fill(refused, path, answer="approve", **{"amend.fee": "4.50"})
+    assert source.read(action)["subject"] == {"amount": 450.5, "fee": "4.50"}
+
+
 def test_a_stale_form_does_not_edit_the_subject_back(source, visitor):
     action = source.ask(subject={"cents": 100}, editable=["cents"])
     page = visitor.get(path := path_of(action))

@@ -114,6 +114,27 @@ def test_only_editable_fields_change_and_only_within_their_type(source, person, 
     assert "no field" in message(source.create(editable=["cents"]))
 
 
+@pytest.mark.parametrize(
+    ("text", "amended", "is_refused"),
+    [
+        ("900.00", "450,50", True),
+        ("900.00", "1,450.50", True),
+        ("900", "450,50", True),
+        ("900", "900,901", False),
+        ("table 4", "4,50", False),
+    ],
+)
+def test_a_number_that_was_asked_as_text_takes_no_decimal_comma(source, person, text, amended, is_refused):
+    asked = source.ask(subject={"value": text}, editable=["value"])
+    answer = person.decide(asked, "approve", amend={"value": amended})
+    assert "decimal comma" in message(answer) if is_refused else data(answer)["subject"] == {"value": amended}
+
+
+def test_the_same_number_without_its_point_is_no_amendment(source, person):
+    asked = source.ask(subject={"amount": 900.0}, editable=["amount"])
+    assert not data(person.decide(asked, "approve", amend={"amount": 900}))["amendment"]
+
+
 def test_an_amendment_voids_other_votes(source, person, admin):
     asked = refund(
         source, 9000, editable=["cents"], approval_policy={"mode": "quorum", "required_approvals": 2}

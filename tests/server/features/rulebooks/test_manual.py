@@ -35,6 +35,13 @@ def test_the_first_example_runs_as_it_is_written(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out == code_blocks("rules.md", "text")[0]
 
 
+def test_money_that_is_sent_as_text_is_compared_as_a_number(source, admin):
+    data(set_rules(admin, source, code_blocks("rules.md", "toml")[1]))
+    amounts = ["19.99", "50.00", 19.99, 20, "50.01", "100", "-5", "NaN", "19,99"]
+    verdicts = [source.ask(decision_class="refund", subject={"amount": one})["verdict"] for one in amounts]
+    assert verdicts == ["approved"] * 4 + ["pending"] * 5
+
+
 def test_each_condition_in_the_table_matches_what_it_says(source, admin):
     table = manual("rules.md").partition("| To match | Write |")[2].partition("\n\n")[0]
     conditions = re.findall(r"`(.*)` \|$", table, re.M)

@@ -70,6 +70,7 @@ _IN_WORDS = {
 _ADVICE = {
     "undeclared reference": "the names are subject, title, decision_class, priority and now",
     "unexpected token after": "the operators are written `&&`, `||`, `!` and `==`",
+    "(double, int)": "`double` needs a number with a decimal point, as in 50.0",
     "escape sequence": 'write a pattern as a raw string, as in r"rm\\s+-rf"',
 }
 
@@ -295,8 +296,15 @@ def _compile(text: str) -> cel.Expression:
             line, column, problem = found.groups()
             where = f"column {column}" if line == "1" else f"its line {line}, column {column}"
             advice = next((f"; {words}" for sign, words in _ADVICE.items() if sign in problem), "")
+            if _is_comma_in_a_number(text, int(line), int(column)):
+                advice = "; a number takes no decimal comma or thousands mark: write it as in 1050.00"
             raise BadCondition(f"at {where}, {problem.partition(' (in container')[0]}{advice}") from None
         raise BadCondition(str(error).partition(": ")[2]) from None
+
+
+def _is_comma_in_a_number(text: str, line: int, column: int) -> bool:
+    written = "".join(text.split("\n")[line - 1 : line])
+    return any(comma.end() == column for comma in re.finditer(r"\d,(?=\d)", written))
 
 
 @cache
