@@ -26,7 +26,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field, PositiveInt, SecretStr
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 
-from askonce import current_approval
+from askonce import ValidationError, current_approval
 from askonce.agents import langchain, openai
 from askonce.agents import pydantic_ai as pydantic
 from tests.support import frameworks
@@ -169,6 +169,78 @@ def test_conversations_that_make_the_same_call_under_the_same_id_share_nothing(w
     assert worker().start(REFUND).saved
     assert shop.ran == [("refund", 7, 2500)]
     assert states(box) == [("refund", "done"), ("refund", "pending"), ("refund", "pending")]
+
+
+KEYS = {"refund": "refund-{order}"}
+
+
+def test_work_with_a_key_is_asked_about_once_and_done_once_in_all_conversations(worker, shop, box):
+    worker = partial(worker, pause_after=0, keys=KEYS, editable={"refund": ["cents"]})
+    first = worker().start(REFUND).saved
+    restarted = worker().start(LOOKUP, ("refund", {"cents": 2500.0, "order": 7.0})).saved
+    [other] = worker().start(("refund", {"order": 7, "cents": 1})).results
+    assert "already asked for with other arguments" in other
+    decide(box, 7, "approve", amend={"cents": 900})
+    assert worker().resume(restarted).results[1].startswith("refunded 900")
+    for [told] in (worker().resume(first).results, worker().start(REFUND).results):
+        assert ("already done" in told, "900" in told) == (True, True)
+    assert shop.ran == [("lookup", 7), ("refund", 7, 900)]
+    assert states(box) == [("lookup", "done"), ("refund", "done")]
+    assert box.client.status("refund-7").state == "done"
+
+
+def test_after_a_no_or_a_failure_only_a_new_attempt_asks_about_that_work_again(worker, shop, box):
+    def refund(attempt, call=REFUND):
+        return worker(keys=KEYS, attempts={"refund-7": attempt}).start(call).results[0]
+
+    box.reviewer.rejects("cents=9000", reason="Too much.")
+    box.reviewer.approves("cents=2500")
+    for _ in range(2):
+        told = refund(1, ("refund", {"order": 7, "cents": 9000}))
+        assert ("Too much." in told, "only a person" in told) == (True, True)
+    assert "other arguments" in refund(1)
+    shop.during = lambda: 1 / 0
+    with suppress(ZeroDivisionError):
+        refund(2)
+    shop.during = lambda: None
+    assert "tried before, and failed" in refund(2)
+    assert refund(3) == "refunded 2500"
+    assert "already done" in refund(4)
+    assert shop.ran == [("refund", 7, 2500)] * 2
+    assert states(box) == [("refund", "done"), ("refund", "failed"), ("refund", "rejected")]
+
+
+def test_another_spelling_of_an_argument_is_no_way_round_its_key(worker, shop, box):
+    [told] = worker(keys=KEYS, pause_after=0).start(("refund", {"order": "07", "cents": 1})).results
+    assert ("refund is known by order" in told, box.actions()) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"refund": "refund-{ordr}"}, "`keys`: refund does not take: ordr"),
+        ({"refnd": "refund-{order}"}, "`keys` names the tool 'refnd'"),
+    ],
+)
+def test_a_typo_in_keys_stops_every_call(worker, shop, keys, said):
+    with pytest.raises((ValueError, agents.UserError), match=said):
+        worker(keys=keys).start(LOOKUP)
+    assert shop.ran == []
+
+
+def test_a_number_that_the_model_gave_whole_can_be_edited_to_a_fraction(worker, shop, box):
+    def refund(order: int, amount: float | None) -> str:
+        """Refund an order."""
+        shop.ran.append((order, amount))
+
+    shop.tools[1] = refund
+    worker = partial(worker, pause_after=0, editable={"refund": ["order", "amount"]})
+    saved = worker().start(("refund", {"order": 7, "amount": 900})).saved
+    with pytest.raises(ValidationError, match="whole number"):
+        decide(box, 7, "approve", amend={"order": 7.5})
+    decide(box, 7, "approve", amend={"amount": 450.5})
+    worker().resume(saved)
+    assert shop.ran == [(7, 450.5)]
 
 
 @pytest.mark.parametrize("pause_after", [None, 0])
@@ -781,7 +853,7 @@ def test_the_manuals_examples(shop, box, admin):
     path, [rules] = f"/v1/admin/sources/{box.client.whoami().id}/rules", code_blocks("agents.md", "toml")
     data(admin.request("PUT", path, {"text": rules}, key=f"{path}/manual"))
     box.reviewer.approves()
-    *starts, own_loop = code_blocks("agents.md", "python")
+    *starts, keyed, own_loop = code_blocks("agents.md", "python")
     for code, names in zip(starts[:3], as_the_manual_expects(shop), strict=True):
         exec(code, names)
     model_call = type("Call", (), {"name": "refund", "arguments": REFUND[1], "id": "call_9"})
@@ -789,6 +861,14 @@ def test_the_manuals_examples(shop, box, admin):
     exec(own_loop, names)
     assert names["result"] == "refunded 2500"
     assert shop.ran == [("refund", 7, 2500)] * 4
+    for _ in range(2):
+        names = {"Approvals": pydantic.Approvals}
+        exec(keyed, names)
+        agent = pydantic_ai.Agent(
+            function_model([REFUND]), tools=shop.tools, capabilities=[names["approvals"]]
+        )
+        asyncio.run(agent.run("Go."))
+    assert len(shop.ran) == 5
 
 
 def test_the_langgraph_example_refunds_once(box, tmp_path, monkeypatch, capsys):

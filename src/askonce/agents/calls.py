@@ -12,14 +12,19 @@ from hashlib import sha256
 from typing import Any
 
 from askonce.agents.defaults import completed
+from askonce.agents.schemas import EXACT_IN_A_FLOAT
+from askonce.agents.shapes import takes_fractions
 from askonce.client.endpoint import plain
 from askonce.client.errors import (
     AlreadyDone,
     AskonceError,
     FailedEarlier,
+    IdempotencyKeyReused,
+    NotAnswered,
     OutcomeUnknown,
     Rejected,
     RunningElsewhere,
+    StillOpen,
 )
 from askonce.client.fields import GateFields, Json
 from askonce.client.verdicts import decider
@@ -41,6 +46,7 @@ REWRITTEN = (
 REPEATED = (
     "This call has run once, which is all that its approval allows. Check what it did before calling again."
 )
+_NO_RETRY = "Calling again will not help: only a person can allow another attempt."
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,11 @@ def question(call: ToolCall, editable: Collection[str]) -> tuple[str, GateFields
         fields["context"] = [{"type": "key_value", "items": facts}]
     if changeable := [name for name in editable if name in subject]:
         fields["editable"] = changeable
+    for name in changeable:
+        # The server has no schema, and keeps an edit to the type that was asked.
+        is_whole = type(subject[name]) is int and abs(subject[name]) <= EXACT_IN_A_FLOAT
+        if is_whole and takes_fractions(call.schema, name):
+            subject[name] = float(subject[name])
     if run := call.conversation:
         fields["run_id"] = run if len(run) <= _NAME_LENGTH else digest(run)
     if call.remark:
@@ -103,6 +114,26 @@ def why_not_run(refusal: AskonceError) -> str:
                 "This call was started, and nobody knows how it ended. Do not repeat it: a person must check."
             )
     return f"Not run. {refusal}"
+
+
+def why_work_not_run(refusal: AskonceError) -> str:
+    """For a call with a key, whose gate another conversation may have been through."""
+    match refusal:
+        case AlreadyDone(action=action):
+            note = amendment_note(action) if action else ""
+            return f"This work was already done, so it was not run again. Do not repeat it. {note}".strip()
+        case IdempotencyKeyReused(details=details):
+            state = str(details.get("state")).replace("_", " ")
+            differs = "other arguments" if "subject" in details.get("fields", ()) else "other details"
+            return (
+                f"Not run. This work may happen only once, and was already asked for with {differs} "
+                f"({details.get('action_id')}: {state}). Do not work around that: a person must check."
+            )
+        case FailedEarlier():
+            return f"Not run. This work was tried before, and failed. {_NO_RETRY}"
+        case Rejected() | NotAnswered() if not isinstance(refusal, StillOpen):
+            return f"{why_not_run(refusal)}\n{_NO_RETRY}"
+    return why_not_run(refusal)
 
 
 def amendment_note(action: Action) -> str:

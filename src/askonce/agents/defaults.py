@@ -12,12 +12,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from askonce.agents.schemas import Schema, lacking, properties
-from askonce.agents.shapes import Shapes, TooIntricate, is_of_kind
+from askonce.agents.shapes import STEPS, Shapes, TooIntricate, is_of_kind
 
 # A request that is any deeper is refused.
 _DEEPEST = 32
-# For reading a schema: this many, and more for each character of the call.
-_STEPS, _STEPS_PER_CHARACTER = 50_000, 20
+# A long call takes more steps to read.
+_STEPS_PER_CHARACTER = 20
 _UNREAD = "any defaults, since its schema is too intricate to read"
 _BOUNDS = {
     "minimum": operator.ge,
@@ -45,7 +45,7 @@ class Completed(NamedTuple):
 
 def completed(schema: Schema, arguments: Mapping[str, Any]) -> Completed:
     try:
-        filler = _Filler(Shapes(schema, _STEPS + _STEPS_PER_CHARACTER * len(repr(arguments))))
+        filler = _Filler(Shapes(schema, STEPS + _STEPS_PER_CHARACTER * len(repr(arguments))))
         full = filler.fill(dict(arguments), filler.shapes.of(dict(schema)), ())
     except (TooIntricate, RecursionError):
         return Completed(dict(arguments), [_UNREAD])

@@ -90,9 +90,8 @@ class Approvals(ToolGate, AgentMiddleware[Any, Any, Any]):
         return ToolMessage(str(refusal), tool_call_id=call["id"], name=call["name"], status="error")
 
     def _check_tools(self, tools: Iterable[BaseTool]) -> None:
-        self.check_editable(
-            {tool.name: _schema(tool) if tool.name in self._editable else {} for tool in tools}
-        )
+        named = {*self._editable, *self._keys}
+        self.check_names({tool.name: _schema(tool) if tool.name in named else {} for tool in tools})
 
     def _requested(self, request: ToolCallRequest) -> ToolCall:
         if request.tool is None:

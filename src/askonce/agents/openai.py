@@ -18,7 +18,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from askonce.agents.calls import ToolCall, amendment_note
-from askonce.agents.schemas import Schema, unknown_tools
+from askonce.agents.schemas import Schema
 from askonce.agents.tool_gate import NotRun, ToolGate
 
 State = TypeVar("State", bound=RunState[Any, Any])
@@ -35,7 +35,7 @@ class Approvals(ToolGate):
 
     def gated(self, tools: Iterable[Tool]) -> list[Tool]:
         gated: list[Tool] = [self._gated(tool) for tool in tools]
-        self.check_editable(self._schemas, are_all=False)  # Another agent's may follow.
+        self.check_names(self._schemas, are_all=False)  # Another agent's may follow.
         return gated
 
     async def resume(self, state: State) -> State:
@@ -65,7 +65,7 @@ class Approvals(ToolGate):
         raising = set_function_tool_failure_error_function(copy(tool), None)
 
         async def invoke(context: ToolContext[Any], text: str) -> Any:
-            self._warn(unknown_tools(self._editable, self._schemas))
+            self.check_names(self._schemas)
             group = context.run_config.group_id if context.run_config else None
             call = self._call(
                 name, json.loads(text or "{}"), context.tool_call_id, _run_of(context), schema, group
@@ -79,20 +79,24 @@ class Approvals(ToolGate):
             is_text = isinstance(result, str | int | float | dict | None) and not tool.output_json_schema
             return f"{result}\n\n{note}" if note and is_text else result
 
+        # A tool's time-out is not meant for people, so such a tool waits for them here.
+        waits_here = self.pause_after is not None or bool(tool.timeout_seconds)
+
         async def needs_approval(context: RunContextWrapper[Any], arguments: dict[str, Any], id: str) -> bool:
+            self.check_names(self._schemas)  # From here it is raised, and not told to the model.
             run = _run_of(context)  # Before any pause, so that it is saved.
             if asks_itself:
                 said = asks_itself(context, arguments, id) if callable(asks_itself) else True
                 return await said if inspect.isawaitable(said) else said
             return (
-                bool(await self.acheck(self._call(name, arguments, id, run, schema)))
+                waits_here
+                and bool(await self.acheck(self._call(name, arguments, id, run, schema)))
                 and name in self._pausing
             )
 
         gated = copy(tool)
         gated.on_invoke_tool = with_function_tool_failure_error_handler(invoke, lambda *_: None)
-        # A tool's time-out is not meant for people, so such a tool waits for them here.
-        if asks_itself or self.pause_after is not None or tool.timeout_seconds:
+        if asks_itself or waits_here or self._keys:
             gated.needs_approval = needs_approval
         if self.pause_after is not None and not asks_itself:
             self._pausing |= {name}

@@ -106,7 +106,7 @@ class Approvals(ToolGate, AbstractCapability[Any]):
         handler: WrapToolExecuteHandler,
     ) -> Any:
         ctx = _as_before_the_pause(ctx)
-        self.check_editable({name: tool.parameters_json_schema for name, tool in ctx.tools.items()})
+        self.check_names({name: tool.parameters_json_schema for name, tool in ctx.tools.items()})
         call = replace(call, args=_unchanged(self._seen.get(call.tool_call_id), args).given)
         try:
             async with self.arun(_call(ctx, call, tool_def), release_on=ApprovalRequired) as approval:

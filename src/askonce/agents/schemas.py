@@ -5,6 +5,9 @@ from typing import Any
 
 Schema = Mapping[str, Any]
 
+#: Every whole number up to this one is.
+EXACT_IN_A_FLOAT = 2**53
+
 # The keywords that can admit an argument which `properties` does not list. Even as `{}`, which admits any.
 _OPENINGS = (
     *("additionalProperties", "unevaluatedProperties", "patternProperties", "dependentSchemas"),
@@ -38,18 +41,18 @@ def not_taken(tool: str, schema: Schema, arguments: Collection[str]) -> str | No
     return None
 
 
-def unknown_tools(editable: Collection[str], tools: Collection[str]) -> Iterator[str]:
-    for tool in editable:
+def unknown_tools(option: str, named: Collection[str], tools: Collection[str]) -> Iterator[str]:
+    for tool in named:
         if tool not in tools:
-            yield f"`editable` names the tool {tool!r}, but the tools are: {', '.join(sorted(tools))}."
+            yield f"`{option}` names the tool {tool!r}, but the tools are: {', '.join(sorted(tools))}."
 
 
 def unknown_arguments(
-    editable: Mapping[str, Collection[str]], schemas: Mapping[str, Schema]
+    option: str, named: Mapping[str, Collection[str]], schemas: Mapping[str, Schema]
 ) -> Iterator[str]:
-    for tool, names in editable.items():
+    for tool, names in named.items():
         if mistake := not_taken(tool, schemas.get(tool, {}), names):
-            yield f"In `editable`: {mistake}"
+            yield f"In `{option}`: {mistake}"
 
 
 def near_misses(

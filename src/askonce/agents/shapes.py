@@ -16,6 +16,8 @@ from askonce.agents.schemas import Schema, lacking, properties
 
 #: Of a value about which nothing is known.
 ANYTHING: Schema = {}
+#: For reading a schema.
+STEPS = 50_000
 
 _TYPES = {
     dict: ("object",),
@@ -98,11 +100,28 @@ class Shapes:
         return None
 
 
+def of_argument(schema: Schema, name: str) -> list[Schema]:
+    """The shapes of one of a tool's arguments. There are none if its schema cannot be read."""
+    shapes = Shapes(schema, STEPS)
+    try:
+        return shapes.within(shapes.of(dict(schema)), name)
+    except (TooIntricate, RecursionError):
+        return []
+
+
+def takes_fractions(schema: Schema, name: str) -> bool:
+    return any("number" in _types(shape) for shape in of_argument(schema, name))
+
+
 def is_of_kind(shape: Schema, value: object) -> bool:
     """By `type`, `enum` and `const`."""
-    types = _listed(shape, "type") or [shape.get("type")]
+    types = _types(shape)
     has_type = any(name in types or types == [None] for name in _TYPES.get(type(value), ()))
     return has_type and _is_a_choice(shape, value)
+
+
+def _types(shape: Schema) -> list[Any]:
+    return _listed(shape, "type") or [shape.get("type")]
 
 
 def _is_a_choice(shape: Schema, value: object) -> bool:

@@ -10,13 +10,13 @@ from typing import Any, Unpack, cast
 from httpx2 import Request, Response
 
 from askonce.agents import schemas
-from askonce.agents.calls import ToolCall, question, why_not_run
+from askonce.agents.calls import ToolCall, question, why_not_run, why_work_not_run
 from askonce.agents.defaults import completed
+from askonce.agents.keys import as_anywhere, names_in, unusable
 from askonce.client import gate_steps
 from askonce.client.clients import Client
 from askonce.client.endpoint import Data
 from askonce.client.errors import (
-    AskonceError,
     DoNotRun,
     IdempotencyKeyReused,
     NotFound,
@@ -24,7 +24,7 @@ from askonce.client.errors import (
     StillOpen,
     ValidationError,
 )
-from askonce.client.fields import Duration, GateFields
+from askonce.client.fields import Duration, GateFields, Json
 from askonce.client.flow import Flow, arun, run
 from askonce.client.gate import AsyncGateBlock, GateBlock
 from askonce.client.gate_steps import Approval
@@ -59,31 +59,53 @@ class ToolGate:
         *,
         pause_after: Duration | None = None,
         editable: Mapping[str, Collection[str]] | None = None,
+        keys: Mapping[str, str] | None = None,
+        attempts: Mapping[str, int] | None = None,
         **fields: Any,
     ) -> None:
-        """A call waits for its answer, or for `pause_after` at most. `fields` go into every question."""
+        """A call waits for its answer, or for `pause_after` at most. `fields` go into every question.
+
+        `keys`, as in `{"refund": "refund-{order}"}`, names work that happens once in all conversations.
+        `attempts`, as in `{"refund-1841": 2}`, asks about such work afresh after a no or a failure.
+        """
         if any(isinstance(names, str) for names in dict(editable or {}).values()):
             raise TypeError('editable: give each tool a list of arguments, as in {"refund": ["cents"]}.')
         if unknown := fields.keys() - (GateFields.__optional_keys__ - _SET_BY_THE_CALL):
             raise TypeError(f"A tool gate does not take `{min(unknown)}`.")
+        self._keys, self._attempts = dict(keys or {}), {} if attempts is None else attempts
+        self._key_names = {tool: names_in(template) for tool, template in self._keys.items()}
+        for tool, names in self._key_names.items():
+            if both := set(names) & set((editable or {}).get(tool, ())):
+                raise ValueError(
+                    f"`{min(both)}` is in the key of {tool}, so it cannot be editable: "
+                    "an edit would move the call to other work."
+                )
         self.client = client or Client()
         self.pause_after = pause_after
         self._editable = editable or {}
         self._fields = cast(GateFields, fields)
         self._warned: set[str] = set()
 
-    def check_editable(self, tools: Mapping[str, schemas.Schema], *, are_all: bool = True) -> None:
-        """Refuse an argument that its tool lacks. An unknown tool only warns: it may be another agent's."""
+    def check_names(self, tools: Mapping[str, schemas.Schema], *, are_all: bool = True) -> None:
+        """Refuse names in `editable` and `keys` that these tools' schemas lack.
+
+        An unknown tool may be another agent's, so it only warns. But in `keys`, a typo would repeat work.
+        """
+        mistakes = [
+            *schemas.unknown_arguments("editable", self._editable, tools),
+            *schemas.unknown_arguments("keys", self._key_names, tools),
+        ]
         if are_all:
-            self._warn(schemas.unknown_tools(self._editable, tools))
-        if mistakes := " ".join(schemas.unknown_arguments(self._editable, tools)):
-            raise ValueError(mistakes)
+            self._warn(schemas.unknown_tools("editable", self._editable, tools))
+            mistakes += schemas.unknown_tools("keys", self._keys, tools)
+        if mistakes:
+            raise ValueError(" ".join(mistakes))
 
     @contextmanager
     def run(self, call: ToolCall, **fields: Unpack[GateFields]) -> Iterator[Approval]:
         """The block is to run the tool with `approval.subject`. Otherwise entering raises `NotRun`."""
         with ExitStack() as held:
-            with _explained():
+            with self._explained(call):
                 block = GateBlock(self.client._api, self.client._http.send, *self._question(call, fields))
                 approval = held.enter_context(block)
             _require_whole_edits(call, approval)
@@ -92,7 +114,7 @@ class ToolGate:
     @asynccontextmanager
     async def arun(self, call: ToolCall, **fields: Unpack[GateFields]) -> AsyncIterator[Approval]:
         async with AsyncExitStack() as held:
-            with _explained():
+            with self._explained(call):
                 block = AsyncGateBlock(self.client._api, self._send, *self._question(call, fields))
                 approval = await held.enter_async_context(block)
             _require_whole_edits(call, approval)
@@ -107,7 +129,7 @@ class ToolGate:
 
     def take(self, call: ToolCall, **fields: Unpack[GateFields]) -> Approval:
         """Claim a call that another process will run, with no lease kept and no report."""
-        with _explained():
+        with self._explained(call):
             title, key, fields = self._question(call, fields)
             return run(gate_steps.obtain(self.client._api, title, key, **fields), self.client._http.send)
 
@@ -119,12 +141,12 @@ class ToolGate:
     async def look(self, call: ToolCall) -> GateStatus | None:
         """How a call stands, if it has been asked about."""
         with suppress(NotFound):
-            return await arun(gate_steps.status(self.client._api, call.key), self._send)
+            return await arun(gate_steps.status(self.client._api, self._question(call, {})[1]), self._send)
         return None
 
     def _check(self, call: ToolCall) -> Flow[Paused | None]:
         try:
-            with _explained():
+            with self._explained(call):
                 title, key, fields = self._question(call, {})
                 yield from gate_steps.await_approval(self.client._api, title, key, **fields)
         except NotRun as refusal:
@@ -135,7 +157,11 @@ class ToolGate:
         require_fitting(call)
         if self._editable and not call.schema:
             self._warn(schemas.near_misses(self._editable, call.name, call.arguments))
-        title, asked = question(call, self._editable.get(call.name, ()))
+        key, template = call.key, self._keys.get(call.name)
+        title, asked = question(as_anywhere(call) if template else call, self._editable.get(call.name, ()))
+        if template:
+            key = _work_key(template, call, asked["subject"] or {})
+            asked["attempt"] = self._attempts.get(key, 1)
         is_announced = False
 
         def announce(action: Action) -> None:
@@ -148,7 +174,20 @@ class ToolGate:
         usual: GateFields = {"timeout": self.pause_after, "on_wait": announce}
         if not self._fields.get("on_question"):  # The model is paused, so nobody would answer.
             usual["context_request_mode"] = "unsupported"
-        return title, call.key, usual | asked | self._fields | more
+        return title, key, usual | asked | self._fields | more
+
+    @contextmanager
+    def _explained(self, call: ToolCall) -> Iterator[None]:
+        """A fault of the set-up or of the server is not the model's to deal with, so that propagates."""
+        try:
+            yield
+        except NotRun:
+            raise
+        except (DoNotRun, IdempotencyKeyReused, ValidationError) as refusal:
+            action = getattr(refusal, "action", None)
+            may_go_on = action and isinstance(refusal, StillOpen | RunningElsewhere)
+            why = why_work_not_run if call.name in self._keys else why_not_run
+            raise (Paused if may_go_on else NotRun)(why(refusal), action) from refusal
 
     def _warn(self, mistakes: Iterable[str]) -> None:
         for mistake in mistakes:
@@ -179,6 +218,14 @@ def require_fitting(call: ToolCall) -> None:
         raise NotRun(f"Not run. {mistake}", None)
 
 
+def _work_key(template: str, call: ToolCall, subject: Json) -> str:
+    if names := ", ".join(unusable(template, call, subject)):
+        raise NotRun(
+            f"Not run. {call.name} is known by {names}: give text or a number, as its schema says.", None
+        )
+    return template.format_map(subject)
+
+
 def _require_whole_edits(call: ToolCall, approval: Approval) -> None:
     """A reviewer may rewrite an object or a list, and the tool would add defaults that no rule has seen."""
     if amendment := approval.action.amendment:
@@ -189,20 +236,3 @@ def _require_whole_edits(call: ToolCall, approval: Approval) -> None:
                 f"To ask again with them, use {json.dumps(partial, ensure_ascii=False)}.",
                 approval.action,
             )
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    """A fault of the set-up or of the server is not the model's to deal with, so that propagates."""
-    try:
-        yield
-    except NotRun:
-        raise
-    except (DoNotRun, IdempotencyKeyReused, ValidationError) as refusal:
-        raise _not_run(refusal) from refusal
-
-
-def _not_run(refusal: AskonceError) -> NotRun:
-    action = getattr(refusal, "action", None)
-    may_go_on = action and isinstance(refusal, StillOpen | RunningElsewhere)
-    return (Paused if may_go_on else NotRun)(why_not_run(refusal), action)

@@ -138,7 +138,7 @@ class Relay:
                 case {"name": str(name), "inputSchema": dict(schema)}:
                     self._schemas[name] = schema
         try:
-            self.repeats.gate.check_editable(self._schemas, are_all=not listing.get("nextCursor"))
+            self.repeats.gate.check_names(self._schemas, are_all=not listing.get("nextCursor"))
         except ValueError as mistake:
             logger.warning("%s", mistake)
 
