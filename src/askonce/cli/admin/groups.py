@@ -124,10 +124,15 @@ def _moment(option: str, text: str, days_after_a_date: int = 0) -> str:
 
 def _groups(found: list[Group]) -> str:
     rows = [
-        (f"group:{one.name}", ", ".join(member.email for member in one.members) or None, one.follows)
+        (
+            f"group:{one.name}",
+            f"{one.eligible_count} of {len(one.members)}",
+            ", ".join(member.email for member in one.members) or None,
+            one.follows,
+        )
         for one in found
     ]
-    return table([("GROUP", "MEMBERS", "FOLLOWS"), *rows])
+    return table([("GROUP", "MAY DECIDE", "MEMBERS", "FOLLOWS"), *rows])
 
 
 def _absences(found: list[Absence]) -> str:

@@ -75,7 +75,11 @@ def test_groups_are_managed_by_command_and_on_pages(server, admin, person):
     browser.fill(page, page.url.path, add=[person.id])
     assert "already" in operator.fails("add-group", name)
     operator.says("update-group", name, "--add", admin.email.upper())
-    assert f"group:{name}  {admin.email}, {person.email}" in operator.says("list-groups")
+    assert f"group:{name} 2 of 2 {admin.email}, {person.email}" in " ".join(
+        operator.says("list-groups").split()
+    )
+    operator.says("update-group", name, "--add", new_person(server, is_auditor=True).email)
+    assert f"group:{name} 2 of 3" in " ".join(operator.says("list-groups").split())
     assert data(person.get("/v1/me"))["groups"] == [name]
     assert f'"group":"group:{name}","added":["{person.email}"]' in admin.get("/v1/admin/audit").text
 

@@ -21,7 +21,7 @@ _SIGN_INS = {
     "password": "a password",
     "passkey": "a passkey",
     "sso": "single sign-on",
-    "invite": "an invite link",
+    "invite": "an invite or setup link",
     "reset": "a reset link",
 }
 
