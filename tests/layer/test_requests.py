@@ -169,6 +169,7 @@ def test_a_webhooks_scope_verifies_its_sender_before_a_replay():
         ({"vary": "a, b"}, "not the name of a header"),
         ({"release_on": "500"}, "statuses from 300 to 599 and exception classes"),
         ({"release_on": KeyboardInterrupt}, "exception classes"),
+        ({"routes": {"/<str:shop>/": key_optional}}, "would match nothing.*{name} for one segment"),
         ({"secret": ""}, "not empty"),
         ({"release": 500}, "no option release"),
     ],

@@ -148,6 +148,11 @@ class Patterns:
             marker = MARKERS.get(given) if isinstance(given, str) else given
             if not (parts := _PATTERN.fullmatch(pattern.strip())):
                 raise ValueError(f"{pattern!r} is not a route pattern, such as 'POST /v1/reports/*'.")
+            if re.search("<.*>", pattern):
+                raise ValueError(
+                    f"The route pattern {pattern!r} would match nothing. "
+                    "In place of <...>, write {name} for one segment, or * for any text."
+                )
             if not isinstance(marker, Marker):
                 raise TypeError(f"The route {pattern!r} needs one of {', '.join(MARKERS)}; got {given!r}.")
             pieces = re.split(r"(\*|\{[^/}]*\})", parts[2].removesuffix("/"))
