@@ -380,6 +380,19 @@ def test_a_background_task_cannot_undo_a_success_whose_session_ended_before_it()
     assert [client.post("/write", headers=KEYED).json() for _ in "12"] == ["made", "made"]
 
 
+@pytest.mark.skipif("scope" not in signature(Depends).parameters, reason="From FastAPI 0.121.")
+def test_a_failure_after_the_response_is_not_called_a_500_and_the_log_gives_the_way_out(caplog):
+    def session():
+        yield
+
+    app = protected(FastAPI(dependencies=[Depends(session)]))[0]
+    app.post("/write")(lambda: JSONResponse("made", background=BackgroundTask(lambda: 1 / 0)))
+    client = TestClient(app, raise_server_exceptions=False)
+    assert client.post("/write", headers=KEYED).json() == "made"
+    assert "failed with ZeroDivisionError." in client.post("/write", headers=KEYED).text
+    assert 'scope="function"' in caplog.text
+
+
 def test_a_mended_request_has_a_downstream_key_of_its_own():
     (app, client), sent = protected(), []
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 from collections.abc import Callable
 from typing import Any, Unpack
 from urllib.parse import quote
@@ -24,8 +25,15 @@ from askonce.idempotency.runs.foreign import is_a
 from askonce.idempotency.runs.run import active
 from askonce.idempotency.stores import Store
 
+log = logging.getLogger("askonce.idempotency")
+
 # With these, part of a response would bypass `send` and so the store.
 _UNRECORDABLE = frozenset({"http.response.pathsend", "http.response.zerocopysend", "http.response.trailers"})
+_FAILED_LATE = (
+    "%s raised %s after its response, when a commit could still follow, so its success is not stored. "
+    'If a background task raised it, declare each yield dependency as Depends(..., scope="function"), '
+    "and keep other middleware outside the layer."
+)
 
 
 class IdempotencyMiddleware:
@@ -113,6 +121,8 @@ class IdempotencyMiddleware:
             await self.app(scope, relay.receive, relay.send)
         except BaseException as error:
             relay.app_done()
+            if exchange.pending is not None and isinstance(error, Exception):
+                log.warning(_FAILED_LATE, exchange.operation, type(error).__name__)
             await exchange.araised(error)
             if isinstance(error, Exception):
                 await relay.flush()

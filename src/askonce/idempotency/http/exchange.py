@@ -230,7 +230,7 @@ class Exchange(Run):
             return
         if self.pending is not None:
             self.may_have_worked = True
-            self.fail(500 if isinstance(error, Exception) else 0, error, None)
+            self.fail(0, error, None)  # No status: its response was a success.
             return
         unread = not (isinstance(error, Exception) or self.may_have_worked)  # Only its reader has gone.
         if self.status and (unread or self._is_failure(self.status)):
