@@ -222,7 +222,8 @@ def test_an_authentication_service_that_names_nobody_is_blamed(start_proxy, capl
     answer = client.post("/orders", headers={"x-user": "a", "idempotency-key": "k"})
     assert (answer.status_code, start_proxy.hits) == (401, {"/whoami": 1})
     assert "service did not name the caller" in answer.text
-    assert "without the scope headers" in caplog.text
+    assert "Check --scope-header against the headers that it sent: server, date, location" in caplog.text
+    assert "session=one" not in caplog.text
 
 
 class TestProxy:

@@ -49,5 +49,9 @@ class AskingScope:
         try:
             return self._identity(SimpleNamespace(headers=vouched))
         except ScopeRequiredError:
-            log.warning("The authentication service answered 2xx without the scope headers in its response.")
+            log.warning(
+                "The authentication service answered 2xx without the scope headers. "
+                "Check --scope-header against the headers that it sent: %s.",
+                ", ".join(name for name, value in vouched.items() if value),
+            )
             raise ScopeRequiredError("The authentication service did not name the caller.") from None
