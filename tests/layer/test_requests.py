@@ -77,6 +77,14 @@ def test_a_key_is_not_answered_for_another_host(serve):
     ] * 3
 
 
+def test_a_reused_key_is_told_which_parts_may_differ(serve):
+    send = serve(vary=["api-version"])
+    assert [send(), send(headers=KEYED | {"api-version": "2"})] == [1, 422]
+    assert "same request with another host or api-version" in send.last.text
+    assert send(body="other") == 422
+    assert "another method, path, query or body" in send.last.text
+
+
 def test_vary_names_headers_that_must_be_the_same(serve):
     send = serve(vary=["API-Version", "x-dry-run"])
     same, others = {"api-version": "2"}, [{"api-version": "3"}, {}, {"api-version": "2", "x-dry-run": "1"}]

@@ -162,7 +162,10 @@ class Exchange(Run):
 
     def reused(self, *, only_variant_differs: bool) -> KeyReusedError:
         if not only_variant_differs:
-            return KeyReusedError()
+            return KeyReusedError(
+                "This idempotency key was used for a different request, with another method, path, query "
+                "or body. A new operation needs a new key."
+            )
         names = " or ".join(name.decode() for name in [b"host", *self.settings.vary])
         return KeyReusedError(
             f"This idempotency key was used for the same request with another {names}. "
