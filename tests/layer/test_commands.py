@@ -7,6 +7,8 @@ import sys
 import threading
 import uuid
 from collections import Counter
+from contextlib import closing
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
@@ -18,6 +20,7 @@ from starlette.testclient import TestClient
 from askonce.cli import main
 from askonce.cli.proxy import worker_app
 from askonce.idempotency import IdempotencyMiddleware, NotReplayableError, by_header, current, idempotent
+from askonce.idempotency.stores import open_store
 from tests.layer.rig import SHARED_STORES
 from tests.support.programs import eventually, free_port, is_listening
 
@@ -129,6 +132,8 @@ def test_a_mistyped_store_is_reported_and_not_created(tmp_path):
         (["--scope-header", "a", "--upstream", "localhost:3000"], "--upstream: expected http://"),
         (["--scope-header", "a", "--read-only", "reports"], "'reports' is not a route pattern"),
         (["--scope-header", "a", "--release-on", "200"], "300<=x<=599"),
+        (["--scope-header", "a", "--ttl", "soon"], "not a duration"),
+        (["--scope-header", "a", "--timeout", "0"], "--timeout is at least"),
         (["--scope-header", "a", "--workers", "2"], "cannot share memory://"),
     ],
 )
@@ -199,6 +204,17 @@ def test_the_proxy_can_refuse_as_stripe_would(start_proxy):
     assert (first.status_code, other.status_code) == (201, 422)
     assert (error["type"], error["code"]) == ("idempotency_error", "idempotency_key_reused")
     assert "key" in error["message"]
+
+
+def test_a_duration_is_written_with_its_unit_or_is_a_timedelta(start_proxy, tmp_path):
+    url, minute = f"sqlite:///{tmp_path}/keys.db", timedelta(minutes=1)
+    client, _ = start_proxy("--scope-header=a", "--ttl=7d", "--lease=1m", "--timeout=2m", "--store", url)
+    client.post("/orders", headers={"a": "a", "idempotency-key": "k"})
+    protect = idempotent(store=url, key="key", name="job", ttl=timedelta(days=2), lease=minute, wait=minute)
+    protect(lambda key: 1)("k")
+    with closing(open_store(url)) as store:
+        kept = [timedelta(milliseconds=record.expires_at_ms - now_ms) for record, now_ms in store.scan()]
+    assert sorted((time + minute).days for time in kept) == [2, 7]
 
 
 def test_the_proxy_ignores_only_the_named_parts_of_a_webhooks_query(start_proxy):

@@ -12,7 +12,7 @@ import click
 import uvicorn
 from starlette.types import ASGIApp
 
-from askonce.cli.common import F
+from askonce.cli.common import Duration, F
 from askonce.cli.keys import DEFAULT_STORE
 from askonce.idempotency import Event, IdempotencyMiddleware, RefusedError, by_header, key_from
 from askonce.idempotency.http.markers import MARKERS, UNMARKED, Marker
@@ -21,6 +21,7 @@ from askonce.idempotency.proxy import AskingScope, Proxy, Upstream
 from askonce.idempotency.rules import DEFAULT_TTL_SECONDS
 from askonce.idempotency.runs.settings import DEFAULT_MAX_RESULT_BYTES
 from askonce.idempotency.stores import open_store, scheme_of
+from askonce.protocol.durations import spell_duration
 
 _HANDED_TO_WORKERS = "_ASKONCE_PROXY_SETTINGS"
 
@@ -64,9 +65,11 @@ def _list(name: str, text: str, metavar: str = "PATTERN", **more: Any) -> Callab
 @_list("key-from", "Webhook routes, as '/hooks/github=header:X-GitHub-Delivery'.", "PATTERN=SOURCE")
 @_list("ignore-query", "Parameters that may differ when a webhook is delivered again.", "NAME")
 @_list("release-on", "Statuses that mean nothing was done.", "STATUS", type=click.IntRange(300, 599))
-@_option("timeout", "Seconds that the upstream may be silent.", default=60.0, type=click.FloatRange(0.01))
-@_option("lease", "Seconds until a dead proxy's keys count as abandoned.", default=30.0)
-@_option("ttl", "Seconds for which a response is replayed.", default=float(DEFAULT_TTL_SECONDS))
+@_option("timeout", "How long the upstream may be silent.", default="60s", type=Duration())
+@_option("lease", "How long until a dead proxy's keys count as abandoned.", default="30s", type=Duration())
+@_option(
+    "ttl", "How long a response is replayed.", default=spell_duration(DEFAULT_TTL_SECONDS), type=Duration()
+)
 @_option("namespace", "Keeps this API's keys apart from others in the store.", default="")
 @_option("max-request-bytes", "The largest protected request.", default=DEFAULT_MAX_REQUEST_BYTES)
 @_option("max-response-bytes", "The largest response that is replayed.", default=DEFAULT_MAX_RESULT_BYTES)
@@ -78,6 +81,8 @@ def proxy(**settings: Any) -> None:
     try:
         if settings["workers"] > 1 and scheme_of(settings["store"]) == "memory":
             raise ValueError("Workers cannot share memory://. Use SQLite, PostgreSQL or Redis.")
+        if settings["timeout"] < 0.01:
+            raise ValueError("--timeout is at least 0.01s.")
         _build(settings)
     except ValueError as error:
         raise click.UsageError(str(error)) from None

@@ -13,7 +13,14 @@ from askonce.idempotency.functions.calls import Call, FromArguments, Function
 from askonce.idempotency.rules.failures import Failures
 from askonce.idempotency.rules.keys import DEFAULT_TTL_SECONDS
 from askonce.idempotency.runs.run import active
-from askonce.idempotency.runs.settings import DEFAULT_MAX_RESULT_BYTES, Event, Secret, Settings
+from askonce.idempotency.runs.settings import (
+    DEFAULT_MAX_RESULT_BYTES,
+    Duration,
+    Event,
+    Secret,
+    Settings,
+    in_seconds,
+)
 from askonce.idempotency.stores import Store, scheme_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,9 +33,9 @@ def idempotent(
     scope: FromArguments | None = None,
     ignore: Collection[str] = (),
     name: str | None = None,
-    lease: float = 30,
-    ttl: float = DEFAULT_TTL_SECONDS,
-    wait: float = math.inf,
+    lease: Duration = 30,
+    ttl: Duration = DEFAULT_TTL_SECONDS,
+    wait: Duration = math.inf,
     release_on: Failures = (),
     rerun_if_abandoned: bool = False,
     transactional: bool = False,
@@ -45,8 +52,9 @@ def idempotent(
     settings = Settings(
         store, lease=lease, ttl=ttl, release_on=release_on, secret=secret, on_outcome=on_outcome
     )
+    wait = in_seconds(wait)
     if not (isinstance(wait, int | float) and wait >= 0):
-        raise ValueError(f"wait is a number of seconds, 0 or more; got {wait!r}.")
+        raise ValueError(f"wait is a number of seconds or a timedelta, 0 or more; got {wait!r}.")
     if transactional and scheme_of(store) != "django":  # Django may not be set up yet.
         settings.client().require_transactions()
 

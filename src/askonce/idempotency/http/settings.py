@@ -9,7 +9,7 @@ from askonce.idempotency.http.hidden_markers import check_markers
 from askonce.idempotency.http.key_sources import KeySource
 from askonce.idempotency.http.markers import Marker, Patterns
 from askonce.idempotency.rules.failures import Failures
-from askonce.idempotency.runs.settings import DEFAULT_MAX_RESULT_BYTES, Event, Secret, Settings
+from askonce.idempotency.runs.settings import DEFAULT_MAX_RESULT_BYTES, Duration, Event, Secret, Settings
 from askonce.idempotency.stores import Store
 
 DEFAULT_MAX_REQUEST_BYTES = 100 * 1024 * 1024
@@ -18,8 +18,8 @@ DEFAULT_MAX_REQUEST_BYTES = 100 * 1024 * 1024
 class Options(TypedDict, total=False):
     """What each middleware accepts beside `store` and `scope`."""
 
-    lease: float
-    ttl: float
+    lease: Duration
+    ttl: Duration
     routes: Mapping[str, Marker | str]
     release_on: Failures
     vary: str | Sequence[str]

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 from askonce.idempotency.rules.failures import Failures, ReleaseOn
 from askonce.idempotency.rules.keys import DEFAULT_TTL_SECONDS
@@ -13,6 +14,11 @@ from askonce.idempotency.stores import Store, scheme_of
 
 DEFAULT_MAX_RESULT_BYTES = 8 * 1024 * 1024
 Secret = str | bytes | Sequence[str | bytes] | None
+Duration = float | timedelta
+
+
+def in_seconds(duration: Duration) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,16 +38,19 @@ class Settings:
         self,
         store: str | Store,
         *,
-        lease: float = 30,
-        ttl: float = DEFAULT_TTL_SECONDS,
+        lease: Duration = 30,
+        ttl: Duration = DEFAULT_TTL_SECONDS,
         namespace: str = "",
         release_on: Failures = (),
         secret: Secret = None,
         on_outcome: Callable[[Event], object] | None = None,
     ) -> None:
+        lease, ttl = in_seconds(lease), in_seconds(ttl)
         for name, seconds in (("lease", lease), ("ttl", ttl)):
             if not isinstance(seconds, int | float) or not 0.1 <= seconds <= 10 * 365 * 24 * 3600:
-                raise ValueError(f"{name} is a number of seconds, from 0.1 to ten years; got {seconds!r}.")
+                raise ValueError(
+                    f"{name} is a number of seconds or a timedelta, from 0.1 s to ten years; got {seconds!r}."
+                )
         if not isinstance(store, str | Store):
             raise TypeError(f"store is a URL, such as 'sqlite:///keys.db', or a Store; got {store!r}.")
         self.client = client_finder(store)
