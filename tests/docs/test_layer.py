@@ -18,6 +18,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CollectorRegistry, Counter
 from sqlalchemy import create_engine, func, select
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from starlette.middleware.cors import CORSMiddleware
 from starlette.testclient import TestClient
 
 from askonce import idempotency
@@ -60,6 +61,19 @@ def test_a_whole_example_protects_its_application(mark, tmp_path):
         first, again = (client.post("/orders", json={}, headers=KEYED | {"x-api-key": "demo"}) for _ in "12")
         assert (first.status_code, again.text) == (200, first.text)
     assert (tmp_path / "keys.db").exists()
+
+
+def test_a_browser_may_send_a_key_and_read_what_the_layer_adds():
+    options = ", ".join(re.findall(r"`(\w+_headers=.*?)`", manual("layer.md")))
+    code = f'app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_methods=["*"], {options})'
+    client = application(code + '\napp.post("/orders")(lambda: {})', CORSMiddleware=CORSMiddleware)
+    client.headers["Origin"] = "https://shop.test"
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "idempotency-key"}
+    assert client.options("/orders", headers=asking).status_code == 200
+    _, replay, refusal = (client.post("/orders", headers=headers) for headers in (KEYED, KEYED, {}))
+    for answer, name in ((replay, "Idempotent-Replayed"), (refusal, "Idempotency-Error")):
+        assert name in answer.headers
+        assert name in answer.headers["Access-Control-Expose-Headers"]
 
 
 def test_a_handler_says_how_far_it_got():
