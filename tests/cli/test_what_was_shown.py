@@ -60,6 +60,7 @@ def test_a_change_between_two_runs_is_refused_too(box, cli, name):
         ("sh", "apply.sh"),
         ("true", "--config=apply.sh"),
         ("true", "@apply.sh"),
+        ("sh", "-c", '"${PWD}/apply.sh"'),
         ("env", "A=1", "bash", "-ec", "# It's for real.\ntrue&&./apply.sh;echo ok"),
     ],
 )
@@ -74,7 +75,10 @@ def test_a_file_that_the_command_names_may_not_change_unless_that_is_meant(box, 
     ("command", "recipes"),
     [
         (("make", "apply"), "Makefile"),
-        (("make", "-C", "modules", "apply"), "modules/Makefile"),
+        (("make", "-Cmodules", "apply"), "modules/Makefile"),
+        (("make", "-C", "modules", "-f", "prod.mk", "apply"), "modules/prod.mk"),
+        (("sh", "-c", "cd modules && sh ./deploy.sh"), "modules/deploy.sh"),
+        (("true", "-chdir=modules", "apply", "tfplan"), "modules/tfplan"),
         (("sh", "-c", "cd modules && make apply"), "modules/Makefile"),
         (("sh", "-c", "npm run apply"), "package.json"),
         (("sh", "-c", 'sh "my script"'), "my script"),
@@ -85,6 +89,12 @@ def test_what_a_task_means_may_not_change_either(box, cli, command, recipes):
     box.reviewer.answers(lambda _: edit(recipes) or "approve")
     error = json.loads(cli(*GATE, "--", *command).stdout)["error"]
     assert (error["code"], error["message"].startswith(f"{recipes} has changed")) == ("FILE_CHANGED", True)
+
+
+def test_a_file_that_the_command_will_overwrite_may_change(box, spawn):
+    box.reviewer.answers(lambda _: Path("modules/plan.txt").write_text("Another deploy.") and "approve")
+    Path("modules/plan.txt").touch()
+    assert spawn(*GATE, "--", "cp", "plan.txt", "modules").wait() == 0
 
 
 @pytest.mark.parametrize("redirect", [">>plan.txt", '2> "plan.txt"'])

@@ -3,12 +3,16 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import pairwise, product
+from string import Template
 
 _SHELLS = frozenset({"sh", "ash", "bash", "dash", "ksh", "zsh"})
-_WORD = re.compile(r"""[^\s'"`;&|<>(){}]+""")
+_WORD = re.compile(r"""(?:\$\{\w+\}|[^\s'"`;&|<>(){}])+""")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _OUTPUT = re.compile(r""">[>|&]?[ \t]*['"]?[^\s'"`;&|<>()]+""")
+_OPTION_WITH_VALUE = re.compile(r"([^=]*)=(.+)|(-[Cf])(.+)")
+#: After these comes a folder that other words are relative to. Any other may be where files are copied to.
+_ENTERS = frozenset({"cd", "pushd", "-C", "-chdir", "--chdir", "--directory", "--cwd"})
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 #: Where a task runner finds what the name of a task means.
 _RECIPES: dict[str, Sequence[str]] = {
@@ -20,14 +24,17 @@ _RECIPES: dict[str, Sequence[str]] = {
 }
 
 
-def possible_paths(command: Sequence[str]) -> Iterator[str]:
-    words = list(_words(command))
+def possible_paths(command: Sequence[str]) -> dict[str, str]:
+    """By how each is spelled, which is the same on every runner, where `$HOME` may not be."""
+    words = [part for word in _words(command) for part in _parts(word)]
     # A program without a slash is found on the PATH, not here.
     named = [path for word in words[os.sep not in command[0] :] for path in _spellings(word)]
-    yield from named
+    entered = [word for before, word in pairwise(words) if before in _ENTERS]
     recipes = [name for word in words for name in _RECIPES.get(os.path.basename(word), ())]
-    folders = ["", *filter(os.path.isdir, named)] if recipes else []  # As in `make -C infra`.
-    yield from (os.path.normpath(os.path.join(*pair)) for pair in product(folders, recipes))
+    within = [*product(entered, named), *product(["", *named], recipes)]  # As in `npm --prefix web`.
+    names = [*named, *(os.path.normpath(os.path.join(*pair)) for pair in within)]
+    variables = os.environ | {"PWD": os.getcwd()}
+    return {name: os.path.expanduser(Template(name).safe_substitute(variables)) for name in names}
 
 
 def _words(command: Sequence[str]) -> Iterator[str]:
@@ -47,6 +54,11 @@ def _words_of_script(script: str) -> list[str]:
     return [*_WORD.findall(script), *map("".join, _QUOTED.findall(script))]
 
 
+def _parts(word: str) -> list[str]:
+    """A word such as `-chdir=infra` or `-Cinfra` is also two."""
+    option = _OPTION_WITH_VALUE.fullmatch(word)
+    return [word, *filter(None, option.groups() if option else ())]
+
+
 def _spellings(word: str) -> Iterator[str]:
-    for part in (word, word.partition("=")[2]):
-        yield from filter(None, [part, part.removeprefix("@"), part.removeprefix("file://")])
+    return filter(None, [word, word.removeprefix("@"), word.removeprefix("file://")])

@@ -18,7 +18,7 @@ from askonce.cli.waiting import OUR_EXIT_CODES, WaitingCommand, WaitingLine, fin
 from askonce.client.clients import Client
 from askonce.client.errors import AskonceError, DoNotRun
 from askonce.client.fields import GateFields, Json
-from askonce.client.gate_steps import Approval, Stopped
+from askonce.client.gate_steps import Approval, CutShort
 from askonce.client.retry import Retry
 from askonce.client.verdicts import decider, do_not_run
 from askonce.protocol.responses import Action, GateStatus
@@ -28,7 +28,7 @@ class _Failed(Exception):
     """Leaves the gate's block so that it reports a failure. Its argument is the exit code."""
 
 
-class _Interrupted(Stopped):
+class _Interrupted(CutShort):
     """Leaves the gate's block so that it reports nothing. Its argument is the exit code."""
 
 

@@ -37,8 +37,8 @@ class Surroundings:
         free = set(map(os.path.realpath, may_change))
         self._key, self._is_folder_free = key.strip(), os.getcwd() in free
         self._paths = {
-            click.format_filename(path): path
-            for path in possible_paths(command)
+            click.format_filename(name): path
+            for name, path in possible_paths(command).items()
             if os.path.realpath(path) not in free
         }
         self._at_start = self._read()

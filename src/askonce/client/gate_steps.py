@@ -52,7 +52,7 @@ _NOT_SENT = (
 )
 
 
-class Stopped(BaseException):
+class CutShort(BaseException):
     """Leaves a block whose work was cut short and has all ended. People need not wait out its lease."""
 
 
@@ -216,7 +216,7 @@ def hold(api: Endpoint, approval: Approval) -> Flow[Execution]:
 
 def report(api: Endpoint, approval: Approval, error: BaseException | None, seconds: float) -> Flow[None]:
     """Never raises: the work's own result matters more, and an unreported outcome goes to people."""
-    if isinstance(error, Stopped):
+    if isinstance(error, CutShort):
         hasty = replace(api, timeout=2, retry=replace(api.retry, attempts=1))  # It is about to be killed.
         with suppress(ApiError):
             yield from hold(hasty, replace(approval, lease_seconds=1))
