@@ -4,6 +4,7 @@ import ast
 import asyncio
 import runpy
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -208,6 +209,26 @@ def test_after_a_no_or_a_failure_only_a_new_attempt_asks_about_that_work_again(w
     assert "already done" in refund(4)
     assert shop.ran == [("refund", 7, 2500)] * 2
     assert states(box) == [("refund", "done"), ("refund", "failed"), ("refund", "rejected")]
+
+
+def test_work_that_one_turn_wants_twice_runs_once_and_pauses_nothing(worker, shop, box):
+    box.reviewer.approves()
+    shop.during = lambda: time.sleep(0.2)
+    ended = worker(keys=KEYS, pause_after=20).start(REFUND, REFUND)
+    assert (ended.saved, ended.results.count("refunded 2500"), len(shop.ran)) == (None, 1, 1)
+
+
+def test_an_attempt_that_is_raised_too_soon_is_told_to_the_model(worker, shop):
+    worker(keys=KEYS, pause_after=0).start(REFUND)
+    [told] = worker(keys=KEYS, pause_after=0, attempts={"refund-7": 2}).start(REFUND).results
+    assert (told.startswith("Not run."), shop.ran) == (True, [])
+
+
+def test_keys_leave_unreadable_arguments_to_the_openai_sdk(shop, box, tmp_path):
+    ended = frameworks.OpenAI(shop.tools, tmp_path, client=box.client, keys=KEYS).start(
+        ("lookup", '{"order": 7')
+    )
+    assert (ended.saved, len(ended.results), shop.ran) == (None, 1, [])
 
 
 def test_another_spelling_of_an_argument_is_no_way_round_its_key(worker, shop, box):

@@ -16,6 +16,7 @@ from agents.tool import (
     with_function_tool_failure_error_handler,
 )
 from agents.tool_context import ToolContext
+from agents.tool_guardrails import ToolGuardrailFunctionOutput, ToolInputGuardrail
 
 from askonce.agents.calls import ToolCall, amendment_note
 from askonce.agents.schemas import Schema
@@ -65,7 +66,6 @@ class Approvals(ToolGate):
         raising = set_function_tool_failure_error_function(copy(tool), None)
 
         async def invoke(context: ToolContext[Any], text: str) -> Any:
-            self.check_names(self._schemas)
             group = context.run_config.group_id if context.run_config else None
             call = self._call(
                 name, json.loads(text or "{}"), context.tool_call_id, _run_of(context), schema, group
@@ -83,7 +83,7 @@ class Approvals(ToolGate):
         waits_here = self.pause_after is not None or bool(tool.timeout_seconds)
 
         async def needs_approval(context: RunContextWrapper[Any], arguments: dict[str, Any], id: str) -> bool:
-            self.check_names(self._schemas)  # From here it is raised, and not told to the model.
+            self.check_names(self._schemas)
             run = _run_of(context)  # Before any pause, so that it is saved.
             if asks_itself:
                 said = asks_itself(context, arguments, id) if callable(asks_itself) else True
@@ -96,11 +96,20 @@ class Approvals(ToolGate):
 
         gated = copy(tool)
         gated.on_invoke_tool = with_function_tool_failure_error_handler(invoke, lambda *_: None)
-        if asks_itself or waits_here or self._keys:
+        # An error in a guardrail is raised, where one in the tool would only be told to the model.
+        gated.tool_input_guardrails = [
+            ToolInputGuardrail(self._check_tools),
+            *(tool.tool_input_guardrails or ()),
+        ]
+        if asks_itself or waits_here:
             gated.needs_approval = needs_approval
         if self.pause_after is not None and not asks_itself:
             self._pausing |= {name}
         return copy(gated)  # Which binds the handler of exceptions to the tool.
+
+    def _check_tools(self, _: object) -> ToolGuardrailFunctionOutput:
+        self.check_names(self._schemas)
+        return ToolGuardrailFunctionOutput.allow()
 
     def _call(
         self, name: str, arguments: Any, id: str, run: str, schema: Schema, group: str | None = None

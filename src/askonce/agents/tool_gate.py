@@ -17,6 +17,7 @@ from askonce.client import gate_steps
 from askonce.client.clients import Client
 from askonce.client.endpoint import Data
 from askonce.client.errors import (
+    AttemptRefused,
     DoNotRun,
     IdempotencyKeyReused,
     NotFound,
@@ -183,10 +184,11 @@ class ToolGate:
             yield
         except NotRun:
             raise
-        except (DoNotRun, IdempotencyKeyReused, ValidationError) as refusal:
-            action = getattr(refusal, "action", None)
-            may_go_on = action and isinstance(refusal, StillOpen | RunningElsewhere)
-            why = why_work_not_run if call.name in self._keys else why_not_run
+        except (AttemptRefused, DoNotRun, IdempotencyKeyReused, ValidationError) as refusal:
+            action, has_key = getattr(refusal, "action", None), call.name in self._keys
+            # With a key, what is running may be another call, even one of this same turn.
+            may_go_on = action and isinstance(refusal, StillOpen if has_key else StillOpen | RunningElsewhere)
+            why = why_work_not_run if has_key else why_not_run
             raise (Paused if may_go_on else NotRun)(why(refusal), action) from refusal
 
     def _warn(self, mistakes: Iterable[str]) -> None:
