@@ -36,10 +36,18 @@ def test_what_was_asked_as_text_is_amended_as_it_is_typed(cli, box, typed, amoun
     assert box.client.get(asked.id).subject == {"amount": amount}
 
 
-@pytest.mark.parametrize(("amount", "cause"), [("900.00", "decimal comma"), (900.0, "'--amend'")])
-def test_an_amendment_with_a_decimal_comma_decides_nothing(cli, box, amount, cause):
+@pytest.mark.parametrize(
+    ("amount", "typed", "cause"),
+    [
+        ("900.00", "450,50", "decimal comma"),
+        (900.0, "450,50", "'--amend'"),
+        ("900.00", "", "'--amend'"),
+        ("900.00", '"450', "'--amend'"),
+    ],
+)
+def test_a_mistyped_amendment_decides_nothing(cli, box, amount, typed, cause):
     asked = box.client.request("Refund?", key="k", subject={"amount": amount}, editable=["amount"]).action
-    refused = cli("decide", asked.id, "approve", "--amend", "amount=450,50", key=box.token, input="y\n")
+    refused = cli("decide", asked.id, "approve", "--amend", f"amount={typed}", key=box.token, input="y\n")
     assert (cause in refused.stderr, box.client.get(asked.id).status) == (True, "open")
 
 

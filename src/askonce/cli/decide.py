@@ -89,10 +89,10 @@ def decide(
 
 
 def _changes(action: Action, typed: str) -> dict[str, Any]:
-    """JSON, but what was asked as text needs no quotes."""
+    """JSON, but what was asked as text needs no quotes. Nothing at all may be an unset variable."""
     asked = {**(action.subject or {}), **(action.amendment.original if action.amendment else {})}
-    name, equals, value = typed.partition("=")
-    is_text = equals and isinstance(asked.get(name := name.strip()), str)
+    name, _, value = typed.partition("=")
+    is_text = value.strip()[:1] not in ("", '"') and isinstance(asked.get(name := name.strip()), str)
     try:
         changes = JsonFields().convert(typed, None, None)
     except click.BadParameter as error:

@@ -20,9 +20,8 @@ _KINDS = {
     list: "a list",
     dict: "an object",
 }
-# Money often travels as text. By how it was asked, what would be the same number with a comma.
-# After a whole number, a comma may as well begin a list, so only cents count.
-_WITH_A_COMMA = {r"[-+]?\d+\.\d+": r"[-+]?[\d.' ]*,[\d.,]*", r"[-+]?\d+": r"[-+]?\d+,\d\d"}
+# Money often travels as text.
+_NUMBER, _NUMBER_WITH_A_COMMA = re.compile(r"[-+]?\d+(\.\d+)?"), re.compile(r"[-+]?[\d.' ]*,[\d.,]*")
 
 
 def changed_fields(action: ActionRecord, values: JsonObject) -> JsonObject:
@@ -38,7 +37,7 @@ def changed_fields(action: ActionRecord, values: JsonObject) -> JsonObject:
         kind = type(asked[name])
         if kind in _KINDS and type(value) is not kind and (kind, type(value)) != (float, int):
             raise invalid(f"amend.{name}", f"must be {_KINDS[kind]}, as it was asked.")
-        if kind is str and _has_decimal_comma(asked[name], value):
+        if kind is str and _NUMBER.fullmatch(asked[name]) and _NUMBER_WITH_A_COMMA.fullmatch(value.strip()):
             raise invalid(
                 f"amend.{name}", "takes no decimal comma or thousands mark; write it as in 1450.50."
             )
@@ -48,13 +47,6 @@ def changed_fields(action: ActionRecord, values: JsonObject) -> JsonObject:
         if canonical_json(value) != canonical_json(asked[name])
         and not (type(asked[name]) is float and value == asked[name])  # 900 is no change from 900.0.
     }
-
-
-def _has_decimal_comma(asked: str, value: str) -> bool:
-    return any(
-        re.fullmatch(plain, asked) and re.fullmatch(with_comma, value.strip())
-        for plain, with_comma in _WITH_A_COMMA.items()
-    )
 
 
 def amend(action: ActionRecord, values: JsonObject, said: Closing) -> Change | None:
