@@ -27,7 +27,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field, PositiveInt, SecretStr
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 
-from askonce import ValidationError, current_approval
+from askonce import Client, Unauthorized, ValidationError, current_approval
 from askonce.agents import langchain, openai
 from askonce.agents import pydantic_ai as pydantic
 from tests.support import frameworks
@@ -229,6 +229,15 @@ def test_keys_leave_unreadable_arguments_to_the_openai_sdk(shop, box, tmp_path):
         ("lookup", '{"order": 7')
     )
     assert (ended.saved, len(ended.results), shop.ran) == (None, 1, [])
+
+
+def test_a_wrong_key_is_raised_to_the_application(worker, shop, box):
+    with (
+        Client(box.url, "ask_live_wrong") as client,
+        pytest.raises((Unauthorized, agents.UserError), match="key"),
+    ):
+        worker(client=client).start(REFUND)
+    assert shop.ran == []
 
 
 def test_another_spelling_of_an_argument_is_no_way_round_its_key(worker, shop, box):

@@ -16,7 +16,7 @@ def test_no_reviewer_can_edit_what_a_key_is_made_of(client):
         ToolGate(client, keys=KEYS, editable={"refund": ["cents", "order"]})
 
 
-@pytest.mark.parametrize("arguments", [{}, {"order": None}, {"order": " "}, {"order": [7]}])
+@pytest.mark.parametrize("arguments", [{}, {"order": None}, {"order": ""}, {"order": "A7 "}, {"order": [7]}])
 def test_a_call_that_does_not_name_its_work_is_not_asked_about(client, box, arguments):
     gate = ToolGate(client, keys=KEYS, pause_after=0)
     with pytest.raises(NotRun, match="known by order"), gate.run(ToolCall("refund", arguments, [1])):

@@ -141,7 +141,7 @@ def amendment_note(action: Action) -> str:
     if not (action.amendment and action.subject):
         return ""
     changed = {name: action.subject[name] for name in action.amendment.original}
-    return f"A reviewer changed this call, and it ran with {json.dumps(changed, ensure_ascii=False)}."
+    return f"A reviewer changed this call to use {json.dumps(changed, ensure_ascii=False)}."
 
 
 def _title(tool: str, arguments: Json) -> str:

@@ -36,7 +36,7 @@ def unusable(template: str, call: ToolCall, subject: Json) -> list[str]:
         for name in names_in(template)
         if not (
             isinstance(value := subject.get(name), str | int | float)
-            and str(value).strip()
+            and "" != str(value) == str(value).strip()
             and any(is_of_kind(shape, value) for shape in of_argument(call.schema, name))
         )
     ]

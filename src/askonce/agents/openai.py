@@ -3,12 +3,13 @@
 import inspect
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from copy import copy
 from typing import Any, TypeVar, cast
 from uuid import uuid4
 
 from agents import Agent, FunctionTool, RunContextWrapper, RunState, Tool, ToolApprovalItem, get_current_trace
+from agents.exceptions import UserError
 from agents.tool import (
     ToolOriginType,
     get_function_tool_origin,
@@ -16,16 +17,20 @@ from agents.tool import (
     with_function_tool_failure_error_handler,
 )
 from agents.tool_context import ToolContext
-from agents.tool_guardrails import ToolGuardrailFunctionOutput, ToolInputGuardrail
 
 from askonce.agents.calls import ToolCall, amendment_note
 from askonce.agents.schemas import Schema
 from askonce.agents.tool_gate import NotRun, ToolGate
+from askonce.client.errors import AskonceError
 
 State = TypeVar("State", bound=RunState[Any, Any])
 
 _RUN_NOTE = "askonce_run"
 _NOBODY: Agent[Any] = Agent(_RUN_NOTE)
+
+
+class _GateFault(UserError):
+    """Of the set-up or the server. It is for the application, though the SDK would only tell the model."""
 
 
 class Approvals(ToolGate):
@@ -70,11 +75,15 @@ class Approvals(ToolGate):
             call = self._call(
                 name, json.loads(text or "{}"), context.tool_call_id, _run_of(context), schema, group
             )
-            try:
-                async with self.arun(call, timeout=None) as approval:
-                    result = await raising.on_invoke_tool(context, json.dumps(approval.subject))
-            except NotRun as refusal:
-                return str(refusal)
+            async with AsyncExitStack() as held:
+                try:
+                    self.check_names(self._schemas)
+                    approval = await held.enter_async_context(self.arun(call, timeout=None))
+                except NotRun as refusal:
+                    return str(refusal)
+                except (AskonceError, ValueError) as error:
+                    raise _GateFault(str(error)) from error
+                result = await raising.on_invoke_tool(context, json.dumps(approval.subject))
             note = amendment_note(approval.action)
             is_text = isinstance(result, str | int | float | dict | None) and not tool.output_json_schema
             return f"{result}\n\n{note}" if note and is_text else result
@@ -95,21 +104,12 @@ class Approvals(ToolGate):
             )
 
         gated = copy(tool)
-        gated.on_invoke_tool = with_function_tool_failure_error_handler(invoke, lambda *_: None)
-        # An error in a guardrail is raised, where one in the tool would only be told to the model.
-        gated.tool_input_guardrails = [
-            ToolInputGuardrail(self._check_tools),
-            *(tool.tool_input_guardrails or ()),
-        ]
+        gated.on_invoke_tool = with_function_tool_failure_error_handler(invoke, _raise_gate_fault)
         if asks_itself or waits_here:
             gated.needs_approval = needs_approval
         if self.pause_after is not None and not asks_itself:
             self._pausing |= {name}
         return copy(gated)  # Which binds the handler of exceptions to the tool.
-
-    def _check_tools(self, _: object) -> ToolGuardrailFunctionOutput:
-        self.check_names(self._schemas)
-        return ToolGuardrailFunctionOutput.allow()
 
     def _call(
         self, name: str, arguments: Any, id: str, run: str, schema: Schema, group: str | None = None
@@ -119,6 +119,11 @@ class Approvals(ToolGate):
         traced = (trace and trace.export()) or {}
         conversation = group or traced.get("group_id") or traced.get("id") or run
         return ToolCall(name, arguments, [run, id, arguments], conversation, schema=schema)
+
+
+def _raise_gate_fault(_tool: FunctionTool, error: Exception, _arguments: str) -> None:
+    if isinstance(error, _GateFault):
+        raise error
 
 
 def _run_of(context: RunContextWrapper[Any]) -> str:

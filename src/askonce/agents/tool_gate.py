@@ -223,7 +223,9 @@ def require_fitting(call: ToolCall) -> None:
 def _work_key(template: str, call: ToolCall, subject: Json) -> str:
     if names := ", ".join(unusable(template, call, subject)):
         raise NotRun(
-            f"Not run. {call.name} is known by {names}: give text or a number, as its schema says.", None
+            f"Not run. {call.name} is known by {names}: give a value of exactly the type in its schema, "
+            "not blank and with no space around it.",
+            None,
         )
     return template.format_map(subject)
 

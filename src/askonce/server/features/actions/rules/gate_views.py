@@ -60,7 +60,7 @@ def _sentence(state: State, action: Action) -> str:
         case "done":
             return f"Already done, on {when} ({action.id})."
         case "failed":
-            return f"An earlier run failed, on {when} ({action.id})."
+            return f"An earlier run failed, on {when} ({action.id}). Check how far it got."
         case "abandoned":
             return f"{action.id} was withdrawn when its asker stopped. The next run asks again."
     if action.status == "resolved":
