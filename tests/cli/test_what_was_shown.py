@@ -91,6 +91,14 @@ def test_what_a_task_means_may_not_change_either(box, cli, command, recipes):
     assert (error["code"], error["message"].startswith(f"{recipes} has changed")) == ("FILE_CHANGED", True)
 
 
+def test_nor_may_what_a_makefile_includes(box, cli):
+    Path("modules/Makefile").write_text("include rules.mk # Ours.\napply:\n\ttouch $(TARGET)\n")
+    Path("modules/rules.mk").write_text("-include absent config\r\n")
+    Path("modules/config").write_text("TARGET = staging\n")
+    box.reviewer.answers(lambda _: edit("modules/config") or "approve")
+    assert "modules/config has changed" in cli(*GATE, "--", "make", "-C", "modules", "apply").stdout
+
+
 def test_a_file_that_the_command_will_overwrite_may_change(box, spawn):
     box.reviewer.answers(lambda _: Path("modules/plan.txt").write_text("Another deploy.") and "approve")
     Path("modules/plan.txt").touch()

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, product
+from itertools import pairwise, product, starmap
+from pathlib import Path
 from string import Template
 
 _SHELLS = frozenset({"sh", "ash", "bash", "dash", "ksh", "zsh"})
@@ -14,6 +15,7 @@ _OPTION_WITH_VALUE = re.compile(r"([^=]*)=(.+)|(-[Cf])(.+)")
 #: After these comes a folder that other words are relative to. Any other may be where files are copied to.
 _ENTERS = frozenset({"cd", "pushd", "-C", "-chdir", "--chdir", "--directory", "--cwd"})
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_INCLUDE = re.compile(r"^ *[-s]?include[ \t]+([^#\n]+)", re.MULTILINE)
 #: Where a task runner finds what the name of a task means.
 _RECIPES: dict[str, Sequence[str]] = {
     **dict.fromkeys(("make", "gmake"), _MAKEFILES),
@@ -32,9 +34,28 @@ def possible_paths(command: Sequence[str]) -> dict[str, str]:
     entered = [word for before, word in pairwise(words) if before in _ENTERS]
     recipes = [name for word in words for name in _RECIPES.get(os.path.basename(word), ())]
     within = [*product(entered, named), *product(["", *named], recipes)]  # As in `npm --prefix web`.
-    names = [*named, *(os.path.normpath(os.path.join(*pair)) for pair in within)]
+    names = [*named, *starmap(_joined, within)]
+    if recipes:
+        names += _included(names, ["", *entered])
     variables = os.environ | {"PWD": os.getcwd()}
     return {name: os.path.expanduser(Template(name).safe_substitute(variables)) for name in names}
+
+
+def _included(names: Sequence[str], folders: Sequence[str]) -> list[str]:
+    """What the makefiles among these include, and so on."""
+    unread = [name for name in names if os.path.basename(name) in _MAKEFILES or name.endswith(".mk")]
+    found: list[str] = []
+    while unread:
+        if os.path.isfile(name := unread.pop()) and os.access(name, os.R_OK):
+            words = " ".join(_INCLUDE.findall(Path(name).read_text(errors="surrogateescape"))).split()
+            new = [path for path in starmap(_joined, product(folders, words)) if path not in found]
+            found += new
+            unread += new
+    return found
+
+
+def _joined(folder: str, name: str) -> str:
+    return os.path.normpath(os.path.join(folder, name))
 
 
 def _words(command: Sequence[str]) -> Iterator[str]:
