@@ -25,7 +25,6 @@ def test_the_command_runs_with_the_value_that_a_reviewer_gave_in_the_terminal(cl
     ("typed", "amount"),
     [
         ("amount=450.50", "450.50"),
-        ("amount=all of it", "all of it"),
         ('amount="450.50"', "450.50"),
         ('{"amount": "450.50"}', "450.50"),
     ],
@@ -40,7 +39,7 @@ def test_what_was_asked_as_text_is_amended_as_it_is_typed(cli, box, typed, amoun
     ("amount", "typed", "cause"),
     [
         ("900.00", "450,50", "decimal comma"),
-        (900.0, "450,50", "'--amend'"),
+        (900.0, "450,50", "no decimal comma"),
         ("900.00", "", "'--amend'"),
         ("900.00", '"450', "'--amend'"),
     ],

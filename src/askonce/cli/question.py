@@ -36,7 +36,8 @@ class JsonFields(click.ParamType):  # type: ignore[type-arg]
             name, rest = Pair().convert(text, param, ctx)
             return {name: msgspec.json.decode(rest)}
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-            self.fail(f'{error}. Write JSON, as in cents=2500.5, or {{"region": "eu"}}.', param, ctx)
+            example = 'amount=2500.5 (no decimal comma or unit), or {"region": "eu"}'
+            self.fail(f"{error}. Write JSON, as in {example}.", param, ctx)
 
 
 _FILE = click.Path(dir_okay=False, allow_dash=True, exists=True)

@@ -121,12 +121,14 @@ def test_only_editable_fields_change_and_only_within_their_type(source, person, 
         ("900.00", "1,450.50", True),
         ("900", "450,50", True),
         ("900", "1,450", True),
-        ("900", "450,5", True),
+        ("900", "$450", True),
+        ("900", "NaN", True),
+        ("900", "450.5", False),
         ("900,901", "900,902", False),
         ("table 4", "4,50", False),
     ],
 )
-def test_a_number_that_was_asked_as_text_takes_no_decimal_comma(source, person, text, amended, is_refused):
+def test_a_number_that_was_asked_as_text_stays_a_number(source, person, text, amended, is_refused):
     asked = source.ask(subject={"value": text}, editable=["value"])
     answer = person.decide(asked, "approve", amend={"value": amended})
     assert "decimal comma" in message(answer) if is_refused else data(answer)["subject"] == {"value": amended}

@@ -21,7 +21,7 @@ _KINDS = {
     dict: "an object",
 }
 # Money often travels as text.
-_NUMBER, _NUMBER_WITH_A_COMMA = re.compile(r"[-+]?\d+(\.\d+)?"), re.compile(r"[-+]?[\d.' ]*,[\d.,]*")
+_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
 def changed_fields(action: ActionRecord, values: JsonObject) -> JsonObject:
@@ -37,9 +37,9 @@ def changed_fields(action: ActionRecord, values: JsonObject) -> JsonObject:
         kind = type(asked[name])
         if kind in _KINDS and type(value) is not kind and (kind, type(value)) != (float, int):
             raise invalid(f"amend.{name}", f"must be {_KINDS[kind]}, as it was asked.")
-        if kind is str and _NUMBER.fullmatch(asked[name]) and _NUMBER_WITH_A_COMMA.fullmatch(value.strip()):
+        if kind is str and _NUMBER.fullmatch(asked[name]) and not _NUMBER.fullmatch(value):
             raise invalid(
-                f"amend.{name}", "takes no decimal comma or thousands mark; write it as in 1450.50."
+                f"amend.{name}", "must be a number, as it was asked, with no decimal comma or unit: 1450.50."
             )
     return {
         name: value
