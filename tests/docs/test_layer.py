@@ -6,7 +6,10 @@ import re
 import shlex
 import sqlite3
 import subprocess
+import threading
+import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import Mock
@@ -28,6 +31,7 @@ from askonce.idempotency import IdempotencyMiddleware, KeyOutcome
 from askonce.idempotency.http.markers import MARKERS
 from askonce.idempotency.http.settings import Options
 from tests.docs.shell import sh
+from tests.layer.test_proxy_upstream import uvicorn_thread
 from tests.support.cli import cli_runner
 from tests.support.examples import code_blocks, manual
 from tests.support.programs import eventually, free_port, is_listening, require
@@ -171,6 +175,47 @@ def test_the_first_example_answers_its_curl_line_alike_twice():
     with started("uvicorn main:app", port):
         first, again = (sh(curl.replace("localhost:8000", f"127.0.0.1:{port}")).splitlines() for _ in "12")
     assert (json.loads(first[-1])["item"], again[-1]) == ("book", first[-1])
+
+
+@pytest.fixture
+def refund_in_progress(monkeypatch):
+    """The recipes, pointed at an API whose first try is still running, and a way to end that try."""
+    monkeypatch.setenv("no_proxy", "*")
+    running, may_end = threading.Event(), threading.Event()
+    code = 'app.post("/v1/refunds")(lambda: running.set() or may_end.wait(60) and "refunded")'
+    app = application(code, running=running, may_end=may_end).app
+    headers = {"Idempotency-Key": "refund-1841"}
+    with uvicorn_thread(app) as port, ThreadPoolExecutor() as pool:
+        url = f"http://127.0.0.1:{port}"
+        first = pool.submit(http().post, f"{url}/v1/refunds", headers=headers, content='{"order": 1841}')
+        assert running.wait(60)
+        yield (
+            lambda language: code_blocks("retries.md", language)[-1].replace("http://127.0.0.1:8000", url),
+            lambda *_: may_end.set() or first.result(),
+        )
+        may_end.set()
+
+
+def test_requests_waits_out_a_try_in_progress(refund_in_progress, monkeypatch):
+    recipe, end = refund_in_progress
+    monkeypatch.setattr("urllib3.util.retry.time", Mock(wraps=time, sleep=end))
+    exec(recipe("python"), names := {})
+    with names["api"]:
+        answer = names["refund"](1841)
+    assert (answer.json(), answer.raw.retries.history[0].status) == ("refunded", 409)
+    assert not names["retry"].is_retry("POST", 409, has_retry_after=False)
+
+
+def test_curl_does_not_stop_at_a_try_in_progress(refund_in_progress):
+    """Its shortest pause is a second, so a second curl stands in for the retry that the first announces."""
+    require("curl", "curl")
+    recipe, end = refund_in_progress
+    with subprocess.Popen(["bash", "-c", "exec " + recipe("sh")], stderr=subprocess.PIPE, text=True) as curl:
+        will_retry = any("retry" in line.lower() for line in curl.stderr)
+        curl.terminate()
+    end()
+    sh(recipe("sh"))
+    assert (will_retry, Path("refund.json").read_text()) == (True, '"refunded"')
 
 
 DJANGO_SITE = """
