@@ -380,7 +380,6 @@ def test_a_background_task_cannot_undo_a_success_whose_session_ended_before_it()
     assert [client.post("/write", headers=KEYED).json() for _ in "12"] == ["made", "made"]
 
 
-@pytest.mark.skipif("scope" not in signature(Depends).parameters, reason="From FastAPI 0.121.")
 def test_a_failure_after_the_response_is_not_called_a_500_and_the_log_gives_the_way_out(caplog):
     def session():
         yield
