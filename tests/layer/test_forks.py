@@ -9,7 +9,7 @@ from askonce.idempotency import idempotent
 from askonce.idempotency.stores import open_store
 
 UNANNOUNCED = """
-import ctypes, os, signal, sys
+import ctypes, os, signal, sys, time
 from askonce.idempotency import InProgressError, idempotent
 
 @idempotent(store=sys.argv[1], key="key", wait=0)
@@ -20,6 +20,7 @@ def job(key):
 
 if sys.argv[2] == "used":
     job("warm")
+    time.sleep(0.5)  # The first purge follows, and a fork in the midst of it would copy SQLite's locks.
 for _ in "12":
     if (child := ctypes.PyDLL(None).fork()) == 0:
         signal.alarm(10)
