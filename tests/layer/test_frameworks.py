@@ -317,7 +317,9 @@ class OutOfStock(Exception):
     pass
 
 
-@pytest.mark.parametrize("framework", ["fastapi", "flask"])
+@pytest.mark.parametrize(
+    "framework", ["fastapi", "fastapi with middleware", "async fastapi with middleware", "flask"]
+)
 @pytest.mark.parametrize(
     ("error", "status", "layer", "runs"),
     [
@@ -337,14 +339,19 @@ def test_a_bug_that_an_error_handler_calls_a_bad_request_is_not_run_again(
         ran.append(1)
         raise error
 
+    async def async_order():
+        order()
+
     if framework == "flask":
         app = flask.Flask(__name__)
         app.wsgi_app = WSGIIdempotencyMiddleware(app.wsgi_app, **LAYER | layer)
         app.register_error_handler(error, lambda _: ({"detail": "bad"}, status))
     else:
         app = FastAPI(exception_handlers={error: lambda *_: JSONResponse({"detail": "bad"}, status)})
+        if "middleware" in framework:
+            app.middleware("http")(lambda request, call_next: call_next(request))
         app.add_middleware(IdempotencyMiddleware, **LAYER | layer)
-    app.post("/orders")(order)
+    app.post("/orders")(async_order if "async" in framework else order)
     post = over_wsgi(app) if framework == "flask" else over_asgi(app)
     assert [(one.status_code, one.json()) for one in (post(), post())] == [(status, {"detail": "bad"})] * 2
     assert len(ran) == runs

@@ -81,6 +81,16 @@ class Checks:
             client.post(f"/v1/{path}")
             assert client.post(f"/v1/{path}").status_code == retry, path
 
+    def test_a_bug_that_is_answered_with_400_is_not_run_again_but_a_refusal_is(self):
+        for path, token, body, runs in (
+            ("/rest/buggy", AccessToken.for_user(self.new_user()), {}, 1),
+            ("/rest/buggy", AccessToken.for_user(self.new_user()), {"invalid": 1}, 2),
+            ("/ninja/buggy", self.user.username, {}, 1),
+        ):
+            urls.runs.clear()
+            statuses = [self.bearing(token).post(path, body, format="json").status_code for _ in "12"]
+            assert (statuses, len(urls.runs)) == ([400, 400], runs), path
+
     def test_a_transactional_view_that_records_nothing_is_an_error(self):
         client = self.signed_in()
         with unittest.TestCase().assertRaisesRegex(TransactionError, "without calling"):  # noqa: PT027

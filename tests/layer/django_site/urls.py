@@ -8,10 +8,12 @@ from django.views.decorators.http import require_POST
 from ninja import NinjaAPI, Status
 from ninja.security import APIKeyHeader, HttpBearer
 from rest_framework.decorators import action, api_view, permission_classes
+from rest_framework.exceptions import ValidationError
 from rest_framework.permissions import BasePermission
 from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 from rest_framework.throttling import UserRateThrottle
+from rest_framework.views import APIView
 from rest_framework.viewsets import ViewSet
 
 from askonce.idempotency import current, idempotent, key_optional, read_only, release_on, transactional
@@ -108,6 +110,15 @@ def token(request):
     return Response(ran())
 
 
+class Buggy(APIView):
+    def get_exception_handler(self):
+        return lambda error, context: Response({}, 400)
+
+    def post(self, request):
+        ran()
+        raise ValidationError if request.data else ValueError
+
+
 class Bearer(HttpBearer):
     def authenticate(self, request, token):
         return User.objects.filter(username=token).first()
@@ -131,6 +142,14 @@ def order(request):
 @api.post("/declines", response={200: dict, 402: dict})
 def declines(request):
     return Status(402, ran())
+
+
+api.add_exception_handler(ZeroDivisionError, lambda request, error: JsonResponse({}, status=400))
+
+
+@api.post("/buggy")
+def buggy(request):
+    return ran()["run"] / 0
 
 
 @api.put("/orders", response=int)
@@ -164,6 +183,9 @@ plain = [
 ]
 urlpatterns = [
     path("v1/", include(plain)),
-    path("rest/", include([path("search", search), path("token", token), *router.urls])),
+    path(
+        "rest/",
+        include([path("search", search), path("token", token), path("buggy", Buggy.as_view()), *router.urls]),
+    ),
     path("ninja/", api.urls),
 ]

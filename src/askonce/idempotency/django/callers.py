@@ -16,7 +16,7 @@ from django.db.models import Model
 
 from askonce.idempotency.django.views import ninja_operation
 from askonce.idempotency.http.bodies import Body
-from askonce.idempotency.http.returns import watched
+from askonce.idempotency.http.returns import watch_errors, watched
 from askonce.idempotency.runs.foreign import is_a, loaded
 from askonce.idempotency.runs.scopes import Scope
 
@@ -79,6 +79,7 @@ def _copy_of(request: Any, body: Body | None) -> Any:
 class _RestFrameworkChecks(Checks):
     def __init__(self, view: Any, request: Any, args: Any, kwargs: Any) -> None:
         super().__init__(request)
+        watch_errors(view.cls)
         self._view = instance = view.cls(**view.initkwargs)
         if actions := getattr(view, "actions", None):
             instance.action_map = actions

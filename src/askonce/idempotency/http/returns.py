@@ -1,7 +1,7 @@
-"""Notes that a handler has returned a success, in frameworks that render it out of the layer's sight.
+"""Notes how a handler has ended, in frameworks that make the response out of the layer's sight.
 
 An application may answer an error in rendering with a 400, or name it in `release_on`. The work is done by
-then, so neither may free the key.
+then, so neither may free the key. And the handler's own error may be a bug, though it is answered with 400.
 """
 
 from collections.abc import Awaitable, Callable, Iterable
@@ -34,18 +34,42 @@ def watched(
         return result
 
     async def note_later(exchange: Exchange, result: Awaitable[Any], given: Iterable[Any]) -> Any:
-        return note(exchange, await result, given)
+        try:
+            return note(exchange, await result, given)
+        except Exception as error:
+            exchange.error = error
+            raise
 
     @wraps(handler)
     def call(*args: Any, **kwargs: Any) -> Any:
-        result = handler(*args, **kwargs)
         if not isinstance(exchange := active.get(), Exchange):
-            return result
+            return handler(*args, **kwargs)
+        try:
+            result = handler(*args, **kwargs)
+        except Exception as error:
+            exchange.error = error
+            raise
         later = not is_plain and iscoroutine(result)
         return (note_later if later else note)(exchange, result, kwargs.values())
 
     setattr(call, _WATCHED, True)
     return call
+
+
+def watch_errors(view_class: Any) -> None:
+    """REST framework answers a view's error within the view, which it makes anew for each request."""
+    handle = view_class.handle_exception
+    if getattr(handle, _WATCHED, False):
+        return
+
+    @wraps(handle)
+    def handle_exception(view: Any, exc: Exception) -> Any:
+        if isinstance(exchange := active.get(), Exchange):
+            exchange.error = exchange.error or exc
+        return handle(view, exc)
+
+    setattr(handle_exception, _WATCHED, True)
+    view_class.handle_exception = handle_exception
 
 
 def _status(result: Any, given: Iterable[Any]) -> int | None:

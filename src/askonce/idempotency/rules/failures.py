@@ -62,7 +62,7 @@ def fate_of(facts: dict[Fact, bool]) -> Fate:
 def may_be_a_bug(status: int, error: BaseException | None) -> bool:
     """Any line may raise one of Python's general errors, so the work may have been done before it.
 
-    A request that really is bad loses nothing by a replay: sent again, it would be refused again.
+    Their subclasses count, since libraries' errors are among them: `JSONDecodeError`, `requests.Timeout`.
     """
     return status in (400, 422) and isinstance(error, _GENERAL_ERRORS)
 
