@@ -240,6 +240,28 @@ def test_a_wrong_key_is_raised_to_the_application(worker, shop, box):
     assert shop.ran == []
 
 
+@pytest.mark.parametrize("framework", [frameworks.OpenAI, frameworks.PydanticAI])
+def test_one_calls_fault_does_not_cut_another_short(framework, shop, box, tmp_path, monkeypatch):
+    has_paid = threading.Event()
+
+    async def refund(order: int, cents: int) -> None:
+        """Refund an order."""
+        has_paid.set()
+        await asyncio.sleep(0.3)
+        shop.ran.append("booked")
+
+    def send(request, send=box.client._http.send):
+        if b"lookup" in request.content and has_paid.wait(20):
+            request.headers["authorization"] = "Bearer revoked"
+        return send(request)
+
+    box.reviewer.approves()
+    monkeypatch.setattr(box.client._http, "send", send)
+    with pytest.raises((Unauthorized, agents.UserError)):
+        framework([refund, shop.tools[0]], tmp_path, client=box.client).start(REFUND, LOOKUP)
+    assert (shop.ran, states(box)) == (["booked"], [("refund", "done")])
+
+
 def test_another_spelling_of_an_argument_is_no_way_round_its_key(worker, shop, box):
     [told] = worker(keys=KEYS, pause_after=0).start(("refund", {"order": "07", "cents": 1})).results
     assert ("refund is known by order" in told, box.actions()) == (True, [])

@@ -17,6 +17,7 @@ from askonce.client import gate_steps
 from askonce.client.clients import Client
 from askonce.client.endpoint import Data
 from askonce.client.errors import (
+    AskonceError,
     AttemptRefused,
     DoNotRun,
     IdempotencyKeyReused,
@@ -27,7 +28,7 @@ from askonce.client.errors import (
 )
 from askonce.client.fields import Duration, GateFields, Json
 from askonce.client.flow import Flow, arun, run
-from askonce.client.gate import AsyncGateBlock, GateBlock
+from askonce.client.gate import AsyncGateBlock, GateBlock, is_within_a_gate
 from askonce.client.gate_steps import Approval
 from askonce.protocol.requests import ReportOutcome
 from askonce.protocol.responses import Action, GateStatus, Outcome
@@ -86,6 +87,8 @@ class ToolGate:
         self._editable = editable or {}
         self._fields = cast(GateFields, fields)
         self._warned: set[str] = set()
+        #: The conversation of each async call that has been claimed and not yet reported.
+        self._running: dict[object, str | None] = {}
 
     def check_names(self, tools: Mapping[str, schemas.Schema], *, are_all: bool = True) -> None:
         """Refuse names in `editable` and `keys` that these tools' schemas lack.
@@ -115,9 +118,12 @@ class ToolGate:
     @asynccontextmanager
     async def arun(self, call: ToolCall, **fields: Unpack[GateFields]) -> AsyncIterator[Approval]:
         async with AsyncExitStack() as held:
-            with self._explained(call):
-                block = AsyncGateBlock(self.client._api, self._send, *self._question(call, fields))
-                approval = await held.enter_async_context(block)
+            held.callback(self._running.pop, token := object(), None)
+            async with self._sparing_others(call):
+                with self._explained(call):
+                    block = AsyncGateBlock(self.client._api, self._send, *self._question(call, fields))
+                    approval = await held.enter_async_context(block)
+            self._running[token] = call.conversation
             _require_whole_edits(call, approval)
             yield approval
 
@@ -126,7 +132,8 @@ class ToolGate:
         return run(self._check(call), self.client._http.send)
 
     async def acheck(self, call: ToolCall) -> Paused | None:
-        return await arun(self._check(call), self._send)
+        async with self._sparing_others(call):
+            return await arun(self._check(call), self._send)
 
     def take(self, call: ToolCall, **fields: Unpack[GateFields]) -> Approval:
         """Claim a call that another process will run, with no lease kept and no report."""
@@ -190,6 +197,20 @@ class ToolGate:
             may_go_on = action and isinstance(refusal, StillOpen if has_key else StillOpen | RunningElsewhere)
             why = why_work_not_run if has_key else why_not_run
             raise (Paused if may_go_on else NotRun)(why(refusal), action) from refusal
+
+    @asynccontextmanager
+    async def _sparing_others(self, call: ToolCall) -> AsyncIterator[None]:
+        """On an error, a framework cancels the turn's other calls, perhaps in the midst of a payment."""
+        from anyio import sleep
+
+        try:
+            yield
+        except AskonceError as error:
+            # A call within another would be waiting for that one, which waits for it.
+            if call.conversation and not isinstance(error, NotRun) and not is_within_a_gate():
+                while call.conversation in self._running.values():  # noqa: ASYNC110 - of any event loop
+                    await sleep(0.05)
+            raise
 
     def _warn(self, mistakes: Iterable[str]) -> None:
         for mistake in mistakes:
