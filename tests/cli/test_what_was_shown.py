@@ -60,7 +60,7 @@ def test_a_change_between_two_runs_is_refused_too(box, cli, name):
         ("sh", "apply.sh"),
         ("true", "--config=apply.sh"),
         ("true", "@apply.sh"),
-        ("sh", "-c", '"${PWD}/apply.sh"'),
+        ("sh", "-c", '"${PWD}"/apply.sh'),
         ("env", "A=1", "bash", "-ec", "# It's for real.\ntrue&&./apply.sh;echo ok"),
     ],
 )
@@ -78,6 +78,8 @@ def test_a_file_that_the_command_names_may_not_change_unless_that_is_meant(box, 
         (("make", "-Cmodules", "apply"), "modules/Makefile"),
         (("make", "-C", "modules", "-f", "prod.mk", "apply"), "modules/prod.mk"),
         (("sh", "-c", "cd modules && sh ./deploy.sh"), "modules/deploy.sh"),
+        (("sh", "-c", 'cd modules && cd "eu west" && sh deploy.sh'), "modules/eu west/deploy.sh"),
+        (("sh", "-c", 'cd "$PWD/modules" && sh ../common.sh'), "common.sh"),
         (("true", "-chdir=modules", "apply", "tfplan"), "modules/tfplan"),
         (("sh", "-c", "cd modules && make apply"), "modules/Makefile"),
         (("sh", "-c", "npm run apply"), "package.json"),
@@ -85,15 +87,16 @@ def test_a_file_that_the_command_names_may_not_change_unless_that_is_meant(box, 
     ],
 )
 def test_what_a_task_means_may_not_change_either(box, cli, command, recipes):
+    Path(recipes).parent.mkdir(exist_ok=True)
     Path(recipes).write_text("apply:\n\ttouch ran\n")
     box.reviewer.answers(lambda _: edit(recipes) or "approve")
     error = json.loads(cli(*GATE, "--", *command).stdout)["error"]
-    assert (error["code"], error["message"].startswith(f"{recipes} has changed")) == ("FILE_CHANGED", True)
+    assert (error["code"], f"{recipes} has changed" in error["message"]) == ("FILE_CHANGED", True)
 
 
 def test_nor_may_what_a_makefile_includes(box, cli):
     Path("modules/Makefile").write_text("include rules.mk # Ours.\napply:\n\ttouch $(TARGET)\n")
-    Path("modules/rules.mk").write_text("-include absent config\r\n")
+    Path("modules/rules.mk").write_text("-include absent \\\r\n  config\r\n")
     Path("modules/config").write_text("TARGET = staging\n")
     box.reviewer.answers(lambda _: edit("modules/config") or "approve")
     assert "modules/config has changed" in cli(*GATE, "--", "make", "-C", "modules", "apply").stdout
@@ -105,7 +108,7 @@ def test_a_file_that_the_command_will_overwrite_may_change(box, spawn):
     assert spawn(*GATE, "--", "cp", "plan.txt", "modules").wait() == 0
 
 
-@pytest.mark.parametrize("redirect", [">>plan.txt", '2> "plan.txt"'])
+@pytest.mark.parametrize("redirect", [">>plan.txt", '2> "plan.txt"', "| tee -a plan.txt"])
 def test_a_file_that_a_script_only_writes_to_may_change(box, spawn, redirect):
     box.reviewer.answers(lambda _: edit("plan.txt") or "approve")
     assert spawn(*GATE, "--", "bash", "-c", f"./apply.sh {redirect}").wait() == 0

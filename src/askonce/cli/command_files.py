@@ -2,23 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from itertools import pairwise, product, starmap
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, product
+from pathlib import Path, PurePath
 from string import Template
 
 _SHELLS = frozenset({"sh", "ash", "bash", "dash", "ksh", "zsh"})
 _WORD = re.compile(r"""(?:\$\{\w+\}|[^\s'"`;&|<>(){}])+""")
-_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
-_OUTPUT = re.compile(r""">[>|&]?[ \t]*['"]?[^\s'"`;&|<>()]+""")
+_WORD_WITH_QUOTES = re.compile(rf"""(?:'[^']*'|"[^"]*"|{_WORD.pattern})+""")
+_OUTPUT = re.compile(r"""(>[>|&]?|\btee( +-\S+)* )[ \t]*['"]?[^\s'"`;&|<>()]+['"]?""")
 _OPTION_WITH_VALUE = re.compile(r"([^=]*)=(.+)|(-[Cf])(.+)")
 #: After these comes a folder that other words are relative to. Any other may be where files are copied to.
 _ENTERS = frozenset({"cd", "pushd", "-C", "-chdir", "--chdir", "--directory", "--cwd"})
-_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
-_INCLUDE = re.compile(r"^ *[-s]?include[ \t]+([^#\n]+)", re.MULTILINE)
+_MAKEFILE = re.compile(r"makefile[^/]*$|\.mk$", re.IGNORECASE)
+_INCLUDE = re.compile(r"^ *[-s]?include[ \t]+((?:\\\n|[^#\n])+)", re.MULTILINE)
 #: Where a task runner finds what the name of a task means.
 _RECIPES: dict[str, Sequence[str]] = {
-    **dict.fromkeys(("make", "gmake"), _MAKEFILES),
+    **dict.fromkeys(("make", "gmake"), ("GNUmakefile", "makefile", "Makefile")),
     **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), ("package.json",)),
     "just": ("justfile", "Justfile", ".justfile"),
     "rake": ("Rakefile", "rakefile"),
@@ -30,32 +30,13 @@ def possible_paths(command: Sequence[str]) -> dict[str, str]:
     """By how each is spelled, which is the same on every runner, where `$HOME` may not be."""
     words = [part for word in _words(command) for part in _parts(word)]
     # A program without a slash is found on the PATH, not here.
-    named = [path for word in words[os.sep not in command[0] :] for path in _spellings(word)]
-    entered = [word for before, word in pairwise(words) if before in _ENTERS]
-    recipes = [name for word in words for name in _RECIPES.get(os.path.basename(word), ())]
-    within = [*product(entered, named), *product(["", *named], recipes)]  # As in `npm --prefix web`.
-    names = [*named, *starmap(_joined, within)]
-    if recipes:
-        names += _included(names, ["", *entered])
-    variables = os.environ | {"PWD": os.getcwd()}
-    return {name: os.path.expanduser(Template(name).safe_substitute(variables)) for name in names}
-
-
-def _included(names: Sequence[str], folders: Sequence[str]) -> list[str]:
-    """What the makefiles among these include, and so on."""
-    unread = [name for name in names if os.path.basename(name) in _MAKEFILES or name.endswith(".mk")]
-    found: list[str] = []
-    while unread:
-        if os.path.isfile(name := unread.pop()) and os.access(name, os.R_OK):
-            words = " ".join(_INCLUDE.findall(Path(name).read_text(errors="surrogateescape"))).split()
-            new = [path for path in starmap(_joined, product(folders, words)) if path not in found]
-            found += new
-            unread += new
-    return found
-
-
-def _joined(folder: str, name: str) -> str:
-    return os.path.normpath(os.path.join(folder, name))
+    named = {path for word in words[os.sep not in command[0] :] for path in _spellings(word)}
+    entered = set(_entered(words))
+    names = named | _within(entered, named)
+    if recipes := {name for word in words for name in _RECIPES.get(os.path.basename(word), ())}:
+        names |= _within({"", *entered, *filter(_is_folder, named)}, recipes)  # As in `npm --prefix web`.
+        names |= _included(names, {"", *entered})
+    return {name: _expanded(name) for name in sorted(names)}
 
 
 def _words(command: Sequence[str]) -> Iterator[str]:
@@ -68,11 +49,11 @@ def _words(command: Sequence[str]) -> Iterator[str]:
         follows_shell |= os.path.basename(word) in _SHELLS
 
 
-def _words_of_script(script: str) -> list[str]:
-    """Less the files that it redirects its output to, which are meant to change."""
+def _words_of_script(script: str) -> Iterator[str]:
+    """Less the files that it sends its output to, which are meant to change."""
     # Not `shlex`: a comment with an apostrophe would hide the rest, and quotes may hold another script.
-    script = _OUTPUT.sub(" ", script)
-    return [*_WORD.findall(script), *map("".join, _QUOTED.findall(script))]
+    for word in _WORD_WITH_QUOTES.findall(_OUTPUT.sub(" ", script)):
+        yield from dict.fromkeys([re.sub("['\"]", "", word), *_WORD.findall(word)])
 
 
 def _parts(word: str) -> list[str]:
@@ -83,3 +64,36 @@ def _parts(word: str) -> list[str]:
 
 def _spellings(word: str) -> Iterator[str]:
     return filter(None, [word, word.removeprefix("@"), word.removeprefix("file://")])
+
+
+def _entered(words: Sequence[str]) -> Iterator[str]:
+    """Each may be entered from the one before, or from here after a subshell has ended."""
+    last = ""
+    for before, word in pairwise(words):
+        if before in _ENTERS and (folders := list(filter(_is_folder, [str(PurePath(last, word)), word]))):
+            last = folders[0]
+            yield from folders
+
+
+def _included(names: Iterable[str], folders: set[str]) -> set[str]:
+    """What the makefiles among these include, and so on."""
+    unread = set(filter(_MAKEFILE.search, names))
+    found: set[str] = set()
+    while unread:
+        if os.path.isfile(path := _expanded(unread.pop())) and os.access(path, os.R_OK):
+            words = " ".join(_INCLUDE.findall(Path(path).read_text(errors="surrogateescape"))).split()
+            unread |= (new := _within(folders, words) - found)
+            found |= new
+    return found
+
+
+def _within(folders: Iterable[str], names: Iterable[str]) -> set[str]:
+    return {str(PurePath(*pair)) for pair in product(folders, names)}
+
+
+def _is_folder(name: str) -> bool:
+    return os.path.isdir(_expanded(name))
+
+
+def _expanded(name: str) -> str:
+    return os.path.expanduser(Template(name).safe_substitute(os.environ, PWD=os.getcwd()))
