@@ -102,6 +102,25 @@ def test_nor_may_what_a_makefile_includes(box, cli):
     assert "modules/config has changed" in cli(*GATE, "--", "make", "-C", "modules", "apply").stdout
 
 
+@pytest.mark.parametrize(
+    ("command", "new"),
+    [(("make", "apply"), "GNUmakefile"), (("make", "apply"), "local.mk"), (("sh", "later.sh"), "later.sh")],
+)
+def test_a_file_that_was_not_there_when_asking_is_a_change(box, cli, spawn, command, new):
+    Path("Makefile").write_text("-include local.mk\napply:\n")
+    box.reviewer.answers(lambda _: Path(new).write_text("apply:\n\ttouch ran\n") and "approve")
+    for _ in ("while waiting", "on a later run"):
+        result = cli(*GATE, "--", *command)
+        assert (result.exit_code, f"{new} is new since" in result.stdout) == (125, True)
+    assert not Path("ran").exists()
+    assert (spawn(*GATE, "--may-change", new, "--", *command).wait(), Path("ran").exists()) == (0, True)
+
+
+def test_finished_work_stays_finished_when_it_has_made_a_file_that_it_names(box, spawn):
+    box.reviewer.approves()
+    assert [spawn(*GATE, "--", "mv", "plan.txt", "done.txt").wait() for _ in range(2)] == [0, 0]
+
+
 def test_a_file_that_the_command_will_overwrite_may_change(box, spawn):
     box.reviewer.answers(lambda _: Path("modules/plan.txt").write_text("Another deploy.") and "approve")
     Path("modules/plan.txt").touch()

@@ -23,10 +23,11 @@ _SUFFIX_KINDS: dict[str, Kind] = {"diff": "diff", "patch": "diff", "log": "logs"
 
 
 class FileChanged(AskonceError):
-    def __init__(self, path: str, *, may_be_meant: bool = False) -> None:
+    def __init__(self, path: str, *, may_be_meant: bool = False, is_new: bool = False) -> None:
+        what, remedy = ("is new", "Remove it") if is_new else ("has changed", "Put it back")
         super().__init__(
-            f"{click.format_filename(path)} has changed since the question was asked, so nothing ran. "
-            "Put it back and run again; or cancel or revoke this gate, and ask the next --attempt."
+            f"{click.format_filename(path)} {what} since the question was asked, so nothing ran. "
+            f"{remedy} and run again; or cancel or revoke this gate, and ask the next --attempt."
             + " If it is meant to change, name it with --may-change."
             * may_be_meant
         )

@@ -59,9 +59,12 @@ class Surroundings:
         if then.get(name, now[name]) != now[name] and not self._is_folder_free:
             raise FolderChanged(then[name], now[name])
         found = self._read() if read_again else self._at_start
-        for name, digest_then in [*self._at_start.items(), *then.get(_FILES, {}).items()]:
-            if name in self._paths and digest_then != found.get(name):
-                raise FileChanged(self._paths[name], may_be_meant=True)
+        # Another client notes no folder, and says nothing of which files there were.
+        asked = then.get(_FILES, {}) if _FOLDER in then else self._at_start
+        for name, path in self._paths.items():
+            # A new file is a change too: a GNUmakefile takes the Makefile's place.
+            if not asked.get(name) == self._at_start.get(name) == found.get(name):
+                raise FileChanged(path, may_be_meant=True, is_new=name not in asked)
 
     def _read(self) -> dict[str, str]:
         return {name: _digest(path, self._key) for name, path in self._paths.items() if _is_file(path)}
