@@ -66,6 +66,8 @@ def test_an_object_is_not_a_scope(scope):
         ("HEAD", "/confirm.now", data_write),
         ("GET", "/confirm-now", UNMARKED),
         ("POST", "/confirm.now", UNMARKED),
+        ("GET", "/files/7/a/b/send", data_write),
+        ("GET", "/files/7/8", UNMARKED),
     ],
 )
 def test_patterns(method, path, marker):
@@ -73,6 +75,8 @@ def test_patterns(method, path, marker):
         "/reports/*": "read_only",
         "/hooks/{name}": key_optional | transactional,
         "get /confirm.now/": data_write,
+        "/files/{id:int}/{rest:path}/send": data_write,
+        "/files/{id:int}": data_write,
     }
     assert Patterns(table).over(UNMARKED, method, path) == marker
 

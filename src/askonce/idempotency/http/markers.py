@@ -139,7 +139,7 @@ def free_variables(function: Any) -> dict[str, Any]:
 class Patterns:
     """`{"/v1/reports/*": read_only, "GET /confirm/{token}": data_write}`. The first match counts.
 
-    `*` is any text and `{name}` is one segment. A trailing slash makes no difference.
+    `*` and `{name:path}` are any text, and `{name}` is one segment. A trailing slash makes no difference.
     """
 
     def __init__(self, patterns: Mapping[str, Marker | str]) -> None:
@@ -157,7 +157,7 @@ class Patterns:
                 raise TypeError(f"The route {pattern!r} needs one of {', '.join(MARKERS)}; got {given!r}.")
             pieces = re.split(r"(\*|\{[^/}]*\})", parts[2].removesuffix("/"))
             pieces[::2] = map(re.escape, pieces[::2])
-            pieces[1::2] = [".*" if piece == "*" else "[^/]+" for piece in pieces[1::2]]
+            pieces[1::2] = [".*" if piece.endswith(("*", ":path}")) else "[^/]+" for piece in pieces[1::2]]
             regex = re.compile("".join(pieces) + "/?", re.DOTALL)
             self._entries.append(((parts[1] or "").upper(), regex, marker))
 
