@@ -318,7 +318,15 @@ class OutOfStock(Exception):
 
 
 @pytest.mark.parametrize(
-    "framework", ["fastapi", "fastapi with middleware", "async fastapi with middleware", "flask"]
+    "framework",
+    [
+        "fastapi",
+        "fastapi with middleware",
+        "async fastapi with middleware",
+        "a dependency with middleware",
+        "a plain route with middleware",
+        "flask",
+    ],
 )
 @pytest.mark.parametrize(
     ("error", "status", "layer", "runs"),
@@ -351,7 +359,12 @@ def test_a_bug_that_an_error_handler_calls_a_bad_request_is_not_run_again(
         if "middleware" in framework:
             app.middleware("http")(lambda request, call_next: call_next(request))
         app.add_middleware(IdempotencyMiddleware, **LAYER | layer)
-    app.post("/orders")(async_order if "async" in framework else order)
+    if "dependency" in framework:
+        app.post("/orders", dependencies=[Depends(order)])(lambda: None)
+    elif "plain" in framework:
+        app.add_route("/orders", lambda _: order(), ["POST"])
+    else:
+        app.post("/orders")(async_order if "async" in framework else order)
     post = over_wsgi(app) if framework == "flask" else over_asgi(app)
     assert [(one.status_code, one.json()) for one in (post(), post())] == [(status, {"detail": "bad"})] * 2
     assert len(ran) == runs

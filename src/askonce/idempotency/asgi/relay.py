@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from starlette.requests import Request
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from askonce.idempotency.http.exchange import Exchange
+from askonce.idempotency.http.exchange import EXCHANGE, Exchange
 from askonce.idempotency.http.responses import Response
 from askonce.idempotency.rules.records import KeyOutcome
 
@@ -114,9 +114,7 @@ class Relay:
         # Copied: outer middleware edits them.
         headers = message["headers"] = list(message.get("headers", ()))
         exchange.start(status, [(name.lower(), value) for name, value in headers])
-        if status >= 400 and exchange.error is None:
-            # A framework sends its page for an exception while it is still handling that exception.
-            exchange.error = sys.exception()
+        _note_error(exchange, status)
 
     def _send_unless_app_done(self, _: object = None) -> None:
         """The application is still busy, with a background task perhaps. Its client need not wait."""
@@ -150,6 +148,30 @@ class Relay:
     def _grace_left(self) -> float:
         self._gone_at = self._gone_at or time.monotonic()
         return self._gone_at + self._exchange.settings.lease_ms / 1000 - time.monotonic()
+
+
+class ErrorWatch:
+    """Goes around a router, since `BaseHTTPMiddleware` sends the response from a task that saw no error."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (exchange := scope.get(EXCHANGE)) is None:
+            return await self.app(scope, receive, send)
+
+        async def note(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                _note_error(exchange, message["status"])
+            await send(message)
+
+        await self.app(scope, receive, note)
+
+
+def _note_error(exchange: Exchange, status: int) -> None:
+    """A framework sends its page for an exception while it is still handling that exception."""
+    if status >= 400 and exchange.error is None:
+        exchange.error = sys.exception()
 
 
 def caller_request(scope: Scope, exchange: Exchange) -> Request:

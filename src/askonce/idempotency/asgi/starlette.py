@@ -10,9 +10,10 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from starlette.exceptions import HTTPException
-from starlette.routing import Match
+from starlette.routing import Match, Router
 from starlette.types import Scope
 
+from askonce.idempotency.asgi.relay import ErrorWatch
 from askonce.idempotency.asgi.routes import NOWHERE, UNKNOWN, Found, layers_of
 from askonce.idempotency.http.exchange import Exchange
 from askonce.idempotency.http.markers import UNMARKED, Marker, marker_of
@@ -42,6 +43,9 @@ class StarletteRoutes:
         self._routes: list[Any] = app.routes
         self._only_routes = _only_routes(entered_by, app)
         self._plain = plain_outside and self._only_routes
+        router = getattr(app, "router", app)
+        if not self._plain and isinstance(router, Router) and type(router.middleware_stack) is not ErrorWatch:
+            router.middleware_stack = ErrorWatch(router.middleware_stack)
         self.build()
 
     def find(self, scope: Scope, path: str, host: bytes) -> Found:
