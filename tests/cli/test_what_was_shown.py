@@ -84,6 +84,8 @@ def test_a_file_that_the_command_names_may_not_change_unless_that_is_meant(box, 
         (("sh", "-c", "cd modules && make apply"), "modules/Makefile"),
         (("sh", "-c", "npm run apply"), "package.json"),
         (("sh", "-c", 'sh "my script"'), "my script"),
+        (("sh", "-c", 'echo "v1 -> v2" && sh "my script"'), "my script"),
+        (("sh", "-c", "# Don't skip\n(cd db && sh a.sh)\n(cd web && sh b.sh)\necho 'done'"), "web/b.sh"),
     ],
 )
 def test_what_a_task_means_may_not_change_either(box, cli, command, recipes):
@@ -114,6 +116,19 @@ def test_a_file_that_was_not_there_when_asking_is_a_change(box, cli, spawn, comm
         assert (result.exit_code, f"{new} is new since" in result.stdout) == (125, True)
     assert not Path("ran").exists()
     assert (spawn(*GATE, "--may-change", new, "--", *command).wait(), Path("ran").exists()) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "command", [("sh", "-c", "cd web && sh package.json"), ("sh", "-c", "npm --prefix web run deploy")]
+)
+def test_a_missing_folder_spends_no_approval(box, cli, command):
+    Path("web").mkdir()
+    Path("web/package.json").write_text("{}")
+    assert cli(*GATE, "--ask-only", "--", *command).exit_code == 0
+    box.reviewer.client.decide(*box.actions(), "approve")
+    shutil.rmtree("web")
+    assert "web/package.json has changed" in cli(*GATE, "--", *command).stdout
+    assert box.client.status("apply").state == "approved"
 
 
 def test_finished_work_stays_finished_when_it_has_made_a_file_that_it_names(box, spawn):

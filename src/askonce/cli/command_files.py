@@ -10,7 +10,7 @@ from string import Template
 _SHELLS = frozenset({"sh", "ash", "bash", "dash", "ksh", "zsh"})
 _WORD = re.compile(r"""(?:\$\{\w+\}|[^\s'"`;&|<>(){}])+""")
 _WORD_WITH_QUOTES = re.compile(rf"""(?:'[^']*'|"[^"]*"|{_WORD.pattern})+""")
-_OUTPUT = re.compile(r"""(>[>|&]?|\btee( +-\S+)* )[ \t]*['"]?[^\s'"`;&|<>()]+['"]?""")
+_OUTPUT = re.compile(r"""(>[>|&]?|\btee( +-\S+)* )[ \t]*(['"]?)[^\s'"`;&|<>()]+\3?""")
 _OPTION_WITH_VALUE = re.compile(r"([^=]*)=(.+)|(-[Cf])(.+)")
 #: After these comes a folder that other words are relative to. Any other may be where files are copied to.
 _ENTERS = frozenset({"cd", "pushd", "-C", "-chdir", "--chdir", "--directory", "--cwd"})
@@ -34,7 +34,7 @@ def possible_paths(command: Sequence[str]) -> dict[str, str]:
     entered = set(_entered(words))
     names = named | _within(entered, named)
     if recipes := {name for word in words for name in _RECIPES.get(os.path.basename(word), ())}:
-        names |= _within({"", *entered, *filter(_is_folder, named)}, recipes)  # As in `npm --prefix web`.
+        names |= _within({"", *entered, *named}, recipes)  # As in `npm --prefix web`.
         names |= _included(names, {"", *entered})
     return {name: _expanded(name) for name in sorted(names)}
 
@@ -53,7 +53,8 @@ def _words_of_script(script: str) -> Iterator[str]:
     """Less the files that it sends its output to, which are meant to change."""
     # Not `shlex`: a comment with an apostrophe would hide the rest, and quotes may hold another script.
     for word in _WORD_WITH_QUOTES.findall(_OUTPUT.sub(" ", script)):
-        yield from dict.fromkeys([re.sub("['\"]", "", word), *_WORD.findall(word)])
+        whole, parts = re.sub("['\"]", "", word), _WORD.findall(word)
+        yield from parts if parts == [whole] else [whole, *parts]
 
 
 def _parts(word: str) -> list[str]:
@@ -70,8 +71,9 @@ def _entered(words: Sequence[str]) -> Iterator[str]:
     """Each may be entered from the one before, or from here after a subshell has ended."""
     last = ""
     for before, word in pairwise(words):
-        if before in _ENTERS and (folders := list(filter(_is_folder, [str(PurePath(last, word)), word]))):
-            last = folders[0]
+        if before in _ENTERS:
+            folders = [str(PurePath(last, word)), word]
+            last = next(filter(_is_folder, folders), folders[0])
             yield from folders
 
 
