@@ -26,6 +26,7 @@ ONE_A_LINE = {
     "subject": "subject",
     "files": "file",
     "pins": "pin",
+    "may-change": "may-change",
     "reviewers": "reviewer",
     "reviewer-keys": "reviewer-keys",
 }

@@ -197,6 +197,15 @@ def test_github_applies_the_approved_plan_in_a_second_job(box, step, terraform):
     assert (step(2, job=apply).wait(), terraform()) == (0, Path("tfplan").read_bytes())
 
 
+def test_a_later_job_may_make_a_credential_that_its_script_names(box, step):
+    given = {"key": "apply", "run": "cp credential used"}
+    assert step(**given, **{"ask-only": "true"}).wait() == 0
+    box.reviewer.client.decide(*box.actions(), "approve")
+    Path("credential").write_text("for this job")
+    assert (step(**given).wait(), step(**given, **{"may-change": "credential\n"}).wait()) == (125, 0)
+    assert Path("used").read_text() == "for this job"
+
+
 def test_the_actions_python_gets_its_libraries_and_the_script_gets_the_jobs(box, step, monkeypatch):
     box.reviewer.approves()
     monkeypatch.setenv("LD_LIBRARY_PATH", "/job/lib")
