@@ -16,6 +16,11 @@ from fastapi.exceptions import ResponseValidationError
 from fastapi.responses import JSONResponse
 from litestar.exceptions import HTTPException as LitestarHTTPException
 from litestar.middleware import DefineMiddleware
+from starlette.applications import Starlette
+from starlette.endpoints import HTTPEndpoint
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.routing import Mount, Route, Router
 
 from askonce.idempotency import (
     IdempotencyMiddleware,
@@ -324,7 +329,6 @@ class OutOfStock(Exception):
         "fastapi with middleware",
         "async fastapi with middleware",
         "a dependency with middleware",
-        "a plain route with middleware",
         "flask",
     ],
 )
@@ -361,13 +365,41 @@ def test_a_bug_that_an_error_handler_calls_a_bad_request_is_not_run_again(
         app.add_middleware(IdempotencyMiddleware, **LAYER | layer)
     if "dependency" in framework:
         app.post("/orders", dependencies=[Depends(order)])(lambda: None)
-    elif "plain" in framework:
-        app.add_route("/orders", lambda _: order(), ["POST"])
     else:
         app.post("/orders")(async_order if "async" in framework else order)
     post = over_wsgi(app) if framework == "flask" else over_asgi(app)
     assert [(one.status_code, one.json()) for one in (post(), post())] == [(status, {"detail": "bad"})] * 2
     assert len(ran) == runs
+
+
+@pytest.mark.parametrize("place", ["application", "mount", "router", "route"])
+@pytest.mark.parametrize("answered_by", ["middleware", "handler"])
+@pytest.mark.parametrize("is_class", [False, True])
+def test_nor_is_it_behind_any_middleware_of_starlette(place, answered_by, is_class):
+    ran = []
+
+    def order(*_):
+        ran.append(1)
+        raise ValueError
+
+    async def dispatch(request, call_next):
+        try:
+            return await call_next(request)
+        except ValueError:
+            return JSONResponse({}, 400)
+
+    def at(here):
+        return [Middleware(BaseHTTPMiddleware, dispatch=dispatch)] * (here == place)
+
+    endpoint = type("Orders", (HTTPEndpoint,), {"post": order}) if is_class else order
+    route = Route("/orders", endpoint, methods=["POST"], middleware=at("route"))
+    app = Starlette(
+        routes=[Mount("", Router([route], middleware=at("router")), middleware=at("mount"))],
+        middleware=[Middleware(IdempotencyMiddleware, **LAYER), *at("application")],
+        exception_handlers={ValueError: lambda *_: JSONResponse({}, 400)} if answered_by == "handler" else {},
+    )
+    post = over_asgi(app)
+    assert ([post().status_code, post().status_code], len(ran)) == ([400, 400], 1)
 
 
 @pytest.mark.parametrize("layer", [{}, {"release_on": Exception}])

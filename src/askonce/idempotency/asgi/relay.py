@@ -151,21 +151,30 @@ class Relay:
 
 
 class ErrorWatch:
-    """Goes around a router, since `BaseHTTPMiddleware` sends the response from a task that saw no error."""
+    """Goes inside other middleware, which may catch an error, or send its page from another task."""
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
+    @classmethod
+    def around(cls, app: ASGIApp) -> "ErrorWatch":
+        return app if isinstance(app, cls) else cls(app)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (exchange := scope.get(EXCHANGE)) is None:
-            return await self.app(scope, receive, send)
+            await self.app(scope, receive, send)
+            return
 
         async def note(message: Message) -> None:
             if message["type"] == "http.response.start":
                 _note_error(exchange, message["status"])
             await send(message)
 
-        await self.app(scope, receive, note)
+        try:
+            await self.app(scope, receive, note)
+        except Exception as error:
+            exchange.error = exchange.error or error
+            raise
 
 
 def _note_error(exchange: Exchange, status: int) -> None:

@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from starlette.exceptions import HTTPException
+from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.routing import Match, Router
 from starlette.types import Scope
 
@@ -43,9 +44,10 @@ class StarletteRoutes:
         self._routes: list[Any] = app.routes
         self._only_routes = _only_routes(entered_by, app)
         self._plain = plain_outside and self._only_routes
-        router = getattr(app, "router", app)
-        if not self._plain and isinstance(router, Router) and type(router.middleware_stack) is not ErrorWatch:
-            router.middleware_stack = ErrorWatch(router.middleware_stack)
+        if isinstance(router := getattr(app, "router", app), Router):
+            _watch_inside_middleware(router.middleware_stack)
+            if not self._plain:
+                router.middleware_stack = ErrorWatch.around(router.middleware_stack)
         self.build()
 
     def find(self, scope: Scope, path: str, host: bytes) -> Found:
@@ -144,6 +146,13 @@ def _only_routes(entry: Any, app: Any) -> bool:
     )
 
 
+def _watch_inside_middleware(app: Any) -> None:
+    """That of a router or of one route. The application's own may not have been built yet."""
+    for layer in layers_of(app):
+        if isinstance(layer, BaseHTTPMiddleware):
+            layer.app = ErrorWatch.around(layer.app)
+
+
 def _flatten(routes: list[Any]) -> Iterable[Any]:
     # Recent FastAPI keeps included routers whole; earlier versions copy their routes.
     flatten = getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", iter)
@@ -174,6 +183,7 @@ def _yields(dependant: Any) -> bool:
 
 def _entry(route: Any, plain: bool) -> _Entry:
     mounted = routed_app(getattr(route, "app", None)) if hasattr(route, "routes") else None
+    _watch_inside_middleware(getattr(route, "app", None))
     dependant = getattr(route, "dependant", None)
     if dependant is not None:
         dependant.call = watched(dependant.call, getattr(route, "status_code", None))
