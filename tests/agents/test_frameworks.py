@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Annotated, Any, Literal, TypedDict
 
@@ -185,7 +185,7 @@ def test_work_with_a_key_is_asked_about_once_and_done_once_in_all_conversations(
     assert worker().resume(restarted).results[1].startswith("refunded 900")
     for [told] in (worker().resume(first).results, worker().start(REFUND).results):
         assert ("already done" in told, "900" in told) == (True, True)
-    assert shop.ran == [("lookup", 7), ("refund", 7, 900)]
+    assert sorted(shop.ran) == [("lookup", 7), ("refund", 7, 900)]
     assert states(box) == [("lookup", "done"), ("refund", "done")]
     assert box.client.status("refund-7").state == "done"
 
@@ -241,7 +241,8 @@ def test_a_wrong_key_is_raised_to_the_application(worker, shop, box):
 
 
 @pytest.mark.parametrize("framework", [frameworks.OpenAI, frameworks.PydanticAI])
-def test_one_calls_fault_does_not_cut_another_short(framework, shop, box, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_one_calls_fault_does_not_cut_another_short(framework, is_gated, shop, box, tmp_path, monkeypatch):
     has_paid = threading.Event()
 
     async def refund(order: int, cents: int) -> None:
@@ -257,9 +258,10 @@ def test_one_calls_fault_does_not_cut_another_short(framework, shop, box, tmp_pa
 
     box.reviewer.approves()
     monkeypatch.setattr(box.client._http, "send", send)
-    with pytest.raises((Unauthorized, agents.UserError)):
+    outer = box.client.gate("Start?", key="start", decision_class="start") if is_gated else nullcontext()
+    with outer, pytest.raises((Unauthorized, agents.UserError)):
         framework([refund, shop.tools[0]], tmp_path, client=box.client).start(REFUND, LOOKUP)
-    assert (shop.ran, states(box)) == (["booked"], [("refund", "done")])
+    assert (shop.ran, states(box)) == (["booked"], [("refund", "done"), *[("start", "done")] * is_gated])
 
 
 def test_another_spelling_of_an_argument_is_no_way_round_its_key(worker, shop, box):

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, Unpack, cast
 
 from httpx2 import Request, Response
@@ -28,7 +29,7 @@ from askonce.client.errors import (
 )
 from askonce.client.fields import Duration, GateFields, Json
 from askonce.client.flow import Flow, arun, run
-from askonce.client.gate import AsyncGateBlock, GateBlock, is_within_a_gate
+from askonce.client.gate import AsyncGateBlock, GateBlock
 from askonce.client.gate_steps import Approval
 from askonce.protocol.requests import ReportOutcome
 from askonce.protocol.responses import Action, GateStatus, Outcome
@@ -36,6 +37,7 @@ from askonce.protocol.responses import Action, GateStatus, Outcome
 logger = logging.getLogger("askonce.agents")
 
 _SET_BY_THE_CALL = {"subject", "context", "decision_class", "dedupe_key", "attempt", "timeout"}
+_within_a_call = ContextVar("askonce.within_a_call", default=False)
 
 
 class NotRun(DoNotRun):
@@ -124,6 +126,8 @@ class ToolGate:
                     block = AsyncGateBlock(self.client._api, self._send, *self._question(call, fields))
                     approval = await held.enter_async_context(block)
             self._running[token] = call.conversation
+            held.callback(_within_a_call.set, _within_a_call.get())
+            _within_a_call.set(True)
             _require_whole_edits(call, approval)
             yield approval
 
@@ -207,7 +211,7 @@ class ToolGate:
             yield
         except AskonceError as error:
             # A call within another would be waiting for that one, which waits for it.
-            if call.conversation and not isinstance(error, NotRun) and not is_within_a_gate():
+            if call.conversation and not isinstance(error, NotRun) and not _within_a_call.get():
                 while call.conversation in self._running.values():  # noqa: ASYNC110 - of any event loop
                     await sleep(0.05)
             raise

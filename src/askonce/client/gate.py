@@ -31,10 +31,6 @@ def current_approval() -> Approval:
     raise LookupError("current_approval() was called outside a gate.")
 
 
-def is_within_a_gate() -> bool:
-    return _current.get() is not None
-
-
 class _BaseBlock(Generic[Sent]):
     def __init__(
         self, api: Endpoint, send: Callable[[httpx2.Request], Sent], title: str, key: str, fields: GateFields
