@@ -48,8 +48,8 @@ def test_a_function_gets_amended_arguments_in_its_own_types(box):
     asked = {"amount": Decimal(25), "days": (date(2027, 1, 1),), "split": {7: Decimal(1)}}
     days = (date(2027, 1, 2), date(2027, 1, 3))
     assert pay(1, **asked) == (1, Decimal("9.50"), days, {7: Decimal(2)}, "Less")
-    changes["amount"] = "a lot"
-    with pytest.raises(ValidationError, match="reviewer's amount"):
+    changes["days"] = ["tomorrow"]
+    with pytest.raises(ValidationError, match="reviewer's days"):
         pay(2, **asked)
 
 
