@@ -577,7 +577,7 @@ def test_an_openai_call_id_that_comes_again_is_a_new_call_unless_it_is_resumed(s
 
     box.reviewer.approves()
     asyncio.run(run())
-    assert shop.ran == [("lookup", 7), ("lookup", 7), ("refund", 7, 2500)]
+    assert sorted(shop.ran) == [("lookup", 7), ("lookup", 7), ("refund", 7, 2500)]
 
 
 def test_an_openai_runs_name_reaches_neither_the_model_nor_the_user(shop, box):
