@@ -27,10 +27,11 @@ from askonce.client.errors import (
     StillOpen,
     ValidationError,
 )
-from askonce.client.fields import Duration, GateFields, Json
+from askonce.client.fields import GateFields, Json
 from askonce.client.flow import Flow, arun, run
 from askonce.client.gate import AsyncGateBlock, GateBlock
 from askonce.client.gate_steps import Approval
+from askonce.protocol.durations import Duration
 from askonce.protocol.requests import ReportOutcome
 from askonce.protocol.responses import Action, GateStatus, Outcome
 

@@ -9,10 +9,11 @@ import msgspec
 
 from askonce.client.endpoint import Data, Endpoint, given
 from askonce.client.errors import api_error, invalid
-from askonce.client.fields import Duration, Json
+from askonce.client.fields import Json
 from askonce.client.flow import Flow
 from askonce.client.patience import Patience
 from askonce.protocol.attachments import MAX_ATTACHMENT_BYTES, PIECE_BYTES, TOO_LARGE, Piece, Upload
+from askonce.protocol.durations import Duration
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import MAX_REQUEST_BYTES
 

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from askonce.client.addresses import all_pages, change, path_of, read_path
 from askonce.client.endpoint import Data, Endpoint, given
 from askonce.client.errors import ApiError, IdempotencyKeyReused
-from askonce.client.fields import Duration, OnQuestion, seconds
+from askonce.client.fields import OnQuestion
 from askonce.client.flow import Flow, result_of
 from askonce.client.patience import Patience, logger
 from askonce.protocol.conversation import (
@@ -15,6 +15,7 @@ from askonce.protocol.conversation import (
     Message,
     UnavailableCode,
 )
+from askonce.protocol.durations import Duration, in_seconds
 from askonce.protocol.responses import Action, Page
 
 _OWN = "/v1/source/actions"
@@ -116,7 +117,7 @@ def on_it(api: Endpoint, action: Action | str, is_on_it: bool = True) -> Flow[Ac
 
 def snooze(api: Endpoint, action: Action | str, duration: Duration | None) -> Flow[Action]:
     """For a person: take it off your own list and notifications for a while. None ends that."""
-    body = None if duration is None else {"seconds": round(seconds(duration))}
+    body = None if duration is None else {"seconds": round(in_seconds(duration))}
     return change(api, "POST" if body else "DELETE", path_of(action) + "/snooze", body)
 
 

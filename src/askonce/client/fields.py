@@ -1,7 +1,7 @@
 """The keyword arguments that describe an Action. Nested values are dicts, or `askonce.protocol` structs."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, TypedDict
 
 from askonce.client.endpoint import plain, require_key
@@ -10,12 +10,12 @@ from askonce.protocol.approval import APPROVE, REJECT
 from askonce.protocol.content import ApprovalPolicy, OnExpire
 from askonce.protocol.context import ContextBlock, DecisionContext
 from askonce.protocol.conversation import ContextRequest, ContextRequestMode, Control
+from askonce.protocol.durations import Duration, in_seconds
 from askonce.protocol.fields import Priority, Visibility
 from askonce.protocol.interactions import Interaction, Option
 from askonce.protocol.responses import Action
 
 Json = Mapping[str, Any]
-Duration = float | timedelta
 OnQuestion = Callable[[ContextRequest], str | Awaitable[str | None] | None]
 
 _STYLES = {APPROVE: "primary", REJECT: "destructive"}
@@ -87,16 +87,12 @@ class GateFields(AskFields, total=False):
     lease_seconds: int
 
 
-def seconds(duration: Duration) -> float:
-    return duration.total_seconds() if isinstance(duration, timedelta) else duration
-
-
 def spell_out(fields: Mapping[str, Any]) -> dict[str, Any]:
     """A request body, with the SDK's shorthands expanded."""
     body = dict(fields)
     for name in ("expires_in", "valid_for"):
         if body.get(name) is not None:
-            body[name] = round(seconds(body[name]))
+            body[name] = round(in_seconds(body[name]))
     if option_id := body.pop("option_id", None):
         body["approval_option_id"] = option_id
     if body.get("dedupe_key") is not None:

@@ -12,17 +12,16 @@ from askonce.client.errors import IdempotencyKeyReused, StillOpen, Superseded, a
 from askonce.client.fields import (
     ActionFields,
     AskFields,
-    Duration,
     Json,
     OnQuestion,
     UpdateFields,
     as_question,
-    seconds,
     spell_out,
 )
 from askonce.client.flow import Flow
 from askonce.client.patience import Patience
 from askonce.client.verdicts import not_understood, require_no_keys, require_one_asker, require_yes
+from askonce.protocol.durations import Duration, in_seconds
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import Environment, ExecutionState, OutcomeStatus, Priority, Status
 from askonce.protocol.receipts import KEY_SET_PATH, KeySet
@@ -50,7 +49,7 @@ def create(
 def _submit(
     api: Endpoint, body: Json, idempotency_key: str | None, key_ttl: Duration | None
 ) -> Flow[CreatedAction]:
-    ttl = None if key_ttl is None else round(seconds(key_ttl))
+    ttl = None if key_ttl is None else round(in_seconds(key_ttl))
     created = yield from api.call(
         "POST", "/v1/actions", Data[CreatedAction], body=body, idempotency_key=idempotency_key, key_ttl=ttl
     )
@@ -183,7 +182,7 @@ def decide(
     if amend:
         body["amend"] = dict(amend)
     if grant_seconds is not None:
-        body["grant_seconds"] = round(seconds(grant_seconds))
+        body["grant_seconds"] = round(in_seconds(grant_seconds))
     if (question := action.interaction) and not (reject and answer is None):
         body["response"] = {"type": question.type, "values" if question.type == "form" else "value": answer}
     elif answer is not None:

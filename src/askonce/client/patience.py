@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from askonce.client.endpoint import Endpoint
 from askonce.client.errors import Unavailable, Unreadable, invalid, is_passing
-from askonce.client.fields import Duration, seconds
 from askonce.client.flow import Flow
+from askonce.protocol.durations import Duration, in_seconds
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class Patience:
 
     def __init__(self, api: Endpoint, timeout: Duration | None) -> None:
         self._api = api
-        self._seconds = math.inf if timeout is None else seconds(timeout)
+        self._seconds = math.inf if timeout is None else in_seconds(timeout)
         if math.isnan(self._seconds):
             raise invalid("timeout: is not a number.")
         self._give_up_at = time.monotonic() + self._seconds

@@ -6,8 +6,9 @@ from typing import Literal
 
 from askonce.client.endpoint import Data, Endpoint, given
 from askonce.client.errors import api_error
-from askonce.client.fields import Duration, Json, seconds
+from askonce.client.fields import Json
 from askonce.client.flow import Flow
+from askonce.protocol.durations import Duration, in_seconds
 from askonce.protocol.errors import Code
 from askonce.protocol.responses import Page
 from askonce.protocol.runs import Run, RunEnding
@@ -37,7 +38,7 @@ def start(
         "status": status,
         "stage": stage,
         "checkpoint": checkpoint,
-        "stall_after_seconds": None if stall_after is None else ceil(seconds(stall_after)),
+        "stall_after_seconds": None if stall_after is None else ceil(in_seconds(stall_after)),
         "metadata": metadata,
     }
     return (yield from api.call("POST", "/v1/runs", Data[Run], body=given(body))).data

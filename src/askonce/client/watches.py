@@ -11,10 +11,10 @@ from uuid import uuid4
 from askonce.client.addresses import all_pages
 from askonce.client.endpoint import Data, Endpoint, given
 from askonce.client.errors import AskonceError, ValidationError, api_error
-from askonce.client.fields import Duration, seconds
 from askonce.client.flow import Flow
 from askonce.client.patience import logger
 from askonce.client.retry import Retry
+from askonce.protocol.durations import Duration, in_seconds
 from askonce.protocol.errors import Code
 from askonce.protocol.fields import Priority
 from askonce.protocol.responses import Page
@@ -175,7 +175,7 @@ def _settings(fields: Mapping[str, Any]) -> dict[str, Any]:
         "cron_expression" if name == "cron" else name: value for name, value in given(dict(fields)).items()
     }
     for name in settings.keys() & _DURATIONS.keys():
-        settings[_DURATIONS[name]] = ceil(seconds(settings.pop(name)))
+        settings[_DURATIONS[name]] = ceil(in_seconds(settings.pop(name)))
     return settings
 
 

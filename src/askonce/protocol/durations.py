@@ -1,11 +1,18 @@
 """Lengths of time as people write them."""
 
 import re
+from datetime import timedelta
+
+Duration = float | timedelta
 
 _UNIT_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 # Three digits after a comma may be thousands.
 _AMOUNT = r"\d{1,10}(?:\.\d+|,\d{1,2})?"
 _PART = rf"({_AMOUNT}) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?) ?"
+
+
+def in_seconds(duration: Duration) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
 def read_duration(text: str) -> float | None:

@@ -13,8 +13,9 @@ from uuid import uuid4
 
 from askonce.agents.calls import ToolCall
 from askonce.agents.tool_gate import NotRun, ToolGate, require_fitting
-from askonce.client.fields import Duration, Json
+from askonce.client.fields import Json
 from askonce.client.gate_steps import Approval
+from askonce.protocol.durations import Duration
 from askonce.protocol.responses import Action
 
 _OPEN = ("pending", "approved")

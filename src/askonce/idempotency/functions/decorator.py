@@ -13,15 +13,9 @@ from askonce.idempotency.functions.calls import Call, FromArguments, Function
 from askonce.idempotency.rules.failures import Failures
 from askonce.idempotency.rules.keys import DEFAULT_TTL_SECONDS
 from askonce.idempotency.runs.run import active
-from askonce.idempotency.runs.settings import (
-    DEFAULT_MAX_RESULT_BYTES,
-    Duration,
-    Event,
-    Secret,
-    Settings,
-    in_seconds,
-)
+from askonce.idempotency.runs.settings import DEFAULT_MAX_RESULT_BYTES, Event, Secret, Settings
 from askonce.idempotency.stores import Store, scheme_of
+from askonce.protocol.durations import Duration, in_seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 

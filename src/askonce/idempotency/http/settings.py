@@ -9,8 +9,9 @@ from askonce.idempotency.http.hidden_markers import check_markers
 from askonce.idempotency.http.key_sources import KeySource
 from askonce.idempotency.http.markers import Marker, Patterns
 from askonce.idempotency.rules.failures import Failures
-from askonce.idempotency.runs.settings import DEFAULT_MAX_RESULT_BYTES, Duration, Event, Secret, Settings
+from askonce.idempotency.runs.settings import DEFAULT_MAX_RESULT_BYTES, Event, Secret, Settings
 from askonce.idempotency.stores import Store
+from askonce.protocol.durations import Duration
 
 DEFAULT_MAX_REQUEST_BYTES = 100 * 1024 * 1024
 

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 
 from askonce.idempotency.rules.failures import Failures, ReleaseOn
 from askonce.idempotency.rules.keys import DEFAULT_TTL_SECONDS
@@ -11,14 +10,10 @@ from askonce.idempotency.rules.records import KeyOutcome
 from askonce.idempotency.runs.open_stores import client_finder
 from askonce.idempotency.runs.sealing import parse_secrets
 from askonce.idempotency.stores import Store, scheme_of
+from askonce.protocol.durations import Duration, in_seconds
 
 DEFAULT_MAX_RESULT_BYTES = 8 * 1024 * 1024
 Secret = str | bytes | Sequence[str | bytes] | None
-Duration = float | timedelta
-
-
-def in_seconds(duration: Duration) -> float:
-    return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
 @dataclass(frozen=True, slots=True)
