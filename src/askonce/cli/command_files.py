@@ -39,6 +39,10 @@ def possible_paths(command: Sequence[str]) -> dict[str, str]:
     return {name: _expanded(name) for name in sorted(names)}
 
 
+def is_readable_file(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)
+
+
 def _words(command: Sequence[str]) -> Iterator[str]:
     """With those of any script that a shell is given, as in `sh -c './deploy.sh && echo done'`."""
     follows_shell = False
@@ -82,7 +86,7 @@ def _included(names: Iterable[str], folders: set[str]) -> set[str]:
     unread = set(filter(_MAKEFILE.search, names))
     found: set[str] = set()
     while unread:
-        if os.path.isfile(path := _expanded(unread.pop())) and os.access(path, os.R_OK):
+        if is_readable_file(path := _expanded(unread.pop())):
             words = " ".join(_INCLUDE.findall(Path(path).read_text(errors="surrogateescape"))).split()
             unread |= (new := _within(folders, words) - found)
             found |= new

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from askonce.cli.command_files import possible_paths
+from askonce.cli.command_files import is_readable_file, possible_paths
 from askonce.cli.pins import digest
 from askonce.cli.shown import FileChanged
 from askonce.client.errors import AskonceError
@@ -72,7 +72,7 @@ class Surroundings:
 
 def _is_file(path: str) -> bool:
     """`/dev/stdin` may lead to a file, but is not read twice."""
-    return os.path.isfile(path) and os.access(path, os.R_OK) and not path.startswith(_STREAMS)
+    return is_readable_file(path) and not path.startswith(_STREAMS)
 
 
 def _digest(path: str, salt: str) -> str:
