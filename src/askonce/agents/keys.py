@@ -1,6 +1,7 @@
 """A key names a tool's work by its arguments, so that every conversation comes to the same gate. Pure."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from string import Formatter
 from typing import Any
@@ -29,11 +30,11 @@ def as_anywhere(call: ToolCall) -> ToolCall:
     return replace(call, arguments=_whole(plain(dict(call.arguments))), facts={}, remark="")
 
 
-def unusable(template: str, call: ToolCall, subject: Json) -> list[str]:
+def unusable(names: Iterable[str], call: ToolCall, subject: Json) -> list[str]:
     """The arguments that cannot name work. A tool may read "07" as 7, though its key would differ."""
     return [
         name
-        for name in names_in(template)
+        for name in names
         if not (
             isinstance(value := subject.get(name), str | int | float)
             and "" != str(value) == str(value).strip()

@@ -170,10 +170,10 @@ class ToolGate:
         require_fitting(call)
         if self._editable and not call.schema:
             self._warn(schemas.near_misses(self._editable, call.name, call.arguments))
-        key, template = call.key, self._keys.get(call.name)
-        title, asked = question(as_anywhere(call) if template else call, self._editable.get(call.name, ()))
-        if template:
-            key = _work_key(template, call, asked["subject"] or {})
+        key, has_key = call.key, call.name in self._keys
+        title, asked = question(as_anywhere(call) if has_key else call, self._editable.get(call.name, ()))
+        if has_key:
+            key = self._work_key(call, asked["subject"] or {})
             asked["attempt"] = self._attempts.get(key, 1)
         is_announced = False
 
@@ -188,6 +188,15 @@ class ToolGate:
         if not self._fields.get("on_question"):  # The model is paused, so nobody would answer.
             usual["context_request_mode"] = "unsupported"
         return title, key, usual | asked | self._fields | more
+
+    def _work_key(self, call: ToolCall, subject: Json) -> str:
+        if names := ", ".join(unusable(self._key_names[call.name], call, subject)):
+            raise NotRun(
+                f"Not run. {call.name} is known by {names}: give a value of exactly the type in its schema, "
+                "not blank and with no space around it.",
+                None,
+            )
+        return self._keys[call.name].format_map(subject)
 
     @contextmanager
     def _explained(self, call: ToolCall) -> Iterator[None]:
@@ -244,16 +253,6 @@ def require_fitting(call: ToolCall) -> None:
         raise NotRun(f"Not run. This call lacks what {call.name} requires: {', '.join(lacking)}.", None)
     if mistake := schemas.not_taken(call.name, call.schema, call.arguments):
         raise NotRun(f"Not run. {mistake}", None)
-
-
-def _work_key(template: str, call: ToolCall, subject: Json) -> str:
-    if names := ", ".join(unusable(template, call, subject)):
-        raise NotRun(
-            f"Not run. {call.name} is known by {names}: give a value of exactly the type in its schema, "
-            "not blank and with no space around it.",
-            None,
-        )
-    return template.format_map(subject)
 
 
 def _require_whole_edits(call: ToolCall, approval: Approval) -> None:
