@@ -402,6 +402,54 @@ def test_nor_is_it_behind_any_middleware_of_starlette(place, answered_by, is_cla
     assert ([post().status_code, post().status_code], len(ran)) == ([400, 400], 1)
 
 
+def because_of(cause, error):
+    error.__cause__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "runs"),
+    [
+        (ExceptionGroup("tasks", [OutOfStock(), ExceptionGroup("inner", [KeyError()])]), 1),
+        (httpx2.ReadTimeout("The provider may have paid."), 1),
+        (because_of(because_of(ConnectionResetError(), Exception()), OutOfStock()), 1),
+        (ExceptionGroup("tasks", [OutOfStock()]), 2),
+        (because_of(KeyError(), OutOfStock()), 2),
+    ],
+)
+def test_nor_is_a_bug_in_a_group_or_a_call_that_failed(error, runs):
+    ran, app = [], FastAPI(exception_handlers={type(error): lambda *_: JSONResponse({}, 400)})
+    app.post("/orders")(lambda: ran.append(1) or fail(error))
+    app.add_middleware(IdempotencyMiddleware, **LAYER)
+    post = over_asgi(app)
+    assert ([post().status_code, post().status_code], len(ran)) == ([400, 400], runs)
+
+
+@pytest.mark.parametrize("serve", [in_fastapi, in_flask])
+def test_an_error_that_was_being_handled_before_the_request_is_not_the_handlers(serve):
+    ran, refusal = [], JSONResponse({}, 400) if serve is in_fastapi else ({}, 400)
+    post = serve(lambda: ran.append(1) or refusal, lambda view: view, LAYER)
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        assert ([post().status_code, post().status_code], len(ran)) == ([400, 400], 2)
+    assert ran
+
+
+def test_middleware_can_still_use_the_application_that_it_wraps():
+    class Maintenance(BaseHTTPMiddleware):
+        async def dispatch(self, request, call_next):
+            return JSONResponse({}, 503) if self.app.state.is_down else await call_next(request)
+
+    ran, inner, app = [], FastAPI(), FastAPI()
+    inner.state.is_down = False
+    inner.post("/orders")(read_only(lambda: ran.append(1)))
+    app.mount("", Maintenance(inner))
+    app.add_middleware(IdempotencyMiddleware, **LAYER)
+    post = over_asgi(app)
+    assert ([post().status_code, post().status_code], len(ran)) == ([200, 200], 2)
+
+
 @pytest.mark.parametrize("layer", [{}, {"release_on": Exception}])
 def test_a_commit_that_fails_after_the_response_is_not_replayed_as_a_success(layer):
     def session():

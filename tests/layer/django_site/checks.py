@@ -91,6 +91,10 @@ class Checks:
             statuses = [self.bearing(token).post(path, body, format="json").status_code for _ in "12"]
             assert (statuses, len(urls.runs)) == ([400, 400], runs), path
 
+    def test_a_view_inherits_as_it_would_without_the_layer(self):
+        for path, status in (("/rest/buggy", 400), ("/rest/conflicting", 409)):
+            assert self.bearing(AccessToken.for_user(self.new_user())).post(path).status_code == status
+
     def test_a_transactional_view_that_records_nothing_is_an_error(self):
         client = self.signed_in()
         with unittest.TestCase().assertRaisesRegex(TransactionError, "without calling"):  # noqa: PT027

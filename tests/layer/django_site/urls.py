@@ -119,6 +119,15 @@ class Buggy(APIView):
         raise ValidationError if request.data else ValueError
 
 
+class Conflicts(APIView):
+    def handle_exception(self, exc):
+        return Response({}, 409)
+
+
+class Conflicting(Buggy, Conflicts):
+    pass
+
+
 class Bearer(HttpBearer):
     def authenticate(self, request, token):
         return User.objects.filter(username=token).first()
@@ -187,5 +196,6 @@ urlpatterns = [
         "rest/",
         include([path("search", search), path("token", token), path("buggy", Buggy.as_view()), *router.urls]),
     ),
+    path("rest/conflicting", Conflicting.as_view()),
     path("ninja/", api.urls),
 ]

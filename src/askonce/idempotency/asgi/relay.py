@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -156,6 +157,10 @@ class ErrorWatch:
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
+    def __getattr__(self, name: str) -> Any:
+        """The middleware around it takes it for the application, and may read `state` or the like."""
+        return getattr(object.__getattribute__(self, "app"), name)
+
     @classmethod
     def around(cls, app: ASGIApp) -> "ErrorWatch":
         return app if isinstance(app, cls) else cls(app)
@@ -173,14 +178,14 @@ class ErrorWatch:
         try:
             await self.app(scope, receive, note)
         except Exception as error:
-            exchange.error = exchange.error or error
+            exchange.note_error(error)
             raise
 
 
 def _note_error(exchange: Exchange, status: int) -> None:
     """A framework sends its page for an exception while it is still handling that exception."""
-    if status >= 400 and exchange.error is None:
-        exchange.error = sys.exception()
+    if status >= 400:
+        exchange.note_error(sys.exception())
 
 
 def caller_request(scope: Scope, exchange: Exchange) -> Request:

@@ -127,7 +127,8 @@ def _scope(method: str, path: str, host: bytes) -> dict[str, Any]:
 
 def routed_app(app: Any) -> Any | None:
     """The router or application under any middleware."""
-    routed = (each for each in layers_of(app) if isinstance(getattr(each, "routes", None), list))
+    layers = (each for each in layers_of(app) if not isinstance(each, ErrorWatch))
+    routed = (each for each in layers if isinstance(getattr(each, "routes", None), list))
     return next((each for each in routed if not is_a(each, "litestar.Router")), None)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from hashlib import sha256
@@ -78,6 +79,7 @@ class Exchange(Run):
         self._key_source = source = marker.key_source or settings.key_source
         #: The route's own scope, if it has one in place of the application's.
         self.route_scope = source.scope if source else None
+        self._outer_error = sys.exception()  # The server may have been started in an `except` block.
 
     # The request.
 
@@ -252,6 +254,11 @@ class Exchange(Run):
         if len(response.body) > self.settings.max_response_bytes:
             return None
         return responses.encode(response.status, response.headers, response.body)
+
+    def note_error(self, error: BaseException | None) -> None:
+        """From outside the handler, so it counts only if none was seen further in."""
+        if self.error is None and error is not self._outer_error:
+            self.error = error
 
     def close(self) -> None:
         if self.body is not None:

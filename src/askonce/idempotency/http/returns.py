@@ -58,15 +58,15 @@ def watched(
 
 def watch_errors(view_class: Any) -> None:
     """REST framework answers a view's error within the view, which it makes anew for each request."""
-    handle = view_class.handle_exception
-    if getattr(handle, _WATCHED, False):
+    if getattr(view_class.handle_exception, _WATCHED, False):
         return
+    own = vars(view_class).get("handle_exception")
 
-    @wraps(handle)
     def handle_exception(view: Any, exc: Exception) -> Any:
         if isinstance(exchange := active.get(), Exchange):
-            exchange.error = exchange.error or exc
-        return handle(view, exc)
+            exchange.note_error(exc)
+        # Without one of its own, what comes next depends on the other bases of the view's class.
+        return own(view, exc) if own else super(view_class, view).handle_exception(exc)
 
     setattr(handle_exception, _WATCHED, True)
     view_class.handle_exception = handle_exception

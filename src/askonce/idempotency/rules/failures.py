@@ -21,6 +21,9 @@ _GENERAL_ERRORS = (
     TypeError,
     ValueError,
 )
+# The errors of `requests` and `urllib` are `OSError`s already.
+_HTTP_CLIENTS = ("aiohttp", "httpx", "httpx2", "urllib3")
+_MAX_CAUSES = 20  # An error can be made its own cause.
 
 
 class Fact(Enum):
@@ -64,7 +67,22 @@ def may_be_a_bug(status: int, error: BaseException | None) -> bool:
 
     Their subclasses count, since libraries' errors are among them: `JSONDecodeError`, `requests.Timeout`.
     """
-    return status in (400, 422) and isinstance(error, _GENERAL_ERRORS)
+    if status not in (400, 422):
+        return False
+    if isinstance(error, ExceptionGroup):
+        return any(may_be_a_bug(status, each) for each in error.exceptions)
+    return isinstance(error, _GENERAL_ERRORS) or _came_of_a_failed_call(error)
+
+
+def _came_of_a_failed_call(error: BaseException | None) -> bool:
+    """The other side may have acted, whatever an SDK has wrapped the error in."""
+    for _ in range(_MAX_CAUSES):
+        if error is None:
+            break
+        if isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _HTTP_CLIENTS:
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 class Failure(NamedTuple):

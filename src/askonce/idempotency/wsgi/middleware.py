@@ -146,7 +146,7 @@ class _Call:
         if exchange.answer is None:
             self._start_response(status, headers, exc_info)
             if exchange.running:
-                exchange.error = exchange.error or (exc_info[1] if exc_info else sys.exception())
+                exchange.note_error(exc_info[1] if exc_info else sys.exception())
                 exchange.start(int(status[:3]), responses.from_text(headers))
         return self._written.append
 
