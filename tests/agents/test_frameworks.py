@@ -231,6 +231,15 @@ def test_keys_leave_unreadable_arguments_to_the_openai_sdk(shop, box, tmp_path):
     assert (ended.saved, len(ended.results), shop.ran) == (None, 1, [])
 
 
+def test_openai_arguments_that_are_no_object_are_refused_to_the_model(shop, box, tmp_path):
+    calls = [("lookup", text) for text in ('["order"]', '[["order", 7]]', '"order"', "null")]
+    agent = frameworks.OpenAI(shop.tools, tmp_path, client=box.client, pause_after=0)
+    ended = agent.start(*calls)
+    assert agent.resume(ended.saved).results == ["Not run. Give the arguments as a JSON object."] * 4
+    assert frameworks.OpenAI(shop.tools, tmp_path).start(calls[0]).results[0].startswith("Not run.")
+    assert box.actions() == []
+
+
 def test_a_wrong_key_is_raised_to_the_application(worker, shop, box):
     with (
         Client(box.url, "ask_live_wrong") as client,

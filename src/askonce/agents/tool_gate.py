@@ -249,6 +249,8 @@ class ToolGate:
 
 def require_fitting(call: ToolCall) -> None:
     """Nobody should be asked about a call that cannot run as it is shown."""
+    if not isinstance(call.arguments, Mapping):
+        raise NotRun("Not run. Give the arguments as a JSON object.", None)
     if lacking := schemas.lacking(call.schema, call.arguments):
         raise NotRun(f"Not run. This call lacks what {call.name} requires: {', '.join(lacking)}.", None)
     if mistake := schemas.not_taken(call.name, call.schema, call.arguments):
