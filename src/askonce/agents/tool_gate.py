@@ -3,8 +3,9 @@
 import json
 import logging
 import math
+import threading
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, Unpack, cast
 
@@ -38,6 +39,8 @@ from askonce.protocol.responses import Action, GateStatus, Outcome
 logger = logging.getLogger("askonce.agents")
 
 _SET_BY_THE_CALL = {"subject", "context", "decision_class", "dedupe_key", "attempt", "timeout"}
+# How long an error is held back, so that the calls beside it can end.
+_SPARING_SECONDS = 30
 _within_a_call = ContextVar("askonce.within_a_call", default=False)
 
 
@@ -90,8 +93,8 @@ class ToolGate:
         self._editable = editable or {}
         self._fields = cast(GateFields, fields)
         self._warned: set[str] = set()
-        #: The conversation of each async call that has been claimed and not yet reported.
-        self._running: dict[object, str | None] = {}
+        #: The thread and conversation of each async call that has been claimed and not yet reported.
+        self._running: dict[object, tuple[int, str | None]] = {}
 
     def check_names(self, tools: Mapping[str, schemas.Schema], *, are_all: bool = True) -> None:
         """Refuse names in `editable` and `keys` that these tools' schemas lack.
@@ -119,14 +122,17 @@ class ToolGate:
             yield approval
 
     @asynccontextmanager
-    async def arun(self, call: ToolCall, **fields: Unpack[GateFields]) -> AsyncIterator[Approval]:
+    async def arun(
+        self, call: ToolCall, *, spares_others: bool = True, **fields: Unpack[GateFields]
+    ) -> AsyncIterator[Approval]:
+        """A fault waits for the conversation's running calls. If it cancels none, unset `spares_others`."""
         async with AsyncExitStack() as held:
             held.callback(self._running.pop, token := object(), None)
-            async with self._sparing_others(call):
+            async with self._sparing_others(call) if spares_others else nullcontext():
                 with self._explained(call):
                     block = AsyncGateBlock(self.client._api, self._send, *self._question(call, fields))
                     approval = await held.enter_async_context(block)
-            self._running[token] = call.conversation
+            self._running[token] = threading.get_ident(), call.conversation
             held.callback(_within_a_call.set, _within_a_call.get())
             _within_a_call.set(True)
             _require_whole_edits(call, approval)
@@ -215,15 +221,17 @@ class ToolGate:
     @asynccontextmanager
     async def _sparing_others(self, call: ToolCall) -> AsyncIterator[None]:
         """On an error, a framework cancels the turn's other calls, perhaps in the midst of a payment."""
-        from anyio import sleep
+        from anyio import move_on_after, sleep
 
         try:
             yield
         except AskonceError as error:
             # A call within another would be waiting for that one, which waits for it.
             if call.conversation and not isinstance(error, NotRun) and not _within_a_call.get():
-                while call.conversation in self._running.values():  # noqa: ASYNC110 - of any event loop
-                    await sleep(0.05)
+                beside = threading.get_ident(), call.conversation  # Another event loop's are not cancelled.
+                with move_on_after(_SPARING_SECONDS):
+                    while beside in self._running.values():  # noqa: ASYNC110 - an Event belongs to one loop
+                        await sleep(0.05)
             raise
 
     def _warn(self, mistakes: Iterable[str]) -> None:

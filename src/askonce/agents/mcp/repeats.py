@@ -69,7 +69,9 @@ class Repeats:
         turn, asker = self._turns.get(call.key, _Turn()), str(uuid4())
         wait: Duration | None = 0  # A single look first, so that an absent server is told in seconds.
         while True:
-            entering = self.gate.arun(turn.of(call), timeout=wait, metadata={**self._metadata, _ASKER: asker})
+            entering = self.gate.arun(
+                turn.of(call), spares_others=False, timeout=wait, metadata={**self._metadata, _ASKER: asker}
+            )
             try:
                 return turn, await held.enter_async_context(entering)
             except NotRun as refusal:
