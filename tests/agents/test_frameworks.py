@@ -291,6 +291,52 @@ def test_a_typo_in_keys_stops_every_call(worker, shop, keys, said):
     assert shop.ran == []
 
 
+@pytest.mark.parametrize("is_filtered", [False, True])
+def test_a_key_may_name_a_tool_that_pydantic_ai_withholds(shop, is_filtered):
+    lookup, refund, _ = shop.tools
+    toolset = (
+        pydantic_ai.FunctionToolset([refund]).filtered(lambda *_: False)
+        if is_filtered
+        else pydantic_ai.FunctionToolset([pydantic_ai.Tool(refund, prepare=lambda *_: None)])
+    )
+    agent = pydantic_ai.Agent(function_model([LOOKUP]), tools=[lookup], toolsets=[toolset])
+    assert "order 7" in asyncio.run(agent.run("Go.", capabilities=[pydantic.Approvals(keys=KEYS)])).output
+    with pytest.raises(ValueError, match="names the tool 'refnd'"):
+        asyncio.run(agent.run("Go.", capabilities=[pydantic.Approvals(keys={"refnd": "refund-{order}"})]))
+
+
+def test_but_not_one_that_it_offers_under_another_name(shop):
+    toolsets = [pydantic_ai.FunctionToolset(shop.tools).prefixed("shop")]
+    agent = pydantic_ai.Agent(function_model([("shop_refund", REFUND[1])]), toolsets=toolsets)
+    with pytest.raises(ValueError, match="names the tool 'refund'"):
+        asyncio.run(agent.run("Go.", capabilities=[pydantic.Approvals(keys=KEYS, pause_after=0)]))
+
+
+def test_a_key_may_name_an_openai_tool_that_is_not_enabled(shop):
+    tools = [agents.function_tool(one, is_enabled=one.__name__ == "lookup") for one in shop.tools]
+    model = ScriptedModel([[function_call(*LOOKUP, call_id="call_0")], [assistant_message("Done.")]])
+    agent = agents.Agent("shop", model=model, tools=openai.Approvals(keys=KEYS).gated(tools))
+    asyncio.run(agents.Runner.run(agent, "Go."))
+    assert shop.ran == [("lookup", 7)]
+
+
+def test_a_key_may_name_a_late_tool_that_a_langchain_middleware_adds(shop, box):
+    class Add(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return handler(request.override(tool=request.tool or StructuredTool.from_function(shop.tools[1])))
+
+    def run(keys):
+        middleware = [Add(), langchain.Approvals(keys=keys, late_tools=["refund"])]
+        agent = create_agent(ChatModel(calls=[LOOKUP, REFUND, REFUND]), shop.tools[:1], middleware=middleware)
+        agent.invoke({"messages": [("user", "Go.")]})
+
+    box.reviewer.approves()
+    run(KEYS)
+    with pytest.raises(ValueError, match="names the tool 'refnd'"):
+        run({"refnd": "refund-{order}"})
+    assert sorted(shop.ran) == [("lookup", 7), ("refund", 7, 2500)]
+
+
 def test_a_number_that_the_model_gave_whole_can_be_edited_to_a_fraction(worker, shop, box):
     def refund(order: int, amount: float | None) -> str:
         """Refund an order."""

@@ -12,6 +12,7 @@ from pydantic_ai import (
     CallDeferred,
     DeferredToolRequests,
     DeferredToolResults,
+    FunctionToolset,
     ModelResponse,
     RunContext,
     ToolCallPart,
@@ -26,6 +27,7 @@ from pydantic_ai.messages import INVALID_JSON_KEY
 
 from askonce.agents.calls import REPEATED, REWRITTEN, ToolCall, amendment_note
 from askonce.agents.defaults import completed
+from askonce.agents.schemas import Schema
 from askonce.agents.tool_gate import NotRun, Paused, ToolGate
 
 # In a pause's metadata.
@@ -106,7 +108,7 @@ class Approvals(ToolGate, AbstractCapability[Any]):
         handler: WrapToolExecuteHandler,
     ) -> Any:
         ctx = _as_before_the_pause(ctx)
-        self.check_names({name: tool.parameters_json_schema for name, tool in ctx.tools.items()})
+        self.check_names(_schemas(ctx))
         call = replace(call, args=_unchanged(self._seen.get(call.tool_call_id), args).given)
         try:
             async with self.arun(_call(ctx, call, tool_def), release_on=ApprovalRequired) as approval:
@@ -141,6 +143,23 @@ class _AsApproved(WrapperToolset[Any]):
             raise ToolFailed(REPEATED)
         seen.has_run = True
         return await super().call_tool(name, tool_args, _as_before_the_pause(ctx), tool)
+
+
+def _schemas(ctx: RunContext[Any]) -> dict[str, Schema]:
+    """Of this step's tools, and of the functions that `prepare` or a filter withholds from it."""
+    assert ctx.tool_manager
+    toolsets: list[AbstractToolset[Any]] = []
+    ctx.tool_manager.toolset.apply(toolsets.append)
+    # One that is offered under another name must not count: a key under its own name would never apply.
+    offered = {id(tool.args_validator) for tool in (ctx.tool_manager.tools or {}).values()}
+    withheld: dict[str, Schema] = {
+        name: {}  # Its arguments are checked when it is offered, since `prepare` may change them.
+        for toolset in toolsets
+        if isinstance(toolset, FunctionToolset)
+        for name, tool in toolset.tools.items()
+        if id(tool.function_schema.validator) not in offered
+    }
+    return withheld | {name: tool.parameters_json_schema for name, tool in ctx.tools.items()}
 
 
 def _snapshot(args: dict[str, Any]) -> tuple[dict[str, Any], str]:

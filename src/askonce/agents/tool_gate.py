@@ -69,12 +69,14 @@ class ToolGate:
         editable: Mapping[str, Collection[str]] | None = None,
         keys: Mapping[str, str] | None = None,
         attempts: Mapping[str, int] | None = None,
+        late_tools: Collection[str] = (),
         **fields: Any,
     ) -> None:
         """A call waits for its answer, or for `pause_after` at most. `fields` go into every question.
 
         `keys`, as in `{"refund": "refund-{order}"}`, names work that happens once in all conversations.
         `attempts`, as in `{"refund-1841": 2}`, asks about such work afresh after a no or a failure.
+        `late_tools` names tools that the agent gets only as it runs, which would be taken for typos.
         """
         if any(isinstance(names, str) for names in dict(editable or {}).values()):
             raise TypeError('editable: give each tool a list of arguments, as in {"refund": ["cents"]}.')
@@ -91,6 +93,7 @@ class ToolGate:
         self.client = client or Client()
         self.pause_after = pause_after
         self._editable = editable or {}
+        self._late_tools = set(late_tools)
         self._fields = cast(GateFields, fields)
         self._warned: set[str] = set()
         #: The thread and conversation of each async call that has been claimed and not yet reported.
@@ -106,8 +109,9 @@ class ToolGate:
             *schemas.unknown_arguments("keys", self._key_names, tools),
         ]
         if are_all:
-            self._warn(schemas.unknown_tools("editable", self._editable, tools))
-            mistakes += schemas.unknown_tools("keys", self._keys, tools)
+            known = {*tools, *self._late_tools}
+            self._warn(schemas.unknown_tools("editable", self._editable, known))
+            mistakes += schemas.unknown_tools("keys", self._keys, known)
         if mistakes:
             raise ValueError(" ".join(mistakes))
 
