@@ -9,8 +9,11 @@ from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from datetime import date
+from decimal import Decimal
 from functools import partial
 from typing import Annotated, Any, Literal, TypedDict
+from uuid import UUID
 
 import agents
 import pydantic_ai
@@ -276,6 +279,63 @@ def test_one_calls_fault_does_not_cut_another_short(framework, is_gated, shop, b
 def test_another_spelling_of_an_argument_is_no_way_round_its_key(worker, shop, box):
     [told] = worker(keys=KEYS, pause_after=0).start(("refund", {"order": "07", "cents": 1})).results
     assert ("refund is known by order" in told, box.actions()) == (True, [])
+
+
+def test_a_default_names_the_same_work_whether_it_is_given_or_left_out(worker, shop, box):
+    def refund(order: int, amount: float = 10.0, share: float = 1.0) -> str:
+        """Refund an order."""
+        shop.ran.append(amount)
+
+    shop.tools[1] = refund
+    box.reviewer.approves()
+    agent = worker(keys={"refund": "refund-{order}-{amount}"})
+    agent.start(("refund", {"order": 7}))
+    [told] = agent.start(("refund", {"order": 7, "amount": 10.0, "share": 1.0})).results
+    assert ("already done" in told, shop.ran) == (True, [10.0])
+
+
+def test_text_that_the_framework_parses_names_one_work_however_it_is_spelled(worker, shop, box):
+    def refund(order: UUID, day: date, amount: Decimal = Decimal("19.50")) -> str:
+        """Refund an order."""
+        shop.ran.append((order, day, amount))
+
+    shop.tools[1], order = refund, UUID(int=0xABC)
+    box.reviewer.approves()
+    agent = worker(keys={"refund": "refund-{order}-{day}-{amount}"})
+    usual = {"order": str(order), "day": "2030-12-31"}
+    agent.start(("refund", usual))
+    others = [{"order": str(order).upper()}, {"order": order.hex}, {"amount": 19.5}]
+    agent.start(*[("refund", usual | other) for other in [*others, {"day": "2030-12-31T00:00:00"}]])
+    assert shop.ran == [(order, date(2030, 12, 31), Decimal("19.5"))]
+    assert box.client.status(f"refund-{order}-2030-12-31-19.5").state == "done"
+
+
+def test_a_call_that_the_framework_would_refuse_leaves_its_key_free(worker, shop, box):
+    class Part(BaseModel):
+        sku: str = Field(pattern="^[A-Z]+$")
+        price: Decimal
+
+    def refund(order: int, cents: PositiveInt, parts: list[Part], day: date | None = None) -> str:
+        """Refund an order."""
+        shop.ran.append(cents)
+
+    shop.tools[1], part = refund, {"sku": "A", "price": "19.50"}
+    right = {"order": 7, "cents": 2550, "parts": [part], "day": None}
+    wrong = [{"cents": 25.5}, {"cents": 0}, {"day": "today"}]
+    wrong += [{"parts": [one]} for one in (part | {"sku": "a"}, part | {"price": "19,50"}, {"sku": "A"})]
+    box.reviewer.approves()
+    told = worker(keys=KEYS).start(*[("refund", right | one) for one in wrong], ("refund", right)).results
+    assert (shop.ran, states(box)) == ([2550], [("refund", "done")])
+    if worker.func is not frameworks.PydanticAI:  # Which refuses them by itself.
+        places = [
+            "cents",
+            "cents",
+            "day (written like 2030-12-31)",
+            "parts.0.sku",
+            "parts.0.price",
+            "parts.0",
+        ]
+        assert [one.rpartition("for: ")[2][:-1] for one in told[:-1]] == places
 
 
 @pytest.mark.parametrize(

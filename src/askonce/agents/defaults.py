@@ -5,26 +5,16 @@ where a schema misstates its tool's default. Where a value is not certain, or gi
 leaving it out, the argument stays out: to a rule it is missing, and the reviewer is told its name.
 """
 
-import math
-import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from askonce.agents.schemas import Schema, lacking, properties
-from askonce.agents.shapes import STEPS, Shapes, TooIntricate, is_of_kind
+from askonce.agents.schemas import Schema, properties
+from askonce.agents.shapes import Shapes, TooIntricate, fits, steps_for
 
 # A request that is any deeper is refused.
 _DEEPEST = 32
-# A long call takes more steps to read.
-_STEPS_PER_CHARACTER = 20
 _UNREAD = "any defaults, since its schema is too intricate to read"
-_BOUNDS = {
-    "minimum": operator.ge,
-    "maximum": operator.le,
-    "exclusiveMinimum": operator.gt,
-    "exclusiveMaximum": operator.lt,
-}
 # What Pydantic writes in place of a secret.
 _MASK = "**********"
 # Such a default is the program's own, and must not reach a page or the audit log.
@@ -45,7 +35,7 @@ class Completed(NamedTuple):
 
 def completed(schema: Schema, arguments: Mapping[str, Any]) -> Completed:
     try:
-        filler = _Filler(Shapes(schema, STEPS + _STEPS_PER_CHARACTER * len(repr(arguments))))
+        filler = _Filler(Shapes(schema, steps_for(arguments)))
         full = filler.fill(dict(arguments), filler.shapes.of(dict(schema)), ())
     except (TooIntricate, RecursionError):
         return Completed(dict(arguments), [_UNREAD])
@@ -88,7 +78,9 @@ class _Filler:
         """Tools check what they are given and not their defaults, so `Field(0, gt=0)` would fail."""
         if _is_secret(value, shapes, name) or (isinstance(value, str) and "\0" in value):
             return False
-        if not (shapes := [shape for shape in shapes if _fits(shape, value)]):
+        if not (shapes := [shape for shape in shapes if fits(shape, value)]):
+            return False
+        if value == "" and all("pattern" in shape or "format" in shape for shape in shapes):
             return False
         within = self.shapes.within
         if isinstance(value, list):
@@ -112,21 +104,3 @@ def _is_secret(value: object, shapes: Sequence[Schema], name: str) -> bool:
 def _agreed_default(shapes: Sequence[Schema]) -> object:
     first, *others = (shape.get("default") for shape in shapes)
     return first if all(type(other) is type(first) and other == first for other in others) else None
-
-
-def _fits(shape: Schema, value: object) -> bool:
-    if not is_of_kind(shape, value):
-        return False
-    if isinstance(value, int | float):
-        return _is_within(value, shape, _BOUNDS) and abs(value) < math.inf
-    if isinstance(value, str) and not value and ("pattern" in shape or "format" in shape):
-        return False
-    if isinstance(value, str | list):
-        unit = "Length" if isinstance(value, str) else "Items"
-        return _is_within(len(value), shape, {f"min{unit}": operator.ge, f"max{unit}": operator.le})
-    return not (isinstance(value, dict) and lacking(shape, value))
-
-
-def _is_within(number: float, shape: Schema, bounds: Mapping[str, Callable[[Any, Any], Any]]) -> bool:
-    stated = ((holds, shape.get(word)) for word, holds in bounds.items())
-    return all(holds(number, bound) for holds, bound in stated if isinstance(bound, int | float))

@@ -1,16 +1,18 @@
 """A key names a tool's work by its arguments, so that every conversation comes to the same gate. Pure."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from string import Formatter
 from typing import Any
 
 from askonce.agents.calls import ToolCall
-from askonce.agents.schemas import EXACT_IN_A_FLOAT
-from askonce.agents.shapes import is_of_kind, of_argument
+from askonce.agents.defaults import completed
+from askonce.agents.formats import FORMATS, format_of, matches, number, read, spelling
+from askonce.agents.schemas import EXACT_IN_A_FLOAT, Schema, not_taken
+from askonce.agents.shapes import Shapes, TooIntricate, fits, is_of_kind, of_argument, steps_for
 from askonce.client.endpoint import plain
-from askonce.client.fields import Json
 
 _NAME = re.compile(r"(?!\d+$)[^.\[]+")
 
@@ -25,22 +27,83 @@ def names_in(template: str) -> list[str]:
     return [str(name) for name, _, _ in parts]
 
 
+def unknown_formats(named: Mapping[str, Iterable[str]], schemas: Mapping[str, Schema]) -> Iterator[str]:
+    for tool, names in named.items():
+        for name in names:
+            found = set(map(format_of, of_argument(schemas.get(tool, {}), name)))
+            for unknown in sorted(found - {"", *FORMATS}):
+                yield (
+                    f"In `keys`: {name} of {tool} has the format {unknown!r}, so two spellings of it might "
+                    "do the work twice. Name the work by another argument, or take this one as plain text."
+                )
+
+
 def as_anywhere(call: ToolCall) -> ToolCall:
     """Without what may differ between two conversations that want the same work."""
-    return replace(call, arguments=_whole(plain(dict(call.arguments))), facts={}, remark="")
+    full = completed(call.schema, plain(dict(call.arguments))).arguments
+    return replace(call, arguments=_whole(full), facts={}, remark="")
 
 
-def unusable(names: Iterable[str], call: ToolCall, subject: Json) -> list[str]:
-    """The arguments that cannot name work. A tool may read "07" as 7, though its key would differ."""
+def work_key(template: str, names: Iterable[str], call: ToolCall) -> str:
+    full = as_anywhere(call).arguments
+    return template.format_map({name: spelling(of_argument(call.schema, name), full[name]) for name in names})
+
+
+def unusable(names: Iterable[str], call: ToolCall) -> list[str]:
+    """The arguments that cannot name work."""
+    full = as_anywhere(call).arguments
     return [
         name
         for name in names
         if not (
-            isinstance(value := subject.get(name), str | int | float)
+            isinstance(value := full.get(name), str | int | float)
             and "" != str(value) == str(value).strip()
             and any(is_of_kind(shape, value) for shape in of_argument(call.schema, name))
         )
     ]
+
+
+def misfits(call: ToolCall) -> Iterator[str]:
+    """What the tool would refuse. Once asked about, that would bar the corrected call from the work."""
+    arguments = _whole(plain(dict(call.arguments)))
+    shapes = Shapes(call.schema, steps_for(arguments))
+    with suppress(TooIntricate, RecursionError):
+        whole = shapes.of(dict(call.schema))
+        for name, value in arguments.items():
+            yield from _misfits(shapes, shapes.within(whole, name), value, name)
+
+
+def _misfits(shapes: Shapes, choices: Sequence[Schema], value: object, path: str) -> list[str]:
+    """The places, in this value or within it, that fit none of their shapes."""
+    if isinstance(value, str) and _is_decimal(choices):
+        value = float(number(value) or "nan")
+    if not (fitting := [shape for shape in choices if _fits(shape, value)]):
+        examples = [FORMATS[name].example for name in map(format_of, choices) if name in FORMATS]
+        return [f"{path} (written like {examples[0]})" if examples else path]
+    parts: Mapping[Any, object] = (
+        value if isinstance(value, dict) else dict(enumerate(value)) if isinstance(value, list) else {}
+    )
+
+    def within(shape: Schema) -> Iterator[str]:
+        for place, part in parts.items():
+            yield from _misfits(shapes, shapes.within([shape], place), part, f"{path}.{place}")
+
+    return min((list(within(shape)) for shape in fitting), key=len)
+
+
+def _fits(shape: Schema, value: object) -> bool:
+    if isinstance(value, str):
+        is_readable = format_of(shape) not in FORMATS or read(shape, value) is not None
+        return is_readable and fits(shape, value) and matches(shape, value)
+    if isinstance(value, dict) and shape.get("additionalProperties") is False and not_taken("", shape, value):
+        return False
+    return fits(shape, value)
+
+
+def _is_decimal(choices: Sequence[Schema]) -> bool:
+    """Pydantic describes a `Decimal` only as a number or any text."""
+    kinds = [shape.get("type") for shape in choices if shape.keys().isdisjoint(("enum", "const", "format"))]
+    return kinds in (["number", "string"], ["number", "string", "null"])
 
 
 def _whole(value: Any) -> Any:

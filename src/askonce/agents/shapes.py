@@ -4,11 +4,12 @@ A shape is a schema with its `$ref` and `allOf` merged in, and one branch of eac
 no validator: tools coerce what they are given, so few shapes can be ruled out.
 """
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import product
-from math import prod
+from math import inf, prod
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,7 +19,15 @@ from askonce.agents.schemas import Schema, lacking, properties
 ANYTHING: Schema = {}
 #: For reading a schema.
 STEPS = 50_000
+# A long call takes more steps to read.
+_STEPS_PER_CHARACTER = 20
 
+_BOUNDS = {
+    "minimum": operator.ge,
+    "maximum": operator.le,
+    "exclusiveMinimum": operator.gt,
+    "exclusiveMaximum": operator.lt,
+}
 _TYPES = {
     dict: ("object",),
     list: ("array",),
@@ -100,6 +109,10 @@ class Shapes:
         return None
 
 
+def steps_for(arguments: Mapping[str, Any]) -> int:
+    return STEPS + _STEPS_PER_CHARACTER * len(repr(arguments))
+
+
 def of_argument(schema: Schema, name: str) -> list[Schema]:
     """The shapes of one of a tool's arguments. There are none if its schema cannot be read."""
     shapes = Shapes(schema, STEPS)
@@ -113,11 +126,32 @@ def takes_fractions(schema: Schema, name: str) -> bool:
     return any("number" in _types(shape) for shape in of_argument(schema, name))
 
 
+def takes_numbers(shapes: Iterable[Schema]) -> bool:
+    return any(name in ("integer", "number") for shape in shapes for name in _types(shape))
+
+
 def is_of_kind(shape: Schema, value: object) -> bool:
     """By `type`, `enum` and `const`."""
     types = _types(shape)
     has_type = any(name in types or types == [None] for name in _TYPES.get(type(value), ()))
     return has_type and _is_a_choice(shape, value)
+
+
+def fits(shape: Schema, value: object) -> bool:
+    """By kind, bounds and required fields, without looking within."""
+    if not is_of_kind(shape, value):
+        return False
+    if isinstance(value, int | float):
+        return _is_within(value, shape, _BOUNDS) and abs(value) < inf
+    if isinstance(value, str | list):
+        unit = "Length" if isinstance(value, str) else "Items"
+        return _is_within(len(value), shape, {f"min{unit}": operator.ge, f"max{unit}": operator.le})
+    return not (isinstance(value, dict) and lacking(shape, value))
+
+
+def _is_within(number: float, shape: Schema, bounds: Mapping[str, Callable[[Any, Any], Any]]) -> bool:
+    stated = ((holds, shape.get(word)) for word, holds in bounds.items())
+    return all(holds(number, bound) for holds, bound in stated if isinstance(bound, int | float))
 
 
 def _types(shape: Schema) -> list[Any]:

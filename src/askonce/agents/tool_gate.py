@@ -14,7 +14,7 @@ from httpx2 import Request, Response
 from askonce.agents import schemas
 from askonce.agents.calls import ToolCall, question, why_not_run, why_work_not_run
 from askonce.agents.defaults import completed
-from askonce.agents.keys import as_anywhere, names_in, unusable
+from askonce.agents.keys import as_anywhere, misfits, names_in, unknown_formats, unusable, work_key
 from askonce.client import gate_steps
 from askonce.client.clients import Client
 from askonce.client.endpoint import Data
@@ -28,7 +28,7 @@ from askonce.client.errors import (
     StillOpen,
     ValidationError,
 )
-from askonce.client.fields import GateFields, Json
+from askonce.client.fields import GateFields
 from askonce.client.flow import Flow, arun, run
 from askonce.client.gate import AsyncGateBlock, GateBlock
 from askonce.client.gate_steps import Approval
@@ -100,13 +100,14 @@ class ToolGate:
         self._running: dict[object, tuple[int, str | None]] = {}
 
     def check_names(self, tools: Mapping[str, schemas.Schema], *, are_all: bool = True) -> None:
-        """Refuse names in `editable` and `keys` that these tools' schemas lack.
+        """Refuse names in `editable` and `keys` that these tools' schemas lack, or that cannot be in a key.
 
         An unknown tool may be another agent's, so it only warns. But in `keys`, a typo would repeat work.
         """
         mistakes = [
             *schemas.unknown_arguments("editable", self._editable, tools),
             *schemas.unknown_arguments("keys", self._key_names, tools),
+            *unknown_formats(self._key_names, tools),
         ]
         if are_all:
             known = {*tools, *self._late_tools}
@@ -164,7 +165,7 @@ class ToolGate:
     async def look(self, call: ToolCall) -> GateStatus | None:
         """How a call stands, if it has been asked about."""
         with suppress(NotFound):
-            return await arun(gate_steps.status(self.client._api, self._question(call, {})[1]), self._send)
+            return await arun(gate_steps.status(self.client._api, self._key(call)), self._send)
         return None
 
     def _check(self, call: ToolCall) -> Flow[Paused | None]:
@@ -180,10 +181,9 @@ class ToolGate:
         require_fitting(call)
         if self._editable and not call.schema:
             self._warn(schemas.near_misses(self._editable, call.name, call.arguments))
-        key, has_key = call.key, call.name in self._keys
+        key, has_key = self._key(call), call.name in self._keys
         title, asked = question(as_anywhere(call) if has_key else call, self._editable.get(call.name, ()))
         if has_key:
-            key = self._work_key(call, asked["subject"] or {})
             asked["attempt"] = self._attempts.get(key, 1)
         is_announced = False
 
@@ -199,14 +199,23 @@ class ToolGate:
             usual["context_request_mode"] = "unsupported"
         return title, key, usual | asked | self._fields | more
 
-    def _work_key(self, call: ToolCall, subject: Json) -> str:
-        if names := ", ".join(unusable(self._key_names[call.name], call, subject)):
+    def _key(self, call: ToolCall) -> str:
+        if call.name not in self._keys:
+            return call.key
+        self.check_names({call.name: call.schema}, are_all=False)
+        if names := ", ".join(unusable(self._key_names[call.name], call)):
             raise NotRun(
                 f"Not run. {call.name} is known by {names}: give a value of exactly the type in its schema, "
                 "not blank and with no space around it.",
                 None,
             )
-        return self._keys[call.name].format_map(subject)
+        if places := ", ".join(misfits(call)):
+            raise NotRun(
+                f"Not run. Call {call.name} again with exactly the type, form and range that its schema "
+                f"gives for: {places}.",
+                None,
+            )
+        return work_key(self._keys[call.name], self._key_names[call.name], call)
 
     @contextmanager
     def _explained(self, call: ToolCall) -> Iterator[None]:
