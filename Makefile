@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Tests start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+IN_PARALLEL := --numprocesses=auto --dist=loadfile --no-loadscope-reorder
 # Tests that run an earlier release's code are left out of it, since that code needs newer libraries.
-SUBSET := -m pytest --numprocesses=auto --dist=loadfile @.ci/subset.txt
+SUBSET := -m pytest $(IN_PARALLEL) @.ci/subset.txt
 # For the extras that the subset runs without.
 LATE_TESTS := tests/server/features/mcp \
 	tests/server/features/passkeys/test_ceremonies.py tests/proof/test_offline.py \
@@ -14,7 +18,7 @@ run: .venv/.run
 	$(BIN)/askonce serve $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses=auto --dist=loadfile $(ARGS)
+	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)
 
 # The subset on the lowest version allowed of every dependency. Nothing else may be newer than its pin.
 # Three extras come last, because mcp and webauthn lift some of the others.

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,11 +12,29 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These start first, or one worker would still be at them long after the others are done.
+LONGEST = ("tests/test_install.py", "tests/ops/", "tests/server/features/inbox/browser/")
+
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """More than there are cores, because many tests wait: for a lease, a retry or another process."""
     return min(os.cpu_count() + 2, 8)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports every framework, and makes a million objects that live until the end."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -55,7 +55,7 @@ def as_git_url(project):
 
 @pytest.fixture
 def project(tmp_path):
-    shutil.copytree(ROOT / "src", tmp_path / "project/src")
+    shutil.copytree(ROOT / "src", tmp_path / "project/src", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, tmp_path / "project")
     return tmp_path / "project"
@@ -68,9 +68,10 @@ def pip(tmp_path):
     return partial(run, sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python")
 
 
-@pytest.fixture(params=[as_wheel, as_git_url])
-def askonce(request, project, pip, tmp_path):
-    pip("install", "--no-compile", "--constraint", ROOT / "constraints.txt", request.param(project))
+@pytest.fixture
+def askonce(project, pip, tmp_path):
+    """From git, where pip builds the wheel itself, and only of files that are not ignored."""
+    pip("install", "--no-compile", "--constraint", ROOT / "constraints.txt", as_git_url(project))
     shutil.rmtree(project)
     return tmp_path / "venv/bin/askonce"
 

@@ -1,7 +1,7 @@
 """Schemathesis against a server of our own: no 500, and no answer outside the OpenAPI document.
 
 Each generated request, valid or not, is sent as every kind of caller. For a long run, with the boundary
-values too: `FUZZ_EXAMPLES=100 pytest tests/ops/test_openapi_conformance.py`.
+values too: `FUZZ_EXAMPLES=100 pytest tests/server/http/test_openapi_conformance.py`.
 """
 
 import os
