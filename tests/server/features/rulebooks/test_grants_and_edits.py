@@ -123,12 +123,19 @@ def test_only_editable_fields_change_and_only_within_their_type(source, person, 
         ("900", "1,450", True),
         ("900", "$450", True),
         ("900", "NaN", True),
+        *(("900", one, True) for one in ["450 EUR", "450EUR", "EUR450", "450.-", "1.450.000", ""]),
         ("900", "450.5", False),
+        ("1.4", "1.4.1", False),
+        ("1.4", "v1.5rc1+build.7", False),
+        ("4815162", "9fceb02", False),
+        ("4815162", "481516a", False),
+        ("42", "42-hotfix", False),
+        ("42", "latest", False),
         ("900,901", "900,902", False),
         ("table 4", "4,50", False),
     ],
 )
-def test_a_number_that_was_asked_as_text_stays_a_number(source, person, text, amended, is_refused):
+def test_a_number_asked_as_text_may_not_become_a_misread_amount(source, person, text, amended, is_refused):
     asked = source.ask(subject={"value": text}, editable=["value"])
     answer = person.decide(asked, "approve", amend={"value": amended})
     assert "decimal comma" in message(answer) if is_refused else data(answer)["subject"] == {"value": amended}

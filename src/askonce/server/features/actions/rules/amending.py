@@ -20,8 +20,17 @@ _KINDS = {
     list: "a list",
     dict: "an object",
 }
-# Money often travels as text.
+# Money often travels as text. So do versions, commits and tags, and some of those look like numbers.
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
+_COMMIT = re.compile(r"[0-9a-f]{7,}")
+_TAG = re.compile(r"\w[\w.+/:@-]*(?<=\w)", re.ASCII)
+_AMOUNT_LIKE_A_TAG = re.compile(
+    r"""[0-9]+(\.[0-9]+)?[A-Za-z]+ | [A-Z]{3}[0-9]+(\.[0-9]+)?  # With its unit: 450k, EUR450.
+    | [1-9][0-9]{0,2}((\.[0-9]{3}){2,} | (_[0-9]{3})+)          # With its thousands marked: 1.450.000.
+    | (?i:nan|inf|infinity)                                     # What `float` takes, though it is no amount.
+    """,
+    re.VERBOSE,
+)
 
 
 def changed_fields(action: ActionRecord, values: JsonObject) -> JsonObject:
@@ -37,9 +46,10 @@ def changed_fields(action: ActionRecord, values: JsonObject) -> JsonObject:
         kind = type(asked[name])
         if kind in _KINDS and type(value) is not kind and (kind, type(value)) != (float, int):
             raise invalid(f"amend.{name}", f"must be {_KINDS[kind]}, as it was asked.")
-        if kind is str and _NUMBER.fullmatch(asked[name]) and not _NUMBER.fullmatch(value):
+        if kind is str and _NUMBER.fullmatch(asked[name]) and _would_be_misread(value):
             raise invalid(
-                f"amend.{name}", "must be a number, as it was asked, with no decimal comma or unit: 1450.50."
+                f"amend.{name}",
+                "must be a number with no decimal comma or unit (1450.50), or a version, commit or tag.",
             )
     return {
         name: value
@@ -47,6 +57,13 @@ def changed_fields(action: ActionRecord, values: JsonObject) -> JsonObject:
         if canonical_json(value) != canonical_json(asked[name])
         and not (type(asked[name]) is float and value == asked[name])  # 900 is no change from 900.0.
     }
+
+
+def _would_be_misread(text: str) -> bool:
+    """By a worker that expects an amount."""
+    if _NUMBER.fullmatch(text) or _COMMIT.fullmatch(text):
+        return False
+    return not _TAG.fullmatch(text) or bool(_AMOUNT_LIKE_A_TAG.fullmatch(text))
 
 
 def amend(action: ActionRecord, values: JsonObject, said: Closing) -> Change | None:
