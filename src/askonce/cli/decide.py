@@ -92,14 +92,12 @@ def _changes(action: Action, typed: str) -> dict[str, Any]:
     """JSON, but what was asked as text needs no quotes. Nothing at all may be an unset variable."""
     asked = {**(action.subject or {}), **(action.amendment.original if action.amendment else {})}
     name, _, value = typed.partition("=")
-    is_text = value.strip()[:1] not in ("", '"') and isinstance(asked.get(name := name.strip()), str)
+    if isinstance(asked.get(name.strip()), str) and value.strip()[:1] not in ("", '"'):
+        return {name.strip(): value}
     try:
-        changes = JsonFields().convert(typed, None, None)
+        return JsonFields().convert(typed, None, None)
     except click.BadParameter as error:
-        if not is_text:
-            raise click.BadParameter(error.message, param_hint="'--amend'") from None
-        changes = {}
-    return {name: value} if is_text and not isinstance(changes.get(name), str) else changes
+        raise click.BadParameter(error.message, param_hint="'--amend'") from None
 
 
 def _require_answerable(action: Action) -> None:
