@@ -86,6 +86,12 @@ def test_a_file_that_the_command_names_may_not_change_unless_that_is_meant(box, 
         (("sh", "-c", 'sh "my script"'), "my script"),
         (("sh", "-c", 'echo "v1 -> v2" && sh "my script"'), "my script"),
         (("sh", "-c", "# Don't skip\n(cd db && sh a.sh)\n(cd web && sh b.sh)\necho 'done'"), "web/b.sh"),
+        (("sh", "-c", "cd modules && make -C net && make -C web"), "modules/web/Makefile"),
+        (("sh", "-c", "cd modules; (cd net && make); (cd web && sh a.sh)"), "modules/web/a.sh"),
+        (("sh", "-c", "cd modules && npm --workspace web run apply"), "modules/web/package.json"),
+        (("sh", "-c", "for app in net web; do (cd modules/$app && sh a.sh); done"), "modules/web/a.sh"),
+        (("sh", "-c", 'TO=prod; sh "deploy-$TO.sh"'), "deploy-prod.sh"),
+        (("sh", "-c", "mkdir out && cd out && sh ../a.sh"), "a.sh"),
     ],
 )
 def test_what_a_task_means_may_not_change_either(box, cli, command, recipes):
@@ -104,12 +110,98 @@ def test_nor_may_what_a_makefile_includes(box, cli):
     assert "modules/config has changed" in cli(*GATE, "--", "make", "-C", "modules", "apply").stdout
 
 
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(f"{text}\n#{' ' * 128}\n")  # A smaller file is slow to hash.
+
+
+def bound(box, cli, script):
+    assert cli(*GATE, "--ask-only", "--", "sh", "-c", script).exit_code == 0
+    return set(box.actions()[0].metadata.get("command_files", ()))
+
+
+@pytest.mark.parametrize(
+    ("script", "makefile", "text"),
+    [
+        ("make -sC modules", "modules/Makefile", "include mk/prod.mk"),
+        ("make -sCmodules -I mk", "modules/Makefile", "include prod.mk"),
+        ("cd modules; make -sf deploy.make", "modules/deploy.make", "include mk/prod.mk"),
+        ("make --file=deploy", "deploy", "include modules/mk/p*.mk"),
+        ("make -C modules", "modules/Makefile", "include $(sort $(wildcard $(CURDIR)/mk/p*.mk))"),
+        ("make TO=prod", "Makefile", "TO ?= dev\nMK := modules/mk\ninclude ${MK}/$(TO).mk"),
+        ("make", "Makefile", "ALL = modules/mk/prod.mk\nALL := $(ALL) more.mk\n-include $(ALL) $(UNSET)"),
+        ("make -f modules/a", "modules/a", "include $(dir $(lastword $(MAKEFILE_LIST)))mk/prod.mk"),
+        ("make -C modules/net", "modules/net/Makefile", "include $(shell git top)/modules/mk/prod.mk"),
+    ],
+)
+def test_an_include_counts_however_it_is_reached(box, cli, script, makefile, text):
+    write({makefile: text, "modules/mk/prod.mk": "", "modules/mk/test.mk": ""})
+    assert bound(box, cli, script) == {makefile, "modules/mk/prod.mk"}
+
+
+def test_a_file_that_a_pattern_included_may_not_go(box, cli):
+    write({"Makefile": "include mk/*.mk", "mk/checks.mk": ""})
+    assert cli(*GATE, "--ask-only", "--", "make").exit_code == 0
+    os.remove("mk/checks.mk")
+    assert "mk/checks.mk has changed" in cli(*GATE, "--timeout", "0", "--", "make").stdout
+
+
+@pytest.mark.parametrize(
+    ("script", "files"),
+    [
+        ("npm run apply", {"../package.json"}),
+        ("just", {"../../justfile"}),
+        ("make", set()),
+        ("cd web/src && npm run apply", {"web/package.json"}),
+        ("yarn --cwd=web/src apply", {"web/package.json"}),
+        ("cd web; npm ci; cd ..; cd web; echo $(date); npm run apply; cd ..", {"web/package.json"}),
+        ("ssh host 'cd web && ls'; npm run apply", {"../package.json", "web/package.json"}),
+        ("(cd web && ls); cd ..; make", {"../Makefile"}),
+        ("cd web; cd -; cd ..; make", {"../Makefile"}),
+        ("cd link; sh ../a.sh", {"web/a.sh"}),
+        ("cd link; cd ..; cd ..; make", {"../Makefile"}),
+    ],
+)
+def test_a_file_above_counts_only_if_the_command_reaches_it(box, cli, monkeypatch, script, files):
+    write(dict.fromkeys(["package.json", "justfile", "top/package.json", "top/Makefile"], ""))
+    write(dict.fromkeys(["top/here/web/package.json", "top/here/web/a.sh", "top/here/web/src/b"], ""))
+    monkeypatch.chdir("top/here")
+    Path("link").symlink_to("web/src")
+    assert bound(box, cli, script) == files
+
+
+def test_a_script_that_visits_many_folders_binds_each_file_once(box, cli):
+    files = {f"app{n}/package.json": "" for n in range(20)}
+    write(files)
+    assert bound(box, cli, "".join(f"cd app{n}; npm run apply; cd ..\n" for n in range(20))) == set(files)
+
+
+def test_a_scripts_variables_do_not_multiply(box, cli):
+    script = "".join(f"for v{n} in plan other; do cat $v{n}.txt; done\n" for n in range(40))
+    assert bound(box, cli, script) == {"plan.txt"}
+
+
+@pytest.mark.parametrize("path", ["~/plan.txt", "$HOME/plan.txt"])
+def test_what_may_change_is_expanded_as_the_commands_paths_are(box, cli, monkeypatch, path):
+    monkeypatch.setenv("HOME", os.getcwd())
+    ask = (*GATE, "--ask-only", "--may-change", path, "--", "sh", "-c", "cat ~/plan.txt")
+    assert cli(*ask).exit_code == 0
+    edit("plan.txt")
+    assert cli(*ask).exit_code == 0
+
+
+def test_a_file_that_an_option_only_writes_to_may_change(box, cli):
+    script = "rsync --log-file=plan.txt a b; terraform plan -out plan.bin; unzip -o apply.sh"
+    assert bound(box, cli, script) == {"apply.sh"}
+
+
 @pytest.mark.parametrize(
     ("command", "new"),
     [(("make", "apply"), "GNUmakefile"), (("make", "apply"), "local.mk"), (("sh", "later.sh"), "later.sh")],
 )
 def test_a_file_that_was_not_there_when_asking_is_a_change(box, cli, spawn, command, new):
-    Path("Makefile").write_text("-include local.mk\napply:\n")
+    Path("Makefile").write_text("-include *.mk\napply:\n")
     box.reviewer.answers(lambda _: Path(new).write_text("apply:\n\ttouch ran\n") and "approve")
     for _ in ("while waiting", "on a later run"):
         result = cli(*GATE, "--", *command)

@@ -13,14 +13,13 @@ from typing import Any
 
 import click
 
-from askonce.cli.command_files import is_readable_file, possible_paths
+from askonce.cli.command_files import command_files, expanded
 from askonce.cli.pins import digest
 from askonce.cli.shown import FileChanged
 from askonce.client.errors import AskonceError
 from askonce.protocol.responses import Action
 
 _FILES, _FOLDER, _IN_CHECKOUT = "command_files", "command_folder", "command_folder_in_checkout"
-_STREAMS = ("/dev/std", "/dev/fd/", "/proc/")
 _SMALL_BYTES = 128
 
 
@@ -34,13 +33,9 @@ class FolderChanged(AskonceError):
 
 class Surroundings:
     def __init__(self, key: str, command: Sequence[str], may_change: Iterable[str]) -> None:
-        free = set(map(os.path.realpath, may_change))
-        self._key, self._is_folder_free = key.strip(), os.getcwd() in free
-        self._paths = {
-            click.format_filename(name): path
-            for name, path in possible_paths(command).items()
-            if os.path.realpath(path) not in free
-        }
+        # Expanded as the command's own paths are: no shell does it for the input of a CI step.
+        self._free = {os.path.realpath(path) for path in map(expanded, may_change) if path}
+        self._key, self._command, self._is_folder_free = key.strip(), command, os.getcwd() in self._free
         self._at_start = self._read()
 
     def metadata(self) -> dict[str, Any]:
@@ -61,18 +56,17 @@ class Surroundings:
         found = self._read() if read_again else self._at_start
         # Another client notes no folder, and says nothing of which files there were.
         asked = then.get(_FILES, {}) if _FOLDER in then else self._at_start
-        for name, path in self._paths.items():
-            # A new file is a change too: a GNUmakefile takes the Makefile's place.
-            if not asked.get(name) == self._at_start.get(name) == found.get(name):
-                raise FileChanged(path, may_be_meant=True, is_new=name not in asked)
+        # A new file is a change too: a GNUmakefile takes the Makefile's place. So is one that has gone.
+        for name in found | self._at_start | asked:
+            if not (asked.get(name) == self._at_start.get(name) == found.get(name) or self._is_free(name)):
+                raise FileChanged(name, may_be_meant=True, is_new=name not in asked)
 
     def _read(self) -> dict[str, str]:
-        return {name: _digest(path, self._key) for name, path in self._paths.items() if _is_file(path)}
+        names = (name for name in command_files(self._command) if not self._is_free(name))
+        return {click.format_filename(name): _digest(expanded(name), self._key) for name in names}
 
-
-def _is_file(path: str) -> bool:
-    """`/dev/stdin` may lead to a file, but is not read twice."""
-    return is_readable_file(path) and not path.startswith(_STREAMS)
+    def _is_free(self, name: str) -> bool:
+        return os.path.realpath(expanded(name)) in self._free
 
 
 def _digest(path: str, salt: str) -> str:
