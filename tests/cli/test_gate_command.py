@@ -5,12 +5,14 @@ import pty
 import signal
 import sys
 import termios
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from askonce import Client
+from askonce.client import endpoint
 from tests.support.lossy_proxy import Fault
 from tests.support.programs import eventually, free_port
 from tests.support.server import ServerProcess, new_person
@@ -222,6 +224,25 @@ def test_a_cancelled_job_withdraws_its_question_and_the_next_run_asks_again(box,
     gate.send_signal(number)
     assert (gate.wait(), cli(*GATE, "--timeout", "0", *DEPLOY).exit_code) == (128 + number, 124)
     assert [action.state for action in box.actions()] == ["abandoned", "pending"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(("is_approved", "state"), [(False, "abandoned"), (True, "approved")])
+@pytest.mark.usefixtures("spawn")  # For Ctrl-C.
+def test_a_stop_counts_although_a_library_swallows_it(box, cli, monkeypatch, number, is_approved, state):
+    def decode(*arguments):
+        monkeypatch.setattr(endpoint, "read_json", real)
+        with suppress(BaseException):
+            signal.raise_signal(number)
+        return real(*arguments)
+
+    cli(*GATE, "--ask-only", *DEPLOY)
+    if is_approved:
+        box.reviewer.client.decide(*box.actions(), "approve")
+    real = endpoint.read_json
+    monkeypatch.setattr(endpoint, "read_json", decode)
+    stopped = cli(*GATE, "--cancel-on-signal", "--timeout", "5s", *DEPLOY)
+    assert (stopped.exit_code, box.actions()[0].state, Path("runs").exists()) == (128 + number, state, False)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from askonce.cli.common import Duration, reviewer_keys_option, tell, wants_json
 from askonce.cli.question import question_fields, question_options, timeout_option
 from askonce.cli.runnable import require_real_run, require_runnable
 from askonce.cli.shown import Shown
+from askonce.cli.stopping import stop_if_told
 from askonce.cli.surroundings import Surroundings
 from askonce.cli.waiting import OUR_EXIT_CODES, WaitingCommand, WaitingLine, finish, stop
 from askonce.client.clients import Client
@@ -54,7 +55,7 @@ class _GateCommand(WaitingCommand):
     metavar="PATH",
     type=click.Path(),
     multiple=True,
-    help="A file that the command names, or . for its folder, that may differ when it runs.",
+    help="Files of the command's that may differ when it runs: a path or pattern. Or . for its folder.",
 )
 @click.option("--attempt", type=click.IntRange(1), default=1, help="Ask afresh after a failure or a no.")
 @click.option("--ask-only", is_flag=True, help="Ask and exit. The same line without this runs the command.")
@@ -98,6 +99,7 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
     def before_claim(action: Action) -> None:
         surroundings.require_as_asked(action, read_again=True)
         shown.require_unchanged()
+        stop_if_told()
 
     try:
         if given["ask_only"]:

@@ -6,7 +6,6 @@ import json
 import math
 import os
 import shlex
-import signal
 import sys
 import threading
 import time
@@ -17,6 +16,7 @@ import click
 from askonce.agents import hook as hooks
 from askonce.agents.tool_gate import NotRun, ToolGate
 from askonce.cli.common import Duration, tell
+from askonce.cli.stopping import stop_if_told, stoppable
 from askonce.cli.tools import tool_options
 from askonce.client.clients import Client
 from askonce.client.errors import AskonceError
@@ -53,10 +53,9 @@ def hook(print_config: bool, timeout: float | None, **given: Any) -> None:
     deadline = threading.Timer(seconds, _give_up, [has_run])
     deadline.daemon = True
     deadline.start()
-    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    handlers = {number: signal.signal(number, signal.default_int_handler) for number in stops}
     try:
-        _answer(wait_until, has_run, **given)
+        with stoppable(SIGTERM=KeyboardInterrupt(), SIGHUP=KeyboardInterrupt()):
+            _answer(wait_until, has_run, **given)
     except NotRun as refusal:
         _block(str(refusal))
     except BaseException as error:
@@ -65,8 +64,6 @@ def hook(print_config: bool, timeout: float | None, **given: Any) -> None:
         _block(f"Not run, since askonce could not approve it. {cause}")
     finally:
         deadline.cancel()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 def _answer(
@@ -80,7 +77,9 @@ def _answer(
     with Client(url, reviewer_keys=reviewer_keys or None) as client:
         gate = ToolGate(client, pause_after=0, **options)
         if event.hook_event_name == hooks.BEFORE:
-            click.echo(json.dumps(hooks.before(gate, event, wait_until)))
+            allowing = hooks.before(gate, event, wait_until)
+            stop_if_told()
+            click.echo(json.dumps(allowing))
             return
         has_run.set()
         try:

@@ -13,6 +13,7 @@ from typing import NoReturn, Self
 import click
 
 from askonce.cli.common import ClientCommand, output, snake_case, tell
+from askonce.cli.stopping import stop_if_told, stoppable
 from askonce.client.errors import (
     AlreadyDone,
     DoNotRun,
@@ -65,11 +66,8 @@ class WaitingCommand(ClientCommand):
 
     def invoke(self, ctx: click.Context) -> object:
         # As a container's first process, we would otherwise ignore it.
-        before = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
-        try:
+        with stoppable(SIGTERM=SystemExit(128 + signal.SIGTERM)):
             return super().invoke(ctx)
-        finally:
-            signal.signal(signal.SIGTERM, before)
 
 
 def stop(verdict: DoNotRun) -> NoReturn:
@@ -103,6 +101,7 @@ class WaitingLine:
         return self._action is not None
 
     def __call__(self, action: Action) -> None:
+        stop_if_told()
         first, self._action = self._action is None, action
         if first:
             tell(f"Waiting for a decision: {action.review_url}")
@@ -122,6 +121,7 @@ class WaitingLine:
         if self._ticker.is_alive():
             self._ticker.join()
             self._draw("")
+        stop_if_told()
 
     def _tick(self) -> None:
         started = time.monotonic()

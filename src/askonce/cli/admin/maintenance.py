@@ -3,7 +3,6 @@
 import os
 import signal
 import sqlite3
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from askonce.cli.admin.running import json_option, operate, show, table
+from askonce.cli.stopping import stop_if_told, stoppable
 from askonce.db import DatabaseError
 from askonce.protocol.admin import Restored
 from askonce.server.core.settings import SECRET_KEY_FILE, SetupError
@@ -134,6 +134,7 @@ def _working() -> Iterator[Progress]:
     stages: dict[str, TaskID] = {}
 
     def advance(stage: str, done: int, total: int) -> None:
+        stop_if_told()
         if stage not in stages:
             stages[stage] = display.add_task(stage, total=total)
             display.start()
@@ -141,15 +142,12 @@ def _working() -> Iterator[Progress]:
 
     # By default these end the process at once, which would leave a draft behind.
     stops = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
-    stops = [number for number in stops if signal.getsignal(number) is signal.SIG_DFL]
-    for number in stops:
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    errors = {one.name: SystemExit(128 + one) for one in stops if signal.getsignal(one) is signal.SIG_DFL}
     try:
-        yield advance
+        with stoppable(**errors):
+            yield advance
     except (SetupError, DatabaseError, sqlite3.Error, ValueError, OSError) as error:
         raise click.ClickException(str(error)) from error
     finally:
-        for number in stops:
-            signal.signal(number, signal.SIG_DFL)
         if stages:
             display.stop()
