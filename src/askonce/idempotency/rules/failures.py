@@ -21,9 +21,7 @@ _GENERAL_ERRORS = (
     TypeError,
     ValueError,
 )
-# The errors of `requests` and `urllib` are `OSError`s already.
-_HTTP_CLIENTS = ("aiohttp", "httpx", "httpx2", "urllib3")
-_MAX_CAUSES = 20  # An error can be made its own cause.
+_NETWORK_PACKAGES = {"aiohttp", "http", "httpx", "httpx2", "requests", "smtplib", "ssl", "urllib", "urllib3"}
 
 
 class Fact(Enum):
@@ -62,26 +60,30 @@ def fate_of(facts: dict[Fact, bool]) -> Fate:
     return next((fate for fact, fate in FAILURE_RULE.items() if facts[fact]), Fate.UNKNOWN)
 
 
-def may_be_a_bug(status: int, error: BaseException | None) -> bool:
+def may_be_a_bug(status: int, error: BaseException | None, *, is_http_error: bool = False) -> bool:
     """Any line may raise one of Python's general errors, so the work may have been done before it.
 
     Their subclasses count, since libraries' errors are among them: `JSONDecodeError`, `requests.Timeout`.
+    A web framework's own error is raised on purpose, so only what led to it counts.
     """
     if status not in (400, 422):
         return False
     if isinstance(error, ExceptionGroup):
         return any(may_be_a_bug(status, each) for each in error.exceptions)
-    return isinstance(error, _GENERAL_ERRORS) or _came_of_a_failed_call(error)
+    return (isinstance(error, _GENERAL_ERRORS) and not is_http_error) or _came_of_a_failed_call(error)
 
 
 def _came_of_a_failed_call(error: BaseException | None) -> bool:
     """The other side may have acted, whatever an SDK has wrapped the error in."""
-    for _ in range(_MAX_CAUSES):
-        if error is None:
-            break
-        if isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _HTTP_CLIENTS:
+    left, seen = [error], set()  # An error can be made its own cause.
+    while left:
+        if (one := left.pop()) is None or id(one) in seen:
+            continue
+        seen.add(id(one))
+        packages = {kind.__module__.partition(".")[0] for kind in type(one).__mro__}
+        if isinstance(one, ConnectionError | TimeoutError) or packages & _NETWORK_PACKAGES:
             return True
-        error = error.__cause__ or error.__context__
+        left += [one.__cause__, one.__context__, *(one.exceptions if isinstance(one, ExceptionGroup) else ())]
     return False
 
 
