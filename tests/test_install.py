@@ -111,7 +111,8 @@ def test_every_dependency_is_imported_and_every_import_is_declared():
     assert declared - imported <= {"httptools", "uvloop", "tzdata", "authlib", "askonce", "django-ninja"}
     # An adapter imports its host, which whoever uses the adapter has already.
     hosts = {canonicalize_name(Requirement(line).name) for line in project["optional-dependencies"]["dev"]}
-    assert imported - declared <= hosts | {"asgiref", "werkzeug", "langchain-core", "langgraph-prebuilt"}
+    come_with_hosts = {"asgiref", "werkzeug", "langchain-core", "langgraph-prebuilt", "pydantic-core"}
+    assert imported - declared <= hosts | come_with_hosts
 
 
 def test_the_main_job(askonce, tmp_path):

@@ -3,6 +3,7 @@ import pytest
 from askonce.agents import NotRun, ToolCall, ToolGate
 
 KEYS = {"refund": "refund-{order}"}
+AMOUNT_OR_FULL = {"anyOf": [{"type": "number"}, {"type": "string"}, {"type": "string", "const": "full"}]}
 
 
 @pytest.mark.parametrize("template", ["refund", "", "{}", "{0}", "{order:d}", "{order!r}", "{order[id]}"])
@@ -52,7 +53,11 @@ def refund_of(order, shape):
         ),
         ({"format": "ipv6"}, ["2001:DB8:0::1", "2001:db8::1"], "2001:db8::1"),
         ({"format": "path"}, ["a//b/", "./a/b"], "a/b"),
-        ({"type": ["integer", "string"]}, [700, "0700", "7e2"], "700"),
+        ({"type": ["integer", "string"]}, [700, "0700", "+700"], "700"),
+        ({"type": ["integer", "string"]}, ["1.10"], "1.10"),
+        ({"type": ["integer", "string"]}, ["12e4567"], "12e4567"),
+        (AMOUNT_OR_FULL, [700, "700.00", "7e2"], "700"),
+        (AMOUNT_OR_FULL, ["full"], "full"),
         ({"type": ["integer", "string"]}, ["A-7"], "A-7"),
         ({"type": ["integer", "string"]}, ["1" * 40], "1" * 40),
         ({"type": "integer", "format": "int64"}, [7], "7"),

@@ -13,7 +13,7 @@ from uuid import UUID
 from msgspec import convert
 
 from askonce.agents.schemas import Schema
-from askonce.agents.shapes import takes_numbers
+from askonce.agents.shapes import takes
 from askonce.client.endpoint import plain
 
 # As many digits as a key can hold, so that none is rounded away.
@@ -75,7 +75,9 @@ def number(value: str | float) -> str | None:
 def spelling(shapes: Sequence[Schema], value: str | float) -> str:
     """Of a value that has one of these shapes."""
     spellings = [read(shape, value) for shape in shapes] if isinstance(value, str) else []
-    if not isinstance(value, str) or takes_numbers(shapes):
+    # Beside whole numbers alone, "1.10" is a version and "12e4567" a commit.
+    is_whole = takes(shapes, "integer") and re.fullmatch(r"[-+]?[0-9]+", str(value))
+    if not isinstance(value, str) or is_whole or takes(shapes, "number"):
         spellings.append(number(value))
     return next(filter(None, spellings), str(value))
 

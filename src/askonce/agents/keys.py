@@ -75,7 +75,7 @@ def misfits(call: ToolCall) -> Iterator[str]:
 
 def _misfits(shapes: Shapes, choices: Sequence[Schema], value: object, path: str) -> list[str]:
     """The places, in this value or within it, that fit none of their shapes."""
-    if isinstance(value, str) and _is_decimal(choices):
+    if isinstance(value, str) and _is_read_as_a_decimal(choices, value):
         value = float(number(value) or "nan")
     if not (fitting := [shape for shape in choices if _fits(shape, value)]):
         examples = [FORMATS[name].example for name in map(format_of, choices) if name in FORMATS]
@@ -100,10 +100,12 @@ def _fits(shape: Schema, value: object) -> bool:
     return fits(shape, value)
 
 
-def _is_decimal(choices: Sequence[Schema]) -> bool:
+def _is_read_as_a_decimal(choices: Sequence[Schema], text: str) -> bool:
     """Pydantic describes a `Decimal` only as a number or any text."""
-    kinds = [shape.get("type") for shape in choices if shape.keys().isdisjoint(("enum", "const", "format"))]
-    return kinds in (["number", "string"], ["number", "string", "null"])
+    others = [shape for shape in choices if shape.keys() & {"enum", "const", "format"}]
+    kinds = [shape.get("type") for shape in choices if shape not in others]
+    is_decimal = kinds in (["number", "string"], ["number", "string", "null"])
+    return is_decimal and not any(_fits(shape, text) for shape in others)
 
 
 def _whole(value: Any) -> Any:

@@ -123,11 +123,11 @@ def of_argument(schema: Schema, name: str) -> list[Schema]:
 
 
 def takes_fractions(schema: Schema, name: str) -> bool:
-    return any("number" in _types(shape) for shape in of_argument(schema, name))
+    return takes(of_argument(schema, name), "number")
 
 
-def takes_numbers(shapes: Iterable[Schema]) -> bool:
-    return any(name in ("integer", "number") for shape in shapes for name in _types(shape))
+def takes(shapes: Iterable[Schema], type_name: str) -> bool:
+    return any(type_name in _types(shape) for shape in shapes)
 
 
 def is_of_kind(shape: Schema, value: object) -> bool:
