@@ -131,6 +131,13 @@ def bound(box, cli, script):
         ("make -C modules", "modules/Makefile", "include $(sort $(wildcard $(CURDIR)/mk/p*.mk))"),
         ("make TO=prod", "Makefile", "TO ?= dev\nMK := modules/mk\ninclude ${MK}/$(TO).mk"),
         ("make", "Makefile", "ALL = modules/mk/prod.mk\nALL := $(ALL) more.mk\n-include $(ALL) $(UNSET)"),
+        ("make", "Makefile", "ifneq (a,b)\n\tinclude modules/mk/prod.mk\nendif"),
+        ("make", "Makefile", "include $(addprefix modules/mk/,$(addsuffix .mk,dev prod))"),
+        ("make", "Makefile", "ALL = modules/mk b\ninclude $(patsubst %, %/prod.mk, $(ALL))"),
+        ("make", "Makefile", "ALL = modules/mk b\ninclude $(ALL:%=%/prod.mk)"),
+        ("make", "Makefile", "ALL = modules/mk/prod.c\ninclude ${ALL:.c=.mk}"),
+        ("make", "Makefile", "ALL = modules/mk b\ninclude $(foreach one,$(ALL),$(one)/prod.mk)"),
+        ("make", "Makefile", "include $(if $(CI),$(subst dev,prod,modules/mk/dev.mk),local.mk)"),
         ("make -f modules/a", "modules/a", "include $(dir $(lastword $(MAKEFILE_LIST)))mk/prod.mk"),
         ("make -C modules/net", "modules/net/Makefile", "include $(shell git top)/modules/mk/prod.mk"),
     ],
@@ -138,6 +145,17 @@ def bound(box, cli, script):
 def test_an_include_counts_however_it_is_reached(box, cli, script, makefile, text):
     write({makefile: text, "modules/mk/prod.mk": "", "modules/mk/test.mk": ""})
     assert bound(box, cli, script) == {makefile, "modules/mk/prod.mk"}
+
+
+@pytest.mark.parametrize(
+    ("excused", "exit_code"),
+    [("build", 124), ("build/", 124), ("build/*.d", 124), ("buil", 125), (".", 125), ("/", 125)],
+)
+def test_a_folder_or_a_pattern_excuses_what_a_build_makes(cli, excused, exit_code):
+    write({"Makefile": "-include $(wildcard build/*.d)"})
+    assert cli(*GATE, "--may-change", excused, "--ask-only", "--", "make").exit_code == 0
+    write({"build/a.d": ""})
+    assert cli(*GATE, "--may-change", excused, "--timeout", "0", "--", "make").exit_code == exit_code
 
 
 def test_a_file_that_a_pattern_included_may_not_go(box, cli):

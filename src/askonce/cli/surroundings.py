@@ -6,6 +6,7 @@ is still finished once its script has been edited.
 
 import os
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from functools import cache
 from hashlib import pbkdf2_hmac
 from pathlib import Path
@@ -66,7 +67,10 @@ class Surroundings:
         return {click.format_filename(name): _digest(expanded(name), self._key) for name in names}
 
     def _is_free(self, name: str) -> bool:
-        return os.path.realpath(expanded(name)) in self._free
+        path = os.path.realpath(expanded(name))
+        # Or `.`, or the `/` that is left of `$UNSET/`, would excuse every file.
+        excused = (one for one in self._free if not Path.cwd().is_relative_to(one))
+        return any(Path(path).is_relative_to(one) or fnmatchcase(path, one) for one in excused)
 
 
 def _digest(path: str, salt: str) -> str:
