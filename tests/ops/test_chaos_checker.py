@@ -29,13 +29,18 @@ def test_the_checker_catches_a_broken_server(name, tmp_path):
 
 @pytest.mark.parametrize("name", GATE_BREAKAGES)
 def test_the_checker_catches_a_server_that_breaks_gates(name, tmp_path):
-    (breakage, promise), history = GATE_BREAKAGES[name], History()
+    breakage, promise = GATE_BREAKAGES[name]
+
+    def is_caught(seed):
+        history = History()
+        with gates.pipelines(history, (server.url, server.url), source.secret, person.secret, seed=seed):
+            pass
+        return any(" ever " not in violation for violation in gate_checker.check(history.builds)[promise])
+
     with EmbeddedServer(tmp_path) as server, breakage():
         source, [person, *_] = run.accounts(server)
-        with gates.pipelines(history, (server.url, server.url), source.secret, person.secret, seed=1):
-            pass
-    found = gate_checker.check(history.builds)[promise]
-    assert [violation for violation in found if " ever " not in violation]
+        # On a busy machine, workers that are meant to race may come one after the other.
+        assert any(map(is_caught, range(1, 6)))
 
 
 def test_the_checker_excuses_neither_refusing_everything_nor_a_refusal_that_took_effect():

@@ -210,16 +210,19 @@ def test_a_source_without_slack_makes_no_query_for_it(tmp_path):
     def statements(features, folder):
         with EmbeddedServer(tmp_path / folder, features=features) as server:
             source, person, seen = new_source(server), new_person(server), []
-            with counting(seen):
+            with counting(seen, tmp_path / folder):
                 data(person.decide(action := source.ask(), "approve"))
                 data(source.claim(action))
                 data(source.report(action, worker_id="worker-1"))
             return [one for one in seen if "slack_messages" in one or "FROM sources" in one]
 
     @contextmanager
-    def counting(seen):
+    def counting(seen, folder):
+        """Of the server in this folder: the module's own may still be sending."""
+
         def execute(self, sql, *values):
-            if not threading.current_thread().name.startswith("askonce-reader"):
+            is_reader = threading.current_thread().name.startswith("askonce-reader")
+            if not is_reader and any(str(folder) in str(row) for row in real(self, "PRAGMA database_list")):
                 seen.append(sql)
             return real(self, sql, *values)
 
