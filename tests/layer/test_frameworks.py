@@ -1,6 +1,7 @@
 """The same promises in each framework, through its own test client. Django has `test_django.py`."""
 
 import asyncio
+import errno
 import sqlite3
 from contextlib import closing
 from types import SimpleNamespace
@@ -24,11 +25,13 @@ from starlette.routing import Mount, Route, Router
 
 from askonce.idempotency import (
     IdempotencyMiddleware,
+    ReplayedFailureError,
     SetupError,
     TransactionError,
     WSGIIdempotencyMiddleware,
     by_header,
     current,
+    idempotent,
     key_optional,
     read_only,
     release_on,
@@ -402,6 +405,10 @@ def test_nor_is_it_behind_any_middleware_of_starlette(place, answered_by, is_cla
     assert ([post().status_code, post().status_code], len(ran)) == ([400, 400], 1)
 
 
+def answered(status):
+    return httpx2.HTTPStatusError("", request=None, response=httpx2.Response(status))
+
+
 def because_of(cause, error):
     error.__cause__ = cause
     return error
@@ -416,6 +423,11 @@ def because_of(cause, error):
         (because_of(ExceptionGroup("tasks", [OutOfStock(), httpx2.ReadTimeout("")]), OutOfStock()), 1),
         (because_of(type("ProviderError", (httpx2.HTTPError,), {})(""), OutOfStock()), 1),
         (because_of(TimeoutError(), HTTPException(400)), 1),
+        (because_of(OSError(errno.EHOSTUNREACH, ""), OutOfStock()), 1),
+        (because_of(answered(502), HTTPException(400)), 1),
+        (because_of(answered(409), HTTPException(400)), 1),
+        (answered(404), 1),
+        (because_of(answered(404), HTTPException(400)), 2),
         (because_of(FileNotFoundError(), OutOfStock()), 2),
         (because_of(ValueError(), HTTPException(400)), 2),
         (ExceptionGroup("tasks", [OutOfStock()]), 2),
@@ -428,6 +440,20 @@ def test_nor_is_a_bug_in_a_group_or_a_call_that_failed(error, runs):
     app.add_middleware(IdempotencyMiddleware, **LAYER)
     post = over_asgi(app)
     assert ([post().status_code, post().status_code], len(ran)) == ([400, 400], runs)
+
+
+def test_nor_is_a_function_whose_call_failed():
+    ran = []
+
+    @idempotent(store="memory://", key="order", name="pay")
+    def pay(order):
+        ran.append(order)
+        raise HTTPException(400, "Not paid") from httpx2.ReadTimeout("")
+
+    for error in (HTTPException, ReplayedFailureError):
+        with pytest.raises(error, match="Not paid"):
+            pay("7")
+    assert ran == ["7"]
 
 
 @pytest.mark.parametrize("serve", [in_fastapi, in_flask])

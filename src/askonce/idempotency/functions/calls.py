@@ -26,7 +26,7 @@ from askonce.idempotency.functions.results import ResultCodec
 from askonce.idempotency.rules.failures import ReleaseOn
 from askonce.idempotency.rules.keys import MAX_KEY_LENGTH, digest
 from askonce.idempotency.rules.records import KeyOutcome
-from askonce.idempotency.runs.foreign import is_a
+from askonce.idempotency.runs.foreign import http_status, is_a
 from askonce.idempotency.runs.run import Run, active
 from askonce.idempotency.runs.scopes import scope_parts
 from askonce.idempotency.runs.settings import Settings
@@ -165,7 +165,7 @@ class Call(Run):
         return result
 
     def stop(self, error: BaseException | None) -> None:
-        said = f"{type(error).__name__}: {error}" if self.irreversible else ""
+        said = f"{type(error).__name__}: {error}" if self.irreversible or http_status(error) else ""
         self.fail(0, error, _RAISED + said[:2000].encode(errors="replace"))
 
     def encode(self, result: Any) -> bytes | None:

@@ -3,6 +3,7 @@
 A failure frees its key only when nothing is known to have happened.
 """
 
+import errno
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -22,6 +23,7 @@ _GENERAL_ERRORS = (
     ValueError,
 )
 _NETWORK_PACKAGES = {"aiohttp", "http", "httpx", "httpx2", "requests", "smtplib", "ssl", "urllib", "urllib3"}
+_NO_ROUTE = {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH}
 
 
 class Fact(Enum):
@@ -80,11 +82,24 @@ def _came_of_a_failed_call(error: BaseException | None) -> bool:
         if (one := left.pop()) is None or id(one) in seen:
             continue
         seen.add(id(one))
-        packages = {kind.__module__.partition(".")[0] for kind in type(one).__mro__}
-        if isinstance(one, ConnectionError | TimeoutError) or packages & _NETWORK_PACKAGES:
+        if _is_a_network_error(one) and (one is error or not _was_refused(one)):
             return True
         left += [one.__cause__, one.__context__, *(one.exceptions if isinstance(one, ExceptionGroup) else ())]
     return False
+
+
+def _is_a_network_error(error: BaseException) -> bool:
+    return (
+        isinstance(error, ConnectionError | TimeoutError)
+        or (isinstance(error, OSError) and error.errno in _NO_ROUTE)
+        or any(kind.__module__.partition(".")[0] in _NETWORK_PACKAGES for kind in type(error).__mro__)
+    )
+
+
+def _was_refused(error: BaseException) -> bool:
+    """The other side has said that it did nothing. A 409 may mean that it is still at work."""
+    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
+    return status in range(400, 500) and status != 409
 
 
 class Failure(NamedTuple):

@@ -135,7 +135,9 @@ class Run:
                 Fact.IRREVERSIBLE: self.irreversible,
                 Fact.NOTHING_HAPPENED: self.nothing_happened,
                 Fact.NAMED_IN_RELEASE_ON: self.release_on.names(failure.status, error),
-                Fact.MAY_BE_A_BUG: may_be_a_bug(status, error, is_http_error=bool(http_status(error))),
+                Fact.MAY_BE_A_BUG: may_be_a_bug(
+                    failure.status, error, is_http_error=bool(http_status(error))
+                ),
                 Fact.REFUSED: failure.is_refusal,
             }
         )
