@@ -227,17 +227,20 @@ def test_a_cancelled_job_withdraws_its_question_and_the_next_run_asks_again(box,
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize(("is_approved", "state"), [(False, "abandoned"), (True, "approved")])
+@pytest.mark.parametrize(
+    ("moment", "state"), [("waiting", "abandoned"), ("approved", "approved"), ("claiming", "approved")]
+)
 @pytest.mark.usefixtures("spawn")  # For Ctrl-C.
-def test_a_stop_counts_although_a_library_swallows_it(box, cli, monkeypatch, number, is_approved, state):
+def test_a_stop_counts_although_a_library_swallows_it(box, cli, monkeypatch, number, moment, state):
     def decode(*arguments):
-        monkeypatch.setattr(endpoint, "read_json", real)
-        with suppress(BaseException):
-            signal.raise_signal(number)
+        if moment != "claiming" or "Execution" in str(arguments[1]):
+            monkeypatch.setattr(endpoint, "read_json", real)
+            with suppress(BaseException):
+                signal.raise_signal(number)
         return real(*arguments)
 
     cli(*GATE, "--ask-only", *DEPLOY)
-    if is_approved:
+    if moment != "waiting":
         box.reviewer.client.decide(*box.actions(), "approve")
     real = endpoint.read_json
     monkeypatch.setattr(endpoint, "read_json", decode)

@@ -108,6 +108,7 @@ def gate(client: Client, /, title: str, key: str, command: tuple[str, ...], **gi
             with _leaving(client, key, given), WaitingLine() as line:
                 fields |= {"on_wait": on_wait, "on_question": line.question, "before_claim": before_claim}
                 approval = held.enter_context(client.gate(title, key=key, **fields))
+                approval.is_released = True  # If we are stopped before the command starts.
             _run(command, approval, shown)
     except DoNotRun as verdict:
         stop(verdict)
@@ -198,6 +199,7 @@ def _run(command: tuple[str, ...], approval: Approval, shown: Shown) -> None:
         "ASKONCE_ACTION_ID": approval.action.id,
         "ASKONCE_DOWNSTREAM_KEY": approval.downstream_key,
     }
+    approval.is_released = False
     try:
         ending = run_child(command, environment, stdout_to_stderr=wants_json(), stdin=shown.stdin)
         exit_code, interrupted_by = ending.exit_code, ending.interrupted_by
