@@ -27,7 +27,7 @@ inputs:
   pins:
     description: Files or folders of any size whose digests are approved, one path a line.
   may-change:
-    description: Files that the script names and that may differ when it runs, such as a credential made for each job, one path a line.
+    description: Files that the script names and that may differ when it runs, such as a credential made for each job, one path or pattern a line.
   dedupe-key:
     description: Names the target. Runs that share it go one at a time, and an older one never after a newer.
   ask-only:

@@ -149,13 +149,19 @@ def test_an_include_counts_however_it_is_reached(box, cli, script, makefile, tex
 
 @pytest.mark.parametrize(
     ("excused", "exit_code"),
-    [("build", 124), ("build/", 124), ("build/*.d", 124), ("buil", 125), (".", 125), ("/", 125)],
+    [("build", 124), ("build/", 124), ("build/*.d", 124), ("buil", 125), (".", 125), ("/", 125), ("/*", 125)],
 )
 def test_a_folder_or_a_pattern_excuses_what_a_build_makes(cli, excused, exit_code):
     write({"Makefile": "-include $(wildcard build/*.d)"})
     assert cli(*GATE, "--may-change", excused, "--ask-only", "--", "make").exit_code == 0
     write({"build/a.d": ""})
     assert cli(*GATE, "--may-change", excused, "--timeout", "0", "--", "make").exit_code == exit_code
+
+
+def test_a_compilers_lists_of_headers_do_not_count(box, cli):
+    makefile = "OBJS = a.o $(addprefix build/,$(notdir $(MORE)))\n-include $(OBJS:.o=.d)"
+    write({"Makefile": makefile, "a.d": "", "build/b.d": "", "build/app": ""})
+    assert bound(box, cli, "make") == {"Makefile"}
 
 
 def test_a_file_that_a_pattern_included_may_not_go(box, cli):

@@ -63,6 +63,8 @@ def _result(function: str, arguments: str) -> str:
             return " ".join(word + suffix for word in words.split())
         case "subst", [old, new, words]:
             return words.replace(old, new)
+        case "patsubst", [_, new, _] if new.endswith(".d"):  # Lists of headers, which each build makes anew.
+            return ""
         case "patsubst", [old, new, words]:
             return " ".join(_substituted(word, old, new) for word in words.split())
     return UNKNOWN

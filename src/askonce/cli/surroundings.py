@@ -68,9 +68,12 @@ class Surroundings:
 
     def _is_free(self, name: str) -> bool:
         path = os.path.realpath(expanded(name))
-        # Or `.`, or the `/` that is left of `$UNSET/`, would excuse every file.
-        excused = (one for one in self._free if not Path.cwd().is_relative_to(one))
-        return any(Path(path).is_relative_to(one) or fnmatchcase(path, one) for one in excused)
+        # `.` must not excuse every file, and nor must what is left of `$UNSET/*`.
+        return any(_covers(one, path) and not _covers(one, os.getcwd()) for one in self._free)
+
+
+def _covers(folder_or_pattern: str, path: str) -> bool:
+    return Path(path).is_relative_to(folder_or_pattern) or fnmatchcase(path, folder_or_pattern)
 
 
 def _digest(path: str, salt: str) -> str:
