@@ -45,18 +45,18 @@ def as_anywhere(call: ToolCall) -> ToolCall:
 
 
 def work_key(template: str, names: Iterable[str], call: ToolCall) -> str:
-    full = as_anywhere(call).arguments
-    return template.format_map({name: spelling(of_argument(call.schema, name), full[name]) for name in names})
+    """Of a call that has been through `as_anywhere`."""
+    values = {name: spelling(of_argument(call.schema, name), call.arguments[name]) for name in names}
+    return template.format_map(values)
 
 
 def unusable(names: Iterable[str], call: ToolCall) -> list[str]:
-    """The arguments that cannot name work."""
-    full = as_anywhere(call).arguments
+    """The arguments that cannot name work, in a call that has been through `as_anywhere`."""
     return [
         name
         for name in names
         if not (
-            isinstance(value := full.get(name), str | int | float)
+            isinstance(value := call.arguments.get(name), str | int | float)
             and "" != str(value) == str(value).strip()
             and any(is_of_kind(shape, value) for shape in of_argument(call.schema, name))
         )

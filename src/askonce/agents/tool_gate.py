@@ -203,7 +203,8 @@ class ToolGate:
         if call.name not in self._keys:
             return call.key
         self.check_names({call.name: call.schema}, are_all=False)
-        if names := ", ".join(unusable(self._key_names[call.name], call)):
+        work = as_anywhere(call)
+        if names := ", ".join(unusable(self._key_names[call.name], work)):
             raise NotRun(
                 f"Not run. {call.name} is known by {names}: give a value of exactly the type in its schema, "
                 "not blank and with no space around it.",
@@ -215,7 +216,7 @@ class ToolGate:
                 f"gives for: {places}.",
                 None,
             )
-        return work_key(self._keys[call.name], self._key_names[call.name], call)
+        return work_key(self._keys[call.name], self._key_names[call.name], work)
 
     @contextmanager
     def _explained(self, call: ToolCall) -> Iterator[None]:

@@ -3,8 +3,10 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
+
+from askonce.cli.command_words import Variables
 
 #: Stands for what only make can work out. No path holds it.
 UNKNOWN = "\0"
@@ -17,7 +19,7 @@ _FOLDERS = {"CURDIR": ".", "PWD": ".", "HOME": "~"}
 _MAX_READINGS = 1000
 
 
-def includes(text: str, given: Mapping[str, Sequence[str]]) -> set[str]:
+def includes(text: str, given: Variables) -> set[str]:
     """Paths and patterns, with each value that a variable may have. `given` are the command line's."""
     text = text.replace("\\\n", " ")
     values = defaultdict(list, {name: [value] for name, value in {**os.environ, **_FOLDERS}.items()})
@@ -29,7 +31,7 @@ def includes(text: str, given: Mapping[str, Sequence[str]]) -> set[str]:
     return {word for line in lines for word in line.split() if word.strip(f"{UNKNOWN}/")}
 
 
-def _readings(line: str, values: Mapping[str, Sequence[str]]) -> Iterator[str]:
+def _readings(line: str, values: Variables) -> Iterator[str]:
     reference = _REFERENCE.search(line)
     if not reference:
         yield line

@@ -35,8 +35,10 @@ class FolderChanged(AskonceError):
 class Surroundings:
     def __init__(self, key: str, command: Sequence[str], may_change: Iterable[str]) -> None:
         # Expanded as the command's own paths are: no shell does it for the input of a CI step.
-        self._free = {os.path.realpath(path) for path in map(expanded, may_change) if path}
-        self._key, self._command, self._is_folder_free = key.strip(), command, os.getcwd() in self._free
+        free = {os.path.realpath(path) for path in map(expanded, may_change) if path}
+        self._key, self._command, self._is_folder_free = key.strip(), command, os.getcwd() in free
+        # `.` must not excuse every file, and nor must what is left of `$UNSET/*`.
+        self._free = [one for one in free if not _covers(one, os.getcwd())]
         self._at_start = self._read()
 
     def metadata(self) -> dict[str, Any]:
@@ -68,8 +70,7 @@ class Surroundings:
 
     def _is_free(self, name: str) -> bool:
         path = os.path.realpath(expanded(name))
-        # `.` must not excuse every file, and nor must what is left of `$UNSET/*`.
-        return any(_covers(one, path) and not _covers(one, os.getcwd()) for one in self._free)
+        return any(_covers(one, path) for one in self._free)
 
 
 def _covers(folder_or_pattern: str, path: str) -> bool:

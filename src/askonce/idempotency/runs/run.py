@@ -121,7 +121,8 @@ class Run:
     def fail(self, status: int, error: BaseException | None, replay: bytes | None) -> None:
         """It answered `status`, raised `error`, or both. With neither, it stopped without a word."""
         hold = self._held()
-        failure = Failure(status or http_status(error), type(error).__name__ if error else "")
+        own_status = http_status(error)
+        failure = Failure(status or own_status, type(error).__name__ if error else "")
         if self.returned and not (self.irreversible or self.nothing_happened):
             self.may_have_worked = True
             if self.transactional and self.recorded is None:
@@ -135,9 +136,7 @@ class Run:
                 Fact.IRREVERSIBLE: self.irreversible,
                 Fact.NOTHING_HAPPENED: self.nothing_happened,
                 Fact.NAMED_IN_RELEASE_ON: self.release_on.names(failure.status, error),
-                Fact.MAY_BE_A_BUG: may_be_a_bug(
-                    failure.status, error, is_http_error=bool(http_status(error))
-                ),
+                Fact.MAY_BE_A_BUG: may_be_a_bug(failure.status, error, is_http_error=bool(own_status)),
                 Fact.REFUSED: failure.is_refusal,
             }
         )
