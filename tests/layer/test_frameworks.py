@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import socket
 import sqlite3
 from contextlib import closing
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ import httpx2
 import litestar
 import pytest
 import quart
+import requests
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.exceptions import ResponseValidationError
 from fastapi.responses import JSONResponse
@@ -440,6 +442,32 @@ def test_nor_is_a_bug_in_a_group_or_a_call_that_failed(error, runs):
     app.add_middleware(IdempotencyMiddleware, **LAYER)
     post = over_asgi(app)
     assert ([post().status_code, post().status_code], len(ran)) == ([400, 400], runs)
+
+
+@pytest.mark.parametrize("status", [402, 503])
+@pytest.mark.parametrize("client", [httpx2, requests])
+@pytest.mark.parametrize(
+    ("is_listening", "layer", "runs"), [(True, {}, 1), (False, {}, 2), (True, {"release_on": [402, 503]}, 2)]
+)
+def test_no_refusal_frees_a_key_whose_call_may_have_arrived(status, client, is_listening, layer, runs):
+    ran, app = [], FastAPI()
+
+    @app.post("/orders")
+    def pay():
+        ran.append(1)
+        try:
+            client.post(f"http://127.0.0.1:{provider.getsockname()[1]}", timeout=0.1 if is_listening else 10)
+        except Exception:
+            raise HTTPException(status) from None
+
+    app.add_middleware(IdempotencyMiddleware, **LAYER | layer)
+    post = over_asgi(app)
+    with socket.socket() as provider:
+        provider.bind(("127.0.0.1", 0))
+        if is_listening:
+            provider.listen()
+        statuses = [post().status_code, post().status_code]
+    assert (statuses, len(ran)) == ([status, status if runs == 2 else 409], runs)
 
 
 def test_nor_is_a_function_whose_call_failed():

@@ -4,9 +4,10 @@ A failure frees its key only when nothing is known to have happened.
 """
 
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from socket import gaierror
 from typing import NamedTuple
 
 #: What `release_on` takes: statuses and exception classes, one or several.
@@ -36,6 +37,7 @@ class Fact(Enum):
     NOTHING_HAPPENED = auto()
     NAMED_IN_RELEASE_ON = auto()
     MAY_BE_A_BUG = auto()  # An error handler called it a bad request, but see `may_be_a_bug`.
+    CALL_IN_DOUBT = auto()  # Whatever it answered, it failed because a call did: see `is_a_call_in_doubt`.
     REFUSED = auto()  # It answered 4xx or 503.
 
 
@@ -54,6 +56,7 @@ FAILURE_RULE = {
     Fact.NOTHING_HAPPENED: Fate.FREED,
     Fact.NAMED_IN_RELEASE_ON: Fate.FREED,
     Fact.MAY_BE_A_BUG: Fate.REPLAYED,
+    Fact.CALL_IN_DOUBT: Fate.UNKNOWN,
     Fact.REFUSED: Fate.FREED,
 }
 
@@ -75,17 +78,31 @@ def may_be_a_bug(status: int, error: BaseException | None, *, is_http_error: boo
     return (isinstance(error, _GENERAL_ERRORS) and not is_http_error) or _came_of_a_failed_call(error)
 
 
+def is_a_call_in_doubt(error: BaseException | None) -> bool:
+    """One that was neither refused nor unable to connect, so the other side may have acted."""
+    return any(
+        _is_a_network_error(one)
+        and not _was_refused(one)
+        and not any(isinstance(cause, ConnectionRefusedError | gaierror) for cause in _with_causes(one))
+        for one in _with_causes(error)
+    )
+
+
 def _came_of_a_failed_call(error: BaseException | None) -> bool:
-    """The other side may have acted, whatever an SDK has wrapped the error in."""
+    return any(
+        _is_a_network_error(one) and (one is error or not _was_refused(one)) for one in _with_causes(error)
+    )
+
+
+def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Whatever an SDK or a task group has wrapped them in."""
     left, seen = [error], set()  # An error can be made its own cause.
     while left:
         if (one := left.pop()) is None or id(one) in seen:
             continue
         seen.add(id(one))
-        if _is_a_network_error(one) and (one is error or not _was_refused(one)):
-            return True
+        yield one
         left += [one.__cause__, one.__context__, *(one.exceptions if isinstance(one, ExceptionGroup) else ())]
-    return False
 
 
 def _is_a_network_error(error: BaseException) -> bool:

@@ -19,7 +19,15 @@ from askonce.idempotency.errors import (
     StoreUnavailableError,
     TransactionError,
 )
-from askonce.idempotency.rules.failures import Fact, Failure, Fate, ReleaseOn, fate_of, may_be_a_bug
+from askonce.idempotency.rules.failures import (
+    Fact,
+    Failure,
+    Fate,
+    ReleaseOn,
+    fate_of,
+    is_a_call_in_doubt,
+    may_be_a_bug,
+)
 from askonce.idempotency.rules.keys import digest
 from askonce.idempotency.rules.records import ABANDONED_KEEP_MS, ENDINGS, KeyOutcome, Reserve, State
 from askonce.idempotency.runs.foreign import http_status
@@ -137,6 +145,7 @@ class Run:
                 Fact.NOTHING_HAPPENED: self.nothing_happened,
                 Fact.NAMED_IN_RELEASE_ON: self.release_on.names(failure.status, error),
                 Fact.MAY_BE_A_BUG: may_be_a_bug(failure.status, error, is_http_error=bool(own_status)),
+                Fact.CALL_IN_DOUBT: is_a_call_in_doubt(error),
                 Fact.REFUSED: failure.is_refusal,
             }
         )
